@@ -7,13 +7,16 @@ import (
 	"github.com/go-json-experiment/json"
 )
 
-// LeafVersion is the format version of a leaf.
-const LeafVersion = 1
+// LeafVersion is the format version of new leaves. Version 1 lacks [Leaf.DryRun],
+// [Leaf.Partial], chunks and predicates, and is otherwise the same.
+const LeafVersion = 2
 
 // The kinds of record.
 const (
 	KindDecision   = "decision"   // an allow or a denial
 	KindOutcome    = "outcome"    // how an allowed action ended; Parent is its decision
+	KindChunk      = "chunk"      // the next piece of a large or streamed payload; Parent is the decision
+	KindPredicate  = "predicate"  // an attestation's predicate, stored once for all decisions that saw it
 	KindRefusal    = "refusal"    // a known caller's request that never reached policy
 	KindShadow     = "shadow"     // a candidate policy disagreed; Parent is the decision
 	KindPolicy     = "policy"     // a revision became active, or was rejected
@@ -59,13 +62,34 @@ const StatusUnknown = "unknown"
 
 // The names of payloads.
 const (
-	PayloadInput    = "input"    // the policy input, as JSON
-	PayloadMessages = "messages" // the verdict with its messages, as JSON
-	PayloadCode     = "code"     // the source, as it ran
-	PayloadFiles    = "files"    // stdin and the files sent, as JSON
-	PayloadOutput   = "output"   // the result with its output, as JSON
-	PayloadRevision = "revision" // a policy revision; never erased
-	PayloadDetail   = "detail"   // particulars of any other record, as JSON
+	PayloadInput     = "input"     // the policy input, as JSON
+	PayloadMessages  = "messages"  // the verdict with its messages, as JSON
+	PayloadCode      = "code"      // the source, as it ran
+	PayloadFiles     = "files"     // stdin and the files sent, as JSON
+	PayloadOutput    = "output"    // the result with the start of its output, as JSON
+	PayloadEnv       = "env"       // a [Variable] for each one that the caller set, as JSON
+	PayloadPredicate = "predicate" // an attestation's predicate, as JSON; never erased
+	PayloadRevision  = "revision"  // a policy revision; never erased
+	PayloadDetail    = "detail"    // particulars of any other record, as JSON
+)
+
+// The names of the payloads that may be split into chunks. They are raw bytes.
+const (
+	PayloadUpload   = "upload"   // the body of a put: a file, or an archive at the Docker door
+	PayloadDownload = "download" // the files that a get or a collect returned, as a tar archive
+	PayloadStdin    = "stdin"
+	PayloadStdout   = "stdout"
+	PayloadStderr   = "stderr"
+)
+
+// What a record can leave out; see [Leaf.Partial].
+const (
+	PartialEnv      = "env"      // the values of variables; only their sizes and commitments are kept
+	PartialMasked   = "masked"   // such a value appeared in the output, and asterisks stand in its place
+	PartialUpload   = "upload"   // only the upload's size and digest are kept
+	PartialDownload = "download" // only the sizes and digests of the returned files are kept
+	PartialNetwork  = "network"  // what a connection carried
+	PartialOutput   = "output"   // the end of the output may be missing, since the gateway did not record the end of the work
 )
 
 // Leaf is one record of the log. It is permanent, so it holds only identifiers;
@@ -84,6 +108,10 @@ type Leaf struct {
 	Verdict string `json:"verdict,omitempty"`
 	// Executes marks an allow that was acted on. An outcome must follow it.
 	Executes bool `json:"executes,omitempty"`
+	// DryRun marks a decision that was asked for by itself, so that nothing ran. Read it with [Leaf.IsDryRun].
+	DryRun bool `json:"dry_run,omitempty"`
+	// Partial names what the record leaves out, such as [PartialEnv].
+	Partial []string `json:"partial,omitempty"`
 	// Rules denied, Warnings warned, and Exceptions are the ids of those used.
 	Rules      []string `json:"rules,omitempty"`
 	Warnings   []string `json:"warnings,omitempty"`
@@ -110,8 +138,8 @@ func ParseLeaf(data []byte) (Leaf, error) {
 	if err := json.Unmarshal(data, &leaf); err != nil {
 		return Leaf{}, fmt.Errorf("the leaf is malformed: %w", err)
 	}
-	if leaf.Version != LeafVersion {
-		return Leaf{}, fmt.Errorf("the leaf has format version %d, and this program reads version %d; use a newer sallyport", leaf.Version, LeafVersion)
+	if leaf.Version < 1 || leaf.Version > LeafVersion {
+		return Leaf{}, fmt.Errorf("the leaf has format version %d, and this program reads up to version %d; use a newer sallyport", leaf.Version, LeafVersion)
 	}
 	return leaf, nil
 }
@@ -120,8 +148,14 @@ func ParseLeaf(data []byte) (Leaf, error) {
 // those that hold what a caller sent, or what its program printed.
 func (l Leaf) Erasable() bool {
 	switch l.Kind {
-	case KindDecision, KindOutcome, KindRefusal, KindShadow, KindValidation:
+	case KindDecision, KindOutcome, KindChunk, KindRefusal, KindShadow, KindValidation:
 		return true
 	}
 	return false
+}
+
+// IsDryRun reports whether a decision was asked for by itself. In a version 1
+// leaf that shows only for an allow.
+func (l Leaf) IsDryRun() bool {
+	return l.DryRun || l.Kind == KindDecision && l.Verdict == VerdictAllow && !l.Executes
 }

@@ -48,3 +48,12 @@ func (r Record) CheckPayloads() error {
 	}
 	return nil
 }
+
+// Variable stands in the log for the value of an environment variable. Whoever
+// knows the value can show that it was the one: Commit(Salt, value) is the Commitment.
+type Variable struct {
+	Name       string `json:"name"`
+	SizeBytes  int    `json:"size_bytes"`
+	Salt       []byte `json:"salt"`
+	Commitment string `json:"commitment"`
+}

@@ -30,6 +30,8 @@ func (g *Gate) record(ctx context.Context, r *ruling) (client.Decision, error) {
 	start := time.Now()
 	entry := ledger.Entry{Leaf: r.leaf(audit.KindDecision, r.revision, r.verdict)}
 	entry.Leaf.ID, entry.Leaf.Time, entry.Leaf.Executes = r.id, r.at, r.executes()
+	// A preview that is recorded is the denial of a real attempt.
+	entry.Leaf.DryRun = r.req.DryRun && !r.req.Preview
 	if r.req.In != nil {
 		entry.Leaf.Parent = r.req.In.ID
 	}
