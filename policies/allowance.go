@@ -1,6 +1,7 @@
 package policies
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -9,6 +10,15 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 )
 
+// What the log keeps of a principal's uploads.
+const (
+	UploadsFull   = "full"
+	UploadsDigest = "digest"
+)
+
+// defaultLogBudget applies under a stored revision or a bundle whose data has no log_budget.
+const defaultLogBudget = 4 << 30
+
 // Allowance is what data grants one principal. It holds no host path, so it may
 // be shown to that principal. Its maps and slices are shared: do not change them.
 type Allowance struct {
@@ -16,6 +26,12 @@ type Allowance struct {
 	Burst         int     `json:"burst"`
 	// Containers is how many runs and sandboxes it may hold at once.
 	Containers int64 `json:"containers"`
+	// MemoryBytes is the most memory that its containers may hold together. 0 means the gateway's default share.
+	MemoryBytes int64 `json:"memory_bytes"`
+	// LogBudgetBytes is how much it may add to the log in 24 hours. It is never 0.
+	LogBudgetBytes int64 `json:"log_budget_bytes"`
+	// Uploads is UploadsFull or UploadsDigest.
+	Uploads string `json:"uploads"`
 	// Profile is what a REST request that names none gets, and Profiles are those that it may name.
 	Profile  string            `json:"profile"`
 	Profiles map[string]Limits `json:"profiles"`
@@ -72,6 +88,8 @@ func (r *Revision) Allowance(ctx context.Context, who Principal) (Allowance, err
 	if err := r.ask(s, s.allowance, input, &allowance); err != nil {
 		return Allowance{}, fmt.Errorf("evaluating the policy: %w", err)
 	}
+	allowance.LogBudgetBytes = cmp.Or(allowance.LogBudgetBytes, defaultLogBudget)
+	allowance.Uploads = cmp.Or(allowance.Uploads, UploadsFull)
 	r.allowances.Add(key, allowance)
 	return allowance, nil
 }

@@ -11,6 +11,11 @@ func (in *Input) fillEmpty() {
 	if drop := in.Request.Container.CapDrop; drop != nil && *drop == nil {
 		in.Request.Container.CapDrop = &[]string{}
 	}
+	if in.Transfer != nil && in.Transfer.Entries == nil {
+		transfer := *in.Transfer
+		transfer.Entries = []TransferEntry{}
+		in.Transfer = &transfer
+	}
 	fillProgram(&in.Request.Program)
 	fillProgram(&in.Spec.Program)
 	fillContainer(&in.Spec.Container)

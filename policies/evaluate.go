@@ -56,6 +56,14 @@ func (r *Revision) bothSteps(ctx context.Context, in *Input, tracer topdown.Quer
 	if err != nil {
 		return verdict, err
 	}
+	if in.Request.Program.StdinStreamed {
+		// Folding has set the request's stdin_bytes.
+		request, err := r.codec.encode(reflect.ValueOf(&in.Request))
+		if err != nil {
+			return verdict, err
+		}
+		input.Insert(ast.InternedTerm("request"), request)
+	}
 	input.Insert(ast.InternedTerm("spec"), spec)
 	input.Insert(ast.InternedTerm("profile"), ast.InternedTerm(in.Profile))
 	err = r.ask(s, s.decision, input, &verdict)

@@ -28,6 +28,9 @@ func (p *profile) fold(in *Input) {
 		in.Spec.Container = p.container(&in.Request, in.Image.Volumes)
 		weaken(&in.Spec.Container, in.Host.Unenforced)
 	}
+	if in.Request.Program.StdinStreamed {
+		in.Request.Program.StdinBytes = p.Limits.TransferBytes
+	}
 	in.Spec.Program = in.Request.Program
 	in.Spec.Program.Limits = p.programLimits(&in.Request, in.Spec.Container.Limits.Millicores)
 }

@@ -134,8 +134,14 @@ type Signer struct {
 // Attestation is a verified in-toto statement about the image.
 type Attestation struct {
 	PredicateType string `json:"predicate_type"`
-	Predicate     any    `json:"predicate"`
-	Signer        Signer `json:"signer"`
+	// Predicate is any value that marshals to JSON. A [json.RawMessage] is the cheapest.
+	Predicate any `json:"predicate"`
+	// PredicateSHA256 is the digest, in hex, of json.Marshal(Predicate), and PredicateBytes is its length.
+	PredicateSHA256 string `json:"predicate_sha256"`
+	PredicateBytes  int64  `json:"predicate_bytes"`
+	// Unread says that the predicate is past a limit. Predicate is then nil, and PredicateSHA256 is empty.
+	Unread bool   `json:"unread"`
+	Signer Signer `json:"signer"`
 	// Time is when the signed bytes say that it was made, in RFC 3339; empty if they do not.
 	Time string `json:"time"`
 }
@@ -173,11 +179,30 @@ type Sandbox struct {
 	Profile string `json:"profile"`
 }
 
-// Transfer is a file on its way into or out of a sandbox.
+// Transfer is a file or a folder on its way into or out of a sandbox.
 type Transfer struct {
 	Path string `json:"path"`
-	// SizeBytes is 0 when the size is not known ahead. The limit holds all the same.
+	// SizeBytes is the true size of all that is transferred.
 	SizeBytes int64 `json:"size_bytes"`
+	// Entries lists each path that the transfer writes or reads.
+	Entries []TransferEntry `json:"entries"`
+}
+
+// The types of a [TransferEntry].
+const (
+	EntryFile   = "file"
+	EntryFolder = "folder"
+	EntryLink   = "link"
+)
+
+// TransferEntry is one file, folder or link of a transfer.
+type TransferEntry struct {
+	// Path is absolute.
+	Path      string `json:"path"`
+	Type      string `json:"type"`
+	SizeBytes int64  `json:"size_bytes"`
+	// Link is the target of a link.
+	Link string `json:"link,omitempty"`
 }
 
 // Connection is a connection that a program asks the gateway to make.

@@ -111,6 +111,8 @@ type Program struct {
 	Env        []string `json:"env"`
 	Files      []File   `json:"files"`
 	StdinBytes int64    `json:"stdin_bytes"`
+	// StdinStreamed says that standard input arrives while the program runs. StdinBytes is then its upper bound.
+	StdinStreamed bool `json:"stdin_streamed"`
 	// Collect holds patterns, relative to the workspace, of files to return.
 	Collect []string `json:"collect"`
 	TTY     bool     `json:"tty"`

@@ -3,6 +3,8 @@ package signing
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"slices"
 	"time"
@@ -39,6 +41,12 @@ func attestationsOf(statements []attested) []Attestation {
 			if decoder.Decode(&a.Predicate) != nil {
 				a.Predicate = nil
 			}
+		}
+		if text, err := json.Marshal(a.Predicate); err == nil && a.Predicate != nil {
+			sum := sha256.Sum256(text)
+			a.PredicateSHA256, a.PredicateBytes = hex.EncodeToString(sum[:]), int64(len(text))
+		} else {
+			a.Unread, a.PredicateBytes = true, int64(len(a.raw))
 		}
 		kept = append(kept, a.Attestation)
 	}

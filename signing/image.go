@@ -57,8 +57,13 @@ type Signer struct {
 type Attestation struct {
 	PredicateType string `json:"predicate_type"`
 	// Predicate is nil if it is too large for the policy input.
-	Predicate any    `json:"predicate"`
-	Signer    Signer `json:"signer"`
+	Predicate any `json:"predicate"`
+	// PredicateSHA256 is the digest, in hex, of json.Marshal(Predicate), and PredicateBytes is its length.
+	PredicateSHA256 string `json:"predicate_sha256"`
+	PredicateBytes  int64  `json:"predicate_bytes"`
+	// Unread says that the predicate is past a limit. It then has no digest.
+	Unread bool   `json:"unread"`
+	Signer Signer `json:"signer"`
 	// Time is when signed bytes say that it was made, in RFC 3339; empty if none do.
 	Time string `json:"time"`
 }

@@ -116,6 +116,7 @@ func ImageFacts(image *signing.Image) policies.Image {
 	for _, a := range image.Attestations {
 		facts.Attestations = append(facts.Attestations, policies.Attestation{
 			PredicateType: a.PredicateType, Predicate: a.Predicate, Signer: policies.Signer(a.Signer), Time: a.Time,
+			PredicateSHA256: a.PredicateSHA256, PredicateBytes: a.PredicateBytes, Unread: a.Unread,
 		})
 	}
 	return facts

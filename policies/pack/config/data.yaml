@@ -57,6 +57,9 @@ defaults:
     open_files: 8192
     ttl_ms: 14400000 # 4 h
   containers: 32
+  memory_bytes: 0 # of all its containers together; 0 means the gateway's default share
+  log_budget_bytes: 4294967296 # 4 GiB in 24 h
+  uploads: full
   rate: 5000
   burst: 10000
   strict: false
