@@ -101,7 +101,7 @@ func (c *core) openGate(poolSize int) error {
 	bounds := c.config.Capacity
 	options := admission.Options{
 		Policy: c.policy.current, Host: c.host.current, Images: c.trust, Log: c.ledger, Backend: c.engine, Pool: c.pool,
-		Tokens: c.tokens, Tunnel: c.tunnel(), Metrics: c.metrics, Logger: c.logger, Now: time.Now,
+		Tokens: c.tokens, Tunnel: c.tunnel(), Metrics: c.metrics, Logger: c.logger, Now: time.Now, SpoolDir: c.dir,
 		Capacity: admission.Capacity{
 			Containers: bounds.Containers, Queue: bounds.Queue, QueueWait: time.Duration(bounds.QueueWait),
 			MemoryBytes: cmp.Or(int64(bounds.Memory), c.host.facts().MemoryBytes/2, fallbackBudget),

@@ -81,6 +81,8 @@ type Options struct {
 	// Tunnel serves the connections of a container that was admitted with egress, until the listener closes.
 	Tunnel   func(gate *Gate, container *Container, listener net.Listener)
 	Capacity Capacity
+	// SpoolDir is where large payloads wait on their way into the log.
+	SpoolDir string
 	Metrics  *metrics.Metrics
 	Logger   *slog.Logger
 	Now      func() time.Time
@@ -88,10 +90,11 @@ type Options struct {
 
 // Gate decides, records and grants.
 type Gate struct {
-	options  Options
-	capacity *capacity
-	deciding atomic.Int64
-	shadows  shadowQueue
+	options    Options
+	capacity   *capacity
+	deciding   atomic.Int64
+	shadows    shadowQueue
+	logBudgets logBudgets
 	// stopping ends when the gate closes; work counts what must finish before Close returns.
 	stopping context.Context
 	stop     context.CancelFunc
@@ -129,6 +132,8 @@ type Request struct {
 	In         *Container
 	Transfer   *policies.Transfer
 	Connection *policies.Connection
+	// Upload is the body of a put, from Gate.Receive.
+	Upload *Upload
 	// FromImage, if not nil, completes the request from the verified image's settings, before the decision.
 	FromImage func(*request.Request, signing.Settings) error
 	// Once, if not nil, is stored with the decision of work that starts, so that a retry can find it.

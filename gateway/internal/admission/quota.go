@@ -70,6 +70,9 @@ func (g *Gate) pace(ctx context.Context, who auth.Principal, a *account) error {
 	if err != nil {
 		return problem.New(http.StatusServiceUnavailable, "policy_failed", "policy could not say what this caller may do; tell the gateway's operator").Because(err)
 	}
+	if err := g.checkLogBudget(who, allowance); err != nil {
+		return err
+	}
 	limit, now := rate.Limit(allowance.RatePerSecond), g.options.Now()
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -1,0 +1,4 @@
+package admission
+
+// Upload is the body of a put.
+type Upload struct{}
