@@ -34,7 +34,7 @@ func (s *Server) statusRoutes() []Route {
 		},
 		{
 			Method: http.MethodGet, Path: "/metrics", Summary: "Metrics for Prometheus",
-			Roles: []string{auth.RoleAuthor, auth.RoleAuditor}, Reply: Raw("text/plain"),
+			Roles: []string{auth.RoleMonitor, auth.RoleAuthor, auth.RoleAuditor}, Reply: Raw("text/plain"),
 			Handle: func(c echo.Context, _ auth.Principal) error {
 				s.options.Metrics.ServeHTTP(c.Response(), c.Request())
 				return nil

@@ -25,6 +25,7 @@ const (
 	RoleAuthor  = "author"
 	RoleAuditor = "auditor"
 	RoleAdmin   = "admin"
+	RoleMonitor = "monitor" // reads /metrics, and nothing else
 )
 
 // A secret is "sp_", the token's id, "_" and 130 random bits.

@@ -31,8 +31,8 @@ func (o CreateOptions) validate() error {
 		return invalid(`names that begin with "system:" belong to the gateway; choose another`)
 	case !isName(o.Name, "._@-"):
 		return invalid("the name %.80q must be 1 to %d letters, digits or any of . _ @ -, and begin with a letter or digit", o.Name, maxNameBytes)
-	case !slices.Contains([]string{RoleAgent, RoleAuthor, RoleAuditor, RoleAdmin}, o.Role):
-		return invalid("the role %.80q must be agent, author, auditor or admin", o.Role)
+	case !slices.Contains([]string{RoleAgent, RoleAuthor, RoleAuditor, RoleAdmin, RoleMonitor}, o.Role):
+		return invalid("the role %.80q must be agent, author, auditor, monitor or admin", o.Role)
 	case o.TTL < 0 || o.TTL > maxTTL:
 		return invalid("the lifetime must be positive and under 100 years; leave it out for a token that does not expire")
 	case len(o.Labels) > maxLabels:

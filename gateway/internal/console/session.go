@@ -69,7 +69,7 @@ func (c *console) holder(r *http.Request, token string) (auth.Principal, error) 
 	}
 	who, err := c.Authenticate(r, token)
 	if err == nil && who.Role != auth.RoleAuthor && who.Role != auth.RoleAuditor && who.Role != auth.RoleAdmin {
-		return auth.Principal{}, problem.New(http.StatusForbidden, "role_forbidden", "an agent's token does not open the console; use an auditor's, an author's or an admin's")
+		return auth.Principal{}, problem.New(http.StatusForbidden, "role_forbidden", "the %s role does not open the console; use an auditor's, an author's or an admin's token", who.Role)
 	}
 	return who, err
 }
