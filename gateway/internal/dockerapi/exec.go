@@ -42,7 +42,7 @@ func decodeExec(body []byte) (*execOrder, error) {
 }
 
 // request shows policy a user or a privilege that the exec asks for.
-func (o *execOrder) request(c *container, sandbox *admission.Container) (admission.Request, error) {
+func (o *execOrder) request(c *container, sandbox *admission.Container, streamsStdin bool) (admission.Request, error) {
 	if len(o.env) > maxSettings {
 		return admission.Request{}, problem.Invalid("--env", "more than %d variables", maxSettings)
 	}
@@ -51,6 +51,7 @@ func (o *execOrder) request(c *container, sandbox *admission.Container) (admissi
 	}
 	env := variables(slices.Concat(c.order.env, o.env))
 	parsed, err := programRequest(o.cmd, cmp.Or(o.workDir, sandbox.Spec.Program.WorkDir), env, o.framing.tty)
+	parsed.Facts.Program.StdinStreamed = streamsStdin
 	parsed.Facts.Container = policies.RequestContainer{User: ifSet(o.user), Privileged: ifSet(o.privileged)}
 	return admission.Request{Request: parsed, Action: policies.ActionExec, In: sandbox}, cmp.Or(checkWorkDir(o.workDir), err)
 }
@@ -79,7 +80,7 @@ func (d *Door) createExec(k *call) error {
 	if err != nil {
 		return err
 	}
-	req, err := o.request(c, s.sandbox)
+	req, err := o.request(c, s.sandbox, o.stdin)
 	if err != nil {
 		return err
 	}
@@ -161,7 +162,7 @@ func (d *Door) startExec(k *call) error {
 		return err
 	}
 	defer release()
-	grant, err := d.admitExec(ctx, k, e)
+	grant, err := d.admitExec(ctx, k, e, e.order.stdin && !start.detach)
 	if err != nil {
 		return err
 	}
@@ -171,7 +172,7 @@ func (d *Door) startExec(k *call) error {
 	defer cursor.close()
 	e.setSize(start.size)
 	go func() {
-		ended, _ := e.run(grant, journal, e.order.stdin && !start.detach) // the output and the exit code tell of an error
+		ended, _ := e.run(grant, journal) // the output and the exit code tell of an error
 		e.finish(ended)
 		journal.endRun()
 	}()
@@ -185,7 +186,7 @@ func (d *Door) startExec(k *call) error {
 	return a.serve(ctx, k)
 }
 
-func (d *Door) admitExec(ctx context.Context, k *call, e *exec) (grant *admission.Grant, err error) {
+func (d *Door) admitExec(ctx context.Context, k *call, e *exec, streamsStdin bool) (grant *admission.Grant, err error) {
 	s, err := e.container.running()
 	if err != nil {
 		return nil, err
@@ -193,7 +194,7 @@ func (d *Door) admitExec(ctx context.Context, k *call, e *exec) (grant *admissio
 	if e.ctx.Err() != nil || !e.claimed.CompareAndSwap(false, true) {
 		return nil, problem.New(http.StatusConflict, "exec_used", "exec %s has run already, or its container has stopped since; create another", e.id)
 	}
-	req, err := e.order.request(e.container, s.sandbox)
+	req, err := e.order.request(e.container, s.sandbox, streamsStdin)
 	if err == nil {
 		_, grant, err = d.admit(ctx, k.who, req)
 	}

@@ -60,12 +60,12 @@ func newProcess(parent context.Context) *process {
 
 // run spends the grant. Whenever the gateway ends the program, the output says why.
 // With an error, the program may not have started.
-func (p *process) run(grant *admission.Grant, output *journal, hasStdin bool) (exit, error) {
+func (p *process) run(grant *admission.Grant, output *journal) (exit, error) {
 	streams := admission.Streams{
 		Stdout: output.writer(p.ctx, stdout), Stderr: output.writer(p.ctx, stderr),
 		Controls: p.controls, Started: func() { close(p.started) },
 	}
-	if hasStdin {
+	if grant.Spec().Program.StdinStreamed {
 		streams.Stdin = p.stdin
 	}
 	result, err := grant.Run(p.ctx, streams)

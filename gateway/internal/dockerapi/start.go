@@ -58,7 +58,7 @@ func (d *Door) startMain(k *call) (started bool, err error) {
 	}
 	failed := make(chan error, 1)
 	go func() {
-		ended, err := main.run(grant, c.journal, c.order.openStdin)
+		ended, err := main.run(grant, c.journal)
 		c.endRun(ended, d.Now())
 		failed <- err
 		c.autoRemove()
@@ -93,7 +93,7 @@ func (d *Door) admitMain(k *call) (*admission.Grant, error) {
 	if err != nil {
 		return nil, err
 	}
-	parsed.Facts.Main = true
+	parsed.Facts.Main, parsed.Facts.Program.StdinStreamed = true, c.order.openStdin
 	_, grant, err := d.admit(k.ctx, k.who, admission.Request{Request: parsed, Action: policies.ActionStart, In: sandbox})
 	return grant, err
 }

@@ -41,7 +41,7 @@ func (o *order) translate(parser request.Parser) (request.Request, error) {
 		return r, inFlags(err)
 	}
 	t.limits.TTLMS = r.Facts.Limits.TTLMS
-	r.Facts.Limits, r.Facts.Program.TTY = t.limits, o.tty
+	r.Facts.Limits, r.Facts.Program.TTY, r.Facts.Program.StdinStreamed = t.limits, o.tty, o.openStdin
 	r.Facts.Container.Hostname, r.Facts.Container.Unsupported = ifSet(o.hostname), t.unsupported
 	return r, nil
 }
