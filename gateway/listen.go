@@ -4,13 +4,10 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
-	"sync"
 
+	"github.com/sallyport-dev/sallyport/gateway/internal/connlimit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 )
-
-// maxConnections bounds the open connections; more are closed at once.
-const maxConnections = 4096
 
 // listen opens the configured address. Tokens and code cross it, so anything but loopback needs TLS.
 func (s *State) listen(unsafePlainHTTP bool) (listener net.Listener, url string, err error) {
@@ -35,7 +32,7 @@ func (s *State) listen(unsafePlainHTTP bool) (listener net.Listener, url string,
 	if err != nil {
 		return nil, "", err
 	}
-	listener = &boundedListener{TCPListener: tcp, open: make(chan struct{}, maxConnections)}
+	listener = connlimit.NewListener(tcp, connlimit.DefaultLimits())
 	if secure == nil {
 		return listener, "http://" + listener.Addr().String(), nil
 	}
@@ -57,36 +54,4 @@ func (s *State) keyPair() (tls.Certificate, error) {
 		return tls.Certificate{}, fmt.Errorf("%s with %s: %w", certFile, keyFile, err)
 	}
 	return pair, nil
-}
-
-// boundedListener bounds the open connections. Unlike netutil's, its connections
-// can still be half closed, which the Docker door needs.
-type boundedListener struct {
-	*net.TCPListener
-	open chan struct{}
-}
-
-func (l *boundedListener) Accept() (net.Conn, error) {
-	for {
-		conn, err := l.AcceptTCP()
-		if err != nil {
-			return nil, err
-		}
-		select {
-		case l.open <- struct{}{}:
-			return &countedConn{TCPConn: conn, release: sync.OnceFunc(func() { <-l.open })}, nil
-		default:
-			_ = conn.Close()
-		}
-	}
-}
-
-type countedConn struct {
-	*net.TCPConn
-	release func()
-}
-
-func (c *countedConn) Close() error {
-	c.release()
-	return c.TCPConn.Close()
 }

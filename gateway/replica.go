@@ -9,6 +9,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/api"
+	"github.com/sallyport-dev/sallyport/gateway/internal/connlimit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/replica"
 )
 
@@ -40,7 +41,7 @@ func (c *core) listenForReplicas() (net.Listener, error) {
 	if port == "0" {
 		_, port, _ = net.SplitHostPort(tcp.Addr().String())
 	}
-	listener, err := c.replica.Listen(&boundedListener{TCPListener: tcp, open: make(chan struct{}, maxConnections)}, net.JoinHostPort(host, port))
+	listener, err := c.replica.Listen(connlimit.NewListener(tcp, connlimit.DefaultLimits()), net.JoinHostPort(host, port))
 	if err != nil {
 		_ = tcp.Close()
 	}

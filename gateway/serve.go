@@ -13,6 +13,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/api"
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
+	"github.com/sallyport-dev/sallyport/gateway/internal/connlimit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 	"github.com/sallyport-dev/sallyport/runner"
 )
@@ -192,6 +193,7 @@ func (c *core) serveHTTP(ctx context.Context, listener, replicas net.Listener, h
 		},
 		ErrorLog: slog.NewLogLogger(c.logger.Handler(), slog.LevelDebug),
 	}
+	connlimit.Configure(server)
 	failed := make(chan error, 2)
 	go func() { failed <- server.Serve(listener) }()
 	if replicas != nil {
