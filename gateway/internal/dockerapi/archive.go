@@ -162,3 +162,10 @@ func (d *Door) putArchive(k *call) error {
 	}
 	return k.NoContent(http.StatusOK)
 }
+
+// makeFolder makes a folder in a container, under a decision of its own.
+func (d *Door) makeFolder(k *call, name string) error {
+	return d.transfer(k, policies.Transfer{Path: name}, policies.ActionPut, func(ctx context.Context, files *admission.Files, _ runner.Spec) error {
+		return files.Put(ctx, folder(name), nil)
+	})
+}
