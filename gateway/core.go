@@ -101,7 +101,7 @@ func (c *core) openGate(poolSize int) error {
 	bounds := c.config.Capacity
 	options := admission.Options{
 		Policy: c.policy.current, Host: c.host.current, Images: c.trust, Log: c.ledger, Backend: c.engine, Pool: c.pool,
-		Tokens: c.tokens, Tunnel: c.tunnel(), Metrics: c.metrics, Logger: c.logger, Now: time.Now, SpoolDir: c.dir,
+		Tokens: c.tokens, Tunnel: c.tunnel(), Metrics: c.metrics, Logger: c.logger, Now: time.Now,
 		Capacity: admission.Capacity{
 			Containers: bounds.Containers, Queue: bounds.Queue, QueueWait: time.Duration(bounds.QueueWait),
 			MemoryBytes: cmp.Or(int64(bounds.Memory), c.host.facts().MemoryBytes/2, fallbackBudget),
@@ -109,7 +109,7 @@ func (c *core) openGate(poolSize int) error {
 	}
 	var peers sandboxes.Peers
 	if c.replica != nil {
-		options.Log, options.Peers, peers = c.replica, c.replica, c.replica
+		options.Peers, peers = c.replica, c.replica
 	}
 	c.gate = admission.New(options)
 	c.desk = &jobs.Desk{Gate: c.gate, Parser: c.parser(), Sandboxes: sandboxes.New(peers)}

@@ -1,9 +1,18 @@
 package admission
 
 import (
+	"context"
+
+	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 	"github.com/sallyport-dev/sallyport/policies"
 )
+
+// Log is the durable record.
+type Log interface {
+	Append(ctx context.Context, entry ledger.Entry) (audit.Receipt, error)
+}
 
 // logBudgets holds each principal's budget of recorded bytes.
 type logBudgets struct{}

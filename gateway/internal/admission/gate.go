@@ -15,10 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
@@ -34,11 +32,6 @@ const (
 	DoorDocker   = "docker"
 	DoorInternal = "internal"
 )
-
-// Log is the durable record.
-type Log interface {
-	Append(ctx context.Context, entry ledger.Entry) (audit.Receipt, error)
-}
 
 // Images verifies images under the trust that is in force now.
 type Images interface {
@@ -81,8 +74,6 @@ type Options struct {
 	// Tunnel serves the connections of a container that was admitted with egress, until the listener closes.
 	Tunnel   func(gate *Gate, container *Container, listener net.Listener)
 	Capacity Capacity
-	// SpoolDir is where large payloads wait on their way into the log.
-	SpoolDir string
 	Metrics  *metrics.Metrics
 	Logger   *slog.Logger
 	Now      func() time.Time

@@ -21,6 +21,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/access"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/connlimit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
 	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
@@ -182,7 +183,9 @@ func Authenticate(r *http.Request, tokens *auth.Tokens) (auth.Principal, error) 
 	who, err := tokens.Authenticate(r.Context(), secret)
 	switch {
 	case err == nil:
-		return who, nil
+		if err = connlimit.Identify(r.Context(), who.Name); err == nil {
+			return who, nil
+		}
 	case errors.Is(err, auth.ErrUnknown):
 		err = problem.New(http.StatusUnauthorized, "token_unknown", "this gateway does not know that token")
 	case errors.Is(err, auth.ErrExpired):
