@@ -77,9 +77,26 @@ type Sandbox interface {
 
 	// Done is closed when the container has ended, for any reason.
 	Done() <-chan struct{}
+	// EndCause says why, once Done is closed and unless Close ended it.
+	EndCause() EndCause
 	// Close ends and removes the container. It may be called again.
 	Close() error
 }
+
+// EndCause says why a container ended that nobody closed.
+type EndCause string
+
+// The causes of a container's end.
+const (
+	// EndDied means that the guest's stream ended: the container exited, or the engine dropped it.
+	EndDied EndCause = "died"
+	// EndUnresponsive means that it was destroyed because the guest, or the engine between, stopped answering.
+	EndUnresponsive EndCause = "unresponsive"
+	// EndProtocolError means that it was destroyed because the guest broke the protocol.
+	EndProtocolError EndCause = "protocol_error"
+	// EndEvicted means that the back end ended it, because its node was lost or no longer safe.
+	EndEvicted EndCause = "evicted"
+)
 
 // ProxyAddress is where a program finds the egress proxy, on its own loopback.
 const ProxyAddress = "127.0.0.1:3128"
@@ -124,4 +141,7 @@ type Entry struct {
 	ModTime time.Time
 	// Link is the target of a symbolic link.
 	Link string
+	// KeepMode has Put keep the permission bits of a regular file that it replaces.
+	// Mode is then used only for a new file.
+	KeepMode bool
 }

@@ -54,6 +54,8 @@ type client struct {
 	session  *wire.Session
 	host     Host
 	patience patience
+	// legacy says that the guest speaks version 1 of the protocol.
+	legacy bool
 
 	runs, fileCalls, connections chan struct{}
 
@@ -95,21 +97,28 @@ func connect(ctx context.Context, stream io.ReadWriteCloser, host Host, p patien
 func (c *client) greet(ctx context.Context) error {
 	var hello wire.Hello
 	err := c.exchange(ctx, wire.KindHello, &wire.Hello{Version: wire.Version}, wire.KindHello, &hello)
-	if err == nil && hello.Version != wire.Version {
+	if err == nil && (hello.Version < wire.MinVersion || hello.Version > wire.Version) {
 		return fmt.Errorf(`it speaks protocol %d and this gateway %d; rebuild the image with "sallyport image build"`,
 			hello.Version, wire.Version)
 	}
+	c.legacy = hello.Version == 1
 	return err
 }
 
-func (c *client) endedByUs() bool {
-	cause := c.session.Err()
-	for _, ours := range []error{errClosed, errUnconfirmed, errSilent, wire.ErrProtocol, wire.ErrStalled} {
-		if errors.Is(cause, ours) {
-			return true
-		}
+func (c *client) EndCause() runner.EndCause {
+	switch cause := c.session.Err(); {
+	case errors.Is(cause, errUnconfirmed), errors.Is(cause, errSilent), errors.Is(cause, wire.ErrStalled):
+		return runner.EndUnresponsive
+	case errors.Is(cause, wire.ErrProtocol):
+		return runner.EndProtocolError
+	case c.whyCut() != "":
+		return runner.EndEvicted
 	}
-	return false
+	return runner.EndDied
+}
+
+func (c *client) endedByUs() bool {
+	return errors.Is(c.session.Err(), errClosed) || c.EndCause() != runner.EndDied
 }
 
 // abandon gives the guest up, which destroys the container.

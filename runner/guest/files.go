@@ -80,7 +80,7 @@ func (c *client) Put(ctx context.Context, entry runner.Entry, content io.Reader)
 	if !validText(entry.Link) {
 		return fmt.Errorf("%w: the link's target is too long or holds a NUL", fs.ErrInvalid)
 	}
-	request := wire.Entry{Path: entry.Path, Link: entry.Link, Mode: int64(entry.Mode)}
+	request := wire.Entry{Path: entry.Path, Link: entry.Link, Mode: int64(entry.Mode), KeepMode: entry.KeepMode && !c.legacy}
 	if !entry.ModTime.IsZero() {
 		request.ModTime = entry.ModTime.UnixNano()
 	}

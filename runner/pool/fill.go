@@ -152,8 +152,8 @@ func (p *Pool) watch(m *member) {
 	case m.launch.Deadline.Sub(p.o.Now()) < clockSlack:
 		p.retire(m, Expired)
 	default:
-		p.failed("a warm sandbox died", "decision", m.launch.Decision)
-		p.retire(m, Died)
+		p.failed("a warm sandbox died", "decision", m.launch.Decision, "cause", m.sandbox.EndCause())
+		p.retire(m, string(m.sandbox.EndCause()))
 	}
 	p.nudge()
 }

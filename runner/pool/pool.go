@@ -17,7 +17,7 @@ import (
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// How an [Order] ends.
+// How an [Order] ends. One whose member ends by itself may also have any [runner.EndCause].
 const (
 	Used    = "used"
 	Drained = "drained"

@@ -38,7 +38,8 @@ func newFake() *fake {
 	return f
 }
 
-func (f *fake) Done() <-chan struct{} { return f.done }
+func (f *fake) Done() <-chan struct{}   { return f.done }
+func (*fake) EndCause() runner.EndCause { return runner.EndDied }
 
 func (f *fake) Prime(context.Context, runner.Program, map[string]string) error {
 	f.primed.Store(true)

@@ -29,6 +29,10 @@ const (
 	EndRevoked EndReason = "revoked"
 	EndDied    EndReason = "died"
 	EndStopped EndReason = "stopped"
+	// The gateway ends a container for these three; see [runner.EndCause].
+	EndUnresponsive  = EndReason(runner.EndUnresponsive)
+	EndProtocolError = EndReason(runner.EndProtocolError)
+	EndEvicted       = EndReason(runner.EndEvicted)
 	// EndLost is told by other replicas, which record the outcome as unknown.
 	EndLost EndReason = "lost"
 )
@@ -37,8 +41,16 @@ func (r EndReason) Error() string {
 	return map[EndReason]string{
 		EndDeleted: "it was deleted", EndExpired: "it reached its ttl", EndIdle: "it lay idle for too long",
 		EndRevoked: "its token was revoked or expired", EndDied: "its container died", EndStopped: "the gateway stopped",
-		EndLost: "the replica that ran it was lost",
+		EndLost:          "the replica that ran it was lost",
+		EndUnresponsive:  "it stopped answering the gateway, which removed it",
+		EndProtocolError: "its supervisor broke the protocol, and the gateway removed it",
+		EndEvicted:       "its node was lost, or its network was no longer known to be closed",
 	}[r]
+}
+
+// fromBackend reports whether the back end ended the container. Its programs' results then say why.
+func (r EndReason) fromBackend() bool {
+	return r == EndDied || r == EndUnresponsive || r == EndProtocolError || r == EndEvicted
 }
 
 // Problem is the answer to a request in a sandbox that has ended.
@@ -61,7 +73,6 @@ type Container struct {
 	image   *signing.Image
 	warm    string
 	limits  policies.RequestLimits
-	env     map[string]string
 	// life ends, with an EndReason as its cause, when the container is to go; removed is closed when it has.
 	life    context.Context
 	end     context.CancelCauseFunc
@@ -70,14 +81,18 @@ type Container struct {
 	mu       sync.Mutex
 	calls    int
 	lastCall time.Time
+	// env holds the variables of the create request. It and hidden are dropped when the container is removed.
+	env map[string]string
+	// hidden holds the values of variables that were given to it or to its programs, to be masked in the log.
+	hidden []string
 }
 
 func (g *Grant) newContainer(sandbox runner.Sandbox, warm string, lifetime time.Duration) *Container {
 	now, r := g.gate.options.Now(), g.ruling
 	c := &Container{
 		ID: r.id, Owner: r.who, Decision: g.decision, Spec: g.Spec(), Created: now, Expires: now.Add(lifetime),
-		gate: g.gate, sandbox: sandbox, image: r.image, warm: warm, limits: r.req.Facts.Limits, env: r.req.Env,
-		removed: make(chan struct{}), lastCall: now,
+		gate: g.gate, sandbox: sandbox, image: r.image, warm: warm, limits: r.req.Facts.Limits,
+		removed: make(chan struct{}), lastCall: now, env: r.req.Env, hidden: slices.Collect(maps.Values(r.req.Env)),
 	}
 	c.life, c.end = context.WithCancelCause(g.gate.stopping)
 	g.gate.mu.Lock()
@@ -106,7 +121,19 @@ func (c *Container) discard() {
 	c.forget()
 }
 
+// variables returns the variables of the create request, or nil once the container is removed.
+// The caller must not change them.
+func (c *Container) variables() map[string]string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.env
+}
+
+// forget drops a container that runs nothing any more, and its secrets, since a door may keep the value.
 func (c *Container) forget() {
+	c.mu.Lock()
+	c.env, c.hidden = nil, nil
+	c.mu.Unlock()
 	c.gate.mu.Lock()
 	defer c.gate.mu.Unlock()
 	delete(c.gate.containers, c)
@@ -125,9 +152,19 @@ func (g *Grant) Create(ctx context.Context, progress func(client.Progress)) (*Co
 		c.discard()
 		return nil, g.conclude(problem.FromFile(err), nil)
 	}
-	g.ruling.req.Files = nil
+	c.Spec.Program.Files = nil
+	g.dropRequest()
 	go g.keep(c)
 	return c, nil
+}
+
+// dropRequest frees the request and its policy input, which a sandbox's outcome does not need.
+// It works on a copy, because shadow evaluation may still be reading the original.
+func (g *Grant) dropRequest() {
+	r := *g.ruling
+	r.req = Request{Action: r.req.Action, Door: r.req.Door}
+	r.env, r.input, r.verdict, r.revision, r.shadow = nil, policies.Input{}, policies.Verdict{}, nil, nil
+	g.ruling = &r
 }
 
 // keep stays with a sandbox until it ends, then removes it and records why.
@@ -150,7 +187,7 @@ func (c *Container) await() EndReason {
 		case <-c.life.Done():
 			return c.Ended()
 		case <-c.sandbox.Done():
-			return EndDied
+			return EndReason(c.sandbox.EndCause())
 		case <-ttl.C:
 			return EndExpired
 		case <-idle.C:

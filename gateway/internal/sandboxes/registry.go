@@ -25,16 +25,22 @@ type Registry struct {
 
 	mu      sync.Mutex
 	running map[string]*admission.Container
-	ended   *simplelru.LRU[string, *admission.Container]
+	ended   *simplelru.LRU[string, endedSandbox]
+}
+
+// endedSandbox is all that is kept of a sandbox that was removed.
+type endedSandbox struct {
+	owner       string
+	description client.Sandbox
 }
 
 // New returns an empty registry. peers is nil for a gateway that stands alone.
 func New(peers Peers) *Registry {
-	ended, _ := simplelru.NewLRU[string, *admission.Container](remembered, nil) // fails only for a size below 1
+	ended, _ := simplelru.NewLRU[string, endedSandbox](remembered, nil) // fails only for a size below 1
 	return &Registry{peers: peers, running: map[string]*admission.Container{}, ended: ended}
 }
 
-// Add keeps a sandbox until it has ended, and for a while after. It ends one that the other replicas cannot be told of.
+// Add keeps a sandbox until it has ended, and its description for a while after. It ends one that the other replicas cannot be told of.
 func (r *Registry) Add(c *admission.Container) error {
 	r.keep(c)
 	if r.peers == nil {
@@ -56,50 +62,55 @@ func (r *Registry) keep(c *admission.Container) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		delete(r.running, c.ID)
-		r.ended.Add(c.ID, c)
+		r.ended.Add(c.ID, endedSandbox{c.Owner.Name, Describe(c)})
 	}()
 }
 
 // Holds reports whether a sandbox, whoever's it is, runs or ran here.
-func (r *Registry) Holds(id string) bool { return r.here(id) != nil }
-
-func (r *Registry) here(id string) *admission.Container {
+func (r *Registry) Holds(id string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	c, ok := r.running[id]
-	if !ok {
-		c, _ = r.ended.Peek(id)
-	}
-	return c
+	return r.running[id] != nil || r.ended.Contains(id)
 }
 
-// Find returns one of owner's sandboxes on this replica, which may have ended.
-func (r *Registry) Find(ctx context.Context, owner, id string) (*admission.Container, error) {
-	if c := r.here(id); c != nil && c.Owner.Name == owner {
-		return c, nil
+// lookup describes one of owner's sandboxes. The container is nil if it was removed, or is on another replica.
+func (r *Registry) lookup(ctx context.Context, owner, id string) (*admission.Container, client.Sandbox, error) {
+	r.mu.Lock()
+	c := r.running[id]
+	ended, known := r.ended.Peek(id)
+	r.mu.Unlock()
+	switch {
+	case c != nil && c.Owner.Name == owner:
+		return c, Describe(c), nil
+	case known && ended.owner == owner:
+		return nil, ended.description, nil
 	}
 	sandbox, err := r.elsewhere(ctx, owner, id)
-	if err != nil {
-		return nil, err
+	return nil, sandbox, err
+}
+
+// Find returns one of owner's sandboxes on this replica, which may be ending.
+func (r *Registry) Find(ctx context.Context, owner, id string) (*admission.Container, error) {
+	c, sandbox, err := r.lookup(ctx, owner, id)
+	if c != nil || err != nil {
+		return c, err
 	}
 	return nil, unusable(sandbox)
 }
 
 // Inspect describes one of owner's sandboxes, on any replica.
 func (r *Registry) Inspect(ctx context.Context, owner, id string) (client.Sandbox, error) {
-	if c := r.here(id); c != nil && c.Owner.Name == owner {
-		return Describe(c), nil
-	}
-	return r.elsewhere(ctx, owner, id)
+	_, sandbox, err := r.lookup(ctx, owner, id)
+	return sandbox, err
 }
 
 // Delete ends one of owner's sandboxes. One that has ended already is no error.
 func (r *Registry) Delete(ctx context.Context, owner, id string) error {
-	if c := r.here(id); c != nil && c.Owner.Name == owner {
+	c, sandbox, err := r.lookup(ctx, owner, id)
+	if c != nil {
 		c.Delete()
 		return nil
 	}
-	sandbox, err := r.elsewhere(ctx, owner, id)
 	if err != nil || sandbox.State == stateEnded {
 		return err
 	}

@@ -14,6 +14,9 @@ import (
 	"github.com/sallyport-dev/sallyport/runner/guest/internal/wire"
 )
 
+// lingerTimeout is how long a program has to read the rest of a connection that the gateway has closed.
+const lingerTimeout = time.Minute
+
 const backlog = 128
 
 // proxy forwards loopback connections without reading them. It accepts one only
@@ -138,7 +141,7 @@ func (p *proxy) forward(stream *wire.Stream) error {
 	}()
 	go func() {
 		<-stream.Done()
-		_ = conn.SetWriteDeadline(time.Now().Add(writeTimeout)) // for a program that never reads the rest
+		_ = conn.SetWriteDeadline(time.Now().Add(lingerTimeout)) // for a program that never reads the rest
 	}()
 	if pour(conn, &wire.Reader{Next: stream.Receive}) == nil {
 		_ = conn.control(func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) })

@@ -92,7 +92,7 @@ func (d disk) receive(stream *wire.Stream, entry *wire.Entry) (made []string, er
 	if entry.Link != "" || fs.FileMode(entry.Mode).Type() == fs.ModeSymlink {
 		err = d.do(func() error { return unix.Symlinkat(entry.Link, parent.fd, temporary) })
 	} else {
-		err = parent.create(temporary, permissions(entry, 0o644), stream)
+		err = parent.create(temporary, entry, stream)
 	}
 	return made, d.do(func() error {
 		if err == nil {
@@ -108,20 +108,31 @@ func (d disk) receive(stream *wire.Stream, entry *wire.Entry) (made []string, er
 	})
 }
 
-func (f file) create(name string, mode uint32, stream *wire.Stream) error {
-	created := file{disk: f.disk}
+// create writes entry's content under the temporary name. The mode is set last and through
+// the descriptor, so it is that of the file about to be replaced, and no link can redirect it.
+func (f file) create(temporary string, entry *wire.Entry, stream *wire.Stream) error {
+	created, mode := file{disk: f.disk}, permissions(entry, 0o644)
 	err := f.disk.do(func() (err error) {
-		created.fd, err = unix.Openat(f.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
+		created.fd, err = unix.Openat(f.fd, temporary, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	defer created.close()
-	if err := pour(created, &wire.Reader{Next: stream.Receive}); err != nil || mode&umask == 0 {
+	if err := pour(created, &wire.Reader{Next: stream.Receive}); err != nil {
 		return err
 	}
-	return f.disk.do(func() error { return unix.Fchmod(created.fd, mode) })
+	return f.disk.do(func() error {
+		var old unix.Stat_t
+		if entry.KeepMode && unix.Fstatat(f.fd, path.Base(entry.Path), &old, unix.AT_SYMLINK_NOFOLLOW) == nil && old.Mode&unix.S_IFMT == unix.S_IFREG {
+			return unix.Fchmod(created.fd, old.Mode&uint32(fs.ModePerm))
+		}
+		if mode&umask == 0 {
+			return nil
+		}
+		return unix.Fchmod(created.fd, mode)
+	})
 }
 
 // remove takes a script away, with the folders made for it if they are empty.

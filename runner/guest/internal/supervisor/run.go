@@ -55,7 +55,7 @@ func (s *supervisor) run(stream *wire.Stream, p *wire.Program) error {
 func (e *execution) execute() (wire.Exit, error) {
 	p := e.program
 	for _, name := range p.Files {
-		if _, err := e.disk.receive(e.stream, &wire.Entry{Path: name}); err != nil {
+		if _, err := e.disk.receive(e.stream, &wire.Entry{Path: name, KeepMode: true}); err != nil {
 			return wire.Exit{}, err
 		}
 	}

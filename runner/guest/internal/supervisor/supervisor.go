@@ -19,8 +19,6 @@ import (
 	"github.com/sallyport-dev/sallyport/runner/guest/internal/wire"
 )
 
-const writeTimeout = time.Minute
-
 type supervisor struct {
 	processes *processes
 	cgroup    cgroup
@@ -53,7 +51,7 @@ func Serve(deadline time.Time) error {
 	session := wire.NewSession(struct {
 		io.Reader
 		io.Writer
-	}{in, out}, writeTimeout, s.serve)
+	}{in, out}, time.Until(deadline), s.serve) // it is for the gateway to give up on a stalled engine
 	select {
 	case <-time.After(time.Until(deadline)):
 		return errors.New("the sandbox's deadline has passed")
@@ -80,7 +78,7 @@ func (s *supervisor) serve(stream *wire.Stream) {
 func (s *supervisor) dispatch(stream *wire.Stream, request wire.Frame) error {
 	switch request.Kind {
 	case wire.KindHello:
-		return stream.Queue(wire.KindHello, wire.Encode(&wire.Hello{Version: wire.Version}))
+		return handle(stream, request, greet)
 	case wire.KindRun:
 		return handle(stream, request, s.run)
 	case wire.KindPrime:
@@ -100,6 +98,10 @@ func (s *supervisor) dispatch(stream *wire.Stream, request wire.Frame) error {
 		return s.proxy.forward(stream)
 	}
 	return wire.FailedInvalid
+}
+
+func greet(stream *wire.Stream, gateway *wire.Hello) error {
+	return stream.Queue(wire.KindHello, wire.Encode(&wire.Hello{Version: min(gateway.Version, wire.Version)}))
 }
 
 func handle[T any, M interface {

@@ -59,6 +59,15 @@ func (c *codec) flags(values ...*bool) {
 	}
 }
 
+// optional reports whether a message's trailing fields are coded. They are left out
+// unless they are set, so a peer that is too old for them can read the rest.
+func (c *codec) optional(set bool) bool {
+	if c.decoding {
+		return len(c.data) > 0
+	}
+	return set
+}
+
 // length codes a count of things that each take at least a byte.
 func (c *codec) length(have int) int {
 	n := int64(have)

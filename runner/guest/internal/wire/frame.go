@@ -14,9 +14,14 @@ import (
 	"io"
 )
 
-// Version changes with any change to the protocol. The frame header and
-// [Hello] never change, so that a mismatch is always reported as one.
-const Version = 1
+// The guest comes from a signed image, which may be older or newer than the gateway.
+// A session uses the lower of their two versions. The frame header and [Hello] never change.
+const (
+	// Version rises with any change to the protocol.
+	Version = 2
+	// MinVersion is the oldest that both sides still speak.
+	MinVersion = 1
+)
 
 // Bounds that both sides hold.
 const (

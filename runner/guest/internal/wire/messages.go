@@ -17,6 +17,15 @@ type Program struct {
 	TTY, Stdin, Announce, Last, Main bool
 	// First is the control that was waiting before the start.
 	First Control
+
+	// The rest is since version 2.
+
+	// TimeoutMS, unless 0, is the wall time after which the guest kills the program.
+	// Up to OutputWaitMS of waiting for the gateway to take output does not count.
+	TimeoutMS, OutputWaitMS int64
+	// HostCPU says that the gateway holds the CPU limit. The guest only sends an
+	// empty note when its own count has reached it.
+	HostCPU bool
 }
 
 func (m *Program) fields(c *codec) {
@@ -25,6 +34,10 @@ func (m *Program) fields(c *codec) {
 	c.numbers(&m.CPUTimeMS, &m.OpenFiles, &m.CollectBytes)
 	c.flags(&m.TTY, &m.Stdin, &m.Announce, &m.Last, &m.Main)
 	m.First.fields(c)
+	if c.optional(m.TimeoutMS != 0) {
+		c.numbers(&m.TimeoutMS, &m.OutputWaitMS)
+		c.flags(&m.HostCPU)
+	}
 }
 
 // Control is a note that signals a program or resizes its terminal.
@@ -39,11 +52,16 @@ type Exit struct {
 	Code, Signal          int64
 	CPUMicros, PeakBytes  int64
 	CPULimit, OutOfMemory bool
+	// TimedOut is since version 2.
+	TimedOut bool
 }
 
 func (m *Exit) fields(c *codec) {
 	c.numbers(&m.Code, &m.Signal, &m.CPUMicros, &m.PeakBytes)
 	c.flags(&m.CPULimit, &m.OutOfMemory)
+	if c.optional(m.TimedOut) {
+		c.flags(&m.TimedOut)
+	}
 }
 
 // Entry describes a file. Mode is an io/fs.FileMode, and ModTime is in
@@ -51,11 +69,16 @@ func (m *Exit) fields(c *codec) {
 type Entry struct {
 	Path, Link          string
 	Size, Mode, ModTime int64
+	// KeepMode, since version 2, has a put keep the permissions of a regular file that it replaces.
+	KeepMode bool
 }
 
 func (m *Entry) fields(c *codec) {
 	c.texts(&m.Path, &m.Link)
 	c.numbers(&m.Size, &m.Mode, &m.ModTime)
+	if c.optional(m.KeepMode) {
+		c.flags(&m.KeepMode)
+	}
 }
 
 // Failure answers a call that the guest could not carry out. It is a bare
