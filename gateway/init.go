@@ -158,6 +158,9 @@ func (s *State) trialRun(ctx context.Context, tier string) error {
 	if err := s.checkTier(ctx, tier); err != nil {
 		return err
 	}
+	// The tier is tried as the default, since policy denies one that is weaker than the default.
+	defer func(configured string) { s.config.Isolation.Default = configured }(s.config.Isolation.Default)
+	s.config.Isolation.Default = tier
 	c, err := s.assemble(ctx, 0)
 	if err != nil {
 		return err

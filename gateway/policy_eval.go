@@ -96,7 +96,7 @@ func EvalDecision(ctx context.Context, history History, dir, id string) (Evaluat
 func recordedInput(record audit.Record) (*policies.Input, error) {
 	text := record.Payloads[audit.PayloadInput]
 	if text == nil {
-		return nil, fmt.Errorf("the input of decision %s was withheld; it needs a token with the role author, auditor or admin", record.Leaf.ID)
+		return nil, fmt.Errorf("the input of decision %s was withheld; it needs a token with the role auditor or admin", record.Leaf.ID)
 	}
 	var in policies.Input
 	if err := json.Unmarshal(text, &in); err != nil {

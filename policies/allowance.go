@@ -36,7 +36,7 @@ type Allowance struct {
 	Profile  string            `json:"profile"`
 	Profiles map[string]Limits `json:"profiles"`
 	Ceilings Limits            `json:"ceilings"`
-	// Isolation is the least tier.
+	// Isolation is the least tier, in Profile. It is empty if data sets none: the gateway's default tier is then the least.
 	Isolation string `json:"isolation"`
 	// Egress holds "host:port" and "*.domain:port" patterns.
 	Egress []string `json:"egress"`

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"time"
 
@@ -14,15 +15,14 @@ import (
 	"github.com/open-policy-agent/opa/v1/topdown"
 )
 
-// evaluationTimeout stops a runaway rule. It covers both steps of a decision.
-const evaluationTimeout = 2 * time.Second
-
 // engine evaluates the entry points of one compiled policy.
 type engine struct {
 	compiler *ast.Compiler
 	store    storage.Store
 	memo     *memo
-	timeout  time.Duration
+	// timeout is in CPU time, and maxWait in wall time. See [cpuBudget] for them and for slots.
+	timeout, maxWait time.Duration
+	slots            chan struct{}
 
 	profile, decision, allowance entryPoint
 }
@@ -35,7 +35,7 @@ type entryPoint struct {
 const resultVar = ast.Var("result")
 
 func newEngine(compiler *ast.Compiler, dataJSON string) (*engine, error) {
-	e := &engine{compiler: compiler, timeout: evaluationTimeout}
+	e := &engine{compiler: compiler, timeout: evaluationTimeout, maxWait: maxEvaluationWait, slots: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))}
 	var err error
 	if e.store, err = newStore(dataJSON); err != nil {
 		return nil, err
@@ -65,13 +65,12 @@ func newStore(dataJSON string) (storage.Store, error) {
 	return inmem.NewFromObjectWithOpts(data, inmem.OptReturnASTValuesOnRead(true)), nil
 }
 
-// session is the evaluations that share one time-out.
+// session is the evaluations that share one CPU budget. It stays on the goroutine that began it.
 type session struct {
 	*engine
 	ctx    context.Context
 	txn    storage.Transaction
-	cancel topdown.Cancel
-	timer  *time.Timer
+	budget *cpuBudget
 	tracer topdown.QueryTracer
 }
 
@@ -83,12 +82,11 @@ func (e *engine) begin(ctx context.Context) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	cancel := topdown.NewCancel()
-	return &session{engine: e, ctx: ctx, txn: txn, cancel: cancel, timer: time.AfterFunc(e.timeout, cancel.Cancel)}, nil
+	return &session{engine: e, ctx: ctx, txn: txn, budget: newCPUBudget(ctx, e)}, nil
 }
 
 func (s *session) end() {
-	s.timer.Stop()
+	s.budget.endSlice()
 	s.store.Abort(s.ctx, s.txn)
 }
 
@@ -100,7 +98,7 @@ func (s *session) evaluate(entry entryPoint, input ast.Value) (ast.Value, error)
 		WithStore(s.store).
 		WithTransaction(s.txn).
 		WithInput(ast.NewTerm(input)).
-		WithCancel(s.cancel).
+		WithCancel(s.budget).
 		WithMetrics(metrics.NoOp()).
 		WithStrictBuiltinErrors(true)
 	cache := s.memo.open(input)
@@ -115,8 +113,8 @@ func (s *session) evaluate(entry entryPoint, input ast.Value) (ast.Value, error)
 		return nil
 	})
 	switch {
-	case err != nil && s.cancel.Cancelled():
-		return nil, fmt.Errorf("%s took longer than %v and was stopped; look for a runaway rule", entry.name, s.timeout)
+	case s.budget.err != nil:
+		return nil, fmt.Errorf("%s was stopped: %w", entry.name, s.budget.err)
 	case err != nil:
 		return nil, err
 	case result == nil:

@@ -12,7 +12,8 @@ import (
 // Evaluate decides. It chooses the profile, folds the request into in.Spec, and
 // judges the result; in is afterwards exactly what Rego saw, so storing it and
 // calling Evaluate on it again repeats the decision. With an error it returns a
-// verdict that denies under [RuleError].
+// verdict that denies under [RuleError]. After [ErrOverloaded] that verdict says
+// nothing about the request, which may be tried again.
 func (r *Revision) Evaluate(ctx context.Context, in *Input) (Verdict, error) {
 	return r.evaluate(ctx, in, nil)
 }

@@ -33,7 +33,7 @@ func load(t testing.TB, files ...string) *Revision {
 	if err != nil {
 		t.Fatal(err)
 	}
-	revision.engine.timeout = time.Minute // A loaded machine must not look like a runaway rule.
+	revision.engine.timeout, revision.engine.maxWait = time.Minute, time.Minute // The race detector must not look like a runaway rule.
 	return revision
 }
 

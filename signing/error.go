@@ -14,7 +14,7 @@ const (
 	NotTrusted   Kind = "not_trusted"  // no trust file covers the repository
 	BrokenTrust  Kind = "broken_trust" // the trust folder cannot be loaded
 	NotFound     Kind = "not_found"
-	Unreachable  Kind = "unreachable"
+	Unreachable  Kind = "unreachable"  // no verdict on the image: its registry is down, slow or not usable
 	Unauthorized Kind = "unauthorized" // the registry refused the gateway's credentials
 	NotSigned    Kind = "not_signed"
 	Revoked      Kind = "revoked"

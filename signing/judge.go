@@ -32,7 +32,7 @@ func (h *hearing) decide(ctx context.Context, rules []*rule, proofs []proof) err
 		have = max(have, h.count(ctx, r, proofs))
 	}
 	if err := ctx.Err(); err != nil {
-		return refuse(Invalid, err, "has more signatures than could be checked in time; remove those that are not needed")
+		return refuse(Unreachable, err, "could not have its signatures checked in time; try again later, or remove those that are not needed")
 	}
 	if have >= need {
 		return nil

@@ -3,6 +3,7 @@ package signing
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net"
 	"path/filepath"
 	"runtime"
@@ -142,6 +143,10 @@ func (v *Verifier) verifyAndRemember(ctx context.Context, current *view, ref str
 		return image, nil
 	}
 	image, err := v.resolve(ctx, current.trust, ref)
+	if failure, ok := errors.AsType[*Error](err); ok && failure.Kind != Unreachable && ctx.Err() != nil {
+		// Whichever step the time-out interrupted, it says nothing about the image.
+		err = about(refuse(Unreachable, err, "could not be verified in time; try again later"), failure.Repository, failure.Manifest)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/signing"
@@ -86,9 +88,10 @@ func (r *ruling) inherit(c *Container) {
 }
 
 // verify fills in the image's facts. An image that does not verify is not an error: policy denies it, on the record.
+// A registry that cannot be reached is one, since it says nothing about the image.
 func (g *Gate) verify(ctx context.Context, r *ruling, ref string) error {
 	defer g.options.Metrics.Stage(metrics.StageVerify, time.Now())
-	image, err := g.options.Images.Verify(ctx, ref)
+	image, err := g.verifyImage(ctx, ref)
 	if err == nil {
 		r.image, r.input.Image = image, ImageFacts(image)
 		return nil
@@ -102,6 +105,17 @@ func (g *Gate) verify(ctx context.Context, r *ruling, ref string) error {
 	}
 	r.input.Image = policies.Image{Repository: refusal.Repository, Manifest: refusal.Manifest, Problem: refusal.Error()}
 	return nil
+}
+
+// verifyImage gives a [*signing.Error] for an image that does not verify, and a 503 when its registry is unavailable.
+func (g *Gate) verifyImage(ctx context.Context, ref string) (*signing.Image, error) {
+	image, err := g.options.Images.Verify(ctx, ref)
+	if failure, ok := errors.AsType[*signing.Error](err); ok && failure.Kind == signing.Unreachable {
+		// The cause leaves the signing.Error out, so that no caller takes this for a refusal.
+		unavailable := problem.New(http.StatusServiceUnavailable, "image_unavailable", "%v", failure).Retry(5).Because(failure.Unwrap())
+		return nil, cmp.Or[error](ctx.Err(), unavailable)
+	}
+	return image, err
 }
 
 // ImageFacts is what policy is told about a verified image.
@@ -132,6 +146,9 @@ func (r *ruling) environment() map[string]string {
 		"PYTHONUNBUFFERED":        "1",
 		"PYTHONDONTWRITEBYTECODE": "1",
 	}
+	if r.req.Facts.Program.TTY {
+		env["TERM"] = "xterm"
+	}
 	if r.image != nil {
 		for _, pair := range r.image.Settings.Env {
 			if name, value, ok := strings.Cut(pair, "="); ok && name != "" {
@@ -155,24 +172,30 @@ func (r *ruling) environment() map[string]string {
 // decide evaluates policy and, for an allow, reserves what the container needs.
 // It returns false if the gateway has no room yet.
 func (g *Gate) decide(ctx context.Context, r *ruling, claim *claim) (settled bool, err error) {
+	var overloaded error
 	err = claim.account.withUsage(ctx, r.startsContainer(), func(elsewhere policies.Usage) {
 		r.at = g.options.Now().UTC()
 		r.input.Time = r.at.Format(time.RFC3339Nano)
 		here := claim.othersUsage()
 		r.input.Usage = policies.Usage{Containers: here.Containers + elsewhere.Containers, MemoryBytes: here.MemoryBytes + elsewhere.MemoryBytes}
-		g.evaluate(ctx, r)
+		if overloaded = g.evaluate(ctx, r); overloaded != nil {
+			return
+		}
 		container := r.input.Spec.Container
 		settled = !r.startsContainer() || !r.verdict.Allow || claim.reserve(container.Limits.MemoryBytes+container.Overhead.MemoryBytes)
 	})
-	return settled, err
+	return settled, cmp.Or(err, overloaded)
 }
 
-func (g *Gate) evaluate(ctx context.Context, r *ruling) {
+// evaluate sets the verdict. It fails only when the gateway is too busy to reach one: a policy that fails denies.
+func (g *Gate) evaluate(ctx context.Context, r *ruling) error {
 	defer g.options.Metrics.Stage(metrics.StagePolicy, time.Now())
 	r.revision, r.shadow = g.options.Policy()
 	var err error
 	// Evaluation has its own time-out. A caller who leaves must not look like a broken policy.
-	if r.verdict, err = r.revision.Evaluate(context.WithoutCancel(ctx), &r.input); err != nil {
+	if r.verdict, err = r.revision.Evaluate(context.WithoutCancel(ctx), &r.input); errors.Is(err, policies.ErrOverloaded) {
+		return errOverloaded().Because(err)
+	} else if err != nil {
 		g.options.Logger.Error("policy failed, so the request is denied", "decision", r.id, "error", err)
 	}
 	if r.verdict.Allow && (err != nil || r.image == nil) {
@@ -182,4 +205,5 @@ func (g *Gate) evaluate(ctx context.Context, r *ruling) {
 			Rule: "image.verified", Field: "/image", Message: cmp.Or(r.input.Image.Problem, "policy failed"),
 		})
 	}
+	return nil
 }

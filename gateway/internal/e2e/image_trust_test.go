@@ -49,6 +49,16 @@ func (team imageTeam) fetches(image mottoImage) int {
 	return strings.Count(strings.Join(team.registry.Requests(), "\n"), image.layer)
 }
 
+// unavailable checks that a run of the image gets a 503 that says to try again.
+func (team imageTeam) unavailable(ref, words string) {
+	team.t.Helper()
+	_, err := team.Agent.Run(team.t.Context(), imageSay(ref))
+	problem := gatewaytest.Problem(team.t, err, http.StatusServiceUnavailable, "image_unavailable")
+	if problem.RetryAfter == 0 || !strings.Contains(problem.Detail, words) {
+		team.t.Errorf("got %+v, want Retry-After and %q", problem, words)
+	}
+}
+
 func TestImageFaultsEndInTheRightDenial(t *testing.T) {
 	team, image, other := newImageTeam(t, gatewaytest.Options{}), newMottoImage(t, v1.Config{}), newMottoImage(t, v1.Config{})
 	key, digest := team.key, image.manifest
@@ -81,10 +91,10 @@ func TestImageFaultsEndInTheRightDenial(t *testing.T) {
 	}
 
 	team.registry.Stop()
-	team.denies(team.registry.Host+"/team/unsigned:v1", "registry is unreachable")
+	team.unavailable(team.registry.Host+"/team/unsigned:v1", "registry is unreachable")
 	// The proxy does see a host once trust names it, so its silence elsewhere means something.
 	team.trust("registry.invalid", "keys: [keys/team.pub]")
-	team.denies("registry.invalid/team/app", "registry is unreachable")
+	team.unavailable("registry.invalid/team/app", "registry is unreachable")
 	if hosts := team.takeOutside(); !slices.Contains(hosts, "registry.invalid:443") {
 		t.Errorf("the proxy was asked for %v", hosts)
 	}

@@ -29,7 +29,6 @@ profiles:
 
 # What a profile has unless it says otherwise.
 base:
-  isolation: container
   tmpfs_exec: false
   swap_bytes: 0
   output_bytes: 1048576 # 1 MiB
@@ -63,7 +62,6 @@ defaults:
   rate: 5000
   burst: 10000
   strict: false
-  isolation: container
   mounts: []
   egress: []
   private_addresses: []

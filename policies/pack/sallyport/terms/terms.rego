@@ -3,14 +3,12 @@
 package sallyport.terms
 
 # METADATA
-# description: The principal's terms. Its name wins over its labels, and a later label over an earlier one.
-own := object.union_n(array.flatten([
+# description: The principal's terms. Its name wins over its labels, and they win over the defaults.
+own := object.union_n([
 	data.config.defaults,
-	[data.config.labels[concat("=", [key, input.principal.labels[key]])] |
-		some key in sort(object.keys(input.principal.labels))
-	],
+	_of_labels,
 	object.get(data.config.principals, input.principal.name, {}),
-]))
+])
 
 profiles contains name if {
 	some name in object.keys(data.config.profiles)
@@ -52,14 +50,25 @@ rank := {"container": 0, "gvisor": 1, "microvm": 2}
 
 _strongest(tiers) := max({[rank[tier], tier] | some tier in tiers})[1]
 
-least_isolation(name) := _strongest({own.isolation, settings(name).isolation})
+_tiers_in_data(name) := {source.isolation | some source in [own, settings(name)]}
+
+# The gateway's default tier is the least one, unless data sets another for the principal or the profile.
+least_isolation(name) := _strongest(tiers) if {
+	tiers := _tiers_in_data(name)
+	count(tiers) > 0
+} else := input.host.isolation
 
 default_isolation(name) := _strongest({least_isolation(name), input.host.isolation})
+
+default _isolation_in_data := ""
+
+_isolation_in_data := _strongest(_tiers_in_data(fallback))
 
 # METADATA
 # description: What the gateway tells a principal about itself.
 # entrypoint: true
 allowance := object.union(own, {
 	"profile": fallback,
+	"isolation": _isolation_in_data,
 	"profiles": {name: object.union(limits(name), {"tmpfs_exec": settings(name).tmpfs_exec}) | some name in profiles},
 })

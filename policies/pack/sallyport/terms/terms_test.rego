@@ -8,7 +8,47 @@ test_the_name_wins_over_labels_and_labels_over_defaults if {
 		with data.config.labels as {"a=1": {"rate": 1, "burst": 1, "containers": 1}, "b=2": {"rate": 2, "burst": 2}}
 		with data.config.principals as {"coder": {"rate": 3, "ceilings": {"pids": 4}}}
 
-	[own.rate, own.burst, own.containers, own.ceilings.pids, own.ceilings.millicores] == [3, 2, 1, 4, 2000]
+	[own.rate, own.burst, own.containers, own.ceilings.pids, own.ceilings.millicores] == [3, 1, 1, 4, 2000]
+}
+
+_loose := {
+	"ceilings": {"pids": 9, "millicores": 900},
+	"strict": false,
+	"uploads": "digest",
+	"isolation": "container",
+	"profile": "build",
+	"profiles": ["*"],
+	"mounts": ["/a", "/b"],
+	"egress": ["*.example.org:443", "only.example:443"],
+	"private_addresses": ["10.0.0.0/8", "192.168.0.0/16"],
+}
+
+_tight := {
+	"ceilings": {"pids": 5},
+	"strict": true,
+	"uploads": "full",
+	"isolation": "gvisor",
+	"profile": "standard",
+	"profiles": ["standard", "build"],
+	"mounts": ["/b", "/c"],
+	"egress": ["*.a.example.org:443", "b.example.org:443", "b.example.org:80", "badexample.org:443"],
+	"private_addresses": ["10.1.0.0/16", "fd00::/8"],
+}
+
+test_the_stricter_label_wins_in_either_order if {
+	every labels in [{"a=1": _loose, "b=2": _tight}, {"a=1": _tight, "b=2": _loose}] {
+		own := terms.own with input as fixture.changed({"principal": {"labels": {"a": "1", "b": "2"}}})
+			with data.config.labels as labels
+			with data.config.defaults as {}
+
+		own == object.union(_tight, {
+			"ceilings": {"pids": 5, "millicores": 900},
+			"profiles": ["build", "standard"],
+			"mounts": ["/b"],
+			"egress": ["*.a.example.org:443", "b.example.org:443"],
+			"private_addresses": ["10.1.0.0/16"],
+		})
+	}
 }
 
 test_a_principals_profile_wins_over_the_doors if {
@@ -34,4 +74,14 @@ test_the_allowance_has_the_usable_profiles if {
 
 test_there_is_a_fallback_even_with_no_usable_profile if {
 	terms.fallback == "default" with input as fixture.run with data.config.defaults.profiles as []
+}
+
+test_one_label_sets_its_terms_as_written if {
+	terms.own.profiles == ["standard", "build"] with input as fixture.changed({"principal": {"labels": {"a": "1"}}})
+		with data.config.labels as {"a=1": _tight}
+}
+
+test_the_allowance_has_the_least_tier_that_data_sets if {
+	terms.allowance.isolation == "" with input as fixture.run
+	terms.allowance.isolation == "gvisor" with input as fixture.run with data.config.base.isolation as "gvisor"
 }

@@ -1,12 +1,13 @@
 # METADATA
 # title: At least the required tier
 # description: >-
-#   The tier is no weaker than the principal's and the profile's least, in the order
-#   `container`, `gvisor`, `microvm`. A request that names none gets the stronger of that and
-#   the gateway's default.
+#   The tier is no weaker than the least one, in the order `container`, `gvisor`, `microvm`.
+#   That is the gateway's default tier, unless data sets `isolation` for the principal or the
+#   profile; where it sets both, the stronger holds. A request that names no tier gets the
+#   stronger of the least one and the gateway's default.
 # custom:
 #   example: >-
-#     `"container": {"isolation": "container"}`, from a principal who must use gVisor
+#     `"container": {"isolation": "container"}`, on a gateway whose default is gVisor
 #   settings: isolation
 package sallyport.rules.isolation.least_tier
 
@@ -16,7 +17,7 @@ import data.sallyport.terms
 deny contains {
 	"field": "/container/isolation",
 	"message": sprintf("the isolation must be %s or stronger", [least]),
-	"hint": "leave the isolation to the profile",
+	"hint": "leave the isolation out; only the operator can allow a weaker tier",
 	"fix": [patch.remove("/container/isolation") | input.request.container.isolation],
 } if {
 	least := terms.least_isolation(input.profile)

@@ -28,3 +28,15 @@ test_allows_a_stronger_one if {
 
 	found == set()
 }
+
+_below_the_default := object.union(fixture.asking({"isolation": "container"}), {"host": {"isolation": "gvisor"}})
+
+test_denies_a_tier_below_the_gateways_default if {
+	found := rule.deny with input as _below_the_default
+	fixture.brief(found) == {["/container/isolation", [["remove", "/container/isolation"]]]}
+}
+
+test_allows_a_tier_that_data_lowers if {
+	found := rule.deny with input as _below_the_default with data.config.defaults.isolation as "container"
+	found == set()
+}

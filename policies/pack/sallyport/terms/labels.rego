@@ -1,0 +1,58 @@
+package sallyport.terms
+
+_labelled := [data.config.labels[concat("=", [key, value])] | some key, value in input.principal.labels]
+
+# The terms that the principal's labels set. Where several set one, the strictest wins.
+_of_labels := _labelled[0] if {
+	count(_labelled) == 1
+} else := {term: _strictest(term, _values(_labelled, term)) |
+	some label in _labelled
+	some term, _ in label
+}
+
+_values(objects, key) := {one[key] | some one in objects}
+
+_strictest(term, values) := min(values) if {
+	count(values) == 1
+} else := {key: min(_values(values, key)) | some ceilings in values; some key, _ in ceilings} if {
+	term == "ceilings"
+} else := true if {
+	term == "strict"
+} else := "full" if {
+	term == "uploads"
+} else := _strongest(values) if {
+	term == "isolation"
+} else := _smallest_profile(values) if {
+	term == "profile"
+} else := _granted_by_all(term, values) if {
+	is_array(min(values))
+} else := min(values)
+
+_smallest_profile(names) := min({[profile.memory_bytes, profile.millicores, profile.timeout_ms, name] |
+	some name in names
+	profile := data.config.profiles[name]
+})[3]
+
+_granted_by_all(term, lists) := sort({entry |
+	some list in lists
+	some entry in list
+	every other in lists {
+		_grants(term, other, entry)
+	}
+})
+
+# Whether a list grants all that the entry does.
+_grants(_, list, entry) if entry in list
+
+_grants("profiles", list, _) if "*" in list
+
+_grants("egress", list, entry) if {
+	some pattern in list
+	startswith(pattern, "*.")
+	endswith(entry, trim_prefix(pattern, "*"))
+}
+
+_grants("private_addresses", list, entry) if {
+	some range in list
+	net.cidr_contains(range, entry)
+}
