@@ -163,7 +163,7 @@ func (r *ruling) environment() map[string]string {
 		env["NO_PROXY"], env["no_proxy"] = "localhost,127.0.0.1,::1", "localhost,127.0.0.1,::1"
 	}
 	if r.req.In != nil {
-		maps.Copy(env, r.req.In.env)
+		maps.Copy(env, r.req.In.variables())
 	}
 	maps.Copy(env, r.req.Env)
 	return env
