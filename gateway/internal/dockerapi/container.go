@@ -23,14 +23,15 @@ type container struct {
 	id, name string
 	space    *space
 	order    *order
-	// orderBytes is the size of the create call's body.
-	orderBytes int
-	created    time.Time
-	journal    *journal
+	// size is what it has been charged to its principal.
+	size    int
+	created time.Time
+	output  *outputBuffer
 	// removed is closed when the container and its sandbox are gone.
 	removed chan struct{}
 
 	// turn is held to start, to give up the sandbox and to remove. It is taken before mu.
+	// Nobody who holds one container's turn may wait for another's.
 	turn sync.Mutex
 
 	mu sync.Mutex
@@ -82,21 +83,23 @@ func (c *container) endRun(ended exit, at time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.main.finish(ended)
-	c.journal.endRun()
-	c.status, c.exit, c.finished, c.main = statusExited, ended, at, newProcess(context.Background())
+	c.output.endRun()
+	c.status, c.exit, c.finished, c.main = statusExited, ended, at, c.space.newProcess(context.Background())
 }
 
 // autoRemove removes a container that was created with --rm, if it has stopped for good.
 func (c *container) autoRemove() {
-	if !c.order.autoRemove {
+	due := func() bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return c.order.autoRemove && c.status == statusExited && c.restarts == 0
+	}
+	if !due() {
 		return
 	}
 	c.turn.Lock()
 	defer c.turn.Unlock()
-	c.mu.Lock()
-	due := c.status == statusExited && c.restarts == 0
-	c.mu.Unlock()
-	if due {
+	if due() {
 		c.remove()
 	}
 }
@@ -118,16 +121,21 @@ func (c *container) remove() {
 	close(c.removed)
 	// Clients may be attached to a run that will never come, or waiting for it.
 	c.main.finish(c.exit)
-	c.journal.endRun()
+	c.output.endRun()
+	c.output.discard()
+	for _, e := range c.execs {
+		c.space.refund(e.size)
+	}
+	c.execs = nil
 }
 
-// watch returns the state, and the output so far with a cursor that goes on from there, all of one moment.
-func (c *container) watch() (state, []chunk, *cursor, error) {
+// watch returns the state and a cursor, both of one moment. With past the cursor
+// begins with the output so far, and follow says whether it goes on from there.
+func (c *container) watch(past bool, follow func(status string) bool) (state, *cursor, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if closed(c.removed) {
-		return state{}, nil, nil, errNoContainer(c.name)
+		return state{}, nil, errNoContainer(c.name)
 	}
-	past, cursor := c.journal.open()
-	return c.state, past, cursor, nil
+	return c.state, c.output.open(past, follow(c.status)), nil
 }

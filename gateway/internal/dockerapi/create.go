@@ -20,19 +20,20 @@ func (d *Door) create(k *call) error {
 		return err
 	}
 	c := &container{
-		id: newID(), space: k.space, order: o, orderBytes: len(k.body),
-		journal: newJournal(d.Now), removed: make(chan struct{}),
+		id: newID(), space: k.space, order: o, size: containerCost + decodedSize(k.body),
+		output: k.space.output.newBuffer(logBytes, d.Now), removed: make(chan struct{}),
 	}
 	c.name = cmp.Or(strings.TrimPrefix(k.QueryParam("name"), "/"), "sandbox_"+c.id[:12])
-	if err := k.space.reserve(c.name); err != nil {
+	if err := k.space.reserve(c); err != nil {
 		return err
 	}
+	d.makeRoom(k)
 	sandbox, asked, err := d.openSandbox(k, o, o.image)
 	if err != nil {
 		k.space.drop(c)
 		return err
 	}
-	c.created, c.state = d.Now(), state{status: statusCreated, sandbox: sandbox, main: newProcess(context.Background())}
+	c.created, c.state = d.Now(), state{status: statusCreated, sandbox: sandbox, main: k.space.newProcess(context.Background())}
 	k.space.add(c)
 	return api.Reply(k, http.StatusCreated, object{"Id": c.id, "Warnings": warnings(asked, sandbox)})
 }
@@ -45,7 +46,6 @@ func (d *Door) openSandbox(k *call, o *order, image string) (*admission.Containe
 	}
 	parsed.Facts.Image = k.reference(image)
 	req := admission.Request{Request: parsed, Action: policies.ActionCreate, FromImage: o.complete}
-	d.makeRoom(k)
 	if req.Facts.NoWorkspace, err = d.workspaceTaken(k, o, req); err != nil {
 		return nil, parsed.Facts, err
 	}

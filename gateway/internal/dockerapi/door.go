@@ -84,6 +84,8 @@ type call struct {
 	name      string
 	container *container
 	body      []byte
+	// stream is set for a long call.
+	stream *stream
 	// hijacked says that the connection no longer speaks HTTP.
 	hijacked bool
 }
@@ -134,9 +136,9 @@ func (d *Door) dispatch(k *call) (route string, err error) {
 	if done, err := d.Router.ToDuty(k.Context, "docker "+k.who.Name); done {
 		return route, err
 	}
-	k.name, k.space = name, d.space(k.who.Name)
-	defer k.space.calls.Add(-1)
-	if k.space.calls.Add(1) > maxCalls {
+	tenant, calls := d.enter(k.who.Name)
+	defer d.leave(tenant)
+	if k.name, k.space = name, tenant; calls > maxCalls {
 		return route, problem.New(http.StatusTooManyRequests, "too_many_calls", "you have %d calls in progress; wait for some to end", maxCalls).Retry(1)
 	}
 	if e.method != http.MethodPut {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/api"
@@ -13,11 +14,8 @@ import (
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
-// What a container remembers of its execs. The oldest that is not running goes first.
-const (
-	keptExecs     = 256
-	keptExecBytes = 2 << 20
-)
+// keptExecs is how many execs a container remembers. The oldest that is not running goes first.
+const keptExecs = 256
 
 // execOrder is the body of an exec's create call.
 type execOrder struct {
@@ -42,15 +40,14 @@ func decodeExec(body []byte) (*execOrder, error) {
 }
 
 // request shows policy a user or a privilege that the exec asks for.
-func (o *execOrder) request(c *container, sandbox *admission.Container, streamsStdin bool) (admission.Request, error) {
-	if len(o.env) > maxSettings {
+func (o *execOrder) request(c *container, sandbox *admission.Container, env []string, streamsStdin bool) (admission.Request, error) {
+	if len(env) > maxSettings {
 		return admission.Request{}, problem.Invalid("--env", "more than %d variables", maxSettings)
 	}
 	if len(o.user) > maxNameBytes {
 		return admission.Request{}, problem.Invalid("--user", "longer than %d bytes", maxNameBytes)
 	}
-	env := variables(slices.Concat(c.order.env, o.env))
-	parsed, err := programRequest(o.cmd, cmp.Or(o.workDir, sandbox.Spec.Program.WorkDir), env, o.framing.tty)
+	parsed, err := programRequest(o.cmd, cmp.Or(o.workDir, sandbox.Spec.Program.WorkDir), variables(slices.Concat(c.order.env, env)), o.framing.tty)
 	parsed.Facts.Program.StdinStreamed = streamsStdin
 	parsed.Facts.Container = policies.RequestContainer{User: ifSet(o.user), Privileged: ifSet(o.privileged)}
 	return admission.Request{Request: parsed, Action: policies.ActionExec, In: sandbox}, cmp.Or(checkWorkDir(o.workDir), err)
@@ -62,8 +59,13 @@ type exec struct {
 	id        string
 	container *container
 	order     *execOrder
-	weight    int
-	claimed   atomic.Bool
+	// size is what it has been charged to its principal.
+	size int
+	// env is taken out of the order, and is nil once the exec has started or no longer can.
+	env     atomic.Pointer[[]string]
+	claimed atomic.Bool
+	// lastUsed is when it was created or ended. The container's lock guards it.
+	lastUsed time.Time
 }
 
 func (e *exec) running() bool { return e.claimed.Load() && !closed(e.done) }
@@ -80,7 +82,7 @@ func (d *Door) createExec(k *call) error {
 	if err != nil {
 		return err
 	}
-	req, err := o.request(c, s.sandbox, o.stdin)
+	req, err := o.request(c, s.sandbox, o.env, o.stdin)
 	if err != nil {
 		return err
 	}
@@ -88,26 +90,43 @@ func (d *Door) createExec(k *call) error {
 	if _, _, err := d.admit(k.ctx, k.who, req); err != nil {
 		return err
 	}
-	e := &exec{process: newProcess(s.main.ctx), id: newID(), container: c, order: o, weight: len(k.body) + 1024}
-	c.addExec(e)
+	e := &exec{id: newID(), container: c, order: o, size: execCost + decodedSize(k.body), lastUsed: d.Now()}
+	if err := k.space.charge(e.size); err != nil {
+		return err
+	}
+	e.process = k.space.newProcess(s.main.ctx)
+	e.env.Store(new(o.env))
+	o.env = nil
+	context.AfterFunc(e.ctx, func() { e.env.Store(nil) })
+	if oldest := c.addExec(e); oldest != nil {
+		c.forgetExec(oldest)
+	}
 	return api.Reply(k, http.StatusCreated, object{"Id": e.id})
 }
 
-func (c *container) addExec(added *exec) {
+// addExec returns an exec to forget, if the container now has too many.
+func (c *container) addExec(added *exec) *exec {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	count, bytes := len(c.execs)+1, added.weight
-	for _, e := range c.execs {
-		bytes += e.weight
+	c.execs = append(c.execs, added)
+	if closed(c.removed) {
+		return added
 	}
-	c.execs = append(slices.DeleteFunc(c.execs, func(e *exec) bool {
-		if (count <= keptExecs && bytes <= keptExecBytes) || e.running() {
-			return false
-		}
+	if i := slices.IndexFunc(c.execs, func(e *exec) bool { return !e.running() }); i >= 0 && len(c.execs) > keptExecs {
+		return c.execs[i]
+	}
+	return nil
+}
+
+// forgetExec leaves an exec alone that has started in the meantime.
+func (c *container) forgetExec(e *exec) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if i := slices.Index(c.execs, e); i >= 0 && !e.running() {
 		e.kill()
-		count, bytes = count-1, bytes-e.weight
-		return true
-	}), added)
+		c.execs = slices.Delete(c.execs, i, i+1)
+		c.space.refund(e.size)
+	}
 }
 
 func (s *space) findExec(id string) (*exec, error) {
@@ -157,29 +176,32 @@ func (d *Door) startExec(k *call) error {
 		return err
 	}
 	// A half-close must not cancel anything.
-	ctx, release, err := d.hold(context.WithoutCancel(k.ctx), k)
+	k.container = e.container
+	ctx, end, err := d.beginStream(context.WithoutCancel(k.ctx), k, start.framing.tty)
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer end()
 	grant, err := d.admitExec(ctx, k, e, e.order.stdin && !start.detach)
 	if err != nil {
 		return err
 	}
-	journal := newJournal(d.Now)
-	journal.passing = true
-	_, cursor := journal.open()
+	output := k.space.output.newBuffer(0, d.Now)
+	cursor := output.open(false, true)
 	defer cursor.close()
 	e.setSize(start.size)
 	go func() {
-		ended, _ := e.run(grant, journal) // the output and the exit code tell of an error
+		ended, _ := e.run(grant, output) // the output and the exit code tell of an error
+		e.container.mu.Lock()
+		e.lastUsed = d.Now()
+		e.container.mu.Unlock()
 		e.finish(ended)
-		journal.endRun()
+		output.endRun()
 	}()
 	if start.detach {
 		return k.NoContent(http.StatusOK)
 	}
-	a := attachment{framing: start.framing, cursor: cursor, endsInput: true}
+	a := attachment{framing: start.framing, output: cursor, endsInput: true}
 	if e.order.stdin {
 		a.input = e.input
 	}
@@ -191,10 +213,12 @@ func (d *Door) admitExec(ctx context.Context, k *call, e *exec, streamsStdin boo
 	if err != nil {
 		return nil, err
 	}
-	if e.ctx.Err() != nil || !e.claimed.CompareAndSwap(false, true) {
+	env := e.env.Swap(nil)
+	if env == nil || e.ctx.Err() != nil {
 		return nil, problem.New(http.StatusConflict, "exec_used", "exec %s has run already, or its container has stopped since; create another", e.id)
 	}
-	req, err := e.order.request(e.container, s.sandbox, streamsStdin)
+	e.claimed.Store(true)
+	req, err := e.order.request(e.container, s.sandbox, *env, streamsStdin)
 	if err == nil {
 		_, grant, err = d.admit(ctx, k.who, req)
 	}

@@ -25,6 +25,8 @@ const (
 	defaultImage = "sallyport.local/default"
 	// keptImages bounds the images that a principal's list shows.
 	keptImages = 64
+	// imagesKept is how long that list outlasts the last call of a principal with no containers.
+	imagesKept = 24 * time.Hour
 )
 
 // knownImage is one that a principal has pulled or run. Others' images are not listed.

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"io"
+	"math"
 	"net/http"
 	"slices"
 	"strconv"
@@ -17,7 +19,7 @@ import (
 // stampLayout is the fixed width in which Docker writes a line's time.
 const stampLayout = "2006-01-02T15:04:05.000000000Z07:00"
 
-// logView writes a journal's chunks as "docker logs" shows them: a frame to a line.
+// logView writes a buffer's chunks as "docker logs" shows them: a frame to a line.
 type logView struct {
 	framing
 	since, until time.Time
@@ -28,10 +30,12 @@ type logView struct {
 	begun, shown [stderr + 1]bool
 }
 
-func (v *logView) render(c chunk) (frames []byte) {
+// render writes in pieces, since short lines grow fortyfold with their frames and times.
+func (v *logView) render(w io.Writer, c chunk) (err error) {
 	if !v.wants(c.stream) {
 		return nil
 	}
+	var frames []byte
 	for line := range bytes.Lines(c.data) {
 		starts := !v.begun[c.stream]
 		v.begun[c.stream] = line[len(line)-1] != '\n'
@@ -48,18 +52,25 @@ func (v *logView) render(c chunk) (frames []byte) {
 		if starts && v.stamps {
 			line = slices.Concat([]byte(c.at.UTC().Format(stampLayout)+" "), line)
 		}
-		frames = v.frame(frames, c.stream, line)
+		if frames = v.frame(frames, c.stream, line); len(frames) >= chunkBytes {
+			if _, err := w.Write(frames); err != nil {
+				return err
+			}
+			frames = frames[:0]
+		}
 	}
-	return frames
+	if len(frames) > 0 {
+		_, err = w.Write(frames)
+	}
+	return err
 }
 
 // keepLast leaves out all but the last lines of what is past.
-func (v *logView) keepLast(lines int, past []chunk) {
+func (v *logView) keepLast(ctx context.Context, lines int, output *cursor) {
 	counter := *v
-	counter.stamps = false
-	for _, c := range past {
-		counter.render(c)
-	}
+	counter.skip = math.MaxInt
+	// If output is dropped meanwhile, the real read says so.
+	_ = output.preview().read(ctx, func(c chunk) error { return counter.render(io.Discard, c) })
 	v.skip = counter.lines - lines
 }
 
@@ -78,53 +89,37 @@ func (d *Door) logs(k *call) error {
 	if err := cmp.Or(sinceErr, untilErr); err != nil {
 		return err
 	}
-	ctx, release, err := d.hold(k.ctx, k)
+	ctx, end, err := d.beginStream(k.ctx, k, o.tty)
 	if err != nil {
 		return err
 	}
-	defer release()
-	s, past, cursor, err := k.container.watch()
+	defer end()
+	_, output, err := k.container.watch(true, func(status string) bool { return k.flag("follow") && status == statusRunning })
 	if err != nil {
 		return err
 	}
-	defer cursor.close()
+	defer output.close()
 	// As in Docker, a tail that is not a count means all.
 	if tail, err := k.number("tail", -1); err == nil && tail >= 0 {
-		view.keepLast(tail, past)
+		view.keepLast(ctx, tail, output)
 	}
-	if !k.flag("follow") || s.status != statusRunning {
-		cursor = nil
-	}
-	if view.write(ctx, k.openStream(view.mediaType()), past, cursor, d.Now()) != nil {
+	if view.write(ctx, k.openStream(view.mediaType()), output, d.Now()) != nil {
 		panic(http.ErrAbortHandler)
 	}
 	return nil
 }
 
-func (v *logView) write(ctx context.Context, w io.Writer, past []chunk, cursor *cursor, now time.Time) error {
-	deliver := func(c chunk) (err error) {
-		if frames := v.render(c); len(frames) > 0 {
-			_, err = w.Write(frames)
-		}
-		return err
-	}
-	for _, c := range past {
-		if err := deliver(c); err != nil {
-			return err
-		}
-	}
-	if cursor == nil {
-		return nil
-	}
+func (v *logView) write(ctx context.Context, w io.Writer, output *cursor, now time.Time) error {
+	deliver := func(c chunk) error { return v.render(w, c) }
 	if v.until.IsZero() {
-		return cursor.follow(ctx, deliver)
+		return output.read(ctx, deliver)
 	}
 	period, cancel := context.WithTimeout(ctx, v.until.Sub(now))
 	defer cancel()
-	if err := cursor.follow(period, deliver); period.Err() == nil {
+	if err := output.read(period, deliver); !errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
-	return ctx.Err()
+	return nil
 }
 
 // moment reads seconds since 1970, with or without a fraction. 0 is no time.

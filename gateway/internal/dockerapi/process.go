@@ -3,7 +3,6 @@ package dockerapi
 import (
 	"context"
 	"errors"
-	"io"
 	"math"
 	"net/http"
 	"sync"
@@ -38,8 +37,7 @@ type process struct {
 	// ctx ends when the process is to be killed, or has ended.
 	ctx      context.Context
 	kill     context.CancelFunc
-	stdin    *io.PipeReader
-	input    *io.PipeWriter
+	input    *inputBuffer
 	controls chan runner.Control
 	started  chan struct{}
 	// done is closed once exit is set.
@@ -51,22 +49,22 @@ type process struct {
 	killAt   time.Time
 }
 
-func newProcess(parent context.Context) *process {
+func (s *space) newProcess(parent context.Context) *process {
 	p := &process{controls: make(chan runner.Control, 32), started: make(chan struct{}), done: make(chan struct{})}
 	p.ctx, p.kill = context.WithCancel(parent)
-	p.stdin, p.input = io.Pipe()
+	p.input = newInputBuffer(&s.input)
 	return p
 }
 
 // run spends the grant. Whenever the gateway ends the program, the output says why.
 // With an error, the program may not have started.
-func (p *process) run(grant *admission.Grant, output *journal) (exit, error) {
+func (p *process) run(grant *admission.Grant, output *outputBuffer) (exit, error) {
 	streams := admission.Streams{
-		Stdout: output.writer(p.ctx, stdout), Stderr: output.writer(p.ctx, stderr),
+		Stdout: output.writer(stdout), Stderr: output.writer(stderr),
 		Controls: p.controls, Started: func() { close(p.started) },
 	}
 	if grant.Spec().Program.StdinStreamed {
-		streams.Stdin = p.stdin
+		streams.Stdin = p.input
 	}
 	result, err := grant.Run(p.ctx, streams)
 	ended := exitOf(result)
@@ -77,7 +75,7 @@ func (p *process) run(grant *admission.Grant, output *journal) (exit, error) {
 		ended = exit{code: exitFailed, reason: message(problem.From(err))}
 	}
 	if ended.reason != "" {
-		output.write(p.ctx, stderr, note(ended.reason))
+		output.write(stderr, note(ended.reason))
 	}
 	return ended, err
 }
@@ -103,7 +101,7 @@ func exitOf(result client.Result) exit {
 func (p *process) finish(ended exit) {
 	p.exit = ended
 	p.kill()
-	_ = p.stdin.Close()
+	p.input.discard()
 	close(p.done)
 }
 

@@ -36,6 +36,10 @@ func (d *Door) start(k *call) error {
 // startMain returns once the main process runs. It reports false if it was running already.
 func (d *Door) startMain(k *call) (started bool, err error) {
 	c := k.container
+	if s := c.snapshot(); s.status != statusRunning && s.sandbox.Ended() != "" {
+		<-s.sandbox.Removed()
+		d.makeRoom(k)
+	}
 	c.turn.Lock()
 	defer c.turn.Unlock()
 	if closed(c.removed) {
@@ -58,7 +62,7 @@ func (d *Door) startMain(k *call) (started bool, err error) {
 	}
 	failed := make(chan error, 1)
 	go func() {
-		ended, err := main.run(grant, c.journal)
+		ended, err := main.run(grant, c.output)
 		c.endRun(ended, d.Now())
 		failed <- err
 		c.autoRemove()

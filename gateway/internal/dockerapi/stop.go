@@ -118,11 +118,11 @@ func (d *Door) wait(k *call) error {
 	default:
 		return problem.Invalid("condition", "want not-running, next-exit or removed")
 	}
-	ctx, release, err := d.hold(k.ctx, k)
+	ctx, end, err := d.beginStream(k.ctx, k, false)
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer end()
 	response := k.openStream("application/json")
 	if until != nil {
 		select {

@@ -1,13 +1,12 @@
 package dockerapi
 
 import (
-	"bytes"
 	"context"
-	"encoding/binary"
 	"errors"
 	"io"
-	"net"
 	"net/http"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
@@ -20,38 +19,134 @@ const (
 	tokenInterval = time.Second
 	// lastWords is how long it has, once the gateway stops, to tell how the program ended.
 	lastWords = 3 * time.Second
-	// linger is how long input is read and dropped after the output has ended. To close
-	// with input unread would reset the connection, and lose output that is still on its way.
-	linger = 30 * time.Second
+
+	// Once a principal has more than manyStreams, its silent clients are probed at each tokenInterval.
+	manyStreams = 32
+	// At the limit they are probed at once. A closed connection takes a write or two on each hop to show it.
+	probeRounds = 10
+	probePause  = 20 * time.Millisecond
 )
 
-// hold counts a long call. The context that it returns ends with the caller's token.
-func (d *Door) hold(ctx context.Context, k *call) (_ context.Context, release func(), err error) {
-	s, who := k.space, k.who
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.streams >= maxStreams {
+var errEvicted = errors.New("this attach was closed to make room for a newer one, because its client had stopped sending")
+
+// stream is an attach, an exec's start, a wait or a read of logs.
+//
+// The server notices when the client of a wait or of logs leaves. An attached client that
+// has left looks the same as one that has only ended its input, until something is written to it.
+type stream struct {
+	container *container
+	// terminal says that the output has no frames, so that nothing can be written unseen.
+	terminal bool
+	cancel   context.CancelCauseFunc
+	// probe asks for an empty frame to be sent.
+	probe chan struct{}
+	// silent says that the connection is not being read: its input has ended, or waits for the program.
+	silent atomic.Bool
+	// finished says that nothing more will be sent, and only the client's input is left.
+	finished atomic.Bool
+}
+
+func (s *stream) requestProbe() bool {
+	if s.terminal || !s.silent.Load() {
+		return false
+	}
+	select {
+	case s.probe <- struct{}{}:
+	default:
+	}
+	return true
+}
+
+// beginStream counts a long call as k.stream. The context that it returns ends with the caller's token.
+func (d *Door) beginStream(ctx context.Context, k *call, terminal bool) (_ context.Context, end func(), err error) {
+	tenant, who := k.space, k.who
+	ctx, cancel := context.WithCancelCause(ctx)
+	s := &stream{container: k.container, terminal: terminal, cancel: cancel, probe: make(chan struct{}, 1)}
+	if !tenant.admitStream(ctx, s) {
+		cancel(nil)
 		return nil, nil, problem.New(http.StatusTooManyRequests, "too_many_streams", "you have %d attach, exec, logs and wait calls open; close some", maxStreams).Retry(1)
 	}
-	s.streams++
-	ctx, cancel := context.WithCancel(ctx)
+	k.stream = s
 	go func() {
-		defer cancel()
+		defer cancel(nil)
 		for pause(ctx, tokenInterval) {
-			if d.Running.Err() != nil || d.Gate.TokenEnded(ctx, who) {
-				if d.Running.Err() != nil {
-					pause(ctx, lastWords)
-				}
+			if d.Running.Err() != nil {
+				pause(ctx, lastWords)
 				return
+			}
+			if d.Gate.TokenEnded(ctx, who) {
+				return
+			}
+			if len(tenant.listStreams()) > manyStreams {
+				s.requestProbe()
 			}
 		}
 	}()
-	return ctx, func() {
-		cancel()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.streams--
-	}, nil
+	return ctx, func() { tenant.endStream(s, nil) }, nil
+}
+
+// admitStream makes room, if it must, at the cost of a client that has left or may have.
+func (s *space) admitStream(ctx context.Context, added *stream) bool {
+	for round := 0; !s.addStream(added); round++ {
+		streams, probed := s.listStreams(), false
+		if i := slices.IndexFunc(streams, func(other *stream) bool { return other.finished.Load() }); i >= 0 {
+			s.endStream(streams[i], nil)
+			continue
+		}
+		for _, other := range streams {
+			probed = round < probeRounds && other.requestProbe() || probed
+		}
+		if probed && pause(ctx, probePause) {
+			continue
+		}
+		evicted := silentTerminal(streams)
+		if evicted == nil {
+			return s.addStream(added)
+		}
+		s.endStream(evicted, errEvicted)
+	}
+	return true
+}
+
+// silentTerminal returns the oldest stream that cannot be probed, or nil. It spares
+// each container's first while there is another, since that one is "docker run" itself.
+func silentTerminal(streams []*stream) (first *stream) {
+	seen := map[*container]bool{}
+	for _, s := range streams {
+		if !s.terminal || !s.silent.Load() {
+			continue
+		}
+		if seen[s.container] {
+			return s
+		}
+		if seen[s.container] = true; first == nil {
+			first = s
+		}
+	}
+	return first
+}
+
+func (s *space) addStream(added *stream) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.streams) >= maxStreams {
+		return false
+	}
+	s.streams = append(s.streams, added)
+	return true
+}
+
+func (s *space) endStream(ended *stream, cause error) {
+	ended.cancel(cause)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.streams = slices.DeleteFunc(s.streams, func(other *stream) bool { return other == ended })
+}
+
+func (s *space) listStreams() []*stream {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.streams)
 }
 
 // pause reports whether the time passed before ctx ended.
@@ -75,156 +170,4 @@ func (k *call) openStream(mediaType string) io.Writer {
 		n, err := response.Write(p)
 		return n, errors.Join(err, control.Flush())
 	})
-}
-
-// framing is how a client wants a program's output.
-type framing struct {
-	// A terminal's output has no frames.
-	tty            bool
-	stdout, stderr bool
-}
-
-func (f framing) mediaType() string {
-	if f.tty {
-		return "application/vnd.docker.raw-stream"
-	}
-	return "application/vnd.docker.multiplexed-stream"
-}
-
-func (f framing) wants(stream byte) bool {
-	if stream == stdout || f.tty {
-		return f.stdout
-	}
-	return f.stderr
-}
-
-// frame appends data as the client reads it.
-func (f framing) frame(to []byte, stream byte, data []byte) []byte {
-	switch {
-	case !f.wants(stream):
-		return to
-	case !f.tty:
-		to = binary.BigEndian.AppendUint32(append(to, stream, 0, 0, 0), uint32(len(data)))
-	case stream == stderr: // a note of the gateway's
-		data = bytes.ReplaceAll(data, []byte("\n"), []byte("\r\n"))
-	}
-	return append(to, data...)
-}
-
-// attachment is a client's connection to a program.
-type attachment struct {
-	framing
-	// past is sent first. Then cursor, if not nil, is followed to the end of the run.
-	past   []chunk
-	cursor *cursor
-	// input, if not nil, takes what the client sends. With endsInput it is closed after that.
-	input     io.WriteCloser
-	endsInput bool
-}
-
-// serve takes the connection over. A client that half-closes has ended its input, and still reads.
-func (a attachment) serve(ctx context.Context, k *call) error {
-	conn, buffered, err := k.Response().Hijack()
-	if err != nil {
-		return err
-	}
-	k.hijacked = true
-	drained := make(chan struct{})
-	defer func() {
-		_ = conn.Close()
-		// Input that the program has yet to read holds memory, so the call counts until it is gone.
-		select {
-		case <-drained:
-		case <-ctx.Done():
-		}
-	}()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	early, _ := buffered.Peek(buffered.Reader.Buffered())
-	go func() {
-		defer close(drained)
-		a.receive(io.MultiReader(bytes.NewReader(early), conn))
-	}()
-	err = a.send(ctx, conn, k.Request().Header.Get("Upgrade") != "")
-	if a.cursor != nil {
-		a.cursor.close() // the program must not wait for a reader that has gone
-	}
-	if err != nil || a.input == nil {
-		return nil // a client that has left is no refusal
-	}
-	if half, ok := conn.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
-		select {
-		case <-drained:
-		case <-ctx.Done():
-		case <-time.After(linger):
-		}
-	}
-	return nil
-}
-
-func (a attachment) receive(from io.Reader) {
-	if a.input != nil {
-		_, _ = io.Copy(a.input, from) // either side may end first
-		if a.endsInput {
-			_ = a.input.Close()
-		}
-	}
-	_, _ = io.Copy(io.Discard, from)
-}
-
-func (a attachment) send(ctx context.Context, conn net.Conn, upgrade bool) error {
-	write := func(data []byte) error {
-		_ = conn.SetWriteDeadline(time.Now().Add(stallLimit)) // on a closed connection the write fails too
-		_, err := conn.Write(data)
-		return err
-	}
-	head := "HTTP/1.1 200 OK\r\nConnection: close\r\n"
-	if upgrade {
-		head = "HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
-	}
-	// The head has a write of its own: docker-py drops whatever it reads along with it.
-	if err := write([]byte(head + "Content-Type: " + a.mediaType() + "\r\n\r\n")); err != nil {
-		return err
-	}
-	var frame []byte
-	deliver := func(c chunk) error {
-		if frame = a.frame(frame[:0], c.stream, c.data); len(frame) == 0 {
-			return nil
-		}
-		return write(frame)
-	}
-	for _, c := range a.past {
-		if err := deliver(c); err != nil {
-			return err
-		}
-	}
-	if a.cursor == nil {
-		return nil
-	}
-	return a.cursor.follow(ctx, deliver)
-}
-
-func (d *Door) attach(k *call) error {
-	ctx, release, err := d.hold(context.WithoutCancel(k.ctx), k)
-	if err != nil {
-		return err
-	}
-	defer release()
-	s, past, cursor, err := k.container.watch()
-	if err != nil {
-		return err
-	}
-	defer cursor.close()
-	o := k.container.order
-	a := attachment{framing: framing{tty: o.tty, stdout: k.flag("stdout"), stderr: k.flag("stderr")}, endsInput: o.stdinOnce}
-	if k.flag("logs") {
-		a.past = past
-	}
-	// A client that asks a stopped container for its logs is not waiting for another run.
-	if k.flag("stream") && (s.status != statusExited || !k.flag("logs")) {
-		a.cursor = cursor
-		if k.flag("stdin") && o.openStdin {
-			a.input = s.main.input
-		}
-	}
-	return a.serve(ctx, k)
 }

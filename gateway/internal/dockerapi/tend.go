@@ -2,7 +2,6 @@ package dockerapi
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"time"
 )
@@ -17,24 +16,21 @@ const (
 	sandboxKept   = 10 * time.Minute
 	// The settings, exit code and logs.
 	keptRecords = 256
-	keptBytes   = 32 << 20
 	recordKept  = time.Hour
 )
 
-// Tend notices sandboxes that ended unused, and holds what is kept of stopped containers to its bounds.
+// Tend notices sandboxes that ended unused, holds what is kept of stopped
+// containers to its bounds, and forgets principals that have nothing left.
 func (d *Door) Tend(context.Context) {
-	d.mu.Lock()
-	spaces := slices.Collect(maps.Values(d.spaces))
-	d.mu.Unlock()
 	now := d.Now()
-	for _, s := range spaces {
+	for _, s := range d.activeSpaces(now) {
 		for _, c := range s.list() {
 			c.noticeEnd(now)
 		}
-		sandboxes, bytes := 0, 0
+		sandboxes := 0
 		for i, c := range s.stopped() {
 			age := now.Sub(c.finished)
-			if bytes += c.weight(); i >= keptRecords || bytes > keptBytes || age > recordKept {
+			if i >= keptRecords || age > recordKept {
 				c.whileStopped(c.remove)
 			} else if c.sandbox.Ended() == "" {
 				if sandboxes++; sandboxes > keptSandboxes || age > sandboxKept || d.Gate.Load().Waiting > 0 {
@@ -90,19 +86,8 @@ func (c stoppedContainer) whileStopped(act func()) {
 	}
 }
 
-// weight is about how much memory the door spends on a container.
-func (c *container) weight() int {
-	total := c.orderBytes + c.journal.bytes()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, e := range c.execs {
-		total += e.weight
-	}
-	return total
-}
-
 // makeRoom gives up the sandboxes of the caller's stopped containers, oldest first,
-// so that they never stand between it and its quota.
+// so that they never stand between it and its quota. It waits for their turns, so the caller holds none.
 func (d *Door) makeRoom(k *call) {
 	allowance, err := d.Gate.Allowance(k.ctx, k.who)
 	if err != nil {
