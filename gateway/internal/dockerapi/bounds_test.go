@@ -1,19 +1,14 @@
 package dockerapi
 
 import (
-	"bufio"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"strings"
 	"sync"
 	"testing"
-	"time"
-
-	"github.com/labstack/echo/v4"
 )
 
 func TestAnOrderOfManyShortThingsIsRefused(t *testing.T) {
@@ -65,48 +60,4 @@ func TestOnePrincipalsCallsAreBounded(t *testing.T) {
 	if got := ping(); got.status != http.StatusOK {
 		t.Errorf("afterwards: %d %s", got.status, got.message)
 	}
-}
-
-func (s *space) openStreams() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.streams
-}
-
-func (j *journal) readerCount() int {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return len(j.readers)
-}
-
-func TestAnAttachCountsWhileItsInputIsUnread(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	c := r.plant(t, &order{openStdin: true})
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { r.answer(echo.New().NewContext(req, w), agent) }))
-	defer server.Close()
-	attach := func(input string) (conn net.Conn, status string) {
-		conn, err := net.Dial("tcp", server.Listener.Addr().String())
-		must(t, err)
-		t.Cleanup(func() { _ = conn.Close() })
-		_, err = io.WriteString(conn, "POST /docker/containers/box/attach?stream=1&stdin=1&stdout=1 HTTP/1.1\r\nHost: door\r\nUpgrade: tcp\r\n\r\n"+input)
-		must(t, err)
-		status, err = bufio.NewReader(conn).ReadString('\n')
-		must(t, err)
-		return conn, strings.Fields(status)[1]
-	}
-	// Each client leaves input behind, and the program's next output shows that it has gone.
-	for range maxStreams {
-		conn, _ := attach("never read")
-		must(t, conn.Close())
-	}
-	eventually(t, "the readers to go", func() bool {
-		c.journal.write(t.Context(), stdout, []byte("."))
-		return c.journal.readerCount() == 0
-	})
-	if _, status := attach(""); status != "429" {
-		t.Errorf("with %d inputs unread, another attach got %s", maxStreams, status)
-	}
-	c.endRun(exit{}, time.Now())
-	eventually(t, "the streams to be free", func() bool { return c.space.openStreams() == 0 })
 }

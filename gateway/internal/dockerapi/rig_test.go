@@ -207,10 +207,17 @@ func (r *rig) post(path, body string, headers ...string) exchange {
 	return r.send(req)
 }
 
+func (r *rig) space(principal string) *space {
+	s, _ := r.enter(principal)
+	r.leave(s)
+	return s
+}
+
 // plant adds a running container that has no sandbox, for calls that never reach one.
 func (r *rig) plant(t testing.TB, o *order) *container {
-	c := &container{id: newID(), name: "box", space: r.space(agent.Name), order: o, journal: newJournal(r.Now), removed: make(chan struct{})}
-	c.state = state{status: statusRunning, main: newProcess(t.Context())}
+	s := r.space(agent.Name)
+	c := &container{id: newID(), name: "box", space: s, order: o, output: s.output.newBuffer(logBytes, r.Now), removed: make(chan struct{})}
+	c.state = state{status: statusRunning, main: s.newProcess(t.Context())}
 	c.space.add(c)
 	return c
 }

@@ -1,7 +1,6 @@
 package dockerapi
 
 import (
-	"context"
 	"net/http"
 	"slices"
 
@@ -109,7 +108,5 @@ func (d *Door) makeWorkDir(k *call, sandbox *admission.Container) error {
 	if !slices.ContainsFunc(c.Tmpfs, func(t runner.Tmpfs) bool { return dir != t.Target && within(dir, t.Target) }) {
 		return nil
 	}
-	return d.transfer(k, policies.Transfer{Path: dir}, policies.ActionPut, func(ctx context.Context, files *admission.Files, _ runner.Spec) error {
-		return files.Put(ctx, folder(dir), nil)
-	})
+	return d.makeFolder(k, dir)
 }
