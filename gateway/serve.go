@@ -133,6 +133,7 @@ func (c *core) openDoors(ctx context.Context) (http.Handler, error) {
 		Desk: c.desk, Router: c.router(), Tokens: c.tokens, Ledger: c.ledger, Audit: c.audit, Metrics: c.metrics.Handler(),
 		Ready: c.ready, Version: Version(), Logger: c.logger,
 	})
+	c.every(api.ReplySweepInterval, server.SweepReplies)
 	validator, validationRoutes, err := c.openContracts(ctx)
 	if err != nil {
 		return nil, err

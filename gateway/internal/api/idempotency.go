@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
-	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/labstack/echo/v4"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
@@ -19,15 +17,12 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
 	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/runner"
 )
 
 const (
 	idempotencyHeader = "Idempotency-Key"
 	maxKeyBytes       = 255
-	// Replies are kept in memory only, so that erasing a decision's payloads leaves no copy on disk.
-	keptReplies    = 10_000
-	keptReplyBytes = 64 << 20
-	keptReplyAge   = 24 * time.Hour
 )
 
 type digest = [sha256.Size]byte
@@ -37,33 +32,16 @@ type digest = [sha256.Size]byte
 type replies struct {
 	ledger *ledger.Ledger
 
+	kept *replyCache
+	// lastErasure is the id of the newest erasure that has been applied to kept.
+	lastErasure string
+
 	mu      sync.Mutex
 	pending map[digest]chan struct{}
-	kept    *simplelru.LRU[digest, reply]
-	bytes   int
-}
-
-type reply struct {
-	request  digest
-	response client.Response
-	at       time.Time
-}
-
-func (r reply) size() int {
-	size := 4096
-	if result := r.response.Result; result != nil {
-		size += len(result.Stdout) + len(result.Stderr)
-		for _, file := range result.Files {
-			size += len(file.Path) + len(file.Content)
-		}
-	}
-	return size
 }
 
 func newReplies(log *ledger.Ledger) *replies {
-	r := &replies{ledger: log, pending: map[digest]chan struct{}{}}
-	r.kept, _ = simplelru.NewLRU(keptReplies, func(_ digest, gone reply) { r.bytes -= gone.size() }) // fails only for a size below 1
-	return r
+	return &replies{ledger: log, kept: &replyCache{byPrincipal: map[string]*replyShare{}}, pending: map[digest]chan struct{}{}}
 }
 
 // once does the work unless the request's key shows that it was done.
@@ -82,9 +60,9 @@ func (r *replies) once(c echo.Context, caller jobs.Caller, body []byte, do func(
 		return client.Response{}, err
 	}
 	defer release()
-	if earlier, ok := r.find(key); ok {
+	if earlier, ok := r.kept.find(caller.Name, key); ok && !earlier.expired(r.ledger.Now()) {
 		c.Response().Header().Set("Idempotent-Replayed", "true")
-		return r.replay(ctx, key, earlier, request)
+		return r.replay(ctx, earlier, request)
 	}
 	if caller.Once, err = r.unusedMark(ctx, key); err != nil {
 		return client.Response{}, err
@@ -97,9 +75,56 @@ func (r *replies) once(c echo.Context, caller jobs.Caller, body []byte, do func(
 		return client.Response{}, cmp.Or(done, err)
 	}
 	if err == nil {
-		r.keep(key, reply{request: request, response: response, at: r.ledger.Now()})
+		r.keep(context.WithoutCancel(ctx), &reply{principal: caller.Name, key: key, request: request, response: response, at: r.ledger.Now()})
 	}
 	return response, err
+}
+
+// keep leaves out the answer to work that was cancelled before it began, so that a retry does the work.
+func (r *replies) keep(ctx context.Context, answer *reply) {
+	id := answer.response.Decision.ID
+	if result := answer.response.Result; result != nil && result.Status == string(runner.StatusCancelled) {
+		if began, err := r.began(ctx, id); err != nil || !began {
+			return
+		}
+	}
+	r.kept.add(answer)
+}
+
+// SweepReplies drops the kept replies that have expired, or whose decisions any process has
+// erased. It must be called every [ReplySweepInterval], from one goroutine.
+func (s *Server) SweepReplies(ctx context.Context) {
+	if err := s.replies.sweep(ctx); err != nil && ctx.Err() == nil {
+		s.options.Logger.Debug("kept replies were not checked for erasure", "error", err)
+	}
+}
+
+func (r *replies) sweep(ctx context.Context) error {
+	r.kept.expire(r.ledger.Now())
+	kept := r.kept.list()
+	if len(kept) == 0 {
+		return nil
+	}
+	erasures, err := r.ledger.List(ctx, audit.Filter{Kind: audit.KindErasure, Limit: 1})
+	if err != nil || len(erasures.Records) == 0 {
+		return err
+	}
+	// A decision can be erased while its program still runs, and so before its reply is kept.
+	newest := erasures.Records[0].Leaf.ID
+	for _, answer := range kept {
+		if answer.checked && newest == r.lastErasure {
+			continue
+		}
+		erased, err := r.ledger.Erased(ctx, answer.response.Decision.ID)
+		if err != nil {
+			return err
+		}
+		if answer.checked = true; erased {
+			r.kept.remove(answer)
+		}
+	}
+	r.lastErasure = newest
+	return nil
 }
 
 // hold waits until no other request with this key is in hand.
@@ -128,24 +153,7 @@ func (r *replies) hold(ctx context.Context, key digest) (release func(), err err
 	}
 }
 
-func (r *replies) find(key digest) (reply, bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	earlier, ok := r.kept.Peek(key)
-	return earlier, ok && r.ledger.Now().Sub(earlier.at) < keptReplyAge
-}
-
-func (r *replies) keep(key digest, answer reply) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.kept.Remove(key)
-	r.kept.Add(key, answer)
-	for r.bytes += answer.size(); r.bytes > keptReplyBytes; {
-		r.kept.RemoveOldest()
-	}
-}
-
-func (r *replies) replay(ctx context.Context, key digest, earlier reply, request digest) (client.Response, error) {
+func (r *replies) replay(ctx context.Context, earlier *reply, request digest) (client.Response, error) {
 	if earlier.request != request {
 		return client.Response{}, problem.New(http.StatusUnprocessableEntity, "idempotency_key_reused", "this %s was used for another request; give each request its own", idempotencyHeader)
 	}
@@ -155,9 +163,7 @@ func (r *replies) replay(ctx context.Context, key digest, earlier reply, request
 		return client.Response{}, err
 	}
 	if erased {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.kept.Remove(key)
+		r.kept.remove(earlier)
 		return client.Response{}, errAlreadyDone(id)
 	}
 	return earlier.response, nil
@@ -171,15 +177,19 @@ func (r *replies) unusedMark(ctx context.Context, mark digest) ([]byte, error) {
 		if err != nil || !used {
 			return mark[:], err
 		}
-		outcomes, err := r.ledger.List(ctx, audit.Filter{Kind: audit.KindOutcome, Parent: id, Limit: 1})
-		if err != nil {
+		if began, err := r.began(ctx, id); err != nil {
 			return nil, err
-		}
-		if len(outcomes.Records) == 0 || outcomes.Records[0].Leaf.Status != admission.StatusNotStarted {
+		} else if began {
 			return nil, &doneError{errAlreadyDone(id), mark}
 		}
 		mark = sha256.Sum256(mark[:])
 	}
+}
+
+// began is false only if a decision's outcome says that its work never began.
+func (r *replies) began(ctx context.Context, decision string) (bool, error) {
+	outcomes, err := r.ledger.List(ctx, audit.Filter{Kind: audit.KindOutcome, Parent: decision, Limit: 1})
+	return len(outcomes.Records) == 0 || outcomes.Records[0].Leaf.Status != admission.StatusNotStarted, err
 }
 
 // doneError says under which mark a request was carried out.

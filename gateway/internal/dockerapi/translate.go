@@ -196,9 +196,6 @@ const guestFolder = "/.sallyport/"
 func programRequest(args []string, workDir string, env map[string]string, tty bool) (request.Request, error) {
 	var r request.Request
 	r.Facts.Program.WorkDir, r.Facts.Program.TTY = path.Clean(workDir), tty
-	if tty {
-		r.Env = map[string]string{"TERM": "xterm"}
-	}
 	for name, value := range env {
 		if err := r.SetVariable(name, value); err != nil {
 			return r, inFlags(err)

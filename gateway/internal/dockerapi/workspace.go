@@ -92,7 +92,7 @@ func (w *workspaces) hasFiles(ctx context.Context, image *signing.Image) (bool, 
 		return false, ctx.Err()
 	case result := <-flight:
 		if result.Err != nil {
-			return false, problem.New(http.StatusServiceUnavailable, "image_unavailable", "the image's layers could not be read; the operator's log has the cause").Because(result.Err)
+			return false, problem.New(http.StatusServiceUnavailable, "image_unavailable", "the image's layers could not be read; the operator's log has the cause").Retry(5).Because(result.Err)
 		}
 		return result.Val.(bool), nil
 	}
