@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -103,11 +104,28 @@ func (s *Size) UnmarshalJSON(data []byte) error {
 }
 
 // Encode returns data as text for a JSON string: as it is if it is valid UTF-8, else in base64.
+// It also uses base64 for data so full of control characters that JSON's escapes would more than double it.
 func Encode(data []byte) (text, encoding string) {
-	if utf8.Valid(data) {
+	if utf8.Valid(data) && !inflates(data) {
 		return string(data), EncodingUTF8
 	}
-	return base64.StdEncoding.EncodeToString(data), EncodingBase64
+	var encoded strings.Builder
+	encoded.Grow(base64.StdEncoding.EncodedLen(len(data)))
+	encoder := base64.NewEncoder(base64.StdEncoding, &encoded)
+	_, _ = encoder.Write(data) // a Builder takes everything
+	_ = encoder.Close()
+	return encoded.String(), EncodingBase64
+}
+
+// inflates reports whether escapes such as \u0000 would add more than the data's own size, and 4 KiB.
+func inflates(data []byte) bool {
+	added := 0
+	for _, c := range data {
+		if c < ' ' && c != '\n' && c != '\r' && c != '\t' {
+			added += len(`\u0000`) - 1
+		}
+	}
+	return added > len(data)+4<<10
 }
 
 // Decode is the reverse of [Encode]. An empty encoding means UTF-8.

@@ -12,7 +12,6 @@ import (
 	"net"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
@@ -81,9 +80,9 @@ type Options struct {
 
 // Gate decides, records and grants.
 type Gate struct {
-	options    Options
-	capacity   *capacity
-	deciding   atomic.Int64
+	options  Options
+	capacity *scheduler
+	resources
 	shadows    shadowQueue
 	logBudgets logBudgets
 	// stopping ends when the gate closes; work counts what must finish before Close returns.
@@ -92,6 +91,7 @@ type Gate struct {
 	work     sync.WaitGroup
 
 	mu         sync.Mutex
+	deciding   int
 	accounts   map[string]*account
 	containers map[*Container]struct{}
 }
@@ -100,12 +100,14 @@ type Gate struct {
 func New(options Options) *Gate {
 	g := &Gate{
 		options:    options,
-		capacity:   newCapacity(options.Capacity),
 		accounts:   map[string]*account{},
 		containers: map[*Container]struct{}{},
 	}
 	g.stopping, g.stop = context.WithCancel(context.Background())
+	g.capacity, g.resources = newScheduler(g.stopping, options.Capacity.limits()), newResources(g.stopping)
+	g.shadows.room = newScheduler(g.stopping, shadowLimits())
 	g.work.Go(g.watchTokens)
+	g.work.Go(g.dropIdleAccounts)
 	return g
 }
 
@@ -132,17 +134,21 @@ type Request struct {
 }
 
 // maxDeciding bounds the requests that are inside Admit at one time.
+// One principal never has more of them than it leaves free.
 const maxDeciding = 2048
 
 // Admit decides a request and records the decision. It returns a Grant only after
 // the record is durable, so a crash at any point here starts nothing. A denial or
 // a dry run has no grant and no error.
 func (g *Gate) Admit(ctx context.Context, who auth.Principal, req Request) (client.Decision, *Grant, error) {
-	if err := g.enter(who, req); err != nil {
+	account, err := g.enter(who, req)
+	if err != nil {
 		return client.Decision{}, nil, err
 	}
-	defer g.leave()
-	claim := &claim{account: g.account(who.Name), capacity: g.capacity}
+	defer g.leave(account)
+	// The Docker door makes every container with a create, though most run one program and go.
+	claim := &claim{account: account, capacity: g.capacity, sandbox: req.Action == policies.ActionCreate && req.Door != DoorDocker}
+	defer func() { claim.turn.Release() }()
 	ruling, err := g.decideInTurn(ctx, who, req, claim)
 	if err == nil && req.DryRun && req.Preview && req.Action == policies.ActionConnect && ruling.verdict.Allow {
 		return client.Decision{Allow: true}, nil, nil
@@ -161,17 +167,25 @@ func (g *Gate) Admit(ctx context.Context, who auth.Principal, req Request) (clie
 // decideInTurn returns a ruling for which all that it needs is reserved in claim.
 // If it has to wait for room it decides again, since the wait may outlast a policy, a key or a token.
 func (g *Gate) decideInTurn(ctx context.Context, who auth.Principal, req Request, claim *claim) (*ruling, error) {
-	if err := g.pace(ctx, who, claim.account); err != nil {
+	allowance, err := g.pace(ctx, who, claim.account)
+	if err != nil {
 		return nil, err
 	}
+	claim.quota = allowance.MemoryBytes
 	for {
 		ruling, err := g.prepare(ctx, who, req)
 		if err != nil {
 			return nil, err
 		}
+		if req.size() >= largeRequest {
+			if claim.turn, err = g.largeTurn(ctx, who.Name); err != nil {
+				return nil, err
+			}
+		}
 		if settled, err := g.decide(ctx, ruling, claim); settled || err != nil {
 			return ruling, err
 		}
+		claim.turn.Release()
 		if err := g.queue(ctx, claim); err != nil {
 			return nil, err
 		}
@@ -181,31 +195,38 @@ func (g *Gate) decideInTurn(ctx context.Context, who auth.Principal, req Request
 	}
 }
 
-// enter refuses what no policy could allow, and counts the request as work in hand.
-func (g *Gate) enter(who auth.Principal, req Request) error {
+// enter refuses what no policy could allow, and counts the request as in progress until leave.
+func (g *Gate) enter(who auth.Principal, req Request) (*account, error) {
 	if who.Role != auth.RoleAgent && who.Role != auth.RoleAdmin {
-		return problem.New(http.StatusForbidden, "role_forbidden", "the %s role may not run code; use an agent's token", who.Role)
+		return nil, problem.New(http.StatusForbidden, "role_forbidden", "the %s role may not run code; use an agent's token", who.Role)
 	}
 	if req.In != nil {
 		if err := req.In.usableBy(who); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.stopping.Err() != nil {
-		return errStopping()
+	a := g.accountLocked(who.Name)
+	switch {
+	case g.stopping.Err() != nil:
+		return nil, errStopping()
+	case g.deciding >= maxDeciding:
+		return nil, errOverloaded()
+	case a.deciding >= maxDeciding-g.deciding:
+		return nil, shareProblem(errOverShare, who.Name, "places for requests that are being decided")
 	}
-	if g.deciding.Load() >= maxDeciding {
-		return errOverloaded()
-	}
-	g.deciding.Add(1)
+	g.deciding++
+	a.deciding++
 	g.work.Add(1)
-	return nil
+	return a, nil
 }
 
-func (g *Gate) leave() {
-	g.deciding.Add(-1)
+func (g *Gate) leave(a *account) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.deciding--
+	a.deciding--
 	g.work.Done()
 }
 
@@ -223,10 +244,14 @@ func (g *Gate) explain(err error) *problem.Error {
 	return problem.From(err)
 }
 
-// Allowance says what policy lets a principal ask for.
+// Allowance says what policy lets a principal ask for, with the memory quota that is in effect.
 func (g *Gate) Allowance(ctx context.Context, who auth.Principal) (policies.Allowance, error) {
 	revision, _ := g.options.Policy()
-	return revision.Allowance(ctx, principal(who))
+	allowance, err := revision.Allowance(ctx, principal(who))
+	if err == nil && allowance.MemoryBytes == 0 {
+		allowance.MemoryBytes = g.options.Capacity.defaultQuota(allowance)
+	}
+	return allowance, err
 }
 
 // Close refuses new requests, ends every container, and returns once their outcomes are recorded.

@@ -11,11 +11,12 @@ import (
 // InspectImage verifies an image at the caller's rate, and permits nothing.
 // One that does not verify gives a [*signing.Error].
 func (g *Gate) InspectImage(ctx context.Context, who auth.Principal, ref string) (*signing.Image, error) {
-	if err := g.enter(who, Request{}); err != nil {
+	account, err := g.enter(who, Request{})
+	if err != nil {
 		return nil, err
 	}
-	defer g.leave()
-	if err := g.pace(ctx, who, g.account(who.Name)); err != nil {
+	defer g.leave(account)
+	if _, err := g.pace(ctx, who, account); err != nil {
 		return nil, err
 	}
 	return g.options.Images.Verify(ctx, ref)
@@ -23,7 +24,7 @@ func (g *Gate) InspectImage(ctx context.Context, who auth.Principal, ref string)
 
 // Usage is what a principal holds now, through every door.
 func (g *Gate) Usage(who auth.Principal) policies.Usage {
-	return (&claim{account: g.account(who.Name)}).othersUsage()
+	return g.account(who.Name).held()
 }
 
 // TokenEnded reports whether the caller's token has been revoked or has expired.

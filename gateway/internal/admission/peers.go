@@ -19,22 +19,27 @@ type Peers interface {
 // withUsage calls decide with what the principal holds on other replicas. For a start, no other
 // start of this principal's, here or there, comes between reading its usage and adding to it.
 func (a *account) withUsage(ctx context.Context, starts bool, decide func(elsewhere policies.Usage)) error {
-	if starts {
-		a.starting.Lock()
-		defer a.starting.Unlock()
+	if !starts {
+		var elsewhere policies.Usage
+		if a.peers != nil {
+			var err error
+			if elsewhere, err = a.peers.UsageElsewhere(ctx, a.name); err != nil {
+				return err
+			}
+		}
+		return a.compute(ctx, func() error {
+			decide(elsewhere)
+			return nil
+		})
 	}
-	switch {
-	case a.peers == nil:
+	a.starting.Lock()
+	defer a.starting.Unlock()
+	if a.peers == nil {
 		decide(policies.Usage{})
 		return nil
-	case !starts:
-		elsewhere, err := a.peers.UsageElsewhere(ctx, a.name)
-		if err == nil {
-			decide(elsewhere)
-		}
-		return err
 	}
 	err := a.peers.Reserve(ctx, a.name, func(elsewhere policies.Usage) policies.Usage {
+		a.elsewhere = elsewhere
 		decide(elsewhere)
 		return a.held()
 	})

@@ -3,22 +3,16 @@ package admission
 import (
 	"context"
 	"errors"
-	"math"
 	"net/http"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-	"golang.org/x/time/rate"
-
-	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// Capacity bounds the gateway as a whole.
+// Capacity bounds the containers of the gateway as a whole.
 type Capacity struct {
 	Containers  int
 	MemoryBytes int64
@@ -27,82 +21,52 @@ type Capacity struct {
 	QueueWait time.Duration
 }
 
-type capacity struct {
-	Capacity
-	slots, memory *semaphore.Weighted
-	waiting       atomic.Int64
-	reserved      atomic.Int64
+const (
+	// One part in headroomParts of the capacity is kept for principals that hold at most these.
+	headroomParts    = 8
+	lightContainers  = 4
+	lightMemoryBytes = 512 << 20
+	// leastDefaultQuota holds 32 containers of the default profile, in any tier.
+	leastDefaultQuota = 4 << 30
+)
+
+func (c Capacity) limits() limits {
+	total := amount{int64(c.Containers), c.MemoryBytes}
+	headroom := amount{total.count / headroomParts, total.bytes / headroomParts}
+	return limits{
+		total: total, share: total, headroom: headroom, queue: c.Queue, wait: c.QueueWait,
+		light: amount{min(max(headroom.count, 1), lightContainers), min(headroom.bytes, lightMemoryBytes)},
+	}
 }
 
-func newCapacity(bounds Capacity) *capacity {
-	return &capacity{Capacity: bounds, slots: semaphore.NewWeighted(int64(bounds.Containers)), memory: semaphore.NewWeighted(bounds.MemoryBytes)}
+// defaultQuota is the memory quota of a principal for which policy data sets none.
+// The largest container that the principal may ask for always fits in it.
+func (c Capacity) defaultQuota(allowance policies.Allowance) int64 {
+	largest := allowance.Ceilings.MemoryBytes + runner.OverheadFor(runner.IsolationGVisor).MemoryBytes
+	return max(c.MemoryBytes/2, leastDefaultQuota, largest)
 }
 
-// account is what one principal holds. There is one for each name that has called with a good token since the start.
-type account struct {
-	name     string
-	peers    Peers
-	refusals *rate.Limiter
-
-	starting sync.Mutex
-	// unpublished says that the last word to the peers failed.
-	unpublished bool
-
-	mu       sync.Mutex
-	usage    policies.Usage
-	requests *rate.Limiter
-	// unrecorded counts the refusals since the last that was recorded.
-	unrecorded int
-}
-
-func (g *Gate) account(name string) *account {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.accounts[name] == nil {
-		g.accounts[name] = &account{name: name, peers: g.options.Peers, refusals: rate.NewLimiter(refusalsPerSecond, refusalBurst)}
-	}
-	return g.accounts[name]
-}
-
-// pace holds a principal to the rate that policy data gives it.
-func (g *Gate) pace(ctx context.Context, who auth.Principal, a *account) error {
-	allowance, err := g.Allowance(context.WithoutCancel(ctx), who)
-	if err != nil {
-		return problem.New(http.StatusServiceUnavailable, "policy_failed", "policy could not say what this caller may do; tell the gateway's operator").Because(err)
-	}
-	if err := g.checkLogBudget(who, allowance); err != nil {
-		return err
-	}
-	limit, now := rate.Limit(allowance.RatePerSecond), g.options.Now()
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.requests == nil {
-		a.requests = rate.NewLimiter(limit, allowance.Burst)
-	} else if a.requests.Limit() != limit || a.requests.Burst() != allowance.Burst {
-		a.requests.SetLimitAt(now, limit)
-		a.requests.SetBurstAt(now, allowance.Burst)
-	}
-	if a.requests.AllowN(now, 1) {
-		return nil
-	}
-	wait := min(math.Ceil(1/allowance.RatePerSecond), 3600)
-	return problem.New(http.StatusTooManyRequests, "rate_limited", "%s may make %g requests a second; slow down", who.Name, allowance.RatePerSecond).Retry(int(wait))
-}
-
-// claim is one request's share of its principal's quota and of the gateway's capacity.
-// A request that waits holds its quota, so one principal cannot fill the queue.
+// claim is what one request holds of its principal's quotas and of the gateway's capacity.
+// A request that waits counts in its principal's usage.
 type claim struct {
 	account  *account
-	capacity *capacity
-	// usage is what it has added to the account; held says that the capacity is reserved too.
+	capacity *scheduler
+	// quota is the principal's memory quota, and sandbox says that the container stays until it is deleted.
+	quota   int64
+	sandbox bool
+
+	// usage is what it has added to the account; held says that room has that much reserved.
 	usage policies.Usage
+	room  *Reservation
 	held  bool
+	// refusal says why the request must not wait for room.
+	refusal error
+	// turn is that of a large request, from its evaluation until it is recorded.
+	turn *Reservation
 }
 
 func (c *claim) othersUsage() policies.Usage {
-	c.account.mu.Lock()
-	defer c.account.mu.Unlock()
-	total := c.account.usage
+	total := c.account.held()
 	return policies.Usage{Containers: total.Containers - c.usage.Containers, MemoryBytes: total.MemoryBytes - c.usage.MemoryBytes}
 }
 
@@ -111,48 +75,60 @@ func (c *claim) setUsage(usage policies.Usage) {
 	defer c.account.mu.Unlock()
 	c.account.usage.Containers += usage.Containers - c.usage.Containers
 	c.account.usage.MemoryBytes += usage.MemoryBytes - c.usage.MemoryBytes
+	if c.sandbox {
+		c.account.sandboxBytes += usage.MemoryBytes - c.usage.MemoryBytes
+	}
 	c.usage = usage
 }
 
 // reserve takes the quota for one container, and reports whether it has the capacity as well.
+// If not, [Gate.queue] waits for it or says why not. The caller holds the account's starting lock.
 func (c *claim) reserve(memory int64) bool {
 	if c.held && c.usage.MemoryBytes == memory {
 		return true
 	}
 	c.releaseCapacity()
-	c.setUsage(policies.Usage{Containers: 1, MemoryBytes: memory})
-	try := func(s *semaphore.Weighted, n int64) error {
-		if !s.TryAcquire(n) {
-			return errNoRoom
-		}
-		return nil
+	c.setUsage(policies.Usage{})
+	if c.refusal = c.checkSize(memory); c.refusal != nil {
+		return false
 	}
-	return c.acquire(try) == nil
+	c.setUsage(policies.Usage{Containers: 1, MemoryBytes: memory})
+	c.room = c.capacity.reservation(c.account.name)
+	// Other replicas count this claim from now on, so together they never pass the quota.
+	c.room.share = amount{unlimited, c.quota - c.account.elsewhere.MemoryBytes}
+	c.held = c.room.tryGrow(amount{1, memory})
+	return c.held
 }
 
-var errNoRoom = errors.New("no room")
-
-// acquire takes a slot and the memory, or neither.
-func (c *claim) acquire(take func(*semaphore.Weighted, int64) error) error {
-	if err := take(c.capacity.slots, 1); err != nil {
-		return err
+// checkSize refuses a container for which the end of the runs on this gateway would not make room.
+func (c *claim) checkSize(memory int64) error {
+	c.account.mu.Lock()
+	lasting := c.account.sandboxBytes + c.account.elsewhere.MemoryBytes
+	c.account.mu.Unlock()
+	switch {
+	case memory > c.capacity.total.bytes:
+		return problem.New(http.StatusServiceUnavailable, "over_budget",
+			"the container needs %d MiB and this gateway has %d MiB for all containers together; ask for less",
+			memory>>20, c.capacity.total.bytes>>20).At("/limits/memory")
+	case memory > c.quota:
+		return problem.New(http.StatusForbidden, "memory_quota",
+			"the container needs %d MiB and the memory quota of %s is %d MiB; ask for less",
+			memory>>20, c.account.name, c.quota>>20).At("/limits/memory")
+	case lasting+memory > c.quota:
+		return c.errOverQuota(memory)
 	}
-	if err := take(c.capacity.memory, c.usage.MemoryBytes); err != nil {
-		c.capacity.slots.Release(1)
-		return err
-	}
-	c.held = true
-	c.capacity.reserved.Add(c.usage.MemoryBytes)
 	return nil
 }
 
+func (c *claim) errOverQuota(memory int64) error {
+	return problem.New(http.StatusTooManyRequests, "memory_quota",
+		"the container needs %d MiB, and the other containers of %s leave less than that of its memory quota of %d MiB; end one, or ask for less",
+		memory>>20, c.account.name, c.quota>>20).At("/limits/memory").Retry(5)
+}
+
 func (c *claim) releaseCapacity() {
-	if c.held {
-		c.held = false
-		c.capacity.reserved.Add(-c.usage.MemoryBytes)
-		c.capacity.memory.Release(c.usage.MemoryBytes)
-		c.capacity.slots.Release(1)
-	}
+	c.room.Release()
+	c.room, c.held = nil, false
 }
 
 func (c *claim) release() {
@@ -163,44 +139,41 @@ func (c *claim) release() {
 	}
 }
 
-// queue waits, first come first served, until the claim's capacity is reserved.
+// queue waits until the claim's capacity is reserved.
 func (g *Gate) queue(ctx context.Context, c *claim) error {
-	if c.usage.MemoryBytes > g.capacity.MemoryBytes {
-		return problem.New(http.StatusServiceUnavailable, "over_budget",
-			"the container needs %d MiB and this gateway has %d MiB for all containers together; ask for less",
-			c.usage.MemoryBytes>>20, g.capacity.MemoryBytes>>20).At("/limits/memory")
-	}
-	defer g.capacity.waiting.Add(-1)
-	if g.capacity.waiting.Add(1) > int64(g.capacity.Queue) {
-		return errOverloaded()
+	if c.refusal != nil {
+		return c.refusal
 	}
 	defer g.options.Metrics.Stage(metrics.StageQueue, time.Now())
-	wait, cancel := context.WithTimeout(ctx, g.capacity.QueueWait)
-	defer cancel()
-	defer context.AfterFunc(g.stopping, cancel)()
-	switch err := c.acquire(func(s *semaphore.Weighted, n int64) error { return s.Acquire(wait, n) }); {
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case g.stopping.Err() != nil:
-		return errStopping()
-	case err != nil:
+	err := c.room.grow(ctx, amount{1, c.usage.MemoryBytes})
+	switch c.held = err == nil; {
+	case errors.Is(err, errOverShare):
+		return c.errOverQuota(c.usage.MemoryBytes)
+	case errors.Is(err, errNoRoom):
 		return errOverloaded()
 	}
-	return nil
-}
-
-func errOverloaded() *problem.Error {
-	return problem.New(http.StatusServiceUnavailable, "overloaded", "the gateway has no room for more work now").Retry(1)
+	return err
 }
 
 // Load is how busy a gate is.
 type Load struct {
+	// Waiting and ReservedBytes are of the capacity for containers.
 	Containers, Waiting, ReservedBytes int64
+	// These are the bytes that count against principals' shares of the gateway's own memory.
+	RequestBytes, AnswerBytes, BufferBytes int64
+	Accounts                               int64
 }
 
 // Load returns the present load.
 func (g *Gate) Load() Load {
+	reserved, waiting := g.capacity.load()
+	requests, _ := g.requests.load()
+	answers, _ := g.answers.load()
+	buffers, _ := g.buffers.load()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return Load{Containers: int64(len(g.containers)), Waiting: g.capacity.waiting.Load(), ReservedBytes: g.capacity.reserved.Load()}
+	return Load{
+		Containers: int64(len(g.containers)), Waiting: int64(waiting), ReservedBytes: reserved.bytes,
+		RequestBytes: requests.bytes, AnswerBytes: answers.bytes, BufferBytes: buffers.bytes, Accounts: int64(len(g.accounts)),
+	}
 }

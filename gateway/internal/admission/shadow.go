@@ -10,30 +10,39 @@ import (
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
-// maxShadowQueue bounds the decisions that wait for the candidate policy.
-const maxShadowQueue = 512
+// shadowLimits bound the decisions that wait for the candidate policy, each with its whole input.
+func shadowLimits() limits {
+	return limits{total: amount{1024, 16 << 20}, share: amount{512, 4 << 20}, headroom: amount{128, 2 << 20}, light: amount{16, 1 << 20}}
+}
 
 // shadowQueue takes a candidate policy off the request's path. One worker serves it,
 // so even a runaway candidate delays no caller and takes one core at most.
 type shadowQueue struct {
+	room *scheduler
+
 	mu      sync.Mutex
-	waiting []*ruling
+	waiting []*shadowJob
 	served  bool
+}
+
+type shadowJob struct {
+	*ruling
+	room *Reservation
 }
 
 // compareShadow has the candidate policy decide the same input, later. A decision
 // for which the queue has no room is counted as skipped; a replay can still cover it.
 func (g *Gate) compareShadow(r *ruling) {
-	// The copy leaves the request's code and files behind.
-	job := &ruling{id: r.id, who: r.who, input: r.input, verdict: r.verdict, shadow: r.shadow}
-	job.req.Door, job.req.Action = r.req.Door, r.req.Action
 	q := &g.shadows
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if len(q.waiting) >= maxShadowQueue {
+	// The copy leaves the request's code and files behind.
+	job := &shadowJob{&ruling{id: r.id, who: r.who, input: r.input, verdict: r.verdict, shadow: r.shadow}, q.room.reservation(r.who.Name)}
+	job.req.Door, job.req.Action = r.req.Door, r.req.Action
+	if !job.room.tryGrow(amount{1, r.req.size()}) {
 		g.options.Metrics.ShadowSkipped.Inc()
 		return
 	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	q.waiting = append(q.waiting, job)
 	if !q.served {
 		q.served = true
@@ -42,7 +51,7 @@ func (g *Gate) compareShadow(r *ruling) {
 }
 
 // next returns nil, and retires the worker, when nothing waits.
-func (q *shadowQueue) next() *ruling {
+func (q *shadowQueue) next() *shadowJob {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.served = len(q.waiting) > 0; !q.served {
@@ -59,15 +68,21 @@ func (g *Gate) serveShadow() {
 		// A stop waits for a sound candidate, and not for one time-out after another.
 		if failing && g.stopping.Err() != nil {
 			g.options.Metrics.ShadowSkipped.Inc()
+			r.room.Release()
 			continue
 		}
 		verdict, err := r.shadow.Evaluate(context.Background(), &r.input)
 		if failing = err != nil; failing {
 			g.options.Logger.Warn("the shadow policy failed", "decision", r.id, "error", err)
 		}
-		if verdict.Allow != r.verdict.Allow || !slices.Equal(policies.RuleIDs(verdict.Violations), policies.RuleIDs(r.verdict.Violations)) {
-			g.work.Go(func() { g.recordDisagreement(r, verdict) })
+		if verdict.Allow == r.verdict.Allow && slices.Equal(policies.RuleIDs(verdict.Violations), policies.RuleIDs(r.verdict.Violations)) {
+			r.room.Release()
+			continue
 		}
+		g.work.Go(func() {
+			defer r.room.Release()
+			g.recordDisagreement(r.ruling, verdict)
+		})
 	}
 }
 

@@ -15,24 +15,53 @@ import (
 
 	"github.com/labstack/echo/v4"
 
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 )
 
-// stallLimit is how long a client may keep one read or write waiting.
-const stallLimit = 30 * time.Second
+const (
+	// stallLimit is how long a client may keep one read or write waiting.
+	stallLimit = 30 * time.Second
+	// writeChunk is the most that one write must deliver within stallLimit.
+	writeChunk = 64 << 10
+)
 
 // ReadJSON strictly decodes a request's body, and returns its bytes.
 func ReadJSON(c echo.Context, into any) ([]byte, error) {
-	r := c.Request()
-	if r.ContentLength > request.MaxBodyBytes {
+	ctx := c.Request().Context()
+	body, err := ReadBody(c.Request(), request.MaxBodyBytes)
+	if err != nil {
+		return nil, err
+	}
+	return body, admission.ShareOf(ctx).Compute(ctx, func() error { return request.Decode(body, into) })
+}
+
+// ReadBody reads a whole body of at most limit bytes, once the [admission.Share] in the request's context has room for it.
+func ReadBody(r *http.Request, limit int64) ([]byte, error) {
+	share, size := admission.ShareOf(r.Context()), r.ContentLength
+	switch {
+	case size > limit:
 		return nil, request.TooLarge()
+	case size < 0:
+		size = limit
+	}
+	if err := share.ReserveRequest(r.Context(), size); err != nil {
+		// Many clients read no answer until they have sent the whole body.
+		_, _ = io.CopyN(io.Discard, r.Body, size)
+		return nil, err
 	}
 	body := bytes.NewBuffer(make([]byte, 0, max(r.ContentLength, 0)+bytes.MinRead))
-	if _, err := body.ReadFrom(io.LimitReader(r.Body, request.MaxBodyBytes+1)); err != nil {
+	size, err := body.ReadFrom(io.LimitReader(r.Body, limit+1))
+	switch {
+	case err != nil:
 		return nil, errBodyIncomplete()
+	case size > limit:
+		return nil, request.TooLarge()
+	case r.ContentLength < 0:
+		share.ShrinkRequest(size)
 	}
-	return body.Bytes(), request.Decode(body.Bytes(), into)
+	return body.Bytes(), nil
 }
 
 func errBodyIncomplete() error {
@@ -45,25 +74,35 @@ func Reply(c echo.Context, status int, value any) error {
 }
 
 func writeJSON(c echo.Context, status int, mediaType string, value any) error {
-	body, err := marshal(value)
-	if err != nil {
-		return err
-	}
-	header := c.Response().Header()
-	header.Set("Content-Type", mediaType)
-	header.Set("Content-Length", strconv.Itoa(len(body)))
-	c.Response().WriteHeader(status)
-	_, _ = c.Response().Write(body) // a client that has left cannot be told
-	return nil
+	return encode(&jsonWriter{response: c.Response(), status: status, mediaType: mediaType}, value)
+}
+
+// jsonWriter sends an encoder's buffer with no copy. An encoder writes each value whole, in one call.
+type jsonWriter struct {
+	response  *echo.Response
+	status    int
+	mediaType string
+}
+
+func (w *jsonWriter) Write(body []byte) (int, error) {
+	w.response.Header().Set("Content-Type", w.mediaType)
+	w.response.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.response.WriteHeader(w.status)
+	_, _ = w.response.Write(body) // a client that has left cannot be told
+	return len(body), nil
 }
 
 // marshal returns one line of JSON, with its line break.
 func marshal(value any) ([]byte, error) {
 	var line bytes.Buffer
-	encoder := json.NewEncoder(&line)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(value)
+	err := encode(&line, value)
 	return line.Bytes(), err
+}
+
+func encode(to io.Writer, value any) error {
+	encoder := json.NewEncoder(to)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
 }
 
 // PathParam returns the value of a route's {path} parameter.
@@ -111,8 +150,8 @@ func (u *Upload) Broken() error {
 	return nil
 }
 
-// pacedWriter gives each write a deadline. The server has no write time-out of its own,
-// because an answer may rightly take as long as the program that it reports on.
+// pacedWriter gives each chunk of an answer a deadline. The server has no write time-out of its own,
+// because an answer may rightly take as long as the program that it reports on, or as its reader needs.
 type pacedWriter struct {
 	http.ResponseWriter
 	control  *http.ResponseController
@@ -123,10 +162,15 @@ func (w *pacedWriter) arm() { _ = w.control.SetWriteDeadline(time.Now().Add(stal
 
 func (w *pacedWriter) disarm() { _ = w.control.SetWriteDeadline(time.Time{}) }
 
-func (w *pacedWriter) Write(p []byte) (int, error) {
-	w.arm()
+func (w *pacedWriter) Write(p []byte) (written int, err error) {
 	defer w.disarm()
-	return w.ResponseWriter.Write(p)
+	for {
+		w.arm()
+		n, err := w.ResponseWriter.Write(p[written:min(written+writeChunk, len(p))])
+		if written += n; err != nil || written == len(p) {
+			return written, err
+		}
+	}
 }
 
 func (w *pacedWriter) FlushError() error {

@@ -48,7 +48,7 @@ type Route struct {
 	// Path is in OpenAPI's form. A last parameter named {path} takes the rest of the URL, slashes included.
 	Path    string
 	Summary string
-	// Roles may call it, and so may an admin. Nil admits every known caller.
+	// Roles may call it, and so may an admin. Nil admits every known caller but a monitor.
 	Roles []string
 	// Public routes get no principal: they need none, or authenticate for themselves.
 	Public bool
@@ -122,6 +122,11 @@ func (s *Server) serve(c echo.Context, route Route) {
 	}
 	if err == nil {
 		err = authorize(who, route)
+	}
+	if err == nil && !route.Public {
+		ctx, share := s.options.Desk.Gate.OpenShare(c.Request().Context(), who)
+		defer share.Close()
+		c.SetRequest(c.Request().WithContext(ctx))
 	}
 	if err == nil {
 		err = s.handle(c, who, route)
@@ -206,6 +211,9 @@ func Authenticate(r *http.Request, tokens *auth.Tokens) (auth.Principal, error) 
 }
 
 func authorize(who auth.Principal, route Route) error {
+	if route.Roles == nil && who.Role == auth.RoleMonitor {
+		return problem.New(http.StatusForbidden, "role_forbidden", "the monitor role reads only /metrics")
+	}
 	if route.Roles == nil || who.Role == auth.RoleAdmin || slices.Contains(route.Roles, who.Role) {
 		return nil
 	}

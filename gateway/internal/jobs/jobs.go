@@ -4,9 +4,7 @@
 package jobs
 
 import (
-	"bytes"
 	"context"
-	"io"
 	"maps"
 	"slices"
 
@@ -34,6 +32,15 @@ type Caller struct {
 	Once []byte
 }
 
+// parse parses a body when it is the caller's turn.
+func (d *Desk) parse(ctx context.Context, action string, body client.Request) (parsed request.Request, err error) {
+	err = admission.ShareOf(ctx).Compute(ctx, func() (err error) {
+		parsed, err = d.Parser.Parse(action, body)
+		return err
+	})
+	return parsed, err
+}
+
 // admit returns a grant, or the denial as an error.
 func (d *Desk) admit(ctx context.Context, caller Caller, req admission.Request) (client.Decision, *admission.Grant, error) {
 	req.Door, req.Once = caller.Door, caller.Once
@@ -46,7 +53,7 @@ func (d *Desk) admit(ctx context.Context, caller Caller, req admission.Request) 
 
 // Check decides and records a run, and runs nothing. Here a denial is not an error.
 func (d *Desk) Check(ctx context.Context, caller Caller, body client.Request) (client.Decision, error) {
-	parsed, err := d.Parser.Parse(policies.ActionRun, body)
+	parsed, err := d.parse(ctx, policies.ActionRun, body)
 	if err != nil {
 		return client.Decision{}, err
 	}
@@ -71,7 +78,7 @@ func (d *Desk) Exec(ctx context.Context, caller Caller, id string, body client.R
 
 func (d *Desk) run(ctx context.Context, caller Caller, req admission.Request, body client.Request, stream client.Stream) (client.Response, error) {
 	var err error
-	if req.Request, err = d.Parser.Parse(req.Action, body); err != nil {
+	if req.Request, err = d.parse(ctx, req.Action, body); err != nil {
 		return client.Response{}, err
 	}
 	decision, grant, err := d.admit(ctx, caller, req)
@@ -81,21 +88,16 @@ func (d *Desk) run(ctx context.Context, caller Caller, req admission.Request, bo
 	if stream.Decided != nil {
 		stream.Decided(decision)
 	}
-	var stdout, stderr bytes.Buffer
-	result, err := grant.Run(ctx, admission.Streams{Stdout: tee(&stdout, stream.Stdout), Stderr: tee(&stderr, stream.Stderr), Pulling: stream.Pulling})
+	answer := &answer{ctx: ctx, caller: caller}
+	stdout, stderr := &output{answer: answer, next: stream.Stdout}, &output{answer: answer, next: stream.Stderr}
+	result, err := grant.Run(ctx, admission.Streams{Stdout: stdout, Stderr: stderr, Pulling: stream.Pulling})
 	if err != nil {
 		return client.Response{}, err
 	}
-	result.Stdout, result.StdoutEncoding = client.Encode(stdout.Bytes())
-	result.Stderr, result.StderrEncoding = client.Encode(stderr.Bytes())
+	result.Detail += answer.whyCut()
+	result.Stdout, result.StdoutEncoding = client.Encode(stdout.kept.Bytes())
+	result.Stderr, result.StderrEncoding = client.Encode(stderr.kept.Bytes())
 	return client.Response{Decision: decision, Result: &result}, nil
-}
-
-func tee(buffer *bytes.Buffer, also io.Writer) io.Writer {
-	if also == nil {
-		return buffer
-	}
-	return io.MultiWriter(buffer, also)
 }
 
 // Abilities is what one caller may ask of this gateway.

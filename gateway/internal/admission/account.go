@@ -1,0 +1,139 @@
+package admission
+
+import (
+	"context"
+	"maps"
+	"math"
+	"net/http"
+	"runtime"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/policies"
+)
+
+// accountIdleTime is how long an account must be unused before it can be dropped.
+const accountIdleTime = time.Minute
+
+// account is what one principal holds, and how fast it has been calling.
+type account struct {
+	name     string
+	peers    Peers
+	refusals *rate.Limiter
+	// computing has a place for each small request that is being parsed or evaluated.
+	computing chan struct{}
+
+	// The gate's mutex guards these two.
+	deciding int
+	lastUsed time.Time
+
+	starting sync.Mutex
+	// elsewhere is what the principal held on other replicas when the present start began.
+	elsewhere policies.Usage
+	// unpublished says that the last update to the peers failed.
+	unpublished bool
+
+	mu    sync.Mutex
+	usage policies.Usage
+	// sandboxBytes is the part of the usage's memory that long-lived sandboxes hold.
+	sandboxBytes int64
+	requests     *rate.Limiter
+	// unrecorded counts the refusals since the last that was recorded.
+	unrecorded int
+}
+
+// account returns a principal's account, which stays valid for accountIdleTime at least.
+func (g *Gate) account(name string) *account {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.accountLocked(name)
+}
+
+func (g *Gate) accountLocked(name string) *account {
+	a := g.accounts[name]
+	if a == nil {
+		a = &account{
+			name: name, peers: g.options.Peers, refusals: rate.NewLimiter(refusalsPerSecond, refusalBurst),
+			computing: make(chan struct{}, runtime.GOMAXPROCS(0)),
+		}
+		g.accounts[name] = a
+	}
+	a.lastUsed = g.options.Now()
+	return a
+}
+
+// dropIdleAccounts runs until the gate closes. An identity provider can bring any number of names.
+func (g *Gate) dropIdleAccounts() {
+	ticker := time.NewTicker(accountIdleTime)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-g.stopping.Done():
+			return
+		case <-ticker.C:
+		}
+		g.mu.Lock()
+		now := g.options.Now()
+		maps.DeleteFunc(g.accounts, func(_ string, a *account) bool { return a.idle(now) })
+		g.mu.Unlock()
+	}
+}
+
+// idle reports whether a new account could take this one's place and give its principal nothing more.
+func (a *account) idle(now time.Time) bool {
+	if a.deciding > 0 || now.Sub(a.lastUsed) < accountIdleTime || !a.starting.TryLock() {
+		return false
+	}
+	defer a.starting.Unlock()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	full := func(l *rate.Limiter) bool { return l == nil || l.TokensAt(now) >= float64(l.Burst()) }
+	return a.usage == policies.Usage{} && !a.unpublished && full(a.requests) && full(a.refusals)
+}
+
+// compute does the work of a small request. However many a principal sends, only
+// one for each core is ever ahead of another principal's in the Go scheduler.
+func (a *account) compute(ctx context.Context, work func() error) error {
+	select {
+	case a.computing <- struct{}{}:
+	default:
+		select {
+		case a.computing <- struct{}{}:
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(shareWait):
+			return shareProblem(errOverShare, a.name, "time for deciding")
+		}
+	}
+	defer func() { <-a.computing }()
+	return work()
+}
+
+// pace holds a principal to the rate and the log budget that policy data gives it, and returns its allowance.
+func (g *Gate) pace(ctx context.Context, who auth.Principal, a *account) (policies.Allowance, error) {
+	allowance, err := g.Allowance(context.WithoutCancel(ctx), who)
+	if err != nil {
+		return allowance, problem.New(http.StatusServiceUnavailable, "policy_failed", "policy could not say what this caller may do; tell the gateway's operator").Because(err)
+	}
+	if err := g.checkLogBudget(who, allowance); err != nil {
+		return allowance, err
+	}
+	limit, now := rate.Limit(allowance.RatePerSecond), g.options.Now()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.requests == nil {
+		a.requests = rate.NewLimiter(limit, allowance.Burst)
+	} else if a.requests.Limit() != limit || a.requests.Burst() != allowance.Burst {
+		a.requests.SetLimitAt(now, limit)
+		a.requests.SetBurstAt(now, allowance.Burst)
+	}
+	if a.requests.AllowN(now, 1) {
+		return allowance, nil
+	}
+	wait := min(math.Ceil(1/allowance.RatePerSecond), 3600)
+	return allowance, problem.New(http.StatusTooManyRequests, "rate_limited", "%s may make %g requests a second; slow down", who.Name, allowance.RatePerSecond).Retry(int(wait))
+}

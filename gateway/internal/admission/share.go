@@ -1,0 +1,177 @@
+package admission
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+)
+
+// The limits count bytes as they are sent. The gateway holds two or three copies of each.
+const (
+	requestBytesEach, requestBytesTotal = 16 << 20, 40 << 20
+	answerBytesEach, answerBytesTotal   = 16 << 20, 40 << 20
+	bufferBytesEach, bufferBytesTotal   = 32 << 20, 96 << 20
+	// headroomBytes of each total are for the principals that hold at most lightBytes.
+	headroomBytes, lightBytes = 8 << 20, 2 << 20
+	// answerOverdrafts is how many answers may pass the limits, so that the oldest can always finish.
+	answerOverdrafts = 4
+	// requestOverhead is charged for a request besides its body. It covers an answer of that size.
+	requestOverhead = 16 << 10
+	// largeRequest is the size from which a request is parsed and decided in turns with other large ones.
+	largeRequest = 16 << 10
+	// shareQueue is how many requests may wait for one resource, each for at most shareWait.
+	shareQueue = 2048
+	shareWait  = 20 * time.Second
+)
+
+// resources are the gateway's own memory and cores, as they are divided among principals.
+// Requests and answers are separate, so that a request never waits for what it holds itself.
+type resources struct {
+	requests, answers, buffers, cores *scheduler
+}
+
+func newResources(stopping context.Context) resources {
+	bytes := func(each, total int64, overdrafts int) *scheduler {
+		return newScheduler(stopping, limits{
+			total: amount{bytes: total}, share: amount{bytes: each}, headroom: amount{bytes: headroomBytes}, light: amount{bytes: lightBytes},
+			queue: shareQueue, wait: shareWait, overdrafts: overdrafts,
+		})
+	}
+	// Each large request in work takes tens of MiB for a moment, so there are few turns even with many cores.
+	each := int64(min(max(runtime.GOMAXPROCS(0)/2, 1), 2))
+	return resources{
+		requests: bytes(requestBytesEach, requestBytesTotal, 0),
+		answers:  bytes(answerBytesEach, answerBytesTotal, answerOverdrafts),
+		buffers:  bytes(bufferBytesEach, bufferBytesTotal, 0),
+		cores:    newScheduler(stopping, limits{total: amount{count: 2 * each}, share: amount{count: each}, queue: shareQueue, wait: shareWait}),
+	}
+}
+
+// Share is what one request holds of its principal's share of the gateway's memory.
+// A nil Share, which the gateway's own work has, limits nothing.
+type Share struct {
+	gate                      *Gate
+	principal                 string
+	request, answer           *Reservation
+	requestBytes, answerBytes atomic.Int64
+}
+
+type shareKey struct{}
+
+// OpenShare returns an empty share for one request, and a context that carries it.
+// A door closes it when the answer has been written.
+func (g *Gate) OpenShare(ctx context.Context, who auth.Principal) (context.Context, *Share) {
+	s := &Share{gate: g, principal: who.Name, request: g.requests.reservation(who.Name), answer: g.answers.reservation(who.Name)}
+	return context.WithValue(ctx, shareKey{}, s), s
+}
+
+// ShareOf returns the share that a context carries, or nil.
+func ShareOf(ctx context.Context) *Share {
+	s, _ := ctx.Value(shareKey{}).(*Share)
+	return s
+}
+
+// Close gives back all that the request held.
+func (s *Share) Close() {
+	s.request.Release()
+	s.answer.Release()
+}
+
+// ReserveRequest waits for room for a request of that size, before it is read or built.
+// Call it once. A request larger than a principal's share takes all of it.
+func (s *Share) ReserveRequest(ctx context.Context, bytes int64) error {
+	if s == nil {
+		return nil
+	}
+	s.requestBytes.Store(bytes)
+	err := s.request.grow(ctx, amount{bytes: min(bytes+requestOverhead, requestBytesEach)})
+	return shareProblem(err, s.principal, "memory for requests")
+}
+
+// ShrinkRequest says that the request has turned out to have only that many bytes.
+func (s *Share) ShrinkRequest(bytes int64) {
+	if s != nil {
+		s.request.Shrink(min(s.requestBytes.Swap(bytes), requestBytesEach) - min(bytes, requestBytesEach))
+	}
+}
+
+// ReserveAnswer waits for room for that many more bytes of the answer, before they are read.
+func (s *Share) ReserveAnswer(ctx context.Context, bytes int64) error {
+	if s == nil || bytes == 0 || s.answerBytes.Add(bytes) <= requestOverhead {
+		return nil
+	}
+	return shareProblem(s.answer.grow(ctx, amount{bytes: bytes}), s.principal, "memory for answers")
+}
+
+// Compute does work that keeps a core busy, such as parsing the request, when it is the
+// principal's turn. The work must not wait for anything, nor call the gate.
+func (s *Share) Compute(ctx context.Context, work func() error) error {
+	if s == nil {
+		return work()
+	}
+	if s.requestBytes.Load() < largeRequest {
+		return s.gate.account(s.principal).compute(ctx, work)
+	}
+	turn, err := s.gate.largeTurn(ctx, s.principal)
+	if err != nil {
+		return err
+	}
+	defer turn.Release()
+	return work()
+}
+
+// largeTurn waits for a turn to work on a large request.
+func (g *Gate) largeTurn(ctx context.Context, principal string) (*Reservation, error) {
+	turn := g.cores.reservation(principal)
+	if s := ShareOf(ctx); s != nil {
+		// An older request goes first at each step, so few are half parsed at any time.
+		turn.arrived = s.request.arrived
+	}
+	return turn, shareProblem(turn.grow(ctx, amount{count: 1}), principal, "time for large requests")
+}
+
+// Buffer returns an empty reservation for output that the gateway keeps after a request
+// has ended. Its owner calls TryGrow before it keeps more, and drops output if that fails.
+func (g *Gate) Buffer(principal string) *Reservation { return g.buffers.reservation(principal) }
+
+// shareProblem turns a scheduler's refusal into the caller's answer.
+func shareProblem(err error, principal, resource string) error {
+	switch {
+	case errors.Is(err, errOverShare):
+		return problem.New(http.StatusTooManyRequests, "share_exceeded",
+			"%s is using all of its share of the gateway's %s; let some of its requests finish", principal, resource).Retry(1)
+	case errors.Is(err, errNoRoom):
+		return errOverloaded()
+	}
+	return err
+}
+
+func errOverloaded() *problem.Error {
+	return problem.New(http.StatusServiceUnavailable, "overloaded", "the gateway has no room for more work now").Retry(1)
+}
+
+// elementBytes is roughly what one file, call or entry costs in a policy input, besides its text.
+const elementBytes = 128
+
+// size estimates the bytes that deciding and recording a request work through.
+func (r *Request) size() int64 {
+	size := len(r.Script) + len(r.Stdin) + elementBytes*(len(r.Command.Calls)+len(r.Command.Redirections))
+	for path, content := range r.Files {
+		size += elementBytes + len(path) + len(content)
+	}
+	for _, arg := range r.Facts.Program.Args {
+		size += elementBytes/4 + len(arg)
+	}
+	if r.Transfer != nil {
+		for _, entry := range r.Transfer.Entries {
+			size += elementBytes + len(entry.Path) + len(entry.Link)
+		}
+	}
+	return int64(size)
+}
