@@ -88,7 +88,7 @@ type Sandbox struct {
 	ID string `json:"id"`
 	// State is "running" or "ended".
 	State string `json:"state"`
-	// EndReason is deleted, expired, idle, revoked, died, stopped, or lost with its replica.
+	// EndReason is deleted, expired, idle, revoked, died, unresponsive, protocol_error, evicted, stopped, or lost with its replica.
 	EndReason string    `json:"end_reason,omitempty"`
 	Profile   string    `json:"profile"`
 	Isolation string    `json:"isolation"`

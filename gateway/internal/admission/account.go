@@ -117,7 +117,7 @@ func (a *account) compute(ctx context.Context, work func() error) error {
 func (g *Gate) pace(ctx context.Context, who auth.Principal, a *account) (policies.Allowance, error) {
 	allowance, err := g.Allowance(context.WithoutCancel(ctx), who)
 	if err != nil {
-		return allowance, problem.New(http.StatusServiceUnavailable, "policy_failed", "policy could not say what this caller may do; tell the gateway's operator").Because(err)
+		return allowance, err
 	}
 	if err := g.checkLogBudget(who, allowance); err != nil {
 		return allowance, err

@@ -6,6 +6,7 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -244,14 +245,21 @@ func (g *Gate) explain(err error) *problem.Error {
 	return problem.From(err)
 }
 
-// Allowance says what policy lets a principal ask for, with the memory quota that is in effect.
+// Allowance says what policy lets a principal ask for, with the memory quota and the least tier that are in effect.
 func (g *Gate) Allowance(ctx context.Context, who auth.Principal) (policies.Allowance, error) {
 	revision, _ := g.options.Policy()
 	allowance, err := revision.Allowance(ctx, principal(who))
-	if err == nil && allowance.MemoryBytes == 0 {
-		allowance.MemoryBytes = g.options.Capacity.defaultQuota(allowance)
+	switch {
+	case errors.Is(err, policies.ErrOverloaded):
+		return allowance, errOverloaded().Because(err)
+	case err != nil:
+		return allowance, problem.New(http.StatusServiceUnavailable, "policy_failed", "policy could not say what this caller may do; tell the gateway's operator").Because(err)
 	}
-	return allowance, err
+	allowance.MemoryBytes = cmp.Or(allowance.MemoryBytes, g.options.Capacity.defaultQuota(allowance))
+	if allowance.Isolation == "" {
+		allowance.Isolation = g.options.Host().Isolation
+	}
+	return allowance, nil
 }
 
 // Close refuses new requests, ends every container, and returns once their outcomes are recorded.

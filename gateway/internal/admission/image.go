@@ -19,7 +19,7 @@ func (g *Gate) InspectImage(ctx context.Context, who auth.Principal, ref string)
 	if _, err := g.pace(ctx, who, account); err != nil {
 		return nil, err
 	}
-	return g.options.Images.Verify(ctx, ref)
+	return g.verifyImage(ctx, ref)
 }
 
 // Usage is what a principal holds now, through every door.

@@ -2,6 +2,7 @@ package admission
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 
@@ -72,7 +73,12 @@ func (g *Gate) serveShadow() {
 			continue
 		}
 		verdict, err := r.shadow.Evaluate(context.Background(), &r.input)
-		if failing = err != nil; failing {
+		if failing = err != nil; errors.Is(err, policies.ErrOverloaded) {
+			g.options.Metrics.ShadowSkipped.Inc()
+			r.room.Release()
+			continue
+		}
+		if failing {
 			g.options.Logger.Warn("the shadow policy failed", "decision", r.id, "error", err)
 		}
 		if verdict.Allow == r.verdict.Allow && slices.Equal(policies.RuleIDs(verdict.Violations), policies.RuleIDs(r.verdict.Violations)) {

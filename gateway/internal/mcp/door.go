@@ -72,7 +72,7 @@ func Routes(options Options) ([]api.Route, error) {
 			return serve(handler, c.Response(), r.WithContext(ctx))
 		},
 	}
-	return []api.Route{route.Before(d.toOwner)}, errors.Join(d.errs...)
+	return []api.Route{route.Before(d.readBody)}, errors.Join(d.errs...)
 }
 
 // add declares a tool whose arguments are an Args, less the fields in without.

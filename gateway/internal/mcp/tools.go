@@ -99,6 +99,9 @@ func (d *door) read(ctx context.Context, caller jobs.Caller, args readArgs) (*sd
 		if size > maxReadBytes {
 			return problem.New(http.StatusRequestEntityTooLarge, "file_too_large", "the file has %d bytes and read_file takes %d; print a part of it with exec_in_sandbox", size, maxReadBytes)
 		}
+		if err := caller.ReserveAnswer(ctx, size); err != nil {
+			return err
+		}
 		content, err = io.ReadAll(file)
 		return err
 	})
