@@ -7,7 +7,6 @@ import (
 	"net"
 	"time"
 
-	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/api"
 	"github.com/sallyport-dev/sallyport/gateway/internal/connlimit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/replica"
@@ -16,9 +15,7 @@ import (
 // join makes the core a replica if its log is shared. Init and doctor join too, so that nobody closes their work.
 func (c *core) join() (err error) {
 	if c.ledger.Shared() {
-		c.replica, err = replica.Join(replica.Options{
-			Ledger: c.ledger, Lease: time.Duration(c.config.Replica.Lease), NotStarted: admission.StatusNotStarted, Logger: c.logger,
-		})
+		c.replica, err = replica.Join(replica.Options{Ledger: c.ledger, Lease: time.Duration(c.config.Replica.Lease), Logger: c.logger})
 	}
 	return err
 }

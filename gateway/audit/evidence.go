@@ -16,7 +16,7 @@ const (
 	evidenceFormat  = "sallyport-evidence"
 	evidenceVersion = 1
 	// maxEvidenceLine is above the largest record in base64.
-	maxEvidenceLine = 40 << 20
+	maxEvidenceLine = 48 << 20
 )
 
 // ErrNotEvidence means that a file does not begin as evidence does.

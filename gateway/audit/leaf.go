@@ -57,8 +57,11 @@ const (
 	ActionExpire = "expire" // retention
 )
 
-// StatusUnknown is the outcome of work that a gateway did not live to see end.
-const StatusUnknown = "unknown"
+// The outcomes that the log itself may record.
+const (
+	StatusUnknown    = "unknown"     // a gateway did not live to see the work end
+	StatusNotStarted = "not_started" // the work was allowed and never began
+)
 
 // The names of payloads.
 const (
@@ -121,6 +124,8 @@ type Leaf struct {
 	Image  string `json:"image,omitempty"`
 	// Status is how an outcome ended, or the code of a refusal.
 	Status string `json:"status,omitempty"`
+	// Offset is where a chunk's bytes begin in the whole payload.
+	Offset int64 `json:"offset,omitempty"`
 	// Key is the public key that signs from a key record on. Handover is the last
 	// checkpoint of the key before it, which names Key in an extension line.
 	Key      string `json:"key,omitempty"`

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"sync"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
@@ -38,7 +39,7 @@ type queue struct {
 }
 
 // add returns nil once the queue is closed.
-func (q *queue) add(p *prepared) *batch {
+func (q *queue) add(entries []*prepared) *batch {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.closed {
@@ -48,7 +49,9 @@ func (q *queue) add(p *prepared) *batch {
 		q.batches = append(q.batches, &batch{done: make(chan struct{})})
 	}
 	b := q.batches[len(q.batches)-1]
-	b.entries, b.bytes = append(b.entries, p), b.bytes+len(p.row.Body)
+	for _, p := range entries {
+		b.entries, b.bytes = append(b.entries, p), b.bytes+len(p.row.Body)
+	}
 	select {
 	case q.wake <- struct{}{}:
 	default:
@@ -73,22 +76,39 @@ func (q *queue) close() {
 
 // Append records an entry and returns its receipt once it is on disk. It waits
 // for the commit even if ctx has ended, since an outcome must be recorded after
-// its caller has gone. Errors wrap [ErrUnavailable].
+// its caller has gone. Errors wrap [ErrUnavailable]. An outcome whose commit fails
+// is kept and written as soon as the log can take it, so do not append it again.
 func (l *Ledger) Append(_ context.Context, e Entry) (audit.Receipt, error) {
 	if e.Leaf.Kind == audit.KindKey || e.Leaf.Kind == audit.KindErasure {
 		return audit.Receipt{}, unavailable(errors.New("only the log itself writes key and erasure records"))
 	}
-	p, err := l.prepare(e)
-	if err != nil {
-		return audit.Receipt{}, unavailable(err)
+	if e.Leaf.Executes && l.overdue.count() >= maxOverdue {
+		return audit.Receipt{}, unavailable(errBacklog)
 	}
-	b := l.queue.add(p)
+	entries := make([]*prepared, 0, len(e.Chunks)+1)
+	for _, each := range append(slices.Clip(e.Chunks), e) {
+		p, err := l.prepare(each)
+		if err != nil {
+			return audit.Receipt{}, unavailable(err)
+		}
+		p.useReserve = e.UseReserve || e.Leaf.Kind == audit.KindOutcome
+		entries = append(entries, p)
+	}
+	p := entries[len(entries)-1]
+	b := l.queue.add(entries)
 	if b == nil {
 		return audit.Receipt{}, unavailable(errClosed)
 	}
 	<-b.done
+	if p.refused == nil && b.err != nil {
+		e.Leaf = p.leaf
+		l.overdue.add(e)
+	}
 	if err := cmp.Or(p.refused, b.err); err != nil {
 		return audit.Receipt{}, unavailable(err)
+	}
+	for _, each := range entries {
+		l.usage.add(p.leaf.Principal, each.storedBytes(), l.now())
 	}
 	proof, err := b.commit.growth.Prove(p.row.Seq)
 	if err != nil {
@@ -105,19 +125,6 @@ func (l *Ledger) writeQueued() {
 			l.keepRoom(b.entries)
 			b.commit, b.err = l.write(func(tx *store.Tx, h *head) (*commit, error) { return l.extend(tx, h, b.entries) })
 			close(b.done)
-		}
-	}
-}
-
-// keepRoom refuses, on a nearly full disk, the records that agents can cause at will.
-func (l *Ledger) keepRoom(entries []*prepared) {
-	err := l.checkRoom()
-	if err == nil {
-		return
-	}
-	for _, p := range entries {
-		if p.leaf.Erasable() && p.leaf.Kind != audit.KindOutcome || p.leaf.Kind == audit.KindAccess && p.leaf.Action == audit.ActionRead {
-			p.refused = err
 		}
 	}
 }

@@ -17,6 +17,8 @@ type commit struct {
 	growth *tree.Growth
 }
 
+var errDuplicate = errors.New("it has a record with this id already")
+
 // declined carries the error of a caller that chose not to commit.
 type declined struct{ error }
 
@@ -93,7 +95,7 @@ func (l *Ledger) insert(tx *store.Tx, growth *tree.Growth, p *prepared) error {
 		return err
 	}
 	if !added {
-		growth.Edge, p.refused = before, fmt.Errorf("it has a record with the id %q already", p.row.ID)
+		growth.Edge, p.refused = before, fmt.Errorf("%w: %q", errDuplicate, p.row.ID)
 		return nil
 	}
 	if err := l.mark(tx, p); err != nil {
@@ -116,10 +118,10 @@ func (l *Ledger) insert(tx *store.Tx, growth *tree.Growth, p *prepared) error {
 	return tx.InsertBlock(full.stored())
 }
 
-// refuseAfterErasure keeps a shadow verdict, which is written in the background,
-// from quoting a request that was erased meanwhile.
+// refuseAfterErasure keeps a shadow verdict or an egress refusal, which may be written
+// after its decision's outcome, from quoting a request that was erased meanwhile.
 func refuseAfterErasure(tx *store.Tx, p *prepared) error {
-	if p.refused != nil || p.leaf.Kind != audit.KindShadow || p.row.Body == nil {
+	if p.refused != nil || p.leaf.Kind != audit.KindShadow && p.leaf.Kind != audit.KindRefusal || p.leaf.Parent == "" || p.row.Body == nil {
 		return nil
 	}
 	parent, err := tx.RowByID(context.Background(), p.leaf.Parent, false)
@@ -127,7 +129,7 @@ func refuseAfterErasure(tx *store.Tx, p *prepared) error {
 		return nil
 	}
 	if err == nil && secret(parent.Secret).erased() {
-		p.refused = fmt.Errorf("decision %s was erased", parent.ID)
+		p.refused = fmt.Errorf("decision %s: %w", parent.ID, ErrErased)
 	}
 	return err
 }

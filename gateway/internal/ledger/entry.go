@@ -20,13 +20,9 @@ import (
 
 // The limits of one record.
 const (
-	// MaxPayloadBytes bounds each payload but a revision or an output.
-	MaxPayloadBytes = 4 << 20
-	// MaxLargePayloadBytes bounds a revision or an output. JSON can make an output six times as long.
-	MaxLargePayloadBytes = 16 << 20
-
-	maxRecordBytes = 24 << 20
-	maxLeafBytes   = 64 << 10
+	// MaxPayloadBytes bounds the payloads of one record together. What can be larger is split into chunks.
+	MaxPayloadBytes = 32 << 20
+	maxLeafBytes    = 64 << 10
 )
 
 // ErrTooLarge means that an entry is over a limit. Nothing was recorded.
@@ -39,6 +35,10 @@ type Entry struct {
 	Payloads map[string][]byte
 	// Once, if set, commits with the record and keeps another with the same value out; see [Ledger.Recall].
 	Once []byte
+	// Chunks are committed together with the record, before it.
+	Chunks []Entry
+	// UseReserve lets a record use the disk space that is kept for outcomes. It is for the output of work in progress.
+	UseReserve bool
 }
 
 // NewID returns an id of 28 characters that sorts by time and has 80 random bits.
@@ -73,8 +73,17 @@ type prepared struct {
 	hash  tlog.Hash
 	terms []string
 	once  []byte
+	// useReserve says that a nearly full disk does not refuse it.
+	useReserve bool
 	// refused is set by the writer when it leaves this entry out of a commit.
 	refused error
+}
+
+// rowOverhead is about what a row costs in the database beside its columns.
+const rowOverhead = 100
+
+func (p *prepared) storedBytes() int {
+	return len(p.row.ID) + len(p.row.Secret) + len(p.row.Hashes) + len(p.row.Leaf) + len(p.row.Body) + rowOverhead
 }
 
 func (l *Ledger) prepare(e Entry) (p *prepared, err error) {
@@ -110,15 +119,8 @@ func (l *Ledger) prepare(e Entry) (p *prepared, err error) {
 func (l *Ledger) sealPayloads(p *prepared, given map[string][]byte) (err error) {
 	payloads, total := make(map[string][]byte, len(given)), 0
 	for name, payload := range given {
-		limit := MaxPayloadBytes
-		if name == audit.PayloadRevision || name == audit.PayloadOutput {
-			limit = MaxLargePayloadBytes
-		}
-		if len(payload) > limit {
-			return fmt.Errorf("%w: payload %q has %d bytes, and the limit is %d MiB", ErrTooLarge, name, len(payload), limit>>20)
-		}
-		if total += len(payload); total > maxRecordBytes {
-			return fmt.Errorf("%w: the payloads of one record are limited to %d MiB together", ErrTooLarge, maxRecordBytes>>20)
+		if total += len(payload); total > MaxPayloadBytes {
+			return fmt.Errorf("%w: the payloads of one record are limited to %d MiB together", ErrTooLarge, MaxPayloadBytes>>20)
 		}
 		if payload != nil {
 			payloads[name] = payload

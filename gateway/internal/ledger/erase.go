@@ -13,9 +13,11 @@ import (
 )
 
 const (
-	// eraseBatch bounds one erasure's leaf, and how long it holds up appends.
-	eraseBatch     = 500
-	maxReasonBytes = 1024
+	// eraseBatch and eraseBatchBytes bound one erasure's leaf, how long it holds up
+	// appends, and the disk space that overwriting the payloads needs for a moment.
+	eraseBatch      = 500
+	eraseBatchBytes = 4 << 20
+	maxReasonBytes  = 1024
 )
 
 // The reasons for which an erasure is refused.
@@ -61,7 +63,7 @@ func (l *Ledger) Erase(ctx context.Context, id string, o EraseOptions) (audit.Er
 	}
 }
 
-// erasableRoot leads from an outcome or a shadow verdict to its decision.
+// erasableRoot leads from an outcome, a chunk or a shadow verdict to its decision.
 func (l *Ledger) erasableRoot(ctx context.Context, id string) (string, error) {
 	record, err := l.Lookup(ctx, id)
 	switch leaf := record.Leaf; {
@@ -69,7 +71,7 @@ func (l *Ledger) erasableRoot(ctx context.Context, id string) (string, error) {
 		return "", err
 	case !leaf.Erasable():
 		return "", fmt.Errorf("%s is a %s record, and %w", id, leaf.Kind, ErrNotErasable)
-	case (leaf.Kind == audit.KindOutcome || leaf.Kind == audit.KindShadow) && leaf.Parent != "":
+	case (leaf.Kind == audit.KindOutcome || leaf.Kind == audit.KindChunk || leaf.Kind == audit.KindShadow) && leaf.Parent != "":
 		return leaf.Parent, nil
 	}
 	return id, nil
@@ -98,8 +100,12 @@ func (l *Ledger) family(ctx context.Context, id string) (indexes []int64, err er
 			indexes = append(indexes, member.Index)
 		}
 		err := l.Scan(ctx, audit.Filter{Parent: member.Leaf.ID, Oldest: true}, false, func(child audit.Record) error {
-			if child.Leaf.Erasable() && child.Index > member.Index {
+			switch {
+			case !child.Leaf.Erasable() || child.Index <= member.Index:
+			case child.Leaf.Kind != audit.KindChunk:
 				queue = append(queue, child)
+			case holdsPayloads(child): // there may be very many, and they have no children
+				indexes = append(indexes, child.Index)
 			}
 			return nil
 		})
@@ -114,9 +120,13 @@ func (l *Ledger) family(ctx context.Context, id string) (indexes []int64, err er
 // afterwards leaves their secrets in old pages until the next scrub.
 func (l *Ledger) erase(ctx context.Context, entry Entry, indexes []int64) error {
 	slices.Sort(indexes)
-	for batch := range slices.Chunk(slices.Compact(indexes), eraseBatch) {
-		entry.Leaf.Erases = ranges(batch)
-		err := l.Transact(ctx, func(tx *store.Tx) ([]Entry, error) {
+	for indexes = slices.Compact(indexes); len(indexes) > 0; {
+		batch, err := l.nextBatch(ctx, indexes)
+		if err != nil {
+			return unavailable(err)
+		}
+		indexes, entry.Leaf.Erases = indexes[len(batch):], ranges(batch)
+		err = l.Transact(ctx, func(tx *store.Tx) ([]Entry, error) {
 			for _, index := range batch {
 				if err := tx.Erase(index, make([]byte, secretSize)); err != nil {
 					return nil, unavailable(err)
@@ -129,6 +139,19 @@ func (l *Ledger) erase(ctx context.Context, entry Entry, indexes []int64) error 
 		}
 	}
 	return nil
+}
+
+// nextBatch returns as many of the first indexes as one transaction should erase; at least one.
+func (l *Ledger) nextBatch(ctx context.Context, indexes []int64) ([]int64, error) {
+	batch := indexes[:min(len(indexes), eraseBatch)]
+	sizes, err := l.db.BodySizes(ctx, batch)
+	total := int64(0)
+	for i, index := range batch {
+		if total += sizes[index]; total > eraseBatchBytes && i > 0 {
+			return batch[:i], err
+		}
+	}
+	return batch, err
 }
 
 func ranges(sorted []int64) (spans [][2]int64) {

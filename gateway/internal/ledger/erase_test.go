@@ -107,7 +107,7 @@ func TestErasureCoversAllThatBelongsToADecision(t *testing.T) {
 		t.Errorf("got %+v, %v", record, err)
 	}
 	_, err = l.Append(t.Context(), shadow)
-	wantError(t, err, ledger.ErrUnavailable, "was erased")
+	wantError(t, err, ledger.ErrUnavailable, "were erased")
 	lt.Verify(t, l)
 }
 

@@ -64,14 +64,14 @@ func TestEachStorageStepFailsBothWays(t *testing.T) {
 			t.Run(fmt.Sprintf("%s/persists=%v", name, persists), func(t *testing.T) {
 				for step, hit := 1, ""; hit != "COMMIT"; step++ {
 					storetest.Overwrite(t, template, dir)
-					hit = failStep(t, dir, step, persists, operation)
+					hit = failStep(t, dir, step, persists, name, operation)
 				}
 			})
 		}
 	}
 }
 
-func failStep(t *testing.T, dir string, step int, persists bool, operation func(*ledger.Ledger) error) string {
+func failStep(t *testing.T, dir string, step int, persists bool, name string, operation func(*ledger.Ledger) error) string {
 	f := &fault{persists: persists}
 	l := must(ledger.Open(t.Context(), ledger.Options{StateDir: dir, DatabaseURL: storetest.URL(t, dir), Intercept: f.intercept}))
 	defer l.Close()
@@ -82,8 +82,11 @@ func failStep(t *testing.T, dir string, step int, persists bool, operation func(
 		t.Fatalf("step %d, %s: got %v", step, f.hit, err)
 	}
 	want := int64(256)
-	if persists && f.hit == "COMMIT" {
-		want++
+	switch committed := persists && f.hit == "COMMIT"; {
+	case committed && name == "decision":
+		want += 2 // it never started, and gets that outcome
+	case committed || name == "outcome":
+		want++ // an outcome is written again, but never twice
 	}
 	check(t, l.Healthy(t.Context()))
 	trust.Receipts = append(trust.Receipts, lt.Append(t, l, lt.Denial("ci", "a")))

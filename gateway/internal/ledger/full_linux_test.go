@@ -64,15 +64,47 @@ func TestFullFileSystem(t *testing.T) {
 	if err := os.WriteFile(filler+"2", make([]byte, 8<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
 		t.Fatalf("the disk did not fill: %v", err)
 	}
-	last := lt.Outcome(runs[0], "exited", "")
+	last := lt.Outcome(runs[0], "exited", "met a full disk")
 	_, err := l.Append(t.Context(), last)
 	wantError(t, err, ledger.ErrUnavailable, "disk is full")
 	lt.Verify(t, l, receipts...)
 
 	check(t, errors.Join(os.Remove(filler), os.Remove(filler+"2")))
+	lt.Eventually(t, "the outcome is written", func() bool { return must(l.OutcomeOf(t.Context(), runs[0].Leaf.ID)) == "exited" })
+	if got := payload(t, l, runs[0].Leaf.ID, audit.PayloadStdout); got != "met a full disk" {
+		t.Errorf("the late outcome has the output %q", got)
+	}
 	check(t, l.Healthy(t.Context()))
-	receipts = append(receipts, lt.Append(t, l, last, lt.Denial("ci", "a")))
+	receipts = append(receipts, lt.Append(t, l, lt.Denial("ci", "a")))
 	if report := lt.Verify(t, l, receipts...); report.Unfinished != 0 || report.Records != int64(2*len(runs)+2) {
 		t.Errorf("after %d runs: %+v", len(runs), report)
 	}
+}
+
+func TestErasingCuresAFullDisk(t *testing.T) {
+	dir := smallDisk(t)
+	if dir == "" {
+		return
+	}
+	l := lt.Open(t, ledger.Options{StateDir: fileFolder(t, dir), MinFreeBytes: 4 << 20})
+	var denials []ledger.Entry
+	for {
+		denial := lt.Denial("ci", "a")
+		denial.Payloads[audit.PayloadCode] = noise(128 << 10)
+		if _, err := l.Append(t.Context(), denial); err != nil {
+			wantError(t, err, ledger.ErrLowDisk, "erase payloads")
+			break
+		}
+		denials = append(denials, denial)
+		// What fills the disk must be in the main file, which never shrinks.
+		check(t, ledger.Scrub(t.Context(), l))
+	}
+	for _, denial := range denials {
+		must(l.Erase(t.Context(), denial.Leaf.ID, ledger.EraseOptions{Reason: "room"}))
+	}
+	check(t, l.Healthy(t.Context()))
+	if room := must(l.Room(8 << 20)); room < 3<<20 {
+		t.Errorf("erasing %d KiB left room for %d KiB", len(denials)*128, room>>10)
+	}
+	lt.Verify(t, l, lt.Append(t, l, lt.Run("ci", "1")))
 }

@@ -17,6 +17,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/singleflight"
 	"golang.org/x/sys/unix"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/store"
@@ -69,6 +71,12 @@ type Ledger struct {
 	// open is the writer's copy of the last block of the index; nil if it must be read again.
 	open *block
 
+	overdue overdue
+	usage   usage
+	// predicates has the digests of some that are known to be stored.
+	predicates       *lru.Cache[string, struct{}]
+	storingPredicate singleflight.Group
+
 	queue     queue
 	stop      chan struct{}
 	workers   sync.WaitGroup
@@ -88,6 +96,7 @@ func Open(ctx context.Context, o Options) (*Ledger, error) {
 	if l.now == nil {
 		l.now = time.Now
 	}
+	l.predicates, _ = lru.New[string, struct{}](1024) // it fails only for a size below 1
 	var err error
 	if l.lock, err = lockFolder(l.dir, unix.LOCK_SH); err != nil {
 		return nil, err
@@ -100,6 +109,7 @@ func Open(ctx context.Context, o Options) (*Ledger, error) {
 	}
 	l.workers.Go(l.writeQueued)
 	l.workers.Go(l.keepAnchor)
+	l.workers.Go(l.retryOverdue)
 	return l, nil
 }
 
@@ -117,7 +127,10 @@ func (l *Ledger) Healthy(ctx context.Context) error {
 	if err := l.db.Check(); err != nil {
 		return unavailable(err)
 	}
-	if err := l.checkRoom(); err != nil {
+	if _, err := l.Room(0); err != nil {
+		return err
+	}
+	if err := l.writeOverdue(ctx); err != nil {
 		return err
 	}
 	if l.failure.Load() == nil {
@@ -130,17 +143,6 @@ func (l *Ledger) Healthy(ctx context.Context) error {
 	}
 	// A gateway that is reported unready gets no requests, so it must find out by itself that it has recovered.
 	return l.SetCursor(ctx, "probe", time.Now().UnixMicro())
-}
-
-func (l *Ledger) checkRoom() error {
-	free, err := l.db.FreeBytes()
-	if err != nil {
-		return unavailable(cmp.Or(l.db.Check(), err))
-	}
-	if free >= 0 && free < l.minFree {
-		return unavailable(fmt.Errorf("%w: %d KiB are free, and %d KiB are kept for outcomes; free some space", ErrLowDisk, free>>10, l.minFree>>10))
-	}
-	return nil
 }
 
 func unavailable(err error) error {
@@ -156,6 +158,9 @@ func (l *Ledger) Close() (err error) {
 		l.queue.close()
 		close(l.stop)
 		l.workers.Wait()
+		if err := l.writeOverdue(context.Background()); err != nil {
+			l.log.Error("some outcomes could not be recorded; they will be closed as unknown", "error", err)
+		}
 		l.saveAnchor()
 		err = errors.Join(l.Reader.Close(), l.lock.Close())
 	})

@@ -133,7 +133,7 @@ func TestIndependentVerifierAcceptsOurProofs(t *testing.T) {
 func TestPayloadsComeBackExactly(t *testing.T) {
 	l, _ := newLog(t)
 	e := lt.Run("ci", "\xff\x00\r\n")
-	e.Payloads["empty"], e.Payloads[audit.PayloadFiles] = []byte{}, bytes.Repeat([]byte("ab"), ledger.MaxPayloadBytes/2)
+	e.Payloads["empty"], e.Payloads[audit.PayloadFiles] = []byte{}, bytes.Repeat([]byte("ab"), 2<<20)
 	e.Payloads[audit.PayloadDetail] = []byte(`{"b": 1,  "a": 9007199254740993, "a": 2}`)
 	receipt := lt.Append(t, l, e)
 	got := must(l.Get(t.Context(), e.Leaf.ID))
@@ -168,7 +168,7 @@ func TestRefusedEntriesLeaveNoGap(t *testing.T) {
 	lt.Append(t, l, first)
 	huge, long := lt.Run("ci", strings.Repeat("a", ledger.MaxPayloadBytes+1)), lt.Denial("ci", strings.Repeat("a", 70<<10))
 	for text, e := range map[string]ledger.Entry{
-		"already": first, `payload "code" has 4194305 bytes, and the limit is 4 MiB`: huge, "the leaf has": long,
+		"already": first, "limited to 32 MiB together": huge, "the leaf has": long,
 		"id and": {Leaf: audit.Leaf{Kind: "a", ID: "\xff"}}, "must be UTF-8": {Leaf: audit.Leaf{Kind: "a"}, Payloads: map[string][]byte{"\xff": {}}},
 		"needs a kind": {}, "only the log itself": {Leaf: audit.Leaf{Kind: audit.KindErasure}},
 	} {

@@ -19,18 +19,25 @@ type visit func(record audit.Record, at int64) error
 
 // List returns one page of the records that match.
 func (r *Reader) List(ctx context.Context, f audit.Filter) (audit.Page, error) {
-	return r.ListKinds(ctx, f, nil)
+	return r.list(ctx, f, func(string) bool { return true })
 }
 
 // ListKinds is [Reader.List] among records of the given kinds; nil means all.
+// It is for people, so it leaves out chunks unless the filter asks for them.
 func (r *Reader) ListKinds(ctx context.Context, f audit.Filter, kinds []string) (audit.Page, error) {
+	return r.list(ctx, f, func(kind string) bool {
+		return (kinds == nil || slices.Contains(kinds, kind)) && (kind != audit.KindChunk || f.Kind == kind)
+	})
+}
+
+func (r *Reader) list(ctx context.Context, f audit.Filter, wanted func(kind string) bool) (audit.Page, error) {
 	if f.Limit < 0 || f.Limit > audit.MaxLimit {
 		return audit.Page{}, fmt.Errorf("%w: the limit must be between 1 and %d", audit.ErrBadFilter, audit.MaxLimit)
 	}
 	limit := cmp.Or(f.Limit, audit.DefaultLimit)
 	page := audit.Page{Records: []audit.Record{}}
 	size, err := r.search(ctx, f, false, limit+1, func(record audit.Record, at int64) error {
-		if kinds != nil && !slices.Contains(kinds, record.Leaf.Kind) {
+		if !wanted(record.Leaf.Kind) {
 			return nil
 		}
 		if len(page.Records) < limit {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -105,7 +106,7 @@ func (l *Ledger) State(ctx context.Context) (audit.State, error) {
 	if err != nil {
 		return audit.State{}, err
 	}
-	free, _ := l.db.FreeBytes() // when it fails, so does Healthy
+	free, _ := l.freeBytes(math.MaxInt64) // when it fails, so does Healthy
 	return audit.State{
 		Origin: key.Origin(), Records: h.Size, Key: key.String(), Checkpoint: string(h.Checkpoint), Unfinished: len(unfinished),
 		Bytes: l.db.Bytes(), FreeBytes: free, Writable: l.Healthy(ctx) == nil,

@@ -85,10 +85,6 @@ func TestReplicaIsGivenUpOnlyForItsOwnSilence(t *testing.T) {
 	if must(other.OutcomeOf(t.Context(), lost.Leaf.ID)) != audit.StatusUnknown || lt.Verify(t, other, receipts...).Unfinished != 1 {
 		t.Error("want the lost replica's run closed, and the other's open")
 	}
-	statuses := map[string]string{kept.Leaf.ID: "exited", lost.Leaf.ID: "exited", "never-persisted": "not_started"}
-	if n := must(other.Settle(t.Context(), statuses)); n != 1 || must(other.OutcomeOf(t.Context(), kept.Leaf.ID)) != "exited" {
-		t.Errorf("settled %d", n)
-	}
 }
 
 // movable returns a closed log in SQLite that has a row in every table.

@@ -73,7 +73,7 @@ func newCodec() (codec, error) {
 		return codec{}, err
 	}
 	decoder, err := zstd.NewReader(nil, zstd.WithDecoderDictRaw(1, dictionaryV1),
-		zstd.WithDecoderMaxMemory(2*maxRecordBytes), zstd.WithDecoderConcurrency(workers))
+		zstd.WithDecoderMaxMemory(2*MaxPayloadBytes), zstd.WithDecoderConcurrency(workers))
 	return codec{small: s2.MakeDict(dictionaryV1, nil), encoder: encoder, decoder: decoder}, err
 }
 

@@ -2,15 +2,14 @@ package ledger
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/store"
 )
 
-// closeEach records an outcome for each decision that find returns, in the same transaction.
-func (l *Ledger) closeEach(ctx context.Context, find func(*store.Tx) ([]string, error), status func(id string) string, why string) (int, error) {
+// closeEach records the outcome "unknown" for each decision that find returns, in the same transaction.
+func (l *Ledger) closeEach(ctx context.Context, find func(*store.Tx) ([]string, error), why string) (int, error) {
 	detail, err := Detail(map[string]string{"detail": why})
 	if err != nil {
 		return 0, err
@@ -26,7 +25,9 @@ func (l *Ledger) closeEach(ctx context.Context, find func(*store.Tx) ([]string, 
 			if err != nil {
 				return nil, err
 			}
-			outcomes = append(outcomes, Entry{Leaf: Outcome(decision.Leaf, status(id))})
+			outcome := Outcome(decision.Leaf, audit.StatusUnknown)
+			outcome.Partial = []string{audit.PartialOutput}
+			outcomes = append(outcomes, Entry{Leaf: outcome})
 			// A payload under a decision that has expired would outlive it.
 			if why != "" && !decision.Erased {
 				outcomes[len(outcomes)-1].Payloads = detail
@@ -40,8 +41,6 @@ func (l *Ledger) closeEach(ctx context.Context, find func(*store.Tx) ([]string, 
 	return len(outcomes), nil
 }
 
-func unknown(string) string { return audit.StatusUnknown }
-
 // CloseUnfinished records the outcome "unknown" for each decision that was acted on and has none.
 // On a shared log it leaves replicas' work alone. On any other, call it only while no gateway is running work.
 func (l *Ledger) CloseUnfinished(ctx context.Context) (int, error) {
@@ -51,7 +50,7 @@ func (l *Ledger) CloseUnfinished(ctx context.Context) (int, error) {
 		}
 		_, ids, err := tx.Unfinished(ctx)
 		return ids, err
-	}, unknown, "")
+	}, "")
 }
 
 // Shared reports whether the log is one that replicas can write to together.
@@ -71,26 +70,20 @@ func (l *Ledger) CloseLost(ctx context.Context) (replicas []string, outcomes int
 			return nil, err
 		}
 		return tx.Orphans(ctx)
-	}, unknown, "the replica that ran it was lost")
+	}, "the replica that ran it was lost")
 	return replicas, outcomes, err
 }
 
 // Leave undoes [Ledger.Join], and records as "unknown" whatever this replica has left open.
 func (l *Ledger) Leave(ctx context.Context) error {
+	if err := l.writeOverdue(ctx); err != nil {
+		return err
+	}
 	_, err := l.closeEach(ctx, func(tx *store.Tx) ([]string, error) {
 		if err := tx.Dismiss(); err != nil {
 			return nil, err
 		}
 		return tx.Orphans(ctx)
-	}, unknown, "the replica that ran it stopped")
+	}, "the replica that ran it stopped")
 	return err
-}
-
-// Settle records an outcome for each of these decisions that is in the log and has none.
-// It is for those whose record or outcome met an error, and so may or may not have persisted.
-func (l *Ledger) Settle(ctx context.Context, statuses map[string]string) (int, error) {
-	return l.closeEach(ctx, func(tx *store.Tx) ([]string, error) {
-		_, ids, err := tx.Unfinished(ctx)
-		return slices.DeleteFunc(ids, func(id string) bool { return statuses[id] == "" }), err
-	}, func(id string) string { return statuses[id] }, "the log could not be written at the time, so the caller got an error and no output is kept")
 }

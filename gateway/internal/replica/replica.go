@@ -10,12 +10,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net/http"
 	"sync"
 	"time"
 
-	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/store"
 )
@@ -27,9 +25,7 @@ const beatsPerLease = 5
 type Options struct {
 	Ledger *ledger.Ledger
 	Lease  time.Duration
-	// NotStarted is the outcome of an allow whose commit failed, and persisted all the same.
-	NotStarted string
-	Logger     *slog.Logger
+	Logger *slog.Logger
 }
 
 // Replica is this process among the others.
@@ -44,15 +40,11 @@ type Replica struct {
 	life    context.Context
 	end     context.CancelCauseFunc
 	workers sync.WaitGroup
-
-	mu sync.Mutex
-	// unsettled has the outcome due to each decision that an error may have left without one.
-	unsettled map[string]string
 }
 
 // Join enters this process as a replica, and keeps its heartbeat until [Replica.Leave].
 func Join(o Options) (*Replica, error) {
-	r := &Replica{options: o, id: "r" + ledger.NewID(), unsettled: map[string]string{}}
+	r := &Replica{options: o, id: "r" + ledger.NewID()}
 	var err error
 	if r.member, err = o.Ledger.Join(r.id, o.Lease); err != nil {
 		return nil, err
@@ -61,7 +53,7 @@ func Join(o Options) (*Replica, error) {
 	// Each has a loop to itself, so that nothing which waits for the log's lock delays a heartbeat.
 	r.repeat("the replica's heartbeat failed", r.beat)
 	r.repeat("cannot look for stalled writers", r.endStalled)
-	r.repeat("cannot close lost work", func(ctx context.Context) error { return errors.Join(r.settle(ctx), r.closeLost(ctx)) })
+	r.repeat("cannot close lost work", r.closeLost)
 	return r, nil
 }
 
@@ -118,37 +110,6 @@ func (r *Replica) closeLost(ctx context.Context) error {
 	return err
 }
 
-// Append is [ledger.Ledger.Append], and sees to it that a failure leaves no decision open for good.
-func (r *Replica) Append(ctx context.Context, e ledger.Entry) (audit.Receipt, error) {
-	receipt, err := r.options.Ledger.Append(ctx, e)
-	if err != nil {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if e.Leaf.Executes {
-			r.unsettled[e.Leaf.ID] = r.options.NotStarted
-		} else if e.Leaf.Kind == audit.KindOutcome {
-			r.unsettled[e.Leaf.Parent] = e.Leaf.Status
-		}
-	}
-	return receipt, err
-}
-
-func (r *Replica) settle(ctx context.Context) error {
-	r.mu.Lock()
-	due := maps.Clone(r.unsettled)
-	r.mu.Unlock()
-	if len(due) == 0 {
-		return nil
-	}
-	if _, err := r.options.Ledger.Settle(ctx, due); err != nil {
-		return err
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	maps.DeleteFunc(r.unsettled, func(id, _ string) bool { return due[id] != "" })
-	return nil
-}
-
 // Done is closed when the others have given this replica up, or it has left. [Replica.Err] then says which.
 func (r *Replica) Done() <-chan struct{} { return r.life.Done() }
 
@@ -166,11 +127,7 @@ func (r *Replica) Leave() error {
 	if errors.Is(r.Err(), store.ErrGivenUp) {
 		return nil
 	}
-	ctx := context.Background()
-	if err := r.settle(ctx); err != nil {
-		return err
-	}
-	return r.options.Ledger.Leave(ctx)
+	return r.options.Ledger.Leave(context.Background())
 }
 
 // unavailable marks a failure of the database, which callers know as the log.

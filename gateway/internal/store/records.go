@@ -81,6 +81,17 @@ func (q Queries) Hashes(ctx context.Context, seqs []int64) (map[int64][]byte, er
 	})
 }
 
+// BodySizes returns the stored size of the payloads of each of these records that has any.
+func (q Queries) BodySizes(ctx context.Context, seqs []int64) (map[int64]int64, error) {
+	sizes := make(map[int64]int64, len(seqs))
+	return sizes, q.each(ctx, "SELECT seq, length(body) FROM payloads WHERE seq "+q.inNumbers, []any{q.numbers(seqs)}, func(row scanner) error {
+		var seq, size int64
+		err := row.Scan(&seq, &size)
+		sizes[seq] = size
+		return err
+	})
+}
+
 // Findable counts the records from first up to, and without, end that a search by id leads to.
 func (q Queries) Findable(ctx context.Context, first, end int64) (n int64, err error) {
 	err = q.one(ctx, "SELECT count(*) FROM records a WHERE seq >= $1 AND seq < $2 AND seq = (SELECT b.seq FROM records b WHERE b.id = a.id)", []any{first, end}, &n)

@@ -212,6 +212,14 @@ func (db *DB) Scrub(ctx context.Context) error {
 	})
 }
 
+// ReusableBytes is the size of the free pages in SQLite's file, which never shrinks.
+func (db *DB) ReusableBytes(ctx context.Context) (n int64, err error) {
+	if _, local := db.engine.(*sqliteDB); local {
+		err = db.one(ctx, "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size", nil, &n)
+	}
+	return n, err
+}
+
 // copyPages writes a consistent copy, page for page, to a path that must not exist.
 func (db *sqliteDB) copyPages(ctx context.Context, path string) error {
 	path, err := filepath.Abs(path)
