@@ -9,6 +9,8 @@ type Overview struct {
 	Allows     int64     `json:"allows"`
 	Denials    int64     `json:"denials"`
 	WarmStarts int64     `json:"warm_starts"`
+	// DryRuns counts the decisions marked as such, which the other figures leave out too.
+	DryRuns int64 `json:"dry_runs"`
 	// Buckets divide the period evenly.
 	Buckets []Bucket `json:"buckets"`
 	// Each list is sorted, commonest first. Rules are those that denied or warned,

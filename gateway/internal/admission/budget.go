@@ -2,10 +2,14 @@ package admission
 
 import (
 	"context"
+	"net/http"
+	"sync"
+	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
@@ -14,8 +18,83 @@ type Log interface {
 	Append(ctx context.Context, entry ledger.Entry) (audit.Receipt, error)
 }
 
-// logBudgets holds each principal's budget of recorded bytes.
-type logBudgets struct{}
+// Storage is the rest of what a gate that serves callers needs of its log. See [ledger.Ledger].
+type Storage interface {
+	StorePredicate(ctx context.Context, digest string, encode func() ([]byte, error)) error
+	Recorded(principal string, limit int64) (bytes int64, wait time.Duration)
+	Room(most int64) (int64, error)
+	SpoolDir() string
+}
 
-// checkLogBudget refuses a principal that has spent its budget of recorded bytes.
-func (g *Gate) checkLogBudget(_ auth.Principal, _ policies.Allowance) error { return nil }
+var _ Storage = (*ledger.Ledger)(nil)
+
+// storage is nil for a gate that only builds policy inputs, and keeps nothing.
+func (g *Gate) storage() Storage {
+	storage, _ := g.options.Log.(Storage)
+	return storage
+}
+
+// logBudgets holds the bytes of each principal's uploads that wait to be recorded. The log counts the rest.
+type logBudgets struct {
+	mu      sync.Mutex
+	waiting map[string]int64
+}
+
+func (b *logBudgets) addWaiting(principal string, n int64) (total int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.waiting == nil {
+		b.waiting = map[string]int64{}
+	}
+	if total = b.waiting[principal] + n; total == 0 {
+		delete(b.waiting, principal)
+	} else {
+		b.waiting[principal] = total
+	}
+	return total
+}
+
+// CheckLogBudget refuses a principal whose budget of recorded bytes has no room for so many more.
+func (g *Gate) CheckLogBudget(ctx context.Context, who auth.Principal, more int64) error {
+	allowance, err := g.Allowance(ctx, who)
+	if err != nil {
+		return err
+	}
+	return g.fitsLogBudget(who, allowance, more)
+}
+
+func (g *Gate) checkLogBudget(who auth.Principal, allowance policies.Allowance) error {
+	return g.fitsLogBudget(who, allowance, 0)
+}
+
+const poolPrincipal = "system:pool"
+
+// smallUsage is what a principal may record in a day however little room the disk has left.
+const smallUsage = 1 << 20
+
+func (g *Gate) fitsLogBudget(who auth.Principal, allowance policies.Allowance, more int64) error {
+	if who.Name == poolPrincipal || g.storage() == nil {
+		return nil // it records only as many starts as callers use up
+	}
+	budget := allowance.LogBudgetBytes
+	recorded, wait := g.storage().Recorded(who.Name, budget-more)
+	if recorded+more > budget {
+		return problem.New(http.StatusTooManyRequests, "log_budget_spent",
+			"%s may add %d bytes to the audit log in 24 hours, has added %d, and this request does not fit; wait, or ask the operator for a larger log_budget",
+			who.Name, budget, recorded).Retry(int(max(wait, time.Minute).Seconds()))
+	}
+	// However large the budget and however small the disk, one principal leaves the others as much room as it took.
+	if wanted := recorded + 2*more; wanted > smallUsage {
+		room, err := g.storage().Room(wanted)
+		if err != nil {
+			g.options.Metrics.LogFailures.Inc()
+			return err
+		}
+		if room < wanted {
+			return problem.New(http.StatusTooManyRequests, "log_budget_spent",
+				"%s has added %d bytes to the audit log in 24 hours, and the rest of its disk is kept for others; wait, or ask the operator to free some space",
+				who.Name, recorded).Retry(60)
+		}
+	}
+	return nil
+}

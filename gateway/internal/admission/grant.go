@@ -21,13 +21,18 @@ import (
 // grantLifetime is how long a grant may lie unused.
 const grantLifetime = 10 * time.Second
 
-// The outcomes of work that has no result of a program's.
-const (
-	// statusDone is a transfer, a pull or a connection that went well.
-	statusDone = "done"
-	// StatusNotStarted is a program or a sandbox that was allowed and never began.
-	StatusNotStarted = "not_started"
-)
+// statusDone is the outcome of a transfer, a pull or a connection that went well.
+const statusDone = "done"
+
+// StatusNotStarted is [audit.StatusNotStarted].
+const StatusNotStarted = audit.StatusNotStarted
+
+func (g *Grant) finish(status string, payloads map[string]any) error {
+	detail, _ := payloads[audit.PayloadDetail].(map[string]any)
+	return g.end(status, outcome{detail: detail})
+}
+
+func (g *Grant) conclude(err error, _ map[string]any) error { return g.settle(err, outcome{}) }
 
 // Grant is the permission to do one recorded thing, once, soon. Each of its
 // methods uses it up and sees to it that an outcome is recorded.
@@ -56,7 +61,7 @@ func (g *Grant) Spec() runner.Spec { return g.ruling.input.Spec }
 // Abandon gives up a grant that has not been used.
 func (g *Grant) Abandon() {
 	if g.used.CompareAndSwap(false, true) {
-		_ = g.finish(StatusNotStarted, nil) // finish logs its own failure
+		_ = g.end(audit.StatusNotStarted, outcome{}) // finish logs its own failure
 	}
 }
 
@@ -72,8 +77,24 @@ func (g *Grant) use(actions ...string) error {
 	return nil
 }
 
+// outcome is what an outcome record holds beside its status.
+type outcome struct {
+	output  *Output
+	detail  map[string]any
+	chunks  []ledger.Entry
+	partial []string
+}
+
+// leaveOut names something that the record lacks, if it does.
+func (o *outcome) leaveOut(what string, lacking bool) {
+	if lacking && !slices.Contains(o.partial, what) {
+		o.partial = append(o.partial, what)
+	}
+}
+
 // finish gives back what the grant held and records its outcome. It is called exactly once.
-func (g *Grant) finish(status string, payloads map[string]any) error {
+// If that fails, the log keeps the outcome and writes it when it can.
+func (g *Grant) end(status string, o outcome) error {
 	gate, r := g.gate, g.ruling
 	defer gate.work.Done()
 	defer gate.options.Metrics.Stage(metrics.StageOutcome, time.Now())
@@ -82,32 +103,39 @@ func (g *Grant) finish(status string, payloads map[string]any) error {
 		r.req.In.addCalls(-1)
 	}
 	gate.options.Metrics.Outcomes.WithLabelValues(r.req.Action, status).Inc()
-	leaf := ledger.Outcome(r.recorded, status)
-	if _, err := gate.append(context.Background(), ledger.Entry{Leaf: leaf}, payloads); err != nil {
-		gate.options.Logger.Error("an outcome was not recorded", "decision", r.id, "status", status, "error", err)
+	entry, payloads := ledger.Entry{Leaf: ledger.Outcome(r.recorded, status), Chunks: o.chunks}, map[string]any{}
+	entry.Leaf.Partial = o.partial
+	if o.output != nil {
+		payloads[audit.PayloadOutput] = o.output
+	}
+	if len(o.detail) > 0 {
+		payloads[audit.PayloadDetail] = o.detail
+	}
+	if _, err := gate.append(context.Background(), entry, payloads); err != nil {
+		gate.options.Logger.Error("an outcome is not recorded yet", "decision", r.id, "status", status, "error", err)
 		return problem.New(http.StatusServiceUnavailable, "outcome_unrecorded",
-			"the work was done, but its outcome could not be recorded and is withheld; tell the gateway's operator").Under(g.decision)
+			"the work was done, but its outcome is withheld because the audit log cannot be written; it will be in the log once that is mended").Under(g.decision)
 	}
 	return nil
 }
 
-// conclude records how work other than a program ended, and returns the caller's view of err.
-func (g *Grant) conclude(err error, detail map[string]any) error {
-	if detail == nil {
-		detail = map[string]any{}
-	}
+// conclude records how work ended that has no program's result, and returns the caller's view of err.
+func (g *Grant) settle(err error, o outcome) error {
 	if err == nil {
-		return g.finish(statusDone, map[string]any{audit.PayloadDetail: detail})
+		return g.end(statusDone, o)
 	}
-	p, status := g.gate.explain(err).Under(g.decision), StatusNotStarted
-	switch r := g.ruling; {
-	case errors.Is(err, context.Canceled):
-		status = string(runner.StatusCancelled)
-	case r.req.Transfer != nil || r.req.Connection != nil || r.req.Action == policies.ActionPull:
-		status = string(runner.StatusFailed)
+	// A program or a sandbox that ends here never began, whatever the reason, so a retry may run it.
+	p, status := g.gate.explain(err).Under(g.decision), audit.StatusNotStarted
+	if r := g.ruling; r.req.Transfer != nil || r.req.Connection != nil || r.req.Action == policies.ActionPull {
+		if status = string(runner.StatusFailed); errors.Is(err, context.Canceled) {
+			status = string(runner.StatusCancelled)
+		}
 	}
-	detail["code"], detail["detail"] = p.Code, p.Detail
-	_ = g.finish(status, map[string]any{audit.PayloadDetail: detail}) // the first failure is the one to report
+	if o.detail == nil {
+		o.detail = map[string]any{}
+	}
+	o.detail["code"], o.detail["detail"] = p.Code, p.Detail
+	_ = g.end(status, o) // the first failure is the one to report
 	return p
 }
 
@@ -119,7 +147,7 @@ func (g *Grant) Pull(ctx context.Context, progress func(client.Progress)) error 
 	ctx, cancel := until(ctx, g.gate.stopping)
 	defer cancel()
 	_, err := g.provide(ctx, progress)
-	return g.conclude(err, nil)
+	return g.settle(err, outcome{})
 }
 
 // Traffic is how many bytes a connection carried, from the program's side.
@@ -136,7 +164,7 @@ func (g *Grant) Connect(ctx context.Context, relay func(context.Context, policie
 	ctx, cancel := until(ctx, g.ruling.req.In.life)
 	defer cancel()
 	traffic, err := relay(ctx, *g.ruling.input.Connection)
-	return g.conclude(err, map[string]any{"sent_bytes": traffic.Sent, "received_bytes": traffic.Received})
+	return g.settle(err, outcome{detail: map[string]any{"sent_bytes": traffic.Sent, "received_bytes": traffic.Received}})
 }
 
 // until returns a context that also ends when other does.

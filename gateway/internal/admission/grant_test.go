@@ -129,7 +129,7 @@ func TestGrants(t *testing.T) {
 			if admitted != "stopping" || undecided != "stopping" {
 				t.Errorf("admitted work ended in %q, and a request before its decision in %q", admitted, undecided)
 			}
-			w.want(t, "allow", "cancelled", "stopping")
+			w.want(t, "allow", "not_started", "stopping")
 		},
 		"a denial makes none": func(t *testing.T, w *witness, admit admit) {
 			if grant, err := admit(client.Request{Command: plain.Command, Container: client.Container{Privileged: new(true)}}); grant != nil || err != nil {

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,10 +11,8 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
-	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
-	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
@@ -25,7 +24,7 @@ type Sent struct {
 }
 
 // record makes a ruling durable. If the commit fails it may still have persisted:
-// the log then holds an allow that never ran, which the next start closes as unknown.
+// the log then holds an allow that never ran, and gives it that outcome.
 func (g *Gate) record(ctx context.Context, r *ruling) (client.Decision, error) {
 	start := time.Now()
 	entry := ledger.Entry{Leaf: r.leaf(audit.KindDecision, r.revision, r.verdict)}
@@ -38,7 +37,12 @@ func (g *Gate) record(ctx context.Context, r *ruling) (client.Decision, error) {
 	if r.executes() {
 		entry.Once = r.req.Once
 	}
-	receipt, err := g.append(ctx, entry, r.payloads())
+	entry.Leaf.Partial = r.partial()
+	input, err := g.storePredicates(ctx, r.input)
+	if err != nil {
+		return client.Decision{}, err
+	}
+	receipt, err := g.append(ctx, entry, r.payloads(&input))
 	if err != nil {
 		return client.Decision{}, err
 	}
@@ -51,21 +55,48 @@ func (g *Gate) record(ctx context.Context, r *ruling) (client.Decision, error) {
 	return r.decision(receipt), nil
 }
 
-// append writes one record. A payload that is not bytes is stored as JSON.
+// storePredicates stores each predicate once, and returns the input with only their digests.
+func (g *Gate) storePredicates(ctx context.Context, input policies.Input) (policies.Input, error) {
+	input.Image.Attestations = slices.Clone(input.Image.Attestations)
+	for i, a := range input.Image.Attestations {
+		if a.PredicateSHA256 == "" || g.storage() == nil {
+			continue
+		}
+		if err := g.storage().StorePredicate(ctx, a.PredicateSHA256, func() ([]byte, error) { return json.Marshal(a.Predicate) }); err != nil {
+			g.options.Metrics.LogFailures.Inc()
+			return input, err
+		}
+		input.Image.Attestations[i].Predicate = nil
+	}
+	return input, nil
+}
+
+// marshal leaves "<", ">" and "&" as they are, where [json.Marshal] spends six bytes on each.
+func marshal(value any) ([]byte, error) {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return bytes.TrimSuffix(text.Bytes(), []byte("\n")), err
+}
+
+// append writes one record, with more payloads. One that is not bytes is stored as JSON.
 func (g *Gate) append(ctx context.Context, entry ledger.Entry, payloads map[string]any) (audit.Receipt, error) {
-	entry.Payloads = make(map[string][]byte, len(payloads))
+	if entry.Payloads == nil {
+		entry.Payloads = make(map[string][]byte, len(payloads))
+	}
 	for name, payload := range payloads {
 		data, isBytes := payload.([]byte)
 		if !isBytes {
 			var err error
-			if data, err = json.Marshal(payload); err != nil {
+			if data, err = marshal(payload); err != nil {
 				return audit.Receipt{}, fmt.Errorf("encoding the %s payload: %w", name, err)
 			}
 		}
 		entry.Payloads[name] = data
 	}
 	receipt, err := g.options.Log.Append(context.WithoutCancel(ctx), entry)
-	if err != nil && !errors.Is(err, ledger.ErrRepeated) {
+	if err != nil && !errors.Is(err, ledger.ErrRepeated) && !errors.Is(err, ledger.ErrErased) {
 		g.options.Metrics.LogFailures.Inc()
 	}
 	return receipt, err
@@ -106,8 +137,28 @@ func convert[From, To any](items []From, change func(From) To) []To {
 	return converted
 }
 
-func (r *ruling) payloads() map[string]any {
-	payloads := map[string]any{audit.PayloadInput: &r.input, audit.PayloadMessages: &r.verdict}
+// partial names what the decision's record leaves out.
+func (r *ruling) partial() (names []string) {
+	if len(r.req.Env) > 0 {
+		names = append(names, audit.PartialEnv)
+	}
+	if upload := r.req.Upload; r.req.Action == policies.ActionPut && (!r.executes() || upload != nil && upload.digestOnly) {
+		names = append(names, audit.PartialUpload)
+	}
+	if r.req.Action == policies.ActionConnect && r.executes() {
+		names = append(names, audit.PartialNetwork)
+	}
+	return names
+}
+
+func (r *ruling) payloads(input *policies.Input) map[string]any {
+	payloads := map[string]any{audit.PayloadInput: input, audit.PayloadMessages: &r.verdict}
+	if len(r.req.Env) > 0 {
+		payloads[audit.PayloadEnv] = commitVariables(r.req.Env)
+	}
+	if upload := r.req.Upload; upload != nil {
+		payloads[audit.PayloadDetail] = uploadDetail{SizeBytes: upload.size, SHA256: upload.sha256}
+	}
 	if len(r.req.Script) > 0 {
 		payloads[audit.PayloadCode] = r.req.Script
 	}
@@ -157,47 +208,4 @@ func (g *Gate) count(leaf audit.Leaf) {
 	for _, rule := range leaf.Warnings {
 		m.Violations.WithLabelValues(rule, "warn").Inc()
 	}
-}
-
-// The most refusals of one principal that get a record each. Past that they are
-// counted in the next record, so that a caller cannot fill the disk with nonsense.
-const (
-	refusalsPerSecond = 20
-	refusalBurst      = 500
-)
-
-// Refuse records that a known caller's request was turned away before policy saw
-// it, and returns what to tell the caller. Route must not hold a raw URL.
-func (g *Gate) Refuse(ctx context.Context, who auth.Principal, door, route string, err error) *problem.Error {
-	p := g.explain(err)
-	if p.Decision != nil {
-		if p.Cause != nil {
-			g.options.Logger.Error("admitted work failed", "decision", p.Decision.ID, "code", p.Code, "error", p.Cause)
-		}
-		return p
-	}
-	g.options.Metrics.Refusals.WithLabelValues(p.Code).Inc()
-	skipped, due := g.account(who.Name).refusalDue(g.options.Now())
-	if !due {
-		return p
-	}
-	leaf := audit.Leaf{Kind: audit.KindRefusal, ID: ledger.NewID(), Principal: who.Name, Door: door, Status: p.Code}
-	detail := map[string]any{"route": route, "status": p.Status, "field": p.Field, "detail": p.Detail, "unrecorded_before": skipped}
-	if _, err := g.append(ctx, ledger.Entry{Leaf: leaf}, map[string]any{audit.PayloadDetail: detail}); err != nil {
-		g.options.Logger.Error("a refusal was not recorded", "principal", who.Name, "code", p.Code, "error", err)
-	} else if p.Cause != nil {
-		g.options.Logger.Error("request refused", "record", leaf.ID, "code", p.Code, "error", p.Cause)
-	}
-	return p
-}
-
-func (a *account) refusalDue(now time.Time) (skipped int, due bool) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if !a.refusals.AllowN(now, 1) {
-		a.unrecorded++
-		return 0, false
-	}
-	skipped, a.unrecorded = a.unrecorded, 0
-	return skipped, true
 }

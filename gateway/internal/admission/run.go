@@ -3,14 +3,14 @@ package admission
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
-	"sync"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
@@ -19,7 +19,8 @@ import (
 
 // Streams connects a program to its caller. Any field may be nil.
 type Streams struct {
-	// Stdin replaces the request's own. It comes after the decision, so it is recorded with the outcome.
+	// Stdin replaces the request's own, which must have said that it is streamed.
+	// Each read of it is recorded before the program gets it.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 	Controls       <-chan runner.Control
@@ -34,37 +35,50 @@ func (g *Grant) Run(ctx context.Context, streams Streams) (client.Result, error)
 	if err := g.use(policies.ActionRun, policies.ActionStart, policies.ActionExec); err != nil {
 		return client.Result{}, err
 	}
+	if streams.Stdin != nil && !g.Spec().Program.StdinStreamed {
+		return client.Result{}, g.settle(errors.New("policy was not told that standard input is streamed"), outcome{})
+	}
 	c, fresh := g.ruling.req.In, g.ruling.req.In == nil
 	if fresh {
 		var err error
 		if c, err = g.launch(ctx, milliseconds(g.Spec().Program.Limits.TimeoutMS), streams.Pulling); err != nil {
-			return client.Result{}, g.conclude(err, nil)
+			return client.Result{}, g.settle(err, outcome{})
 		}
 		defer c.discard()
 	}
-	stdin, stdout, stderr := &capture{}, &capture{next: streams.Stdout}, &capture{next: streams.Stderr}
+	// A program whose input cannot be recorded is stopped.
+	recorded, fail := context.WithCancelCause(context.Background())
+	defer fail(nil)
+	ctx, cancel := until(ctx, recorded)
+	defer cancel()
+	secrets := g.secrets()
+	stdout := g.recordOutput(audit.PayloadStdout, streams.Stdout, secrets)
+	stderr := g.recordOutput(audit.PayloadStderr, streams.Stderr, secrets)
 	programIO := runner.IO{
 		Script: g.ruling.req.Script, Env: g.ruling.env, Files: g.ruling.req.Files,
 		Stdout: stdout, Stderr: stderr, Controls: streams.Controls, Started: streams.Started, Last: fresh, Main: g.ruling.req.Facts.Main,
 	}
+	stdin := &chunkWriter{}
 	if streams.Stdin != nil {
-		programIO.Stdin = io.TeeReader(streams.Stdin, stdin)
+		programIO.Stdin, stdin = g.recordInput(streams.Stdin, fail)
 	} else if len(g.ruling.req.Stdin) > 0 {
 		programIO.Stdin = bytes.NewReader(g.ruling.req.Stdin)
 	}
 	ended, err := c.run(ctx, g.Spec().Program, programIO)
+	stdinBytes, _ := stdin.close(0)
 	if err != nil {
-		return client.Result{}, g.conclude(problem.FromFile(err), nil)
+		return client.Result{}, g.settle(problem.FromFile(err), outcome{})
+	}
+	// Input that comes after the program's end is turned away with Canceled, and changes nothing.
+	if cause := context.Cause(recorded); cause != nil && !errors.Is(cause, context.Canceled) && ended.Status != runner.StatusExited {
+		ended.Status, ended.Detail = runner.StatusFailed, "the program was stopped: "+problem.From(cause).Detail
 	}
 	result := g.result(ended)
-	output := recordedOutput(result, ended.Files, stdout, stderr)
-	if streams.Stdin != nil {
-		output.Stdin, output.StdinEncoding, output.StdinBytes = stdin.encode()
-	}
+	output := Output{Result: result, StdinBytes: stdinBytes}
 	if fresh {
 		output.Warm = c.warm
 	}
-	if err := g.finish(result.Status, map[string]any{audit.PayloadOutput: output}); err != nil {
+	if err := g.end(result.Status, g.programOutcome(output, ended.Files, stdout, stderr)); err != nil {
 		return client.Result{}, err
 	}
 	return result, nil
@@ -76,13 +90,13 @@ func (c *Container) run(ctx context.Context, program runner.Program, programIO r
 	defer cancel()
 	// A container that died has its own story to tell, such as running out of memory.
 	defer context.AfterFunc(c.life, func() {
-		if c.Ended() != EndDied {
+		if !c.Ended().fromBackend() {
 			cancel()
 		}
 	})()
 	result, err := c.sandbox.Run(ctx, program, programIO)
 	interrupted := result.Status == runner.StatusCancelled || result.Status == runner.StatusFailed
-	if reason := c.Ended(); interrupted && reason != "" && reason != EndDied {
+	if reason := c.Ended(); interrupted && reason != "" && !reason.fromBackend() {
 		result.Status, result.Detail = runner.StatusCancelled, fmt.Sprintf("the sandbox ended, because %v", reason)
 	}
 	return result, err
@@ -114,17 +128,18 @@ func (g *Grant) result(ended runner.Result) client.Result {
 	return result
 }
 
-// recordedBytes is how much of the start of each stream the log keeps.
-const recordedBytes = 128 << 10
-
-// Output is the "output" payload of an outcome: the result with the start of
-// each stream, and the collected files by digest.
+// Output is the "output" payload of an outcome: the result with the start of each
+// stream, and the collected files by digest. What it does not hold whole is in chunks.
 type Output struct {
 	client.Result
-	StdoutBytes int64        `json:"stdout_bytes"`
-	StderrBytes int64        `json:"stderr_bytes"`
-	Collected   []FileDigest `json:"collected,omitempty"`
-	// Stdin is the start of an input that was streamed, and so is not in the decision.
+	StdoutBytes int64 `json:"stdout_bytes"`
+	StderrBytes int64 `json:"stderr_bytes"`
+	// Collected lists the first of CollectedCount files, and DownloadBytes is the size of the archive that has them all.
+	Collected      []FileDigest `json:"collected,omitempty"`
+	CollectedCount int          `json:"collected_count,omitempty"`
+	DownloadBytes  int64        `json:"download_bytes,omitempty"`
+	// StdinBytes is the size of an input that was streamed, and so is not in the decision.
+	// Only a version 1 record has its start here.
 	Stdin         string `json:"stdin,omitempty"`
 	StdinEncoding string `json:"stdin_encoding,omitempty"`
 	StdinBytes    int64  `json:"stdin_bytes,omitempty"`
@@ -132,51 +147,29 @@ type Output struct {
 	Warm string `json:"warm,omitempty"`
 }
 
-// FileDigest stands in the log for a file that is not kept there.
-type FileDigest struct {
-	Path      string `json:"path"`
-	SizeBytes int64  `json:"size_bytes"`
-	SHA256    string `json:"sha256"`
-}
-
-func recordedOutput(result client.Result, files []runner.Collected, stdout, stderr *capture) Output {
-	output := Output{Result: result}
+// programOutcome completes the record of all that a program's caller is given.
+func (g *Grant) programOutcome(output Output, files []runner.Collected, stdout, stderr *outputRecorder) outcome {
+	var lastOut, lastErr []ledger.Entry
 	output.Files = nil
-	output.Stdout, output.StdoutEncoding, output.StdoutBytes = stdout.encode()
-	output.Stderr, output.StderrEncoding, output.StderrBytes = stderr.encode()
-	output.Collected = convert(files, func(file runner.Collected) FileDigest {
-		return FileDigest{Path: file.Path, SizeBytes: int64(len(file.Content)), SHA256: fmt.Sprintf("%x", sha256.Sum256(file.Content))}
-	})
-	return output
-}
-
-// capture keeps the start of a stream for the log, and passes all of it on.
-type capture struct {
-	next io.Writer
-
-	mu    sync.Mutex // input may still be arriving when the program has ended
-	head  []byte
-	total int64
-}
-
-func (c *capture) Write(p []byte) (int, error) {
-	c.mu.Lock()
-	c.head = append(c.head, p[:min(len(p), recordedBytes-len(c.head))]...)
-	c.total += int64(len(p))
-	c.mu.Unlock()
-	if c.next == nil {
-		return len(p), nil
+	output.Stdout, output.StdoutEncoding, output.StdoutBytes, lastOut = stdout.close()
+	output.Stderr, output.StderrEncoding, output.StderrBytes, lastErr = stderr.close()
+	o := outcome{output: &output, chunks: append(lastOut, lastErr...)}
+	o.leaveOut(audit.PartialMasked, stdout.mask.masked || stderr.mask.masked)
+	if len(files) == 0 {
+		return o
 	}
-	return c.next.Write(p)
-}
-
-func (c *capture) encode() (text, encoding string, total int64) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	head := c.head
-	if c.total > recordedBytes {
-		head = head[:WholeCharacters(head)]
+	allowance, _ := g.gate.Allowance(context.Background(), g.ruling.who) // it answered for the decision
+	download := g.recordDownload(stdout.mask.matcher, allowance.Uploads == policies.UploadsDigest)
+	for _, file := range files {
+		// The log takes what it could not commit here together with the outcome.
+		_ = download.begin(runner.Entry{Path: runner.Workspace + "/" + file.Path, Size: int64(len(file.Content))})
+		_, _ = download.Write(file.Content)
+		_ = download.end()
 	}
-	text, encoding = client.Encode(head)
-	return text, encoding, c.total
+	output.DownloadBytes, output.CollectedCount = download.close(&o), download.count
+	for _, digest := range download.digests {
+		digest.Path = digest.Path[len(runner.Workspace+"/"):]
+		output.Collected = append(output.Collected, digest)
+	}
+	return o
 }

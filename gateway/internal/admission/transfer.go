@@ -2,138 +2,150 @@ package admission
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"hash"
 	"io"
 	"net/http"
-	"path"
-	"strings"
 
+	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// maxTransferEntries bounds the files, folders and links of one transfer.
-const maxTransferEntries = 100_000
-
-// Files is a view of a sandbox for one transfer: in one direction, at or below
-// the admitted path, and up to the admitted size. It is not for concurrent use.
+// Files is a view of a sandbox for one transfer. It moves what the plan lists, and nothing else.
+// It is not for concurrent use.
 type Files struct {
-	sandbox      runner.Sandbox
-	action, root string
-	limit        int64
-	bytes        int64
-	entries      int
-	digest       hash.Hash
-	// overLimit is kept here because a back end need not pass on a reader's error.
-	overLimit error
+	grant *Grant
+	plan  *Plan
+	// moved counts the bytes of the files' content, and digest covers them.
+	moved  int64
+	digest hash.Hash
+	// written counts the entries of a put, and uploaded says that the log has its upload.
+	written  int
+	uploaded bool
+	download *downloadRecorder
 }
 
-// Transfer has move carry out the admitted put or get.
-func (g *Grant) Transfer(ctx context.Context, move func(context.Context, *Files) error) error {
+// Transfer has move carry out the admitted put or get, whose request came from plan.
+func (g *Grant) Transfer(ctx context.Context, plan *Plan, move func(context.Context, *Files) error) error {
+	if plan.facts != g.ruling.req.Transfer {
+		return errors.New("the grant is for another transfer")
+	}
 	if err := g.use(policies.ActionPut, policies.ActionGet); err != nil {
 		return err
 	}
-	c := g.ruling.req.In
+	c := plan.in
 	ctx, cancel := until(ctx, c.life)
 	defer cancel()
-	files := &Files{
-		sandbox: c.sandbox, action: g.ruling.req.Action, root: g.ruling.input.Transfer.Path,
-		limit: g.Spec().Program.Limits.TransferBytes, digest: sha256.New(),
+	files := &Files{grant: g, plan: plan, digest: sha256.New()}
+	err := plan.failure
+	if limit := g.Spec().Program.Limits.TransferBytes; err == nil && plan.facts.SizeBytes > limit {
+		err = errTransferTooLarge(limit)
 	}
-	err := move(ctx, files)
-	switch {
-	case files.overLimit != nil:
-		err = files.overLimit
-	case err != nil && c.Ended() != "":
+	if err == nil {
+		err = move(ctx, files)
+	}
+	if err != nil && c.Ended() != "" {
 		err = c.usableBy(c.Owner)
-	case err != nil:
+	} else if err != nil {
 		err = problem.FromFile(err)
 	}
-	return g.conclude(err, map[string]any{"size_bytes": files.bytes, "sha256": fmt.Sprintf("%x", files.digest.Sum(nil))})
+	return g.settle(err, files.outcome())
 }
 
-// admit checks one more step of the transfer against its grant.
-func (f *Files) admit(action, name string) error {
-	if action != f.action || name != path.Clean(name) || (name != f.root && !strings.HasPrefix(name, strings.TrimSuffix(f.root, "/")+"/")) {
-		return problem.New(http.StatusBadRequest, "path_not_admitted", "%.200q lies outside the path that was admitted", name)
+func (f *Files) outcome() outcome {
+	o := outcome{detail: map[string]any{"size_bytes": f.moved}}
+	if f.download != nil {
+		o.detail["download_bytes"] = f.download.close(&o)
 	}
-	if f.entries++; f.entries > maxTransferEntries {
-		return problem.New(http.StatusRequestEntityTooLarge, "transfer_too_large", "the transfer has more than %d entries", maxTransferEntries)
+	if f.download == nil || !f.download.masked && !f.download.mask.masked {
+		o.detail["sha256"] = fmt.Sprintf("%x", f.digest.Sum(nil))
 	}
-	return nil
+	if upload := f.plan.upload; upload != nil && !upload.digestOnly {
+		o.detail["upload_bytes"] = upload.size
+		o.leaveOut(audit.PartialUpload, !f.uploaded)
+	}
+	return o
 }
 
-func (f *Files) fits(more int64) error {
-	if more > f.limit-f.bytes {
-		f.overLimit = problem.New(http.StatusRequestEntityTooLarge, "transfer_too_large", "the transfer is larger than the %d bytes that policy allows", f.limit)
-	}
-	return f.overLimit
-}
-
-// Put makes a file, folder or link. A size of -1 means that it is not known.
-func (f *Files) Put(ctx context.Context, entry runner.Entry, content io.Reader) error {
-	if err := f.admit(policies.ActionPut, entry.Path); err != nil {
-		return err
-	}
-	if content == nil {
-		return f.sandbox.Put(ctx, entry, nil)
-	}
-	return f.sandbox.Put(ctx, entry, meter{content, f})
-}
-
-// Get opens a regular file.
-func (f *Files) Get(ctx context.Context, name string) (runner.Entry, io.ReadCloser, error) {
-	if err := f.admit(policies.ActionGet, name); err != nil {
-		return runner.Entry{}, nil, err
-	}
-	entry, content, err := f.sandbox.Get(ctx, name)
-	if err != nil {
-		return runner.Entry{}, nil, err
-	}
-	if err := f.fits(entry.Size); err != nil {
-		_ = content.Close()
-		return runner.Entry{}, nil, err
-	}
-	return entry, struct {
-		io.Reader
-		io.Closer
-	}{meter{content, f}, content}, nil
-}
-
-// Stat describes a path, for a transfer in either direction.
+// Stat describes a path at or below the admitted one.
 func (f *Files) Stat(ctx context.Context, name string) (runner.Entry, error) {
-	if err := f.admit(f.action, name); err != nil {
+	if err := f.plan.covers(name); err != nil {
 		return runner.Entry{}, err
 	}
-	return f.sandbox.Stat(ctx, name)
+	return f.plan.in.sandbox.Stat(ctx, name)
 }
 
-// List describes what a folder holds.
-func (f *Files) List(ctx context.Context, name string) ([]runner.Entry, error) {
-	if err := f.admit(policies.ActionGet, name); err != nil {
-		return nil, err
+// Write carries out a put. All of the upload is durable in the log before its first byte enters the sandbox.
+func (f *Files) Write(ctx context.Context) error {
+	p := f.plan
+	if p.unpack == nil || f.uploaded {
+		return errors.New("the grant has nothing to write")
 	}
-	return f.sandbox.List(ctx, name)
-}
-
-// meter counts and hashes what passes, and stops at the limit.
-type meter struct {
-	content io.Reader
-	files   *Files
-}
-
-func (m meter) Read(p []byte) (int, error) {
-	n, err := m.content.Read(p)
-	if err := m.files.fits(int64(n)); err != nil {
-		return 0, err
+	if p.upload != nil && !p.upload.digestOnly {
+		if err := p.upload.record(ctx, f.grant); err != nil {
+			return err
+		}
 	}
-	m.files.bytes += int64(n)
-	m.files.digest.Write(p[:n])
-	return n, err
+	f.uploaded = true
+	return p.unpack(ctx, p.content(), sandboxSink{f})
+}
+
+type sandboxSink struct{ *Files }
+
+func (s sandboxSink) Put(ctx context.Context, entry runner.Entry, content io.Reader) error {
+	admitted := s.plan.facts.Entries
+	if s.written == len(admitted) || describeEntry(entry) != admitted[s.written] {
+		return fmt.Errorf("%.200q is not the next entry that was admitted", entry.Path)
+	}
+	if s.written++; !entry.Mode.IsRegular() {
+		return s.plan.in.sandbox.Put(ctx, entry, nil)
+	}
+	return s.plan.in.sandbox.Put(ctx, entry, io.TeeReader(io.LimitReader(content, entry.Size), writerFunc(s.count)))
+}
+
+func (f *Files) count(p []byte) (int, error) {
+	f.moved += int64(len(p))
+	return f.digest.Write(p)
+}
+
+// Entries lists a get: its root, and then each folder's children, shallowest first. The caller must not change it.
+func (f *Files) Entries() []runner.Entry { return f.plan.entries }
+
+// Read has deliver read the file at an index of [Files.Entries]. What it reads is recorded.
+func (f *Files) Read(ctx context.Context, index int, deliver func(size int64, content io.Reader) error) error {
+	p := f.plan
+	file, content := p.entries[index], p.opened
+	if p.action != policies.ActionGet || !file.Mode.IsRegular() {
+		return runner.ErrFileType
+	}
+	if p.opened = nil; content == nil {
+		now, opened, err := p.in.sandbox.Get(ctx, file.Path)
+		if err != nil {
+			return err
+		}
+		file.Size, content = now.Size, opened
+	}
+	defer content.Close()
+	if file.Size > p.facts.SizeBytes-f.moved {
+		return problem.New(http.StatusConflict, "files_changed", "the files have grown since the copy was decided; copy them again, or one at a time")
+	}
+	if f.download == nil {
+		f.download = f.grant.recordDownload(f.grant.secrets(), p.digestOnly)
+	}
+	// A container that has ended has forgotten what to mask.
+	if err := cmp.Or(p.in.life.Err(), f.download.begin(file)); err != nil {
+		return err
+	}
+	if err := deliver(file.Size, io.TeeReader(content, io.MultiWriter(f.download, writerFunc(f.count)))); err != nil {
+		return err
+	}
+	return f.download.end()
 }
 
 // placeFiles puts the files of a create request into its new sandbox.

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"errors"
+	"io"
 	"io/fs"
 	"net/http"
 	"path"
@@ -24,8 +25,14 @@ const (
 
 func folder(name string) runner.Entry { return runner.Entry{Path: name, Mode: fs.ModeDir | 0o755} }
 
-// transfer has a put or a get admitted, and then has move carry it out.
-func (d *Door) transfer(k *call, what policies.Transfer, action string, move func(context.Context, *admission.Files, runner.Spec) error) error {
+// planner works out a transfer at a path of a sandbox.
+type planner func(sandbox *admission.Container, path string) (*admission.Plan, error)
+
+// mover carries out a transfer that was admitted.
+type mover func(ctx context.Context, files *admission.Files) error
+
+// withFiles calls use with the sandbox that holds a container's files, which is kept meanwhile.
+func withFiles(k *call, use func(*admission.Container) error) error {
 	c := k.container
 	defer c.count(&c.transfers)()
 	sandbox := c.snapshot().sandbox
@@ -33,15 +40,26 @@ func (d *Door) transfer(k *call, what policies.Transfer, action string, move fun
 		return problem.New(http.StatusConflict, "files_gone",
 			"container %s has stopped and its files are gone: they are kept for %v at most, and only while nothing needs the room; copy them sooner", c.name, sandboxKept)
 	}
-	_, grant, err := d.admit(k.ctx, k.who, admission.Request{Action: action, In: sandbox, Transfer: &what})
+	return use(sandbox)
+}
+
+// transfer has a put or a get admitted, and then has move carry it out.
+func (d *Door) transfer(k *call, sandbox *admission.Container, name string, plan planner, move mover) error {
+	planned, err := plan(sandbox, name)
 	if err != nil {
 		return err
 	}
-	err = grant.Transfer(k.ctx, func(ctx context.Context, files *admission.Files) error { return move(ctx, files, grant.Spec()) })
+	defer planned.Close()
+	req := planned.Request()
+	_, grant, err := d.admit(k.ctx, k.who, req)
+	if err != nil {
+		return err
+	}
+	err = grant.Transfer(k.ctx, planned, move)
 	if p, ok := errors.AsType[*problem.Error](err); ok && p.Code == "file_not_found" {
 		// Clients ask in order to find out, so the operator is not told.
-		p.Detail, p.Cause = "Could not find the file "+shorten(what.Path)+" in container "+c.name, nil
-	} else if ok && p.Code == "file_forbidden" && action == policies.ActionPut {
+		p.Detail, p.Cause = "Could not find the file "+shorten(name)+" in container "+k.container.name, nil
+	} else if ok && p.Code == "file_forbidden" && req.Action == policies.ActionPut {
 		p.Detail += "; copy to /workspace or /tmp, or add a folder with --tmpfs"
 	}
 	return err
@@ -78,15 +96,15 @@ func linkTarget(link runner.Entry) string {
 
 // visit admits a transfer at a place, and calls move with what is there. A link that
 // stands for a folder is followed, and its target is admitted in its turn.
-func (d *Door) visit(k *call, at place, action string, move func(context.Context, *admission.Files, runner.Spec, runner.Entry) error) error {
+func (d *Door) visit(k *call, sandbox *admission.Container, at place, plan planner, move func(context.Context, *admission.Files, runner.Entry) error) error {
 	for range maxLinks {
 		next := ""
-		err := d.transfer(k, policies.Transfer{Path: at.path}, action, func(ctx context.Context, files *admission.Files, spec runner.Spec) error {
+		err := d.transfer(k, sandbox, at.path, plan, func(ctx context.Context, files *admission.Files) error {
 			switch entry, err := files.Stat(ctx, at.path); {
 			case err != nil:
 				return err
 			case !at.mustBeFolder || entry.Mode.IsDir():
-				return move(ctx, files, spec, entry)
+				return move(ctx, files, entry)
 			case entry.Link == "":
 				return problem.New(http.StatusBadRequest, "not_a_folder", "%s is not a directory", shorten(at.path))
 			default:
@@ -112,35 +130,36 @@ func describePath(k *call, at place, entry runner.Entry) error {
 	return err
 }
 
-func (d *Door) statArchive(k *call) error {
+// get admits a get of the path that a call names, describes that path, and has send go on.
+func (d *Door) get(k *call, scope admission.Scope, send func(context.Context, *admission.Files, packer) error) error {
 	at, err := parsePlace(k.QueryParam("path"))
-	if err == nil {
-		err = d.visit(k, at, policies.ActionGet, func(_ context.Context, _ *admission.Files, _ runner.Spec, entry runner.Entry) error {
-			return describePath(k, at, entry)
-		})
-	}
 	if err != nil {
+		return err
+	}
+	plan := func(sandbox *admission.Container, name string) (*admission.Plan, error) {
+		return d.Gate.PlanGet(k.ctx, k.who, sandbox, name, scope)
+	}
+	return withFiles(k, func(sandbox *admission.Container) error {
+		return d.visit(k, sandbox, at, plan, func(ctx context.Context, files *admission.Files, entry runner.Entry) error {
+			if err := describePath(k, at, entry); err != nil {
+				return err
+			}
+			return send(ctx, files, packer{name: at.name, user: sandbox.Spec.Container.User})
+		})
+	})
+}
+
+func (d *Door) statArchive(k *call) error {
+	if err := d.get(k, admission.ScopeStat, func(context.Context, *admission.Files, packer) error { return nil }); err != nil {
 		return err
 	}
 	return k.NoContent(http.StatusOK)
 }
 
 func (d *Door) getArchive(k *call) error {
-	at, err := parsePlace(k.QueryParam("path"))
-	if err != nil {
-		return err
-	}
-	return d.visit(k, at, policies.ActionGet, func(ctx context.Context, files *admission.Files, spec runner.Spec, entry runner.Entry) error {
-		p := &packer{files: files, limit: spec.Program.Limits.TransferBytes, tally: &tally{listed: &k.space.listed}}
-		defer p.tally.release()
-		if err := p.survey(ctx, at.name, entry); err != nil {
-			return err
-		}
-		if err := describePath(k, at, entry); err != nil {
-			return err
-		}
+	return d.get(k, admission.ScopeTree, func(ctx context.Context, files *admission.Files, p packer) error {
 		k.Response().Header().Set("Content-Type", "application/x-tar")
-		return p.pack(ctx, k.Response(), spec.Container.User)
+		return p.pack(ctx, k.Response(), files)
 	})
 }
 
@@ -150,14 +169,21 @@ func (d *Door) putArchive(k *call) error {
 		return err
 	}
 	at.mustBeFolder = true
-	upload := api.NewUpload(k)
-	err = d.visit(k, at, policies.ActionPut, func(ctx context.Context, files *admission.Files, spec runner.Spec, entry runner.Entry) error {
-		u := unpacker{files: files, root: entry.Path, limit: spec.Program.Limits.TransferBytes + framingBytes, tally: &tally{listed: &k.space.listed}}
-		defer u.tally.release()
-		return u.unpack(ctx, upload)
+	body := api.NewUpload(k)
+	err = withFiles(k, func(sandbox *admission.Container) error {
+		limit := d.Gate.TransferLimit(k.ctx, k.who, sandbox) + framingBytes
+		upload, err := d.Gate.Receive(k.ctx, k.who, sandbox, body, limit)
+		if err != nil {
+			return err
+		}
+		defer upload.Close()
+		plan := func(sandbox *admission.Container, name string) (*admission.Plan, error) {
+			return d.Gate.PlanPut(k.ctx, k.who, sandbox, name, upload, unpacker{root: name, limit: limit}.unpack)
+		}
+		return d.visit(k, sandbox, at, plan, func(ctx context.Context, files *admission.Files, _ runner.Entry) error { return files.Write(ctx) })
 	})
 	if err != nil {
-		drain(upload)
+		drain(body)
 		return err
 	}
 	return k.NoContent(http.StatusOK)
@@ -165,7 +191,12 @@ func (d *Door) putArchive(k *call) error {
 
 // makeFolder makes a folder in a container, under a decision of its own.
 func (d *Door) makeFolder(k *call, name string) error {
-	return d.transfer(k, policies.Transfer{Path: name}, policies.ActionPut, func(ctx context.Context, files *admission.Files, _ runner.Spec) error {
-		return files.Put(ctx, folder(name), nil)
+	plan := func(sandbox *admission.Container, name string) (*admission.Plan, error) {
+		return d.Gate.PlanPut(k.ctx, k.who, sandbox, name, nil, func(ctx context.Context, _ io.Reader, to admission.Sink) error {
+			return to.Put(ctx, folder(name), nil)
+		})
+	}
+	return withFiles(k, func(sandbox *admission.Container) error {
+		return d.transfer(k, sandbox, name, plan, func(ctx context.Context, files *admission.Files) error { return files.Write(ctx) })
 	})
 }

@@ -11,24 +11,18 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// tree stands in for a guest, which may list what no file system could hold.
-type tree struct {
-	folders map[string][]runner.Entry
-	put     []runner.Entry
-}
+// tree stands in for a sandbox, which may list what no file system could hold.
+type tree struct{ listed, put []runner.Entry }
 
-func (f *tree) List(_ context.Context, name string) ([]runner.Entry, error) {
-	return f.folders[name], nil
-}
+func (f *tree) Entries() []runner.Entry { return f.listed }
 
-func (f *tree) Get(context.Context, string) (runner.Entry, io.ReadCloser, error) {
-	return runner.Entry{}, io.NopCloser(strings.NewReader("")), nil
+func (f *tree) Read(_ context.Context, _ int, deliver func(int64, io.Reader) error) error {
+	return deliver(0, strings.NewReader(""))
 }
 
 func (f *tree) Put(_ context.Context, entry runner.Entry, content io.Reader) error {
@@ -41,16 +35,15 @@ func link(name string) runner.Entry {
 	return runner.Entry{Path: name, Mode: fs.ModeSymlink, Link: "elsewhere"}
 }
 
-func newTally() *tally { return &tally{listed: new(atomic.Int64)} }
-
 func TestADownloadMakesNothingThroughALink(t *testing.T) {
 	t.Parallel()
 	// "a" is listed twice, and on some systems "B" and "b" are one name.
-	p := &packer{tally: newTally(), files: &tree{folders: map[string][]runner.Entry{
-		"/d": {link("a"), folder("a"), link("B"), folder("b")}, "/d/a": {link("x"), {Path: "file"}}, "/d/b": {folder("c"), link("c")}, "/d/b/c": {link("y")},
-	}}}
+	files := &tree{listed: []runner.Entry{
+		folder("/d"), link("/d/a"), folder("/d/a"), link("/d/B"), folder("/d/b"),
+		link("/d/a/x"), {Path: "/d/a/file"}, folder("/d/b/c"), link("/d/b/c"), link("/d/b/c/y"),
+	}}
 	var packed bytes.Buffer
-	must(t, errors.Join(p.survey(t.Context(), "d", folder("/d")), p.pack(t.Context(), &packed, "1:1")))
+	must(t, packer{name: "d", user: "1:1"}.pack(t.Context(), &packed, files))
 	var links []string
 	archive := tar.NewReader(&packed)
 	for header, err := archive.Next(); err == nil; header, err = archive.Next() {
@@ -64,16 +57,6 @@ func TestADownloadMakesNothingThroughALink(t *testing.T) {
 	}
 	if len(links) != 5 {
 		t.Errorf("got the links %q", links)
-	}
-}
-
-func TestADownloadRefusesAListedNameThatIsAPath(t *testing.T) {
-	t.Parallel()
-	for _, name := range []string{"", ".", "..", "/", "../x", "a/b", "/x"} {
-		p := &packer{tally: newTally(), files: &tree{folders: map[string][]runner.Entry{"/d": {{Path: name}}}}}
-		if err := p.survey(t.Context(), "d", folder("/d")); !errors.Is(err, fs.ErrInvalid) {
-			t.Errorf("%q: got %v", name, err)
-		}
 	}
 }
 
@@ -109,29 +92,11 @@ func TestAnUploadWithNoContentIsBoundedToo(t *testing.T) {
 		"headers":            {"/d", 1 << 20, headers},
 		"compressed headers": {"/d", 1 << 20, gzipOf(t, headers)},
 		"empty gzip members": {"/d", 1 << 16, bytes.Repeat(gzipOf(t, nil), 1<<13)},
-		"a long root":        {strings.Repeat("/folder", 500), 1 << 30, tarOf(t, slices.Repeat([]tar.Header{{Name: "f"}}, 5000)...)},
 	} {
-		u := unpacker{files: &tree{}, root: test.root, limit: test.limit, tally: newTally()}
-		if err := u.unpack(t.Context(), bytes.NewReader(test.upload)); !hasCode(err, "transfer_too_large") {
+		u := unpacker{root: test.root, limit: test.limit}
+		if err := u.unpack(t.Context(), bytes.NewReader(test.upload), &tree{}); !hasCode(err, "transfer_too_large") {
 			t.Errorf("%s: got %v", name, err)
 		}
-	}
-}
-
-func TestTransfersShareTheirPrincipalsRoom(t *testing.T) {
-	t.Parallel()
-	var listed atomic.Int64
-	var open []*tally
-	var err error
-	for err == nil && len(open) < 100 {
-		open = append(open, &tally{listed: &listed})
-		err = open[len(open)-1].add(maxNamesBytes)
-	}
-	for _, transfer := range open {
-		transfer.release()
-	}
-	if !hasCode(err, "too_many_transfers") || len(open) != 8 || listed.Load() != 0 {
-		t.Errorf("transfer %d got %v, and %d bytes are left counted", len(open), err, listed.Load())
 	}
 }
 
@@ -148,7 +113,7 @@ func FuzzUnpack(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, upload []byte) {
 		files, links := &tree{}, map[string]bool{}
-		err := unpacker{files: files, root: "/d", limit: 1 << 20, tally: newTally()}.unpack(t.Context(), bytes.NewReader(upload))
+		err := unpacker{root: "/d", limit: 1 << 20}.unpack(t.Context(), bytes.NewReader(upload), files)
 		if err != nil && !hasCode(err, "invalid_archive") && !hasCode(err, "transfer_too_large") {
 			t.Errorf("got %v", err)
 		}

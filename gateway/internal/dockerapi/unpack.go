@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/runner"
 )
@@ -24,11 +25,6 @@ import (
 const drainBytes = 256 << 20
 
 func drain(upload io.Reader) { _, _ = io.CopyN(io.Discard, upload, drainBytes) }
-
-// sink is a sandbox's files.
-type sink interface {
-	Put(ctx context.Context, entry runner.Entry, content io.Reader) error
-}
 
 func errBadArchive(format string, args ...any) error {
 	return problem.New(http.StatusBadRequest, "invalid_archive", format, args...)
@@ -55,19 +51,16 @@ func decompress(from io.Reader) (io.Reader, error) {
 }
 
 // framingBytes is the most that an archive needs beside its files' content.
-const framingBytes = maxEntries*4*512 + maxNamesBytes
+const framingBytes = admission.MaxTransferEntries*4*512 + admission.MaxTransferNamesBytes
 
-// unpacker writes an archive's files, folders and symbolic links below root, and
-// refuses anything else. Entries before a refused one stay.
+// unpacker reads an archive's files, folders and symbolic links as entries below root, and refuses anything else.
 type unpacker struct {
-	files sink
-	root  string
+	root string
 	// limit bounds the archive, as sent and decompressed. Headers alone could go on for ever.
 	limit int64
-	tally *tally
 }
 
-func (u unpacker) unpack(ctx context.Context, upload io.Reader) error {
+func (u unpacker) unpack(ctx context.Context, upload io.Reader, to admission.Sink) error {
 	plain, err := decompress(u.bounded(ctx, upload))
 	if err != nil {
 		return archiveError(err)
@@ -80,13 +73,9 @@ func (u unpacker) unpack(ctx context.Context, upload io.Reader) error {
 	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
-			drain(upload)
 			return nil
 		} else if err != nil {
 			return archiveError(err)
-		}
-		if err := u.tally.add(len(u.root) + headerBytes(header)); err != nil {
-			return err
 		}
 		if header.Typeflag == tar.TypeXGlobalHeader {
 			continue
@@ -96,7 +85,7 @@ func (u unpacker) unpack(ctx context.Context, upload io.Reader) error {
 			return err
 		}
 		if links[entry.Path] = entry.Link != ""; entry.Path != u.root {
-			if err := u.files.Put(ctx, entry, content); err != nil {
+			if err := to.Put(ctx, entry, content); err != nil {
 				return err
 			}
 		}
@@ -111,20 +100,12 @@ func (u unpacker) bounded(ctx context.Context, from io.Reader) io.Reader {
 			return 0, ctx.Err()
 		}
 		if left < 0 {
-			return 0, errTooMuch("%d bytes of archive", u.limit)
+			return 0, problem.New(http.StatusRequestEntityTooLarge, "transfer_too_large", "the transfer has more than %d bytes of archive; copy less at a time", u.limit)
 		}
 		n, err := from.Read(p)
 		left -= int64(n)
 		return n, err
 	})
-}
-
-func headerBytes(header *tar.Header) int {
-	size := len(header.Name) + len(header.Linkname)
-	for key, value := range header.PAXRecords {
-		size += len(key) + len(value)
-	}
-	return size
 }
 
 // unpacked checks one entry. Links holds the paths at which this archive has made one.

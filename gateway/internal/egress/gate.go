@@ -44,5 +44,5 @@ func (g containerGate) Connect(ctx context.Context, connection policies.Connecti
 }
 
 func (g containerGate) Refuse(ctx context.Context, refusal *problem.Error) {
-	_ = g.gate.Refuse(ctx, g.container.Owner, admission.DoorInternal, "egress of "+g.container.ID, refusal) // the program has its answer
+	_ = g.gate.RefuseIn(ctx, g.container, "egress of "+g.container.ID, refusal) // the program has its answer
 }

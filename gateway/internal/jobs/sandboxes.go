@@ -35,41 +35,63 @@ func (d *Desk) Create(ctx context.Context, caller Caller, body client.Request) (
 
 // Put writes a file in a sandbox's workspace. A size of -1 means that it is not known.
 func (d *Desk) Put(ctx context.Context, caller Caller, id, path string, size int64, content io.Reader) error {
-	grant, path, err := d.admitTransfer(ctx, caller, policies.ActionPut, id, path, max(size, 0))
+	sandbox, path, err := d.locate(ctx, caller, id, path)
 	if err != nil {
 		return err
 	}
-	return grant.Transfer(ctx, func(ctx context.Context, files *admission.Files) error {
-		return files.Put(ctx, runner.Entry{Path: path, Size: size, Mode: 0o644}, content)
+	write := func(ctx context.Context, files *admission.Files) error { return files.Write(ctx) }
+	file, limit := runner.Entry{Path: path, Size: size, Mode: 0o644, KeepMode: true}, d.Gate.TransferLimit(ctx, caller.Principal, sandbox)
+	if size > limit {
+		plan, err := d.Gate.PlanOversizedPut(ctx, caller.Principal, sandbox, file)
+		if err != nil {
+			return err
+		}
+		return d.transfer(ctx, caller, plan, write)
+	}
+	upload, err := d.Gate.Receive(ctx, caller.Principal, sandbox, content, limit)
+	if err != nil {
+		return err
+	}
+	defer upload.Close()
+	file.Size = upload.Size()
+	plan, err := d.Gate.PlanPut(ctx, caller.Principal, sandbox, path, upload, func(ctx context.Context, content io.Reader, to admission.Sink) error {
+		return to.Put(ctx, file, content)
 	})
+	if err != nil {
+		return err
+	}
+	return d.transfer(ctx, caller, plan, write)
 }
 
 // Get has deliver read a file of a sandbox's workspace.
 func (d *Desk) Get(ctx context.Context, caller Caller, id, path string, deliver func(size int64, content io.Reader) error) error {
-	grant, path, err := d.admitTransfer(ctx, caller, policies.ActionGet, id, path, 0)
+	sandbox, path, err := d.locate(ctx, caller, id, path)
 	if err != nil {
 		return err
 	}
-	return grant.Transfer(ctx, func(ctx context.Context, files *admission.Files) error {
-		entry, content, err := files.Get(ctx, path)
-		if err != nil {
-			return err
-		}
-		defer content.Close()
-		return deliver(entry.Size, content)
-	})
+	plan, err := d.Gate.PlanGet(ctx, caller.Principal, sandbox, path, admission.ScopeFile)
+	if err != nil {
+		return err
+	}
+	return d.transfer(ctx, caller, plan, func(ctx context.Context, files *admission.Files) error { return files.Read(ctx, 0, deliver) })
 }
 
-// admitTransfer also returns the absolute path that was admitted.
-func (d *Desk) admitTransfer(ctx context.Context, caller Caller, action, id, path string, size int64) (*admission.Grant, string, error) {
+// locate returns one of the caller's sandboxes, and the absolute form of a path in its workspace.
+func (d *Desk) locate(ctx context.Context, caller Caller, id, path string) (*admission.Container, string, error) {
 	sandbox, err := d.Sandboxes.Find(ctx, caller.Name, id)
 	if err != nil {
 		return nil, "", err
 	}
-	if path, err = request.WorkspacePath("/path", path); err != nil {
-		return nil, "", err
+	path, err = request.WorkspacePath("/path", path)
+	return sandbox, runner.Workspace + "/" + path, err
+}
+
+// transfer has a plan admitted and carried out, and closes it.
+func (d *Desk) transfer(ctx context.Context, caller Caller, plan *admission.Plan, move func(context.Context, *admission.Files) error) error {
+	defer plan.Close()
+	_, grant, err := d.admit(ctx, caller, plan.Request())
+	if err != nil {
+		return err
 	}
-	transfer := &policies.Transfer{Path: runner.Workspace + "/" + path, SizeBytes: size}
-	_, grant, err := d.admit(ctx, caller, admission.Request{Action: action, In: sandbox, Transfer: transfer})
-	return grant, transfer.Path, err
+	return grant.Transfer(ctx, plan, move)
 }

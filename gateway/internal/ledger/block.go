@@ -66,6 +66,8 @@ func firstBits(n int) (b bitmap) {
 	return b
 }
 
+const dryRunTerm = "dry_run=true"
+
 // leafTerms lists what a leaf can be found by.
 func leafTerms(l *audit.Leaf) []string {
 	terms := make([]string, 0, 8)
@@ -91,6 +93,9 @@ func leafTerms(l *audit.Leaf) []string {
 	add("policy=", l.Policy)
 	add("image=", l.Image)
 	add("status=", l.Status)
+	if l.DryRun {
+		terms = append(terms, dryRunTerm)
+	}
 	return terms
 }
 

@@ -62,10 +62,10 @@ type tally struct {
 
 func (t *tally) add(b *block) {
 	decisions := t.query.within(b)
-	warm := decisions.and(b.terms["action=warm"])
-	t.WarmStarts += warm.count()
+	warm, dryRuns := decisions.and(b.terms["action=warm"]), decisions.and(b.terms[dryRunTerm])
+	t.WarmStarts, t.DryRuns = t.WarmStarts+warm.count(), t.DryRuns+dryRuns.count()
 	for i := range decisions {
-		decisions[i] &^= warm[i]
+		decisions[i] &^= warm[i] | dryRuns[i]
 	}
 	allows, denials := decisions.and(b.terms["verdict="+audit.VerdictAllow]), decisions.and(b.terms["verdict="+audit.VerdictDeny])
 	t.Allows, t.Denials = t.Allows+allows.count(), t.Denials+denials.count()

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 )
@@ -74,6 +75,29 @@ func (r *Reader) WritePayload(ctx context.Context, w io.Writer, id, name string)
 		return fmt.Errorf("%w: %d of %d bytes", ErrPayloadCut, written, size)
 	}
 	return nil
+}
+
+// StreamNames returns those of the payloads that can be split into chunks for which a decision has any bytes.
+func (r *Reader) StreamNames(ctx context.Context, id string) (names []string, err error) {
+	decision, err := r.Get(ctx, id)
+	if err != nil || decision.Erased {
+		return nil, err
+	}
+	outcome, err := r.outcomeWithPayloads(ctx, decision.Leaf)
+	if err != nil {
+		return nil, err
+	}
+	chunked := map[string]string{}
+	err = r.Scan(ctx, audit.Filter{Kind: audit.KindChunk, Parent: id}, false, func(chunk audit.Record) error {
+		maps.Copy(chunked, chunk.Leaf.Payloads)
+		return nil
+	})
+	for _, name := range []string{audit.PayloadUpload, audit.PayloadStdin, audit.PayloadStdout, audit.PayloadStderr, audit.PayloadDownload} {
+		if data, _, _, _ := inline(decision, outcome, name); len(data) > 0 || chunked[name] != "" {
+			names = append(names, name)
+		}
+	}
+	return names, err
 }
 
 // outcomeWithPayloads returns the zero record if there is none.

@@ -54,6 +54,9 @@ func TestChunksMakeOnePayload(t *testing.T) {
 		}
 		wantError(t, l.WritePayload(t.Context(), io.Discard, id, "upload"), ledger.ErrNoPayload, `"upload"`)
 	}
+	if names := strings.Join(must(l.StreamNames(t.Context(), run.Leaf.ID)), " "); names != "stdin stdout stderr" {
+		t.Errorf("got the streams %q", names)
+	}
 	if page := must(l.ListKinds(t.Context(), audit.Filter{Parent: run.Leaf.ID}, nil)); len(page.Records) != 1 {
 		t.Errorf("a list shows %d records beside the outcome", len(page.Records)-1)
 	}

@@ -1,0 +1,100 @@
+package admission
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
+)
+
+const (
+	// chunkBytes is the size of a full chunk. One takes the log's writer about a millisecond.
+	chunkBytes = 256 << 10
+	// chunkDelay is how long output may wait for its chunk to fill, and so the most that a crash loses.
+	chunkDelay = 250 * time.Millisecond
+)
+
+// chunkWriter records one payload of a grant, piece by piece.
+type chunkWriter struct {
+	grant *Grant
+	name  string
+	// input says that the caller sent the bytes, so they are refused past its budget or on a nearly full disk.
+	input bool
+
+	mu sync.Mutex
+	// pending follows the offset bytes that are in the log.
+	offset  int64
+	pending []byte
+	timer   *time.Timer
+	closed  bool
+	// failure is the error of the last commit.
+	failure error
+}
+
+// Write takes all of p, even when it returns the error of a commit. Those bytes are tried
+// again after [chunkDelay], so that a dead log costs one wait and not one for each write.
+func (w *chunkWriter) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.closed {
+		return 0, context.Canceled
+	}
+	w.pending = append(w.pending, p...)
+	if w.failure == nil && (w.input || len(w.pending) >= chunkBytes) {
+		w.failure = w.commit()
+	}
+	if !w.input && len(w.pending) > 0 && w.timer == nil {
+		w.timer = time.AfterFunc(chunkDelay, func() {
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			w.timer, w.failure = nil, w.commit()
+		})
+	}
+	return len(p), w.failure
+}
+
+func (w *chunkWriter) commit() error {
+	gate, r := w.grant.gate, w.grant.ruling
+	for rest := w.pending; len(rest) > 0; {
+		piece := rest[:min(len(rest), 2*chunkBytes)]
+		if w.input {
+			if err := gate.CheckLogBudget(context.Background(), r.who, 0); err != nil {
+				return err
+			}
+		}
+		chunk := ledger.Chunk(r.recorded, w.name, w.offset, piece)
+		chunk.UseReserve = !w.input && r.req.Transfer == nil
+		if _, err := gate.append(context.Background(), chunk, nil); err != nil {
+			w.pending = rest
+			return err
+		}
+		w.offset, rest = w.offset+int64(len(piece)), rest[len(piece):]
+	}
+	w.pending = w.pending[:0]
+	return nil
+}
+
+// close returns the size of the payload, and the last chunks, which are to be committed with the outcome.
+// It leaves them out if the payload has no other, and is no longer than what the outcome holds itself.
+// Input that was not committed never reached the program, and does not count.
+func (w *chunkWriter) close(inOutcome int) (size int64, last []ledger.Entry) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+	rest := w.pending
+	if w.closed, w.pending = true, nil; w.input {
+		return w.offset, nil
+	}
+	if w.offset == 0 && len(rest) <= inOutcome {
+		return int64(len(rest)), nil
+	}
+	for piece := range slices.Chunk(rest, chunkBytes) {
+		last = append(last, ledger.Chunk(w.grant.ruling.recorded, w.name, w.offset, piece))
+		w.offset += int64(len(piece))
+	}
+	return w.offset, last
+}

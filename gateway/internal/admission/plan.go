@@ -1,0 +1,278 @@
+package admission
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/runner"
+)
+
+// The limits of one transfer, beside its size.
+const (
+	// MaxTransferEntries bounds its files, folders and links.
+	MaxTransferEntries = 100_000
+	// MaxTransferNamesBytes bounds their paths and link targets together, as JSON spells them.
+	MaxTransferNamesBytes = 16 << 20
+)
+
+func errTransferTooLarge(limit int64) error {
+	return problem.New(http.StatusRequestEntityTooLarge, "transfer_too_large", "the transfer is larger than the %d bytes that policy allows", limit)
+}
+
+// Plan is all that a put or a get will move. The gate works it out before the decision, so
+// that policy sees the true size and every path. Only [Grant.Transfer] shows it to a door.
+type Plan struct {
+	action, root string
+	in           *Container
+	digestOnly   bool
+	facts        *policies.Transfer
+	entries      []runner.Entry
+	names        int
+	limit        int64
+	// reserve accounts for the memory of so many more bytes of listing.
+	reserve func(bytes int) error
+	release []func()
+
+	upload *Upload
+	unpack Unpacker
+	// opened is the root of a get, if that is a file. It is opened first, so that it cannot change size.
+	opened io.ReadCloser
+	// failure is why nothing can be moved. The caller learns it only if policy allows the transfer.
+	failure error
+}
+
+// Sink takes the files, folders and links of an upload.
+type Sink interface {
+	Put(ctx context.Context, entry runner.Entry, content io.Reader) error
+}
+
+// Unpacker turns an upload into entries. It is called twice, to plan and to write, and must do the same both times.
+type Unpacker func(ctx context.Context, upload io.Reader, to Sink) error
+
+// beforeTransfer refuses what could never be admitted, and keeps the container from being idle until done is called.
+func (g *Gate) beforeTransfer(ctx context.Context, who auth.Principal, in *Container) (_ policies.Allowance, done func(), err error) {
+	if err := in.usableBy(who); err != nil {
+		return policies.Allowance{}, nil, err
+	}
+	allowance, err := g.Allowance(ctx, who)
+	if err == nil {
+		err = g.checkLogBudget(who, allowance)
+	}
+	if err != nil {
+		return policies.Allowance{}, nil, err
+	}
+	in.addCalls(1)
+	return allowance, func() { in.addCalls(-1) }, nil
+}
+
+// TransferLimit is the size past which a transfer is refused before it is decided: the limit
+// that the container was made with, or its profile's if that has been raised since.
+func (g *Gate) TransferLimit(ctx context.Context, who auth.Principal, in *Container) int64 {
+	allowance, _ := g.Allowance(ctx, who) // if policy fails, so does the transfer
+	return max(in.Spec.Program.Limits.TransferBytes, allowance.Profiles[in.Decision.Profile].TransferBytes)
+}
+
+func (g *Gate) newPlan(ctx context.Context, who auth.Principal, in *Container, action, root string) (*Plan, error) {
+	allowance, done, err := g.beforeTransfer(ctx, who, in)
+	if err != nil {
+		return nil, err
+	}
+	p := &Plan{
+		action: action, root: root, in: in, digestOnly: allowance.Uploads == policies.UploadsDigest,
+		facts: &policies.Transfer{Path: root}, limit: g.TransferLimit(ctx, who, in), release: []func(){done},
+	}
+	p.reserve = func(int) error { return nil }
+	return p, nil
+}
+
+// PlanPut lists what unpack makes of an upload, all of which must lie at or below root. The upload
+// is nil for entries with no content. The caller closes the plan.
+func (g *Gate) PlanPut(ctx context.Context, who auth.Principal, in *Container, root string, upload *Upload, unpack Unpacker) (*Plan, error) {
+	p, err := g.newPlan(ctx, who, in, policies.ActionPut, root)
+	if err != nil {
+		return nil, err
+	}
+	p.upload, p.unpack = upload, unpack
+	if err := unpack(ctx, p.content(), planSink{p}); err != nil {
+		p.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// PlanOversizedPut plans a file whose declared size is past the limit, so that policy can deny it unread.
+func (g *Gate) PlanOversizedPut(ctx context.Context, who auth.Principal, in *Container, file runner.Entry) (*Plan, error) {
+	p, err := g.newPlan(ctx, who, in, policies.ActionPut, file.Path)
+	if err == nil {
+		p.failure = errTransferTooLarge(p.limit)
+		p.facts.SizeBytes, p.facts.Entries = file.Size, []policies.TransferEntry{describeEntry(file)}
+	}
+	return p, err
+}
+
+func (p *Plan) content() io.Reader {
+	if p.upload == nil {
+		return strings.NewReader("")
+	}
+	return p.upload.open()
+}
+
+type planSink struct{ *Plan }
+
+func (s planSink) Put(_ context.Context, entry runner.Entry, _ io.Reader) error { return s.add(entry) }
+
+// Scope says how much a get takes of a path.
+type Scope int
+
+// The scopes of a get.
+const (
+	// ScopeStat takes only its description.
+	ScopeStat Scope = iota
+	// ScopeFile takes the regular file that it is or leads to.
+	ScopeFile
+	// ScopeTree takes it with all that is below it, and follows no link.
+	ScopeTree
+)
+
+// PlanGet lists what a get of root would return. The caller closes the plan.
+func (g *Gate) PlanGet(ctx context.Context, who auth.Principal, in *Container, root string, scope Scope) (*Plan, error) {
+	p, err := g.newPlan(ctx, who, in, policies.ActionGet, root)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := until(ctx, in.life)
+	p.release = append(p.release, cancel)
+	err = p.survey(ctx, in.sandbox, scope)
+	if err == nil && !p.digestOnly {
+		err = g.CheckLogBudget(ctx, who, p.facts.SizeBytes)
+	}
+	if _, refused := errors.AsType[*problem.Error](err); refused {
+		p.Close()
+		return nil, err
+	}
+	if p.failure = err; err != nil {
+		p.entries, p.facts = nil, &policies.Transfer{Path: root}
+	}
+	return p, nil
+}
+
+// survey believes nothing that the sandbox says of names.
+func (p *Plan) survey(ctx context.Context, sandbox runner.Sandbox, scope Scope) (err error) {
+	if scope == ScopeStat {
+		return nil
+	}
+	var root runner.Entry
+	if scope == ScopeTree {
+		if root, err = sandbox.Stat(ctx, p.root); err != nil {
+			return err
+		}
+	}
+	if root.Mode.IsRegular() {
+		if root, p.opened, err = sandbox.Get(ctx, p.root); err != nil {
+			return err
+		}
+	}
+	if root.Path = p.root; !transferable(root) {
+		return runner.ErrFileType
+	}
+	err = p.add(root)
+	for i := 0; err == nil && i < len(p.entries); i++ {
+		if p.entries[i].Mode.IsDir() {
+			err = p.addChildren(ctx, sandbox, p.entries[i].Path)
+		}
+	}
+	return err
+}
+
+func (p *Plan) addChildren(ctx context.Context, sandbox runner.Sandbox, folder string) error {
+	children, err := sandbox.List(ctx, folder)
+	if err != nil {
+		return err
+	}
+	for _, child := range children {
+		if child.Path != path.Base(child.Path) || slices.Contains([]string{"/", ".", ".."}, child.Path) {
+			return fs.ErrInvalid
+		}
+		if child.Path = path.Join(folder, child.Path); !transferable(child) {
+			continue
+		}
+		if err := p.add(child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// transferable is false for devices, pipes and sockets.
+func transferable(e runner.Entry) bool {
+	return slices.Contains([]fs.FileMode{0, fs.ModeDir, fs.ModeSymlink}, e.Mode.Type())
+}
+
+func (p *Plan) add(e runner.Entry) error {
+	if err := p.covers(e.Path); err != nil {
+		return err
+	}
+	described, names := describeEntry(e), jsonBytes(e.Path)+jsonBytes(e.Link)
+	switch p.names += names; {
+	case described.SizeBytes < 0:
+		return fs.ErrInvalid
+	case len(p.entries) == MaxTransferEntries || p.names > MaxTransferNamesBytes:
+		return problem.New(http.StatusRequestEntityTooLarge, "transfer_too_large",
+			"the transfer has more than %d entries, or %d MiB of names; copy less at a time", MaxTransferEntries, MaxTransferNamesBytes>>20)
+	case described.SizeBytes > p.limit-p.facts.SizeBytes:
+		return errTransferTooLarge(p.limit)
+	}
+	if err := p.reserve(names); err != nil {
+		return err
+	}
+	p.entries, p.facts.Entries = append(p.entries, e), append(p.facts.Entries, described)
+	p.facts.SizeBytes += described.SizeBytes
+	return nil
+}
+
+func (p *Plan) covers(name string) error {
+	if name != path.Clean(name) || (name != p.root && !strings.HasPrefix(name, strings.TrimSuffix(p.root, "/")+"/")) {
+		return problem.New(http.StatusBadRequest, "path_not_admitted", "%.200q lies outside the path that was admitted", name)
+	}
+	return nil
+}
+
+func describeEntry(e runner.Entry) policies.TransferEntry {
+	switch e.Mode.Type() {
+	case fs.ModeDir:
+		return policies.TransferEntry{Path: e.Path, Type: policies.EntryFolder}
+	case fs.ModeSymlink:
+		return policies.TransferEntry{Path: e.Path, Type: policies.EntryLink, Link: e.Link}
+	}
+	return policies.TransferEntry{Path: e.Path, Type: policies.EntryFile, SizeBytes: e.Size}
+}
+
+// jsonBytes is the length of text in the stored input.
+func jsonBytes(text string) int {
+	encoded, _ := marshal(text) // a string encodes
+	return len(encoded) - len(`""`)
+}
+
+// Request is what to ask the gate, once the door is filled in.
+func (p *Plan) Request() Request {
+	return Request{Action: p.action, In: p.in, Transfer: p.facts, Upload: p.upload}
+}
+
+// Close gives back what the plan holds, but not its upload.
+func (p *Plan) Close() {
+	if p.opened != nil {
+		_ = p.opened.Close() // it was only read
+	}
+	for _, release := range p.release {
+		release()
+	}
+}
