@@ -101,6 +101,10 @@ const (
 // ProxyAddress is where a program finds the egress proxy, on its own loopback.
 const ProxyAddress = "127.0.0.1:3128"
 
+// MaxOutputWait is how long in all a program may wait for [IO]'s writers before that counts
+// as wall time. A single write that takes as long ends the container of an [IO.Last] run.
+const MaxOutputWait = time.Minute
+
 // IO carries what a [Program] only names, and its streams.
 type IO struct {
 	// Script is the content of [Program.Script].
@@ -109,15 +113,20 @@ type IO struct {
 	Env map[string]string
 	// Files has the content of each of [Program.Files], by path.
 	Files map[string][]byte
-	// Stdin may be nil. Run does not wait for it to end.
+	// Stdin may be nil. Run does not wait for it to end. If it fails, the program
+	// sees no end of input: it is killed, and the status is [StatusFailed].
 	Stdin io.Reader
-	// With a terminal, all output goes to Stdout. Neither is written after Run returns.
+	// With a terminal, all output goes to Stdout. Neither is written after Run returns,
+	// so Run waits for a write in progress. They may block; see [MaxOutputWait].
 	Stdout, Stderr io.Writer
 	// Controls, if not nil, is read while the program runs. A resize that is
 	// already waiting sets the size that the terminal starts with.
 	Controls <-chan Control
 	// Started, if not nil, is called once the program is running.
 	Started func()
+	// Collecting, if not nil, is called with the size of each collected file, name included,
+	// before it is read. It may block as the writers may. An error ends the run as cancelled.
+	Collecting func(size int64) error
 	// Last says that the sandbox will be closed after this program, so nothing
 	// that the program leaves running needs to be kept.
 	Last bool

@@ -30,7 +30,7 @@ import (
 const (
 	callTimeout  = time.Minute
 	loadTimeout  = 30 * time.Minute
-	eventTimeout = 5 * time.Second
+	eventTimeout = 15 * time.Second
 )
 
 // Options configures an [Engine].

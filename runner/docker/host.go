@@ -2,6 +2,8 @@ package docker
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"sync"
 	"time"
 
@@ -9,6 +11,9 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/filters"
+
+	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/runner/guest"
 )
 
 // oomWindow is how long before a container's end a memory kill counts as its
@@ -67,6 +72,35 @@ func (h *host) OutOfMemory() bool {
 			return false
 		}
 	}
+}
+
+// under returns the host of a container that has the given runtime.
+func (h *host) under(runtime string) guest.Host {
+	if runtime == h.engine.runtimes[runner.IsolationGVisor] {
+		return gvisorHost{h}
+	}
+	return h
+}
+
+// gvisorHost is a [guest.CPUCounter].
+type gvisorHost struct{ *host }
+
+// CPUTime reads the container's cgroup. An old engine answers at most once a second.
+func (h gvisorHost) CPUTime(ctx context.Context) (time.Duration, error) {
+	response, err := h.engine.api.ContainerStatsOneShot(ctx, h.name)
+	var stats container.StatsResponse
+	if err == nil {
+		defer response.Body.Close()
+		err = json.NewDecoder(response.Body).Decode(&stats)
+	}
+	used := time.Duration(stats.CPUStats.CPUUsage.TotalUsage)
+	if err == nil && used <= 0 {
+		err = errors.New("the engine reports none")
+	}
+	if err != nil && !errors.Is(err, context.Canceled) {
+		h.engine.log.Warn("a container's CPU time could not be read", "container", h.name, "error", err)
+	}
+	return used, err
 }
 
 // remove returns once the container is gone, whoever removes it.

@@ -144,7 +144,7 @@ func (e *Engine) start(ctx context.Context, r createRequest) (_ runner.Sandbox, 
 		stream.Close()
 		return nil, e.failed("starting the container", err)
 	}
-	sandbox, err := guest.Connect(ctx, stream, host)
+	sandbox, err := guest.Connect(ctx, stream, host.under(r.host.Runtime))
 	if err != nil {
 		stream.Close()
 		return nil, fmt.Errorf("the guest did not answer: %w%s", err, stream.complaint())

@@ -22,7 +22,6 @@ func BenchmarkRun(b *testing.B) {
 			{"true", command("true"), false},
 			{"cold", python("print(2)"), false},
 			{"warm", python("print(2)").with(func(j *job) { j.Last = true }), true},
-			{"warm-full-shutdown", python("print(2); raise SystemExit"), true},
 		} {
 			b.Run(tier+"/"+c.name, func(b *testing.B) {
 				sandbox := enginetest.Start(b, tier, unthrottled)

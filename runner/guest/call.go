@@ -62,7 +62,7 @@ func (c *client) exchange(ctx context.Context, kind wire.Kind, request wire.Mess
 }
 
 func (k *call) deadline() *time.Timer {
-	return time.AfterFunc(k.client.patience.answer, func() { k.client.session.End(errSilent) })
+	return time.AfterFunc(answerTimeout, func() { k.client.session.End(errSilent) })
 }
 
 func (k *call) send(kind wire.Kind, data []byte) error {

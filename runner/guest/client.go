@@ -19,17 +19,23 @@ const (
 	maxConnections = 64
 )
 
-// patience is how long the client waits for the guest before destroying it.
-type patience struct {
-	kill   time.Duration // to confirm a kill
-	answer time.Duration // to take a write, or for the next frame of an answer
-	result time.Duration // in all, for what follows the end of a program
-}
+// How long the client waits for the guest. A busy host or a stalled engine looks
+// the same as a guest that is stuck, so these are far longer than any usual delay.
+const (
+	// answerTimeout is for taking a write, for the next frame of an answer, for confirming
+	// a kill, and in all for what follows the end of a program. Then the container is destroyed.
+	answerTimeout = 30 * time.Second
+	// lastKillTimeout is for confirming a kill in a container that is about to be removed anyway.
+	lastKillTimeout = time.Second
+	// reportTimeout is how long past a program's wall time the client waits before it asks for the kill itself.
+	reportTimeout = 10 * time.Second
+)
 
 var (
 	errClosed      = errors.New("the sandbox was closed")
 	errUnconfirmed = errors.New("the guest did not confirm a kill in time")
 	errSilent      = errors.New("the guest did not answer in time")
+	errUnread      = errors.New("the program's output was not read")
 )
 
 // Host is what a back end does for the client, from outside the container.
@@ -44,17 +50,29 @@ type Host interface {
 type explainer interface{ WhyCut() string }
 
 func (c *client) whyCut() string {
-	if host, ok := c.host.(explainer); ok && host.WhyCut() != "" {
-		return ": " + host.WhyCut()
+	if host, ok := c.host.(explainer); ok {
+		return host.WhyCut()
+	}
+	return ""
+}
+
+// whyEnded returns the end of a sentence that says that the sandbox has ended.
+func (c *client) whyEnded() string {
+	switch c.EndCause() {
+	case runner.EndUnresponsive:
+		return ": it stopped answering, and was removed"
+	case runner.EndProtocolError:
+		return ": its supervisor broke the protocol, and it was removed"
+	case runner.EndEvicted:
+		return ": " + c.whyCut()
 	}
 	return ""
 }
 
 type client struct {
-	session  *wire.Session
-	host     Host
-	patience patience
-	// legacy says that the guest speaks version 1 of the protocol.
+	session *wire.Session
+	host    Host
+	// legacy says that the guest speaks version 1 of the protocol, and so knows no optional field.
 	legacy bool
 
 	runs, fileCalls, connections chan struct{}
@@ -66,14 +84,9 @@ type client struct {
 // Connect greets the guest whose stdin and stdout are stream, and returns once
 // it has answered. The sandbox outlives ctx. On an error the container is destroyed.
 func Connect(ctx context.Context, stream io.ReadWriteCloser, host Host) (runner.Sandbox, error) {
-	return connect(ctx, stream, host, patience{kill: time.Second, answer: 30 * time.Second, result: 30 * time.Second})
-}
-
-func connect(ctx context.Context, stream io.ReadWriteCloser, host Host, p patience) (runner.Sandbox, error) {
 	c := &client{
-		session:     wire.NewSession(stream, p.answer, nil),
+		session:     wire.NewSession(stream, answerTimeout, nil),
 		host:        host,
-		patience:    p,
 		runs:        make(chan struct{}, maxRuns),
 		fileCalls:   make(chan struct{}, maxFileCalls),
 		connections: make(chan struct{}, maxConnections),
@@ -118,7 +131,7 @@ func (c *client) EndCause() runner.EndCause {
 }
 
 func (c *client) endedByUs() bool {
-	return errors.Is(c.session.Err(), errClosed) || c.EndCause() != runner.EndDied
+	return errors.Is(c.session.Err(), errClosed) || errors.Is(c.session.Err(), errUnread) || c.EndCause() != runner.EndDied
 }
 
 // abandon gives the guest up, which destroys the container.

@@ -4,7 +4,7 @@
 // The client trusts nothing that the guest sends. Every size, count and name is
 // bounded and checked, and none of the guest's text is put in an error. Wall time
 // and output are held by the client. A guest that dies, breaks the protocol,
-// stalls, or does not confirm a kill within a second has its container destroyed.
+// or leaves a call or a kill unanswered has its container destroyed.
 package guest
 
 import (

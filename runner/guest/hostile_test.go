@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"net"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -94,14 +95,18 @@ func TestARunAgainstAHostileGuest(t *testing.T) {
 	flagThen := func(act behaviour) behaviour {
 		return func(s *wire.Stream, h *fakeHost) { s.Flag(); s.Flush(); act(s, h) }
 	}
+	tooMany := []wire.Frame{exit}
+	for i := range wire.MaxCollected + 1 {
+		tooMany = append(tooMany, file("out/"+strconv.Itoa(i), 0), end)
+	}
 	silent := func(*wire.Stream, *fakeHost) {}
 	for name, c := range map[string]struct {
 		act    behaviour
 		status runner.Status
 		took   time.Duration
 	}{
-		"ignores the kill":        {silent, runner.StatusTimeout, 6 * time.Second},
-		"floods":                  {repeats(data(wire.KindStdout, 9999), time.Millisecond), runner.StatusOutputLimit, time.Second},
+		"ignores the kill":        {silent, runner.StatusFailed, 45 * time.Second},
+		"floods":                  {repeats(data(wire.KindStdout, 9999), time.Millisecond), runner.StatusOutputLimit, 30 * time.Second},
 		"stops and says no more":  {flagThen(silent), runner.StatusFailed, 30 * time.Second},
 		"stops and trickles":      {flagThen(repeats(data(wire.KindStdout, 0), time.Second)), runner.StatusFailed, 30 * time.Second},
 		"dies":                    {func(_ *wire.Stream, h *fakeHost) { h.conn.Close() }, runner.StatusFailed, 0},
@@ -118,6 +123,9 @@ func TestARunAgainstAHostileGuest(t *testing.T) {
 		"offers another file":     {says(exit, file(".bashrc", 0), end, ok), runner.StatusFailed, 0},
 		"offers a deep file":      {says(exit, file(strings.Repeat("out/", 99)+"x", 0), end, ok), runner.StatusFailed, 0},
 		"offers a file twice":     {says(exit, file("out/x", 0), end, file("out/x", 0), end, ok), runner.StatusFailed, 0},
+		"offers a long name":      {says(exit, file("out/"+strings.Repeat("x", 256), 0), end, ok), runner.StatusFailed, 0},
+		"offers a long path":      {says(exit, file("out"+strings.Repeat("/"+strings.Repeat("x", 255), 16), 0), end, ok), runner.StatusFailed, 0},
+		"offers too many":         {says(tooMany...), runner.StatusFailed, 0},
 		"offers too much":         {says(exit, file("out/x", 11), data(wire.KindData, 11), end, ok), runner.StatusFailed, 0},
 		"offers a negative size":  {says(exit, file("out/x", -1), end, ok), runner.StatusFailed, 0},
 		"sends more than it said": {says(exit, file("out/x", 1), data(wire.KindData, 2), end, ok), runner.StatusFailed, 0},
@@ -145,7 +153,7 @@ func TestAGuestCannotCallALateRunASuccess(t *testing.T) {
 		<-stream.Flagged()
 		says(frame(wire.KindExit, &wire.Exit{}), wire.Frame{Kind: wire.KindOK})(stream, host)
 	}, func(t *testing.T, sandbox runner.Sandbox, _ *fakeHost) {
-		if got, err := sandbox.Run(t.Context(), sample(), runner.IO{}); err != nil || got.Status != runner.StatusTimeout {
+		if got, err := sandbox.Run(t.Context(), sample(), runner.IO{}); err != nil || got.Status != runner.StatusFailed {
 			t.Errorf("got %+v, %v", got, err)
 		}
 	})

@@ -54,6 +54,9 @@ func TestTheHandOverOfAPod(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
+			if tier == runner.IsolationGVisor { // where there is no counter of the host's to go by
+				checkStartUpIsFree(t, sandbox)
+			}
 			// Neither a signal to all nor the end of a main program takes the holder with it.
 			enginetest.Run(t, sandbox, enginetest.Command("sh", "-c", "kill -KILL -1"))
 			if _, err := sandbox.Run(t.Context(), enginetest.Command("true"), runner.IO{Env: map[string]string{"PATH": "/bin"}, Main: true}); err != nil {

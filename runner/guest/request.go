@@ -18,7 +18,7 @@ const maxPatterns = 16 << 10
 
 func (c *client) Prime(ctx context.Context, program runner.Program, env map[string]string) error {
 	request, err := describeProgram(program, env)
-	if err != nil {
+	if err != nil || c.legacy { // that guest's warm interpreter can lose output
 		return err
 	}
 	return c.exchange(ctx, wire.KindPrime, request, wire.KindOK, nil)
@@ -55,7 +55,7 @@ func describeControl(c runner.Control) *wire.Control {
 }
 
 // encodeRun returns the request for a run, and the contents that follow it.
-func encodeRun(p runner.Program, streams runner.IO) (encoded []byte, contents [][]byte, err error) {
+func (c *client) encodeRun(p runner.Program, streams runner.IO) (encoded []byte, contents [][]byte, err error) {
 	if l := p.Limits; min(l.TimeoutMS, l.CPUTimeMS, l.OpenFiles, l.OutputBytes) <= 0 {
 		return nil, nil, fmt.Errorf("%w: the limits on wall time, CPU time, open files and output must all be positive", fs.ErrInvalid)
 	}
@@ -68,6 +68,10 @@ func encodeRun(p runner.Program, streams runner.IO) (encoded []byte, contents []
 	}
 	request.Stdin, request.Announce, request.Last = streams.Stdin != nil, streams.Started != nil, streams.Last
 	request.Main = streams.Main
+	if !c.legacy {
+		request.TimeoutMS, request.OutputWaitMS = p.Limits.TimeoutMS, runner.MaxOutputWait.Milliseconds()
+		request.HostCPU = c.cpuCounter() != nil
+	}
 	select {
 	case control := <-streams.Controls:
 		request.First = *describeControl(control)

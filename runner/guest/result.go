@@ -19,6 +19,8 @@ const (
 	// Figures past these are not believed.
 	maxCPUMicros = 1 << 50
 	maxPeakBytes = 1 << 50
+
+	undelivered = "the program's output could not be delivered"
 )
 
 // output is stdout or stderr, with what is left of its cap.
@@ -62,7 +64,7 @@ func (r *run) write(o *output, data []byte) {
 	r.offTheClock(func() {
 		if _, err := o.to.Write(data); err != nil {
 			o.to = nil
-			r.stop(runner.StatusCancelled, "the program's output could not be delivered")
+			r.stop(runner.StatusCancelled, undelivered)
 		}
 	})
 }
@@ -76,6 +78,9 @@ func (r *run) finish(f wire.Frame) runner.Result {
 	if !within(exit.Code, 255) || !within(exit.Signal, maxSignal) ||
 		!within(exit.CPUMicros, maxCPUMicros) || !within(exit.PeakBytes, maxPeakBytes) {
 		return r.lost(r.client.violation("an impossible exit"))
+	}
+	if r.hostCPU != nil {
+		r.correctCPU(&exit)
 	}
 	files, err := r.collect()
 	if errors.Is(err, runner.ErrDead) {
@@ -107,13 +112,21 @@ func (r *run) judge(exit wire.Exit) runner.Result {
 	result := r.ours()
 	result.CPUTime, result.PeakMemoryBytes = time.Duration(exit.CPUMicros)*time.Microsecond, exit.PeakBytes
 	result.Signal = signalName(exit.Signal)
+	r.mu.Lock()
+	if r.late && (exit.TimedOut || exit.CPULimit) {
+		result.Status, result.Detail = "", ""
+	}
+	r.mu.Unlock()
 	switch {
+	case result.Status == runner.StatusCPULimit:
+		result.Signal = "SIGXCPU"
 	case result.Status != "":
 	case exit.OutOfMemory:
 		result.Status, result.Detail = runner.StatusOutOfMemory, "the program passed its memory limit"
 	case exit.CPULimit:
-		result.Status, result.Signal = runner.StatusCPULimit, "SIGXCPU"
-		result.Detail = fmt.Sprintf("the program used up its %v of CPU time", milliseconds(r.program.Limits.CPUTimeMS))
+		result.Status, result.Signal, result.Detail = runner.StatusCPULimit, "SIGXCPU", r.cpuLimitDetail()
+	case exit.TimedOut:
+		result.Status, result.Detail = runner.StatusTimeout, r.timeoutDetail()
 	case exit.Signal != 0:
 		result.Status, result.Detail = runner.StatusSignaled, "the program was ended by "+result.Signal
 	default:
@@ -131,13 +144,15 @@ func (r *run) lost(cause error) runner.Result {
 	result := r.ours()
 	switch {
 	case result.Status != "":
-		result.Detail += ", and the sandbox has ended"
+		result.Detail += ", and the sandbox has ended" + r.client.whyEnded()
+	case errors.Is(r.client.session.Err(), errUnread):
+		result.Status, result.Detail = runner.StatusCancelled, undelivered
 	case errors.Is(r.client.session.Err(), errClosed):
 		result.Status, result.Detail = runner.StatusCancelled, "the sandbox was closed while the program ran"
 	case r.client.outOfMemory():
 		result.Status, result.Detail = runner.StatusOutOfMemory, "the sandbox passed its memory limit and has ended"
 	default:
-		result.Status, result.Detail = runner.StatusFailed, "the sandbox ended while the program ran"+r.client.whyCut()
+		result.Status, result.Detail = runner.StatusFailed, "the sandbox ended while the program ran"+r.client.whyEnded()
 	}
 	return result
 }
@@ -159,8 +174,11 @@ func (r *run) collect() (files []runner.Collected, err error) {
 		if invalid || seen[entry.Path] || !patterns.Match(entry.Path) || entry.Size > left || len(files) == wire.MaxCollected {
 			return nil, r.client.violation("a collected file that was not asked for")
 		}
-		content, err := io.ReadAll(io.LimitReader(&wire.Reader{Next: r.nextOfResult}, entry.Size+1))
-		if errors.Is(err, wire.ErrProtocol) || int64(len(content)) > entry.Size {
+		if err := r.announceFile(entry); err != nil {
+			return files, err
+		}
+		content, err := r.readFile(entry.Size)
+		if errors.Is(err, wire.ErrProtocol) {
 			return nil, r.client.violation("a file's content is not as announced")
 		}
 		if err != nil {
@@ -169,6 +187,31 @@ func (r *run) collect() (files []runner.Collected, err error) {
 		seen[entry.Path], left = true, left-entry.Size
 		files = append(files, runner.Collected{Path: entry.Path, Content: content})
 	}
+}
+
+func (r *run) announceFile(entry runner.Entry) (err error) {
+	if r.io.Collecting != nil {
+		r.offTheClock(func() { err = r.io.Collecting(entry.Size + int64(len(entry.Path))) })
+	}
+	if err != nil {
+		r.stop(runner.StatusCancelled, undelivered)
+	}
+	return err
+}
+
+// readFile allocates once. The content is shorter than size if the file shrank while it was sent.
+func (r *run) readFile(size int64) ([]byte, error) {
+	data, content := wire.Reader{Next: r.nextOfResult}, make([]byte, size+1)
+	for n := 0; n < len(content); {
+		more, err := data.Read(content[n:])
+		if n += more; errors.Is(err, io.EOF) {
+			return content[:n], nil
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return nil, wire.ErrProtocol
 }
 
 func (r *run) nextOfResult() (wire.Frame, error) {

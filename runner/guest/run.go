@@ -6,13 +6,16 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"math"
 	"sync"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/runner/guest/internal/stopwatch"
 	"github.com/sallyport-dev/sallyport/runner/guest/internal/wire"
 )
+
+// shortestTimer keeps a clock that is paused just short of its limit from being polled in a tight loop.
+const shortestTimer = 20 * time.Millisecond
 
 // run is one program. The caller's goroutine receives, and another holds the
 // clock, so that a blocked writer delays neither a kill nor its confirmation.
@@ -22,12 +25,16 @@ type run struct {
 	program runner.Program
 	io      runner.IO
 	began   time.Time
+	clock   *stopwatch.Stopwatch
+	// hostCPU is nil where the guest holds the CPU limit.
+	hostCPU *cpuMeter
 	// stopped is closed when there is a reason to kill the program.
 	stopped chan struct{}
 
 	mu     sync.Mutex
 	status runner.Status // the first such reason
 	detail string
+	late   bool // the reason is that the guest did not report the end of the wall time
 	ended  time.Time
 	// Once the program has ended, waits for the guest draw on one allowance.
 	waiting   time.Time
@@ -37,7 +44,7 @@ type run struct {
 }
 
 func (c *client) Run(ctx context.Context, program runner.Program, streams runner.IO) (runner.Result, error) {
-	request, contents, err := encodeRun(program, streams)
+	request, contents, err := c.encodeRun(program, streams)
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return runner.Result{}, err
 	}
@@ -54,7 +61,11 @@ func (c *client) Run(ctx context.Context, program runner.Program, streams runner
 	defer stream.Close()
 	r := &run{
 		client: c, stream: stream, program: program, io: streams,
-		began: time.Now(), stopped: make(chan struct{}), allowance: c.patience.result,
+		began: time.Now(), stopped: make(chan struct{}), allowance: answerTimeout,
+		clock: stopwatch.Start(runner.MaxOutputWait),
+	}
+	if counter := c.cpuCounter(); counter != nil {
+		r.hostCPU = &cpuMeter{counter: counter}
 	}
 	go r.watch(ctx)
 	r.send(request, contents)
@@ -78,10 +89,30 @@ func (r *run) send(request []byte, contents [][]byte) {
 		}
 		_ = r.stream.Queue(wire.KindEnd, nil)
 	} else if r.io.Stdin != nil {
-		go func() {
-			_, _ = io.Copy(r.stream, r.io.Stdin)
+		go r.sendStdin()
+	}
+}
+
+// sendStdin sends the end of input only if the reader reached it.
+func (r *run) sendStdin() {
+	buffer := make([]byte, wire.MaxPayload)
+	for {
+		n, err := r.io.Stdin.Read(buffer)
+		if _, closed := r.stream.Write(buffer[:n]); closed != nil {
+			return
+		}
+		if err == io.EOF { //nolint:errorlint // a failure that wraps it is no clean end
 			_ = r.stream.Send(wire.KindEnd, nil)
-		}()
+			return
+		}
+		if err != nil {
+			select {
+			case <-r.stream.Flagged(): // it ended without the rest
+			default:
+				r.stop(runner.StatusFailed, "the program's input could not be delivered in full")
+			}
+			return
+		}
 	}
 }
 
@@ -95,10 +126,35 @@ func (r *run) stop(status runner.Status, detail string) {
 	}
 }
 
+// timeOut stops a program whose wall time is over by the client's clock. A guest that has
+// a clock of its own should have said so long ago, so the fault may not be the program's.
+func (r *run) timeOut() {
+	if r.client.legacy {
+		r.stop(runner.StatusTimeout, r.timeoutDetail())
+		return
+	}
+	r.mu.Lock()
+	r.late = r.status == ""
+	r.mu.Unlock()
+	r.stop(runner.StatusFailed, "the sandbox did not report the program's end in time")
+}
+
+func (r *run) timeoutDetail() string {
+	return fmt.Sprintf("the program ran for longer than its limit of %v", milliseconds(r.program.Limits.TimeoutMS))
+}
+
 // watch passes controls on until the program ends or must be killed.
 func (r *run) watch(ctx context.Context) {
 	defer r.markEnded()
 	limit := milliseconds(r.program.Limits.TimeoutMS)
+	if !r.client.legacy {
+		limit += reportTimeout
+	}
+	if r.hostCPU != nil {
+		measuring, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		defer cancel()
+		go r.watchCPU(measuring)
+	}
 	timeout := time.NewTimer(limit)
 	defer timeout.Stop()
 	for controls := r.io.Controls; ; {
@@ -115,7 +171,11 @@ func (r *run) watch(ctx context.Context) {
 			r.stream.Note(wire.Encode(describeControl(control)))
 			continue
 		case <-timeout.C:
-			r.stop(runner.StatusTimeout, fmt.Sprintf("the program ran for longer than its limit of %v", limit))
+			if left := limit - r.clock.Elapsed(); left > 0 {
+				timeout.Reset(max(left, shortestTimer))
+				continue
+			}
+			r.timeOut()
 		case <-ctx.Done():
 			r.stop(runner.StatusCancelled, "the run was cancelled")
 		case <-r.stopped:
@@ -128,10 +188,14 @@ func (r *run) watch(ctx context.Context) {
 func (r *run) kill() {
 	r.stream.Flag()
 	r.stream.Flush()
+	timeout := answerTimeout
+	if r.io.Last {
+		timeout = lastKillTimeout
+	}
 	select {
 	case <-r.stream.Flagged():
 	case <-r.stream.Done():
-	case <-time.After(r.client.patience.kill):
+	case <-time.After(timeout):
 		r.client.session.End(errUnconfirmed)
 	}
 }
@@ -161,7 +225,10 @@ func (r *run) offTheClock(f func()) {
 		r.allowance -= time.Since(r.waiting)
 	}
 	r.mu.Unlock()
-	f()
+	if r.io.Last {
+		defer time.AfterFunc(runner.MaxOutputWait, func() { r.client.session.End(errUnread) }).Stop()
+	}
+	r.clock.Exclude(f)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.writing = false; r.overdue != nil {
@@ -170,6 +237,5 @@ func (r *run) offTheClock(f func()) {
 	}
 }
 
-func milliseconds(n int64) time.Duration {
-	return time.Duration(min(n, math.MaxInt64/int64(time.Millisecond))) * time.Millisecond
-}
+// milliseconds stops at 2^32 seconds, so that a sum cannot wrap around.
+func milliseconds(n int64) time.Duration { return time.Duration(min(n, 1000<<32)) * time.Millisecond }

@@ -15,7 +15,11 @@ import (
 )
 
 func TestOutputIsKeptByteForByte(t *testing.T) {
-	eachSandbox(t, func(t *testing.T, sandbox runner.Sandbox) {
+	eachTier(t, func(t *testing.T, tier string) {
+		sandbox, cpuLimits := enginetest.Start(t, tier), "30\n31\n"
+		if tier == runner.IsolationGVisor {
+			cpuLimits = "unlimited\nunlimited\n" // the gateway holds it, by the host's count
+		}
 		for name, c := range map[string]struct {
 			job            job
 			stdout, stderr string
@@ -31,7 +35,7 @@ func TestOutputIsKeptByteForByte(t *testing.T) {
 			"long arguments":    {command("sh", "-c", `echo ${#0} ${#1}`, strings.Repeat("a", 100_000), strings.Repeat("b", 90_000)), "100000 90000\n", ""},
 			"working folder":    {command("pwd").with(func(j *job) { j.WorkDir = "/tmp" }), "/tmp\n", ""},
 			"descriptors":       {command("ls", "/proc/self/fd"), "0\n1\n2\n3\n", ""},
-			"limits":            {shell(`ulimit -St; ulimit -Ht; ulimit -Hn; ulimit -Hc; umask`), "30\n31\n64\n0\n0022\n", ""},
+			"limits":            {shell(`ulimit -St; ulimit -Ht; ulimit -Hn; ulimit -Hc; umask`), cpuLimits + "64\n0\n0022\n", ""},
 			"signals": {
 				command("env", "--list-signal-handling", "sh", "-c", `yes | head -n1`), "y\n", "",
 			},
@@ -97,9 +101,14 @@ func TestCPUTimeCannotBeSpreadOverProcesses(t *testing.T) {
 			"side by side":     "for _ in range(3):\n  if not os.fork():\n    while time.process_time() < 0.7: pass\n    break\ntime.sleep(999)",
 			"never waited for": "signal.signal(signal.SIGCHLD, signal.SIG_IGN)\nwhile True:\n  r, w = os.pipe()\n  os.fork() or burn()\n  os.close(w); os.read(r, 1); os.close(r)",
 		}
+		most := int64(2000)
+		if tier == runner.IsolationGVisor {
+			// Its clock also counts the time that the three wait for one another, and an old engine reports once a second.
+			sources["side by side"], most = strings.Replace(sources["side by side"], "time.process_time() < 0.7", "True", 1), 4000
+		}
 		for name, source := range sources {
 			got := run(t, sandbox, python(burn+source).with(func(j *job) { j.Limits.CPUTimeMS = 1000 }))
-			if ms := got.CPUTime.Milliseconds(); got.Status != runner.StatusCPULimit || ms < 1000 || ms > 2000 {
+			if ms := got.CPUTime.Milliseconds(); got.Status != runner.StatusCPULimit || ms < 1000 || ms > most {
 				t.Errorf("%s gave %+v", name, got)
 			}
 		}

@@ -56,7 +56,7 @@ func (l *listener) Accept() (net.Conn, error) {
 		end()
 		return nil, errors.Join(net.ErrClosed, err)
 	}
-	return newConn(k.stream, end, l.client.patience.answer), nil
+	return newConn(k.stream, end, answerTimeout), nil
 }
 
 func (l *listener) Close() error {

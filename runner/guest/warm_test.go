@@ -69,12 +69,6 @@ func compareWarmAndCold(t *testing.T, sandbox runner.Sandbox, interpreter string
 	prime(t, sandbox, probe)
 	equal(t, "warm", succeed(t, sandbox, probe), "True\n")
 
-	// A finalizer smuggled onto an object older than the program shows whether shutdown ran.
-	probe.IO.Script = []byte(`import os; setattr(type(os.environ), "__d" + "el__", lambda _, write=os.write: write(1, b"!"))`)
-	equal(t, "a cold run shut down", succeed(t, sandbox, probe) != "", true)
-	prime(t, sandbox, probe)
-	equal(t, "a small warm run shut down", succeed(t, sandbox, probe) != "", false)
-
 	for _, name := range slices.Sorted(maps.Keys(jobs)) {
 		j := jobs[name]
 		j.Args[0], j.Collect, j.Last = interpreter, []string{"out*"}, true
@@ -159,19 +153,41 @@ func TestStartUpSeesFilesThatCameAfterPriming(t *testing.T) {
 	})
 }
 
-func TestALastRunIsReportedBeforeItsTeardown(t *testing.T) {
+func TestAWarmInterpreterShutsDown(t *testing.T) {
 	eachSandbox(t, func(t *testing.T, sandbox runner.Sandbox) {
-		last := func(j *job) { j.Last = true }
+		for name, source := range map[string]string{
+			"a finalizer of an object older than the program": `
+import os
+setattr(type(os.environ), "__d" + "el__", lambda self, id=id, one=id(os.environ), write=os.write: id(self) == one and write(1, b"kept"))`,
+			"C's buffers, after the modules were unloaded": `
+import sys
+before = set(sys.modules)
+import _ctypes
+puts = _ctypes.dlsym(_ctypes.dlopen(None), "putchar")
+for byte in b"kept": _ctypes.call_function(puts, (byte,))
+for name in set(sys.modules) - before: del sys.modules[name]`,
+			"an exit handler under a computed name": `
+import os, sys
+name = "at" + "exit"
+handlers = __import__(name)
+handlers.register(os.write, 1, b"kept")
+del sys.modules[name]`,
+		} {
+			j := python(source).env("PYTHONUNBUFFERED").with(func(j *job) { j.Last = true })
+			equal(t, name+", cold", succeed(t, sandbox, j), "kept")
+			prime(t, sandbox, j)
+			equal(t, name+", warm", succeed(t, sandbox, j), "kept")
+		}
+	})
+}
+
+func TestAWarmRunReportsItsUsage(t *testing.T) {
+	eachSandbox(t, func(t *testing.T, sandbox runner.Sandbox) {
 		prime(t, sandbox, python(""))
-		got := run(t, sandbox, python("x = b'x' * (20 << 20)").with(last))
+		got := run(t, sandbox, python("import time\nx = b'x' * (20 << 20)\nend = time.process_time() + 0.05\nwhile time.process_time() < end: pass"))
 		if got.Status != runner.StatusExited || got.ExitCode != 0 || got.CPUTime <= 0 || got.PeakMemoryBytes < 20*mebibyte {
 			t.Errorf("got %+v", got)
 		}
-		eventually(t, "the teardown", func() bool { return processNames(t, sandbox) == "" })
-
-		prime(t, sandbox, python(""))
-		stopped := python("import os; os.kill(os.getpid(), 19)").with(last).with(func(j *job) { j.Limits.TimeoutMS = 1000 })
-		equal(t, "status of a program that merely stops", run(t, sandbox, stopped).Status, runner.StatusTimeout)
 	})
 }
 

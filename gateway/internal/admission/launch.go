@@ -15,8 +15,13 @@ import (
 	"github.com/sallyport-dev/sallyport/signing"
 )
 
-// startAllowance is how long a container may take to start. Its deadline lies this far past its own limit.
-const startAllowance = 90 * time.Second
+// A container's deadline lies past its own limit by both of these.
+const (
+	// startAllowance is how long it may take to start.
+	startAllowance = 90 * time.Second
+	// resultAllowance covers a slow reader of the output, and a slow engine.
+	resultAllowance = runner.MaxOutputWait + 30*time.Second
+)
 
 // launch gets the admitted container, warm or cold, to last for lifetime.
 func (g *Grant) launch(ctx context.Context, lifetime time.Duration, progress func(client.Progress)) (*Container, error) {
@@ -51,7 +56,7 @@ func (g *Grant) launch(ctx context.Context, lifetime time.Duration, progress fun
 func (g *Grant) order(image runner.Image, lifetime time.Duration) runner.Launch {
 	return runner.Launch{
 		Decision: g.ruling.id, Image: image, Container: g.Spec().Container,
-		Deadline: g.gate.options.Now().Add(lifetime + startAllowance),
+		Deadline: g.gate.options.Now().Add(lifetime + startAllowance + resultAllowance),
 	}
 }
 

@@ -15,9 +15,8 @@ import (
 const (
 	clockTick = 10 * time.Millisecond // the unit of /proc/PID/stat
 
-	// The kernel's numbers for two clocks of a process.
+	// sampledClock is the kernel's number for one of a process's clocks.
 	sampledClock = 0
-	exactClock   = 2
 
 	firstSample    = 100 * time.Millisecond
 	shortestSample = 20 * time.Millisecond
@@ -73,11 +72,9 @@ func cpuOf(usage *unix.Rusage) time.Duration {
 
 // chargedCPU reads the clock that the kernel holds against a process's limit.
 // It is sampled, and can run ahead of the time that is reported elsewhere.
-func chargedCPU(pid int) time.Duration { return readClock(pid, sampledClock) }
-
-func readClock(pid, clock int) time.Duration {
+func chargedCPU(pid int) time.Duration {
 	var now unix.Timespec
-	if unix.ClockGettime(int32(^pid<<3|clock), &now) != nil {
+	if unix.ClockGettime(int32(^pid<<3|sampledClock), &now) != nil {
 		return 0
 	}
 	return time.Duration(now.Nano())

@@ -4,6 +4,7 @@ package supervisor
 
 import (
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -26,6 +27,15 @@ func (g gvisor) sealStreams() {
 	for fd := 0; g && fd <= 2; fd++ {
 		_ = unix.Fchmod(fd, 0) // a socket cannot be opened in any case
 	}
+}
+
+// startupCPU returns what a waiting interpreter has been charged so far. gVisor counts a wait
+// for the host's processors as CPU time, so on a busy host this alone can pass a program's limit.
+func (g gvisor) startupCPU(pid int) time.Duration {
+	if !g {
+		return 0
+	}
+	return processCPU(pid)
 }
 
 // resized sends the signal that gVisor's terminals do not.

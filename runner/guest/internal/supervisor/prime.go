@@ -142,6 +142,7 @@ func (s *supervisor) launch(warm *interpreter, p *wire.Program) (err error) {
 	}
 	if err = errors.Join(warm.job.awaitExec(p), ready.SetReadDeadline(time.Now().Add(primeTimeout))); err == nil {
 		_, err = ready.Read(make([]byte, 1))
+		warm.job.startupCPU = s.gvisor.startupCPU(warm.job.pid)
 	}
 	return err
 }
@@ -171,19 +172,18 @@ func (warm *interpreter) suits(p *wire.Program) bool {
 
 // handOver sets the program's limits, and only then lets it begin.
 func (ps *processes) handOver(warm *interpreter, p *wire.Program) bool {
-	message := strings.Join(slices.Concat([]string{warm.file, p.WorkDir, strconv.FormatBool(p.Last), strconv.Itoa(len(p.Args))}, p.Args, p.Env), "\x00")
+	message := strings.Join(slices.Concat([]string{warm.file, p.WorkDir, strconv.Itoa(len(p.Args))}, p.Args, p.Env), "\x00")
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	// The interpreter holds descriptors up to 6 until the program begins.
 	if warm.job.reaped || len(message) > maxHandover || p.OpenFiles < 8 {
 		return false
 	}
-	for resource, limit := range limitsOf(p) {
+	for resource, limit := range limitsOf(p, warm.job.startupCPU) {
 		if unix.Prlimit(warm.job.pid, resource, &limit, nil) != nil {
 			return false
 		}
 	}
-	warm.job.mayPark = p.Last
 	if warm.request.writeNow([]byte(message)) < len(message) {
 		return false
 	}

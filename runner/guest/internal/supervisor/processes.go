@@ -25,12 +25,13 @@ type job struct {
 	mark   uint64
 	pid    int
 	report *pipe
+	// startupCPU is what was counted before the program was handed over. It is not charged.
+	startupCPU time.Duration
 	// exited is closed when the first process has ended.
 	exited chan struct{}
 
 	// These are guarded by processes.mu.
-	mayPark   bool // see noticeParked
-	reaped    bool // or parked
+	reaped    bool
 	status    unix.WaitStatus
 	cpu       time.Duration // of the processes that the supervisor has reaped
 	peakBytes int64
@@ -106,7 +107,6 @@ func changedChild(kind, id, options int) int {
 func (ps *processes) reap() {
 	for ps.reapOne() {
 	}
-	ps.noticeParked()
 }
 
 // reapOne charges a dead child, orphans included, to its job.
@@ -183,6 +183,16 @@ func (ps *processes) killEvery(match func(mark uint64) bool) bool {
 func (ps *processes) drain(match func(mark uint64) bool) {
 	for pause := time.Millisecond; ps.killEvery(match) && pause < 2*time.Second; pause *= 2 {
 		time.Sleep(pause)
+	}
+}
+
+// setLimit sets a resource limit on every process that the job has now.
+func (ps *processes) setLimit(j *job, resource int, limit unix.Rlimit) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	pids, _ := members(j.owns)
+	for _, pid := range pids {
+		_ = unix.Prlimit(pid, resource, &limit, nil) // it may have ended, or have a lower limit of its own
 	}
 }
 

@@ -4,14 +4,18 @@ package supervisor
 
 import (
 	"errors"
-	"math"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/runner/guest/internal/stopwatch"
 	"github.com/sallyport-dev/sallyport/runner/guest/internal/wire"
 )
+
+// flagDelay is how long the news that a program has ended may wait to share a write with its result.
+const flagDelay = 10 * time.Millisecond
 
 // execution is a program that has been started.
 type execution struct {
@@ -73,7 +77,7 @@ func (e *execution) execute() (wire.Exit, error) {
 	exit := e.supervise()
 	// A shell reports the kill of its child as 128 plus the signal.
 	killed := exit.Signal == int64(unix.SIGKILL) || exit.Code == 128+int64(unix.SIGKILL)
-	if !exit.CPULimit && (exit.Code != 0 || exit.Signal != 0) {
+	if !exit.CPULimit && !exit.TimedOut && (exit.Code != 0 || exit.Signal != 0) {
 		exit.OutOfMemory = killed && e.cgroup.oomKills.read() > oomKills || e.gvisor.overMemory(exit.PeakBytes)
 	}
 	return exit, nil
@@ -128,13 +132,15 @@ func (e *execution) supervise() wire.Exit {
 	} else {
 		e.stdio.endInput()
 	}
-	finishOutput := e.stdio.relay(e.stream)
-	limit := time.Duration(min(e.program.CPUTimeMS, math.MaxInt64/int64(time.Millisecond))) * time.Millisecond
+	clock := stopwatch.Start(milliseconds(e.program.OutputWaitMS))
+	finishOutput := e.stdio.relay(e.stream, clock)
+	limit := milliseconds(e.program.CPUTimeMS) + e.job.startupCPU
 	m := &meter{processes: e.processes, job: e.job, container: e.cgroup.cpu}
 
-	exited := e.wait(m, limit)
+	exited := e.wait(clock, m, limit)
+	timedOut := !exited && e.timeLeft(clock) <= 0
 	e.processes.mu.Lock()
-	overLimit := max(m.used, e.job.cpu) >= limit
+	overLimit := !e.program.HostCPU && max(m.used, e.job.cpu) >= limit
 	e.processes.mu.Unlock()
 	if !exited || overLimit {
 		e.processes.kill(e.job)
@@ -144,12 +150,18 @@ func (e *execution) supervise() wire.Exit {
 		e.processes.drain(e.job.owns)
 	} else {
 		e.stream.Flag()
+		defer time.AfterFunc(flagDelay, e.stream.Flush).Stop() // the output ahead of the result may be waiting for its reader
+		if e.program.HostCPU && !e.program.Last {
+			// The gateway stops measuring here, so what is left in the background needs the kernel's limit.
+			e.processes.setLimit(e.job, unix.RLIMIT_CPU, cpuRlimit(limit))
+		}
 	}
 	e.processes.forget(e.job)
 	e.stdio.endInput()
 	finishOutput()
 
-	exit := wire.Exit{CPUMicros: max(m.used, e.job.cpu).Microseconds(), PeakBytes: e.job.peakBytes, CPULimit: overLimit}
+	used := max(max(m.used, e.job.cpu)-e.job.startupCPU, 0)
+	exit := wire.Exit{CPUMicros: used.Microseconds(), PeakBytes: e.job.peakBytes, CPULimit: overLimit, TimedOut: timedOut}
 	if status := e.job.status; status.Signaled() {
 		exit.Signal = int64(status.Signal())
 	} else {
@@ -158,10 +170,19 @@ func (e *execution) supervise() wire.Exit {
 	return exit
 }
 
+func (e *execution) timeLeft(clock *stopwatch.Stopwatch) time.Duration {
+	if e.program.TimeoutMS == 0 {
+		return longestSample // an older gateway holds the limit alone
+	}
+	return milliseconds(e.program.TimeoutMS) - clock.Elapsed()
+}
+
 // wait reports whether the program ended by itself, rather than having to be killed.
-func (e *execution) wait(m *meter, limit time.Duration) bool {
-	sample := time.NewTimer(firstSample)
+func (e *execution) wait(clock *stopwatch.Stopwatch, m *meter, cpuLimit time.Duration) bool {
+	sample, timeout := time.NewTimer(firstSample), time.NewTimer(e.timeLeft(clock))
 	defer sample.Stop()
+	defer timeout.Stop()
+	reportCPU := sync.OnceFunc(func() { e.stream.Note(nil) })
 	for {
 		select {
 		case <-e.job.exited:
@@ -175,11 +196,22 @@ func (e *execution) wait(m *meter, limit time.Duration) bool {
 			if wire.Decode(note, &c) == nil {
 				e.control(c)
 			}
-		case <-sample.C:
-			if m.sample() >= limit {
+		case <-timeout.C:
+			left := e.timeLeft(clock)
+			if left <= 0 {
 				return false
 			}
-			sample.Reset(m.pause(limit))
+			timeout.Reset(max(left, shortestSample))
+		case <-sample.C:
+			switch {
+			case m.sample() < cpuLimit:
+				sample.Reset(m.pause(cpuLimit))
+			case e.program.HostCPU:
+				reportCPU()
+				sample.Reset(longestSample)
+			default:
+				return false
+			}
 		}
 	}
 }

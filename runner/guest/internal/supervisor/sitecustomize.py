@@ -9,116 +9,17 @@ ours beneath it, and with its own tracebacks, exit codes and shutdown.
 Whenever that might differ from "python3 main.py", this executes just that instead.
 """
 
-import builtins
 import marshal
 import os
 import sys
 from _io import StringIO
-from _weakref import ref
-from os import _exit, getpid, kill, times
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:  # importing it would show in sys.modules
-    from types import FrameType
-
-# A program that replaces a builtin must not find it called from here.
-globals()["__builtins__"] = dict(vars(builtins))
 
 REQUEST_FD, READY_FD = 3, 4
-SIGSTOP = 19
 FOLDER = os.environ.pop("PYTHONPATH")
 EXTERNAL = sys.modules["_frozen_importlib_external"]
 REAL_LOADER = EXTERNAL.SourcelessFileLoader
 
-# These keep nothing that shutdown would write or release.
-STATELESS_MODULES = frozenset({"math", "cmath", "itertools", "errno", "__future__"})
-# With one of these, a program could watch the early exit, or mislead it.
-WATCHFUL_WORDS = b"__del__ settrace setprofile addaudithook monitoring atexit".split()
-
 CodeType = type((lambda: None).__code__)
-
-
-class EarlyExit:
-    """Skips shutdown, which takes longer than a small program, where it would do nothing."""
-
-    def __init__(self) -> None:
-        # An exit handler that came earlier would run after ours.
-        self.possible = "atexit" not in sys.modules
-        before = set(sys.modules)
-        import atexit
-        import gc
-
-        self.register, self.objects, self.stats = (
-            atexit.register,
-            gc.get_objects,
-            gc.get_stats,
-        )
-        for name in set(sys.modules) - before:
-            del sys.modules[name]
-        self.return_opcode = compile("", "", "exec").co_code[-2]
-        self.modules = STATELESS_MODULES | before
-        # Until the next collection, the youngest generation is all that was made since this one.
-        gc.collect()
-        self.collections = self.stats()
-
-    def arm(self, source: bytes, last: bool) -> None:
-        self.may_park = getpid() if last else 0
-        if self.possible and not any(word in source for word in WATCHFUL_WORDS):
-            self.register(self.leave)
-            sys.setprofile(self.catch_frame)
-
-    def catch_frame(self, frame: "FrameType", event: str, _: object) -> None:
-        """Keeps the script's frame, and is gone before its first line."""
-        if (
-            event == "call"
-            and frame.f_back is None
-            and frame.f_code.co_name == "<module>"
-        ):
-            sys.setprofile(None)
-            self.frame = frame
-
-    def leave(self) -> None:
-        try:
-            if self.returned() and self.nothing_to_finalize():
-                sys.stdout.flush()
-                sys.stderr.flush()
-                self.park()
-                _exit(0)
-        except Exception:  # noqa: BLE001 - the real shutdown meets the same fault, and reports it
-            return
-
-    def park(self) -> None:
-        """Tells the supervisor not to wait for the kernel's teardown; see park.go."""
-        # What its children used is reported only with a real exit.
-        if getpid() != self.may_park or any(times()[2:4]):
-            return
-        with open("/proc/self/comm", "wb", buffering=0) as name:
-            name.write(b"sallyport-done")
-        kill(self.may_park, SIGSTOP)
-
-    def returned(self) -> bool:
-        """The exit code is 0 only if the script's last instruction was its return."""
-        frame = vars(self).pop("frame")
-        return bool(frame.f_code.co_code[frame.f_lasti] == self.return_opcode)
-
-    def nothing_to_finalize(self) -> bool:
-        if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:
-            return False
-        if not self.modules.issuperset(sys.modules):
-            return False
-        young = self.objects(0)
-        if self.stats() != self.collections:
-            return False
-        for kind in set(map(type, young)):
-            if hasattr(kind, "__del__"):  # files and generators too
-                return False
-            if kind.__name__.endswith("ProxyType"):
-                return False
-            if issubclass(kind, ref) and any(
-                type(o) is kind and o.__callback__ for o in young
-            ):
-                return False
-        return True
 
 
 def set_orders(value: object) -> "list[object]":
@@ -193,12 +94,11 @@ def await_program(name: str, placeholder: str) -> object:
     bytecode = os.open(placeholder, os.O_WRONLY)
     # The first call builds the compiler's types.
     to_bytecode(b"print({1, 2, 3})", placeholder)
-    early_exit = EarlyExit()
     os.write(READY_FD, b"!")
     os.close(READY_FD)
 
     # After the count come that many arguments, and then the variables.
-    executable, workdir, last, count, *rest = read_all(REQUEST_FD).split(b"\0")
+    executable, workdir, count, *rest = read_all(REQUEST_FD).split(b"\0")
     args = [os.fsdecode(arg) for arg in rest[: int(count)]]
     env = {
         key: value
@@ -215,9 +115,7 @@ def await_program(name: str, placeholder: str) -> object:
     except Exception:  # noqa: BLE001 - a new interpreter reports whatever it was
         os.execve(executable, args, env)
     os.close(bytecode)
-    loader = EXTERNAL.SourceFileLoader(name, script)
-    early_exit.arm(source, last == b"true")
-    return loader
+    return EXTERNAL.SourceFileLoader(name, script)
 
 
 vars(EXTERNAL)["SourcelessFileLoader"] = await_program

@@ -9,6 +9,7 @@ import (
 	"io"
 	"path"
 	"strings"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -73,22 +74,33 @@ func lookPath(p *wire.Program) (string, error) {
 	return fallback, nil
 }
 
-// limitsOf returns a program's limits by resource. None is above the
-// container's own, which cannot be raised. A limit of 0 is left for later.
-func limitsOf(p *wire.Program) map[int]unix.Rlimit {
+// limitsOf returns a program's limits by resource, for a process that has used startupCPU.
+// A limit of 0 is left for later.
+func limitsOf(p *wire.Program, startupCPU time.Duration) map[int]unix.Rlimit {
 	limits := map[int]unix.Rlimit{unix.RLIMIT_CORE: {}}
-	set := func(resource int, soft, hard uint64) {
-		var ours unix.Rlimit
-		if soft > 0 && unix.Getrlimit(resource, &ours) == nil {
-			limits[resource] = unix.Rlimit{Cur: min(soft, ours.Max), Max: min(hard, ours.Max)}
-		}
+	if p.CPUTimeMS > 0 && !p.HostCPU {
+		limits[unix.RLIMIT_CPU] = cpuRlimit(milliseconds(p.CPUTimeMS) + startupCPU)
 	}
-	// The kernel counts in nanoseconds, so a larger figure would wrap around.
-	seconds := min((uint64(p.CPUTimeMS)+999)/1000, 1<<32)
-	set(unix.RLIMIT_CPU, seconds, seconds+1)
-	set(unix.RLIMIT_NOFILE, uint64(p.OpenFiles), uint64(p.OpenFiles))
+	if p.OpenFiles > 0 {
+		limits[unix.RLIMIT_NOFILE] = capRlimit(unix.RLIMIT_NOFILE, uint64(p.OpenFiles), uint64(p.OpenFiles))
+	}
 	return limits
 }
+
+func cpuRlimit(limit time.Duration) unix.Rlimit {
+	seconds := uint64((limit + time.Second - 1) / time.Second)
+	return capRlimit(unix.RLIMIT_CPU, seconds, seconds+1)
+}
+
+// capRlimit stays within the container's own limit, which cannot be raised.
+func capRlimit(resource int, soft, hard uint64) unix.Rlimit {
+	ours := unix.Rlimit{Max: unix.RLIM_INFINITY}
+	_ = unix.Getrlimit(resource, &ours) // cannot fail
+	return unix.Rlimit{Cur: min(soft, ours.Max), Max: min(hard, ours.Max)}
+}
+
+// milliseconds stops at 2^32 seconds, so that neither a sum nor the kernel's nanoseconds wrap around.
+func milliseconds(n int64) time.Duration { return time.Duration(min(n, 1000<<32)) * time.Millisecond }
 
 // recipeFor lays out the start of a program in a session of its own.
 func recipeFor(p *wire.Program, file string, streams *stdio, mark uint64, filter []unix.SockFilter) *recipe {
@@ -100,7 +112,7 @@ func recipeFor(p *wire.Program, file string, streams *stdio, mark uint64, filter
 	if streams.terminal() {
 		r.add(unix.SYS_IOCTL, 0, unix.TIOCSCTTY)
 	}
-	limits := limitsOf(p)
+	limits := limitsOf(p, 0)
 	limits[markResource] = unix.Rlimit{Cur: mark, Max: mark}
 	for resource, limit := range limits {
 		r.add(unix.SYS_PRLIMIT64, 0, uintptr(resource), pin(r, &limit))

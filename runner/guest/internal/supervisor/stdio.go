@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sallyport-dev/sallyport/runner/guest/internal/stopwatch"
 	"github.com/sallyport-dev/sallyport/runner/guest/internal/wire"
 )
 
@@ -118,8 +119,10 @@ func (s *stdio) close() {
 
 // feed passes the caller's input on, and then its end.
 func (s *stdio) feed(stream *wire.Stream) {
-	err := pour(s.in, &wire.Reader{Next: stream.Receive})
-	if s.terminal() && err == nil {
+	if pour(s.in, &wire.Reader{Next: stream.Receive}) != nil {
+		return // input that was cut short must not look whole
+	}
+	if s.terminal() {
 		// The first ends an unfinished line, if there is one.
 		_, _ = s.in.Write([]byte{endOfFileKey, endOfFileKey})
 	}
@@ -135,7 +138,7 @@ func (s *stdio) endInput() {
 // relay forwards output until the function that it returns is called. That
 // forwards what was written until then, and does not wait for other processes
 // that hold the pipes.
-func (s *stdio) relay(stream *wire.Stream) (finish func()) {
+func (s *stdio) relay(stream *wire.Stream, clock *stopwatch.Stopwatch) (finish func()) {
 	outputs := map[wire.Kind]*pipe{wire.KindStdout: s.out}
 	if !s.terminal() {
 		outputs[wire.KindStderr] = s.err
@@ -145,7 +148,7 @@ func (s *stdio) relay(stream *wire.Stream) (finish func()) {
 		go func() {
 			defer p.Close()
 			buffer := make([]byte, chunkSize)
-			held := s.forward(stream, kind, p, buffer)
+			held := s.forward(stream, clock, kind, p, buffer)
 			relayed <- struct{}{}
 			// What is left in the background may go on writing, to nobody.
 			for held {
@@ -166,13 +169,16 @@ func (s *stdio) relay(stream *wire.Stream) (finish func()) {
 }
 
 // forward reports whether a process may still hold the other end.
-func (s *stdio) forward(stream *wire.Stream, kind wire.Kind, p *pipe, buffer []byte) bool {
+func (s *stdio) forward(stream *wire.Stream, clock *stopwatch.Stopwatch, kind wire.Kind, p *pipe, buffer []byte) bool {
 	for {
 		n, err := p.Read(buffer)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			break
 		}
-		if err != nil || stream.Send(kind, buffer[:n]) != nil {
+		if err == nil {
+			clock.Exclude(func() { err = stream.Send(kind, buffer[:n]) })
+		}
+		if err != nil {
 			return false
 		}
 	}

@@ -63,7 +63,11 @@ func (c *codec) flags(values ...*bool) {
 // unless they are set, so a peer that is too old for them can read the rest.
 func (c *codec) optional(set bool) bool {
 	if c.decoding {
-		return len(c.data) > 0
+		set = len(c.data) > 0
+	}
+	if set { // a marker sets them apart from a stray byte
+		c.flags(&set)
+		c.broken = c.broken || !set
 	}
 	return set
 }

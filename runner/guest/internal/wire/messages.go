@@ -34,7 +34,7 @@ func (m *Program) fields(c *codec) {
 	c.numbers(&m.CPUTimeMS, &m.OpenFiles, &m.CollectBytes)
 	c.flags(&m.TTY, &m.Stdin, &m.Announce, &m.Last, &m.Main)
 	m.First.fields(c)
-	if c.optional(m.TimeoutMS != 0) {
+	if c.optional(m.TimeoutMS != 0 || m.OutputWaitMS != 0 || m.HostCPU) {
 		c.numbers(&m.TimeoutMS, &m.OutputWaitMS)
 		c.flags(&m.HostCPU)
 	}

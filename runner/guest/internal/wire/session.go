@@ -95,6 +95,8 @@ func (s *Session) add(id uint32) *Stream {
 	}
 	if s.accept != nil {
 		stream.notes = make(chan []byte, maxNotes)
+	} else {
+		stream.notes = make(chan []byte, 1) // the guest has only one to send
 	}
 	s.streams[id] = stream
 	return stream

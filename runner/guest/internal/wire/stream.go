@@ -122,8 +122,8 @@ func (s *Stream) Flag() {
 // Flagged is closed when the peer has raised its flag.
 func (s *Stream) Flagged() <-chan struct{} { return s.flagged }
 
-// Note sends the guest a small message that overtakes data. It is dropped if
-// the guest is far behind.
+// Note sends a small message that overtakes data. It is dropped if the peer is
+// far behind.
 func (s *Stream) Note(data []byte) {
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
@@ -133,7 +133,7 @@ func (s *Stream) Note(data []byte) {
 	s.Flush()
 }
 
-// Notes yields the gateway's notes.
+// Notes yields the peer's notes.
 func (s *Stream) Notes() <-chan []byte { return s.notes }
 
 // Done is closed when either side has closed the stream or the session has ended.

@@ -73,6 +73,9 @@ func FuzzDecode(f *testing.F) {
 	f.Add(Encode(&Program{Args: []string{"a", "\xff"}, Env: []string{""}, CPUTimeMS: -1, TTY: true}))
 	f.Add(Encode(&Entry{Path: "a", Size: 1 << 62}))
 	f.Add(Encode(&Exit{Signal: 9, CPULimit: true}))
+	f.Add(Encode(&Program{TimeoutMS: 1, HostCPU: true}))
+	f.Add(Encode(&Entry{KeepMode: true}))
+	f.Add(Encode(&Exit{TimedOut: true}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, pair := range [][2]Message{{&Program{}, &Program{}}, {&Entry{}, &Entry{}}, {&Exit{}, &Exit{}}, {&Control{}, &Control{}}} {
 			if Decode(data, pair[0]) != nil {
