@@ -102,6 +102,7 @@ func (c *core) openGate(poolSize int) error {
 	options := admission.Options{
 		Policy: c.policy.current, Host: c.host.current, Images: c.trust, Log: c.ledger, Backend: c.engine, Pool: c.pool,
 		Tokens: c.tokens, Tunnel: c.tunnel(), Metrics: c.metrics, Logger: c.logger, Now: time.Now,
+		LastWarm: func() bool { return poolSize > 1 && c.pool.Stats().Ready == 1 },
 		Capacity: admission.Capacity{
 			Containers: bounds.Containers, Queue: bounds.Queue, QueueWait: time.Duration(bounds.QueueWait),
 			MemoryBytes: cmp.Or(int64(bounds.Memory), c.host.facts().MemoryBytes/2, fallbackBudget),

@@ -95,22 +95,21 @@ func (a *account) idle(now time.Time) bool {
 	return a.usage == policies.Usage{} && !a.unpublished && full(a.requests) && full(a.refusals)
 }
 
-// compute does the work of a small request. However many a principal sends, only
-// one for each core is ever ahead of another principal's in the Go scheduler.
-func (a *account) compute(ctx context.Context, work func() error) error {
+// smallTurn waits for a turn to work on a small request. However many a principal sends,
+// only one for each core is ever ahead of another principal's in the Go scheduler.
+func (a *account) smallTurn(ctx context.Context) (end func(), err error) {
 	select {
 	case a.computing <- struct{}{}:
 	default:
 		select {
 		case a.computing <- struct{}{}:
 		case <-ctx.Done():
-			return ctx.Err()
+			return nil, ctx.Err()
 		case <-time.After(shareWait):
-			return shareProblem(errOverShare, a.name, "time for deciding")
+			return nil, shareProblem(errOverShare, a.name, "time for deciding")
 		}
 	}
-	defer func() { <-a.computing }()
-	return work()
+	return func() { <-a.computing }, nil
 }
 
 // pace holds a principal to the rate and the log budget that policy data gives it, and returns its allowance.

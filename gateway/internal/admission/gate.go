@@ -68,7 +68,9 @@ type Options struct {
 	Log     Log
 	Backend Backend
 	Pool    Pool
-	Tokens  Tokens
+	// LastWarm reports whether a pool of several has only one container ready. It may be nil.
+	LastWarm func() bool
+	Tokens   Tokens
 	// Peers is nil for a gateway that stands alone.
 	Peers Peers
 	// Tunnel serves the connections of a container that was admitted with egress, until the listener closes.
@@ -95,6 +97,9 @@ type Gate struct {
 	deciding   int
 	accounts   map[string]*account
 	containers map[*Container]struct{}
+	// lastStarter started the latest container, and starterChanged is when it followed another principal.
+	lastStarter    string
+	starterChanged time.Time
 }
 
 // New opens a gate.
@@ -153,6 +158,9 @@ func (g *Gate) Admit(ctx context.Context, who auth.Principal, req Request) (clie
 	ruling, err := g.decideInTurn(ctx, who, req, claim)
 	if err == nil && req.DryRun && req.Preview && req.Action == policies.ActionConnect && ruling.verdict.Allow {
 		return client.Decision{Allow: true}, nil, nil
+	}
+	if req.Upload != nil {
+		claim.turn.Release() // recording an upload can take seconds
 	}
 	var decision client.Decision
 	if err == nil {

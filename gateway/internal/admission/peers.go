@@ -27,10 +27,13 @@ func (a *account) withUsage(ctx context.Context, starts bool, decide func(elsewh
 				return err
 			}
 		}
-		return a.compute(ctx, func() error {
-			decide(elsewhere)
-			return nil
-		})
+		end, err := a.smallTurn(ctx)
+		if err != nil {
+			return err
+		}
+		defer end()
+		decide(elsewhere)
+		return nil
 	}
 	a.starting.Lock()
 	defer a.starting.Unlock()

@@ -155,6 +155,26 @@ func (g *Gate) queue(ctx context.Context, c *claim) error {
 	return err
 }
 
+// warmHeadroomTime is how long the last warm container is kept for others after one of them has called.
+const warmHeadroomTime = 10 * time.Minute
+
+// takeWarm takes a container from the pool. While several principals are active, one that
+// starts container after container leaves the last, or all the others would start cold.
+func (g *Gate) takeWarm(principal string, want runner.Launch) (sandbox runner.Sandbox, warmDecision string, ok bool) {
+	g.mu.Lock()
+	now, again := g.options.Now(), g.lastStarter == principal
+	if !again && g.lastStarter != "" {
+		g.starterChanged = now
+	}
+	g.lastStarter = principal
+	shared := now.Sub(g.starterChanged) < warmHeadroomTime
+	g.mu.Unlock()
+	if again && shared && g.options.LastWarm != nil && g.options.LastWarm() {
+		return nil, "", false
+	}
+	return g.options.Pool.Take(want)
+}
+
 // Load is how busy a gate is.
 type Load struct {
 	// Waiting and ReservedBytes are of the capacity for containers.

@@ -109,21 +109,27 @@ func (s *Share) ReserveAnswer(ctx context.Context, bytes int64) error {
 	return shareProblem(s.answer.grow(ctx, amount{bytes: bytes}), s.principal, "memory for answers")
 }
 
-// Compute does work that keeps a core busy, such as parsing the request, when it is the
+// Compute does work that keeps a core busy, such as parsing the request, in the
 // principal's turn. The work must not wait for anything, nor call the gate.
 func (s *Share) Compute(ctx context.Context, work func() error) error {
-	if s == nil {
-		return work()
-	}
-	if s.requestBytes.Load() < largeRequest {
-		return s.gate.account(s.principal).compute(ctx, work)
-	}
-	turn, err := s.gate.largeTurn(ctx, s.principal)
+	end, err := s.Turn(ctx)
 	if err != nil {
 		return err
 	}
-	defer turn.Release()
+	defer end()
 	return work()
+}
+
+// Turn is [Share.Compute] for work that is not one function. Call end once.
+func (s *Share) Turn(ctx context.Context) (end func(), err error) {
+	switch {
+	case s == nil:
+		return func() {}, nil
+	case s.requestBytes.Load() < largeRequest:
+		return s.gate.account(s.principal).smallTurn(ctx)
+	}
+	turn, err := s.gate.largeTurn(ctx, s.principal)
+	return turn.Release, err
 }
 
 // largeTurn waits for a turn to work on a large request.

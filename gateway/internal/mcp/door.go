@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
+	"sync"
 
 	"github.com/labstack/echo/v4"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -47,6 +48,8 @@ type call struct {
 	// ctx ends when the client leaves, which the SDK's own context does not in every version of the protocol.
 	ctx    context.Context
 	caller jobs.Caller
+	// endTurn ends the turn in which the SDK parses the message. It may be called again.
+	endTurn func()
 }
 
 type callKey struct{}
@@ -68,7 +71,14 @@ func Routes(options Options) ([]api.Route, error) {
 		Roles: []string{auth.RoleAgent}, Reply: api.Raw("application/json"),
 		Handle: func(c echo.Context, who auth.Principal) error {
 			r := c.Request()
-			ctx := context.WithValue(r.Context(), callKey{}, call{r.Context(), jobs.Caller{Principal: who, Door: admission.DoorMCP}})
+			end, err := admission.ShareOf(r.Context()).Turn(r.Context())
+			if err != nil {
+				return err
+			}
+			end = sync.OnceFunc(end)
+			defer end()
+			c.Response().Before(end)
+			ctx := context.WithValue(r.Context(), callKey{}, call{r.Context(), jobs.Caller{Principal: who, Door: admission.DoorMCP}, end})
 			return serve(handler, c.Response(), r.WithContext(ctx))
 		},
 	}
@@ -93,11 +103,12 @@ func add[Args any](d *door, tool sdk.Tool, without []string, do func(context.Con
 		if !ok {
 			return nil, errors.New("the call has no authenticated caller")
 		}
+		from.endTurn()
 		var args Args
 		var result *sdk.CallToolResult
 		var err error
 		if raw := req.Params.Arguments; len(raw) > 0 && string(raw) != "null" {
-			err = request.Decode(raw, &args)
+			err = admission.ShareOf(from.ctx).Compute(from.ctx, func() error { return request.Decode(raw, &args) })
 		}
 		if err == nil {
 			result, err = do(from.ctx, from.caller, args)

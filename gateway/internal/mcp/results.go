@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -68,6 +69,8 @@ func programResult(response client.Response, err error) (*sdk.CallToolResult, er
 	}
 	var text strings.Builder
 	ended := *response.Result
+	encodeIfInflated(&ended.Stdout, &ended.StdoutEncoding)
+	encodeIfInflated(&ended.Stderr, &ended.StderrEncoding)
 	if ended.ExitCode != nil {
 		fmt.Fprintf(&text, "exit code %d\n", *ended.ExitCode)
 	} else {
@@ -90,6 +93,23 @@ func programResult(response client.Response, err error) (*sdk.CallToolResult, er
 	return result, nil
 }
 
+// inflates reports whether the SDK's JSON, which also escapes HTML, would add more than the text's own size, and 4 KiB.
+func inflates[Text string | []byte](text Text) bool {
+	added := 0
+	for i := range len(text) {
+		if c := text[i]; c == '<' || c == '>' || c == '&' || c < ' ' && c != '\n' && c != '\r' && c != '\t' {
+			added += len(`\u003c`) - 1
+		}
+	}
+	return added > len(text)+4<<10
+}
+
+func encodeIfInflated(text, encoding *string) {
+	if *encoding == client.EncodingUTF8 && inflates(*text) {
+		*text, *encoding = base64.StdEncoding.EncodeToString([]byte(*text)), client.EncodingBase64
+	}
+}
+
 func section(text *strings.Builder, name, output, encoding string) {
 	if encoding != client.EncodingUTF8 {
 		name += " (" + encoding + ")"
@@ -105,7 +125,7 @@ func fileContent(path string, content []byte) sdk.Content {
 	switch {
 	case slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, mediaType):
 		return &sdk.ImageContent{Data: content, MIMEType: mediaType}
-	case utf8.Valid(content):
+	case utf8.Valid(content) && !inflates(content):
 		return &sdk.TextContent{Text: string(content)}
 	}
 	uri := url.URL{Scheme: "sandbox", Path: runner.Workspace + "/" + path}
