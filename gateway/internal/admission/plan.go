@@ -24,6 +24,9 @@ const (
 	MaxTransferNamesBytes = 16 << 20
 )
 
+// entryBytes is the memory that an entry takes beside its names.
+const entryBytes = 256
+
 func errTransferTooLarge(limit int64) error {
 	return problem.New(http.StatusRequestEntityTooLarge, "transfer_too_large", "the transfer is larger than the %d bytes that policy allows", limit)
 }
@@ -38,8 +41,8 @@ type Plan struct {
 	entries      []runner.Entry
 	names        int
 	limit        int64
-	// reserve accounts for the memory of so many more bytes of listing.
-	reserve func(bytes int) error
+	// reserve takes the memory for one more entry from the caller's share.
+	reserve func(names int) error
 	release []func()
 
 	upload *Upload
@@ -90,7 +93,7 @@ func (g *Gate) newPlan(ctx context.Context, who auth.Principal, in *Container, a
 		action: action, root: root, in: in, digestOnly: allowance.Uploads == policies.UploadsDigest,
 		facts: &policies.Transfer{Path: root}, limit: g.TransferLimit(ctx, who, in), release: []func(){done},
 	}
-	p.reserve = func(int) error { return nil }
+	p.reserve = func(names int) error { return ShareOf(ctx).ReserveAnswer(ctx, int64(names+entryBytes)) }
 	return p, nil
 }
 

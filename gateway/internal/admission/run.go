@@ -26,6 +26,8 @@ type Streams struct {
 	Controls       <-chan runner.Control
 	Started        func()
 	Pulling        func(client.Progress)
+	// Collecting is [runner.IO.Collecting].
+	Collecting func(size int64) error
 }
 
 // Run runs the admitted program: in a fresh container for a run, and in the
@@ -56,7 +58,8 @@ func (g *Grant) Run(ctx context.Context, streams Streams) (client.Result, error)
 	stderr := g.recordOutput(audit.PayloadStderr, streams.Stderr, secrets)
 	programIO := runner.IO{
 		Script: g.ruling.req.Script, Env: g.ruling.env, Files: g.ruling.req.Files,
-		Stdout: stdout, Stderr: stderr, Controls: streams.Controls, Started: streams.Started, Last: fresh, Main: g.ruling.req.Facts.Main,
+		Stdout: stdout, Stderr: stderr, Controls: streams.Controls, Started: streams.Started, Collecting: streams.Collecting,
+		Last: fresh, Main: g.ruling.req.Facts.Main,
 	}
 	stdin := &chunkWriter{}
 	if streams.Stdin != nil {
