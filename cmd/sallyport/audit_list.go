@@ -102,6 +102,12 @@ func recordResult(r audit.Record) string {
 	if r.Leaf.Executes && r.Outcome == "" {
 		parts = append(parts, "(no outcome yet)")
 	}
+	if r.Leaf.IsDryRun() {
+		parts = append(parts, "(dry run)")
+	}
+	if len(r.Leaf.Partial) > 0 {
+		parts = append(parts, "(partial: "+strings.Join(r.Leaf.Partial, ", ")+")")
+	}
 	if r.Erased {
 		parts = append(parts, "(erased)")
 	}

@@ -98,7 +98,9 @@ func (a *app) verifyReceipt(cmd *cobra.Command, path string, trust audit.Trust) 
 	record := audit.Record{Index: found.Receipts[0].Index, Leaf: leaf}
 	return a.print(cmd, map[string]any{"ok": true, "index": record.Index, "leaf": leaf}, func(w io.Writer) {
 		fmt.Fprintf(w, "verified: this is record %d of %s\n", record.Index, printable(trust.Key.Origin()))
-		record.Leaf.Executes = false // a receipt says nothing of the outcome
+		if leaf.Executes {
+			record.Outcome = "(a receipt does not hold the outcome)"
+		}
 		printRecordTable(w, []audit.Record{record})
 	})
 }

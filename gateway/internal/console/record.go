@@ -1,11 +1,14 @@
 package console
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"mime"
 	"net/http"
+	"slices"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
@@ -55,6 +58,27 @@ func (s stream) Cut() bool {
 	return int64(len(kept)) < s.Bytes
 }
 
+// LeftOut describes what the record and its outcome do not hold.
+func (d recordData) LeftOut() (described []string) {
+	names := slices.Clone(d.Leaf.Partial)
+	if d.Ended != nil {
+		names = append(names, d.Ended.Leaf.Partial...)
+	}
+	meanings := map[string]string{
+		audit.PartialEnv:      "the values of variables",
+		audit.PartialMasked:   "the values of variables in the output, where asterisks stand for them",
+		audit.PartialUpload:   "the upload, but for its size and digest",
+		audit.PartialDownload: "the returned files, but for their sizes and digests",
+		audit.PartialNetwork:  "what the connection carried",
+		audit.PartialOutput:   "possibly the end of the output",
+	}
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		described = append(described, cmp.Or(meanings[name], name))
+	}
+	return described
+}
+
 type proof struct {
 	// Fault is empty if the proof, the signature and the payloads all check out.
 	Fault        string
@@ -93,8 +117,8 @@ func decode[T any](record audit.Record, name string, into **T) error {
 }
 
 func (d *recordData) noteWithheld(record audit.Record) {
-	for _, name := range []string{audit.PayloadCode, audit.PayloadFiles, audit.PayloadOutput, audit.PayloadDetail} {
-		if _, shown := record.Payloads[name]; !shown && !record.Erased && record.Leaf.Payloads[name] != "" {
+	for _, name := range slices.Sorted(maps.Keys(record.Leaf.Payloads)) {
+		if _, shown := record.Payloads[name]; !shown && !record.Erased {
 			d.Withheld = append(d.Withheld, name)
 		}
 	}

@@ -10,14 +10,14 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 )
 
-const columns = "index time id kind principal door action verdict status rules warnings exceptions parent image policy erased"
+const columns = "index time id kind principal door action verdict status rules warnings exceptions parent image policy erased dry_run partial"
 
 func cells(r audit.Record) []string {
 	l := r.Leaf
 	return []string{
 		strconv.FormatInt(r.Index, 10), l.Time.Format(time.RFC3339Nano), l.ID, l.Kind, l.Principal, l.Door, l.Action, l.Verdict,
 		l.Status + r.Outcome, strings.Join(l.Rules, " "), strings.Join(l.Warnings, " "), strings.Join(l.Exceptions, " "),
-		l.Parent, l.Image, l.Policy, strconv.FormatBool(r.Erased),
+		l.Parent, l.Image, l.Policy, strconv.FormatBool(r.Erased), strconv.FormatBool(l.IsDryRun()), strings.Join(l.Partial, " "),
 	}
 }
 

@@ -113,6 +113,9 @@ func (j Job) writeLines(ctx context.Context, out *bufio.Writer, log *ledger.Read
 	}
 	return log.Scan(ctx, j.filter, j.Format == OPA, func(r audit.Record) error {
 		progress.Report(r.Index, head.Size)
+		if r.Leaf.Kind == audit.KindChunk && j.filter.Kind != audit.KindChunk {
+			return nil // a piece of a payload is not an event
+		}
 		return write(r)
 	})
 }

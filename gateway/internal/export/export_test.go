@@ -169,3 +169,28 @@ func TestPlanRefuses(t *testing.T) {
 		}
 	}
 }
+
+func TestDryRunsAndOmissionsAreMarked(t *testing.T) {
+	l, run, allowed, denied := lt.Open(t, ledger.Options{}), lt.Run("ci", "1"), lt.Run("ci", "1"), lt.Denial("ci", "a")
+	run.Leaf.Partial = []string{audit.PartialEnv, audit.PartialUpload}
+	allowed.Leaf.Executes, allowed.Leaf.DryRun, denied.Leaf.DryRun = false, true, true
+	chunk := ledger.Entry{Leaf: audit.Leaf{Kind: audit.KindChunk, Parent: run.Leaf.ID}, Payloads: map[string][]byte{audit.PayloadStdin: {1}}}
+	lt.Append(t, l, run, chunk, allowed, denied)
+	opa, ocsf := objects(export(t, l, OPA)), objects(export(t, l, OCSF))[1:]
+	rows := must(csv.NewReader(bytes.NewReader(export(t, l, CSV))).ReadAll())
+	if len(opa) != 3 || len(ocsf) != 3 || len(rows) != 5 {
+		t.Fatalf("got %d, %d and %d lines", len(opa), len(ocsf), len(rows))
+	}
+	wantMembers(t, opa[0], object{"custom": object{"dry_run": false, "partial": run.Leaf.Partial}})
+	wantMembers(t, ocsf[0], object{"activity_name": "Create", "disposition": "Allowed"})
+	for i := 1; i < 3; i++ {
+		wantMembers(t, opa[i], object{"custom": object{"dry_run": true}})
+		wantMembers(t, ocsf[i], object{"activity_name": "Dry run", "disposition": "Logged"})
+		wantMembers(t, ocsf[i]["unmapped"].(object), object{"dry_run": true})
+	}
+	for i, want := range []string{"dry_run,partial", "false,", "false,env upload", "true,", "true,"} {
+		if got := strings.Join(rows[i][16:], ","); got != want {
+			t.Errorf("row %d ends in %q, want %q", i, got, want)
+		}
+	}
+}

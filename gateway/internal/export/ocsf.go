@@ -44,7 +44,7 @@ func newActivity(r audit.Record, origin string) object {
 		"api":          object{"operation": strings.TrimSuffix(leaf.Kind+"."+leaf.Action, "."), "service": object{"name": "sallyport"}},
 		"src_endpoint": object{"name": cmp.Or(leaf.Door, "internal")},
 		"action_id":    0,
-		"unmapped":     object{"sallyport": json.RawMessage(r.Bytes)},
+		"unmapped":     object{"sallyport": json.RawMessage(r.Bytes), "dry_run": leaf.IsDryRun()},
 	}
 	switch {
 	case leaf.Verdict == audit.VerdictDeny || leaf.Kind == audit.KindRefusal:
@@ -52,7 +52,7 @@ func newActivity(r audit.Record, origin string) object {
 	case leaf.Verdict == audit.VerdictAllow:
 		event["action_id"], event["action"], event["disposition_id"], event["disposition"] = 1, "Allowed", 1, "Allowed"
 	}
-	if leaf.Kind == audit.KindShadow { // a candidate's verdict had no effect
+	if leaf.Kind == audit.KindShadow || leaf.IsDryRun() { // the verdict had no effect
 		event["action_id"], event["action"], event["disposition_id"], event["disposition"] = 0, "Unknown", 17, "Logged"
 	}
 	if leaf.Status != "" {
@@ -69,11 +69,13 @@ func newActivity(r audit.Record, origin string) object {
 
 func activityOf(leaf audit.Leaf) enum {
 	switch {
+	case leaf.IsDryRun():
+		return enum{99, "Dry run"}
 	case leaf.Kind == audit.KindAccess, leaf.Kind == audit.KindDecision && leaf.Action == "get":
 		return enum{2, "Read"}
 	case leaf.Kind == audit.KindErasure, leaf.Kind == audit.KindToken && leaf.Action == "revoke":
 		return enum{4, "Delete"}
-	case leaf.Kind == audit.KindDecision, leaf.Kind == audit.KindToken:
+	case leaf.Kind == audit.KindDecision, leaf.Kind == audit.KindToken, leaf.Kind == audit.KindPredicate:
 		return enum{1, "Create"}
 	case leaf.Erasable():
 		return enum{99, leaf.Kind}

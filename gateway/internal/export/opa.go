@@ -18,6 +18,13 @@ type decisionLog struct {
 	Erased      []string          `json:"erased,omitempty"`
 	RequestedBy string            `json:"requested_by"`
 	Timestamp   time.Time         `json:"timestamp"`
+	// Custom is the member that OPA keeps for a program's own additions.
+	Custom custom `json:"custom"`
+}
+
+type custom struct {
+	DryRun  bool     `json:"dry_run"`
+	Partial []string `json:"partial,omitempty"`
 }
 
 type bundle struct {
@@ -28,6 +35,7 @@ func newDecisionLog(r audit.Record, origin string) decisionLog {
 	event := decisionLog{
 		Labels: map[string]string{"app": "sallyport", "id": origin}, DecisionID: r.Leaf.ID, Path: "sallyport/decision",
 		Input: r.Payloads[audit.PayloadInput], RequestedBy: r.Leaf.Principal, Timestamp: r.Leaf.Time,
+		Custom: custom{DryRun: r.Leaf.IsDryRun(), Partial: r.Leaf.Partial},
 	}
 	if r.Leaf.Policy != "" {
 		event.Bundles = map[string]bundle{"sallyport": {Revision: r.Leaf.Policy}}
