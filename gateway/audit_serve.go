@@ -12,7 +12,7 @@ import (
 // startAudit starts retention and the forwarder, if they are configured, and sets c.audit for the doors.
 func (c *core) startAudit() error {
 	settings := c.config.Audit
-	c.audit = access.Log{Ledger: c.ledger, Retention: time.Duration(settings.Retention)}
+	c.audit.Ledger, c.audit.Retention, c.audit.Limits = c.ledger, time.Duration(settings.Retention), access.NewLimits()
 	if sink := settings.Forward; sink.URL != "" {
 		forwarder, err := forward.New(c.ledger, forward.Options{
 			URL: sink.URL, TokenFile: c.optionalPath(sink.TokenFile), CAFile: c.optionalPath(sink.CAFile), Log: c.logger,

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
@@ -29,18 +30,56 @@ type ReplayOptions struct {
 
 // Replay decides recorded inputs again, each as of its own time, newest first. Its
 // memory does not grow with their number.
-func Replay(ctx context.Context, history History, o ReplayOptions) (ReplayReport, error) {
+func Replay(ctx context.Context, history History, o ReplayOptions) (report client.ReplayReport, err error) {
+	r := replayer{history: history, workers: 4 * runtime.GOMAXPROCS(0)}
+	if o.Candidate != "" {
+		if r.candidate, err = policies.Load(o.Candidate); err != nil {
+			return report, err
+		}
+	}
+	return r.run(ctx, o)
+}
+
+// ReplayInGateway is [Replay] for a caller who may not read inputs. It sends the candidate to the gateway, and reports no progress.
+func ReplayInGateway(ctx context.Context, remote *client.Client, o ReplayOptions) (client.ReplayReport, error) {
+	var request client.ReplayRequest
+	if o.Candidate != "" {
+		files, err := policies.ReadFiles(o.Candidate)
+		if err != nil {
+			return client.ReplayReport{}, err
+		}
+		request.Candidate = &client.Candidate{Files: files}
+	}
+	return remote.AuditReplay(ctx, o.Filter, request)
+}
+
+type replayer struct {
+	history   History
+	candidate *policies.Revision
+	workers   int
+	// confidential keeps out of the report all that policy could have copied from an input.
+	confidential bool
+}
+
+// replayPolicy is a revision under which decisions are replayed.
+type replayPolicy struct {
+	*policies.Revision
+	// fixedRules is nil unless the replay is confidential.
+	fixedRules map[string]bool
+}
+
+func (r replayer) run(ctx context.Context, o ReplayOptions) (client.ReplayReport, error) {
 	tally := newReplayTally()
-	revisionFor, err := replayRevision(history, o.Candidate, tally)
+	revisionFor, err := r.revisions(tally)
 	if err != nil {
-		return ReplayReport{}, err
+		return client.ReplayReport{}, err
 	}
 	workers, working := errgroup.WithContext(ctx)
-	workers.SetLimit(4 * runtime.GOMAXPROCS(0))
+	workers.SetLimit(r.workers)
 	var seen int
 	var newest int64
 	o.Filter.Oldest = false
-	err = history.AuditInputs(working, o.Filter, func(record audit.Record) error {
+	err = r.history.AuditInputs(working, o.Filter, func(record audit.Record) error {
 		seen, newest = seen+1, max(newest, record.Index)
 		if o.Progress != nil {
 			o.Progress(seen, 1-float64(max(record.Index, 0))/float64(max(newest, 1)))
@@ -59,32 +98,42 @@ func Replay(ctx context.Context, history History, o ReplayOptions) (ReplayReport
 	if failure := workers.Wait(); failure != nil {
 		err = failure
 	}
-	return tally.finish(), err
+	report := tally.finish()
+	if extra := len(report.Differences) - maxReportedChanges; r.confidential && extra > 0 {
+		report.Differences, report.Omitted = report.Differences[:maxReportedChanges], extra
+	}
+	return report, err
 }
 
-func replayRevision(history History, candidate string, tally *replayTally) (func(context.Context, string) (*policies.Revision, error), error) {
-	if candidate != "" {
-		revision, err := policies.Load(candidate)
-		if err != nil {
-			return nil, err
+// revisions returns the function that gives the policy for a record, by the digest of its own.
+func (r replayer) revisions(tally *replayTally) (func(context.Context, string) (replayPolicy, error), error) {
+	prepare := func(revision *policies.Revision) replayPolicy {
+		if r.confidential {
+			return replayPolicy{revision, revision.FixedRuleIDs()}
 		}
-		tally.report.Candidate = revision.Digest()
-		return func(context.Context, string) (*policies.Revision, error) { return revision, nil }, nil
+		return replayPolicy{Revision: revision}
 	}
-	recent, err := lru.New[string, *policies.Revision](replayRevisions)
-	return func(ctx context.Context, digest string) (*policies.Revision, error) {
-		if revision, found := recent.Get(digest); found {
-			return revision, nil
+	if r.candidate != nil {
+		tally.report.Candidate = r.candidate.Digest()
+		policy := prepare(r.candidate)
+		return func(context.Context, string) (replayPolicy, error) { return policy, nil }, nil
+	}
+	recent, err := lru.New[string, replayPolicy](replayRevisions)
+	return func(ctx context.Context, digest string) (replayPolicy, error) {
+		if policy, found := recent.Get(digest); found {
+			return policy, nil
 		}
-		revision, err := recordedRevision(ctx, history, digest)
-		if err == nil {
-			recent.Add(digest, revision)
+		revision, err := recordedRevision(ctx, r.history, digest)
+		if err != nil {
+			return replayPolicy{}, err
 		}
-		return revision, err
+		policy := prepare(revision)
+		recent.Add(digest, policy)
+		return policy, nil
 	}, err
 }
 
-func replayOne(ctx context.Context, revision *policies.Revision, record audit.Record, tally *replayTally) error {
+func replayOne(ctx context.Context, revision replayPolicy, record audit.Record, tally *replayTally) error {
 	in, err := recordedInput(record)
 	if err != nil {
 		return err
@@ -99,11 +148,13 @@ func replayOne(ctx context.Context, revision *policies.Revision, record audit.Re
 	if err != nil {
 		return err
 	}
-	if failure != nil {
+	if failure != nil && revision.fixedRules != nil {
+		failure = fmt.Errorf(`decision %s; the error may quote its input, so ask an auditor to run "sallyport policy eval" on it`, record.Leaf.ID)
+	} else if failure != nil {
 		failure = fmt.Errorf("decision %s: %w", record.Leaf.ID, failure)
 	}
 	tally.add(replayed{
-		leaf: record.Leaf, verdict: verdict, failure: failure,
+		leaf: record.Leaf, verdict: verdict, failure: failure, fixedRules: revision.fixedRules,
 		sameSpec:     reflect.DeepEqual(recordedSpec, in.Spec),
 		sameMessages: bytes.Equal(bytes.TrimSpace(record.Payloads[audit.PayloadMessages]), messages),
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/ledger/ledgertest"
 	"github.com/sallyport-dev/sallyport/policies"
@@ -58,7 +59,7 @@ func (l replayLog) entry(t testing.TB, in policies.Input) ledger.Entry {
 	return ledger.Entry{Leaf: leaf, Payloads: map[string][]byte{audit.PayloadInput: input, audit.PayloadMessages: messages}}
 }
 
-func (l replayLog) replay(t testing.TB, o ReplayOptions) (report ReplayReport, err error) {
+func (l replayLog) replay(t testing.TB, o ReplayOptions) (report client.ReplayReport, err error) {
 	err = l.WithHistory(t.Context(), func(history History) (err error) {
 		report, err = Replay(t.Context(), history, o)
 		return err
@@ -94,15 +95,15 @@ func TestReplayTellsEachKindOfChangeApart(t *testing.T) {
 		"data.yaml":    "defaults: {ceilings: {pids: 600}}\nmodes: {command.opaque: warn}\nbuilds: []",
 	})
 	got, err := l.replay(t, ReplayOptions{Candidate: candidate})
-	want := ReplayReport{
+	want := client.ReplayReport{
 		Candidate: got.Candidate, Replayed: 10, Unchanged: 1, NewlyDenied: 5, NewlyAllowed: 1, Changed: 3, Erased: 1,
-		Differences: []Difference{
-			{"newly_allowed", "limits.pids", "a", 1, []string{greedy}},
-			{"newly_denied", "site.no_curl", "a", 4, []string{curls[3], curls[2], curls[1]}},
-			{"newly_denied", "site.no_curl", "b", 1, []string{other}},
-			{"newly_warned", "command.opaque", "a", 1, []string{opaque}},
-			{"other_spec", "", "b", 1, []string{build}},
-			{"other_reasons", "site.no_curl", "b", 1, []string{worse}},
+		Differences: []client.Difference{
+			{Change: "newly_allowed", Rule: "limits.pids", Principal: "a", Count: 1, Examples: []string{greedy}},
+			{Change: "newly_denied", Rule: "site.no_curl", Principal: "a", Count: 4, Examples: []string{curls[3], curls[2], curls[1]}},
+			{Change: "newly_denied", Rule: "site.no_curl", Principal: "b", Count: 1, Examples: []string{other}},
+			{Change: "newly_warned", Rule: "command.opaque", Principal: "a", Count: 1, Examples: []string{opaque}},
+			{Change: "other_spec", Rule: "", Principal: "b", Count: 1, Examples: []string{build}},
+			{Change: "other_reasons", Rule: "site.no_curl", Principal: "b", Count: 1, Examples: []string{worse}},
 		},
 	}
 	if diff := cmp.Diff(want, got); diff != "" || err != nil || got.Passed() {

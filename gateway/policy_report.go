@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
@@ -20,39 +21,29 @@ const (
 	changeReasons = "other_reasons"
 )
 
-// ReplayReport is what a replay found.
-type ReplayReport struct {
-	// Candidate is the candidate's digest, if there was one.
-	Candidate string `json:"candidate,omitempty"`
-	// Replayed decisions are unchanged, flipped one way or the other, or changed short of a flip.
-	Replayed     int `json:"replayed"`
-	Unchanged    int `json:"unchanged"`
-	NewlyDenied  int `json:"newly_denied"`
-	NewlyAllowed int `json:"newly_allowed"`
-	Changed      int `json:"changed"`
-	// Erased decisions matched the filter, and have no input left to replay.
-	Erased      int          `json:"erased"`
-	Differences []Difference `json:"differences"`
-	// Failure is one of the errors on which policy failed, if it did.
-	Failure string `json:"failure,omitempty"`
-}
+// Limits on the report that an author gets.
+const (
+	computedRule       = "(computed)"
+	maxRuleIDBytes     = 200
+	maxRulesReported   = 3
+	maxReportedChanges = 1000
+)
 
-// Difference counts one principal's decisions that differ in one way because of one
-// rule. A decision on which two rules differ is in two of them.
-type Difference struct {
-	// Change is newly_allowed, newly_denied or newly_warned; other_spec, when an allowed
-	// request would get other limits or another container; or other_reasons.
-	Change    string `json:"change"`
-	Rule      string `json:"rule"`
-	Principal string `json:"principal"`
-	Count     int    `json:"count"`
-	// Examples are the ids of the newest few.
-	Examples []string `json:"examples"`
-}
-
-// Passed reports whether nothing flipped or, with no candidate, whether nothing differed at all.
-func (r ReplayReport) Passed() bool {
-	return r.NewlyDenied+r.NewlyAllowed == 0 && (r.Candidate != "" || r.Changed == 0)
+// confidentialRules returns the rule ids that may be reported for one decision. An id that
+// policy computed may quote the input, and a long list of fixed ids could spell it out.
+func confidentialRules(ids []string, allowed func(string) bool) (shown []string) {
+	computed := false
+	for _, id := range ids {
+		if allowed(id) && len(id) <= maxRuleIDBytes {
+			shown = append(shown, id)
+		} else {
+			computed = true
+		}
+	}
+	if computed {
+		shown = append(shown, computedRule)
+	}
+	return shown[:min(len(shown), maxRulesReported)]
 }
 
 // replayed is one decision, then and now.
@@ -61,6 +52,8 @@ type replayed struct {
 	verdict                policies.Verdict
 	failure                error
 	sameSpec, sameMessages bool
+	// fixedRules, if not nil, are the only ids that may be reported beside those in the leaf.
+	fixedRules map[string]bool
 }
 
 // difference returns the gravest way in which the two differ, or "", and the rules behind it.
@@ -88,11 +81,11 @@ func notIn(ids, others []string) []string {
 
 type replayTally struct {
 	mu     sync.Mutex
-	report ReplayReport
-	groups map[[3]string]*Difference
+	report client.ReplayReport
+	groups map[[3]string]*client.Difference
 }
 
-func newReplayTally() *replayTally { return &replayTally{groups: map[[3]string]*Difference{}} }
+func newReplayTally() *replayTally { return &replayTally{groups: map[[3]string]*client.Difference{}} }
 
 func (t *replayTally) erased() {
 	t.mu.Lock()
@@ -102,6 +95,9 @@ func (t *replayTally) erased() {
 
 func (t *replayTally) add(r replayed) {
 	change, rules := r.difference()
+	if r.fixedRules != nil {
+		rules = confidentialRules(rules, func(id string) bool { return r.fixedRules[id] || slices.Contains(r.leaf.Rules, id) })
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.report.Replayed++
@@ -125,7 +121,7 @@ func (t *replayTally) add(r replayed) {
 	for _, rule := range rules {
 		key := [3]string{change, rule, r.leaf.Principal}
 		if t.groups[key] == nil {
-			t.groups[key] = &Difference{Change: change, Rule: rule, Principal: r.leaf.Principal}
+			t.groups[key] = &client.Difference{Change: change, Rule: rule, Principal: r.leaf.Principal}
 		}
 		group := t.groups[key]
 		group.Count++
@@ -135,13 +131,13 @@ func (t *replayTally) add(r replayed) {
 	}
 }
 
-func (t *replayTally) finish() ReplayReport {
+func (t *replayTally) finish() client.ReplayReport {
 	order := []string{changeAllowed, changeDenied, changeWarned, changeSpec, changeReasons}
-	t.report.Differences = []Difference{}
+	t.report.Differences = []client.Difference{}
 	for _, group := range t.groups {
 		t.report.Differences = append(t.report.Differences, *group)
 	}
-	slices.SortFunc(t.report.Differences, func(a, b Difference) int {
+	slices.SortFunc(t.report.Differences, func(a, b client.Difference) int {
 		return cmp.Or(slices.Index(order, a.Change)-slices.Index(order, b.Change),
 			b.Count-a.Count, cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Principal, b.Principal))
 	})

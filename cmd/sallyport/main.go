@@ -63,7 +63,7 @@ func rootCommand(a *app) *cobra.Command {
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
 	root.AddCommand(
 		a.initCommand(), a.serveCommand(), a.tokenCommand(), a.sweepCommand(), a.versionCommand(),
-		a.runCommand(), a.checkCommand(),
+		a.runCommand(), a.checkCommand(), replayWorkerCommand(),
 	)
 	for _, commands := range [][]*cobra.Command{
 		a.imageCommands(), a.policyCommands(), a.auditCommands(), a.doctorCommands(), a.validateCommands(), a.dockerCommands(), a.mcpCommands(),

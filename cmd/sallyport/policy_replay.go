@@ -2,14 +2,19 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
+	"os"
+	"os/exec"
+	"runtime"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sallyport-dev/sallyport/gateway"
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
 )
 
 // A pipeline can tell a flip from a replay that did not finish.
@@ -26,6 +31,7 @@ func (a *app) policyReplayCommand() *cobra.Command {
 		Short: "Decide recorded requests again and report what flips; exits 1 if any does",
 		Long: "Decide recorded requests again under a candidate policy folder, and report what flips.\n" +
 			"With no candidate each is decided under its own revision, and any difference fails.\n" +
+			"With --url and an author's token the candidate is sent to the gateway, which runs and records the replay.\n" +
 			"Exits 0 when nothing flips, 1 when something does, and 2 when the replay could not be done.",
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -48,7 +54,7 @@ func (a *app) policyReplayCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) replay(cmd *cobra.Command, candidate string, filter func() (audit.Filter, error), progress *auditProgress) (report gateway.ReplayReport, err error) {
+func (a *app) replay(cmd *cobra.Command, candidate string, filter func() (audit.Filter, error), progress *auditProgress) (report client.ReplayReport, err error) {
 	const width = 30
 	defer progress.clear()
 	o := gateway.ReplayOptions{Candidate: candidate, Progress: func(records int, fraction float64) {
@@ -59,11 +65,49 @@ func (a *app) replay(cmd *cobra.Command, candidate string, filter func() (audit.
 	if o.Filter, err = filter(); err != nil {
 		return report, err
 	}
+	if a.url != "" {
+		remote, err := a.client()
+		if err != nil {
+			return report, err
+		}
+		// An auditor may read the inputs, and so replays here, with no limits and without trusting the gateway's result.
+		if role, err := remote.Role(cmd.Context()); err != nil {
+			return report, err
+		} else if role == "author" {
+			if progress.due() {
+				progress.draw("replaying in the gateway")
+			}
+			return gateway.ReplayInGateway(cmd.Context(), remote, o)
+		}
+	}
 	err = a.withHistory(cmd, func(history gateway.History) (err error) {
 		report, err = gateway.Replay(cmd.Context(), history, o)
 		return err
 	})
 	return report, err
+}
+
+const replayWorkerName = "replay-worker"
+
+func replayWorkerCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: replayWorkerName, Short: "Run one replay for the gateway that started this process", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return gateway.RunReplayWorker(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout())
+		},
+	}
+}
+
+// replayWorker returns the command that runs this program as a replay worker.
+func replayWorker(ctx context.Context) *exec.Cmd {
+	// On Linux this names the running program even after an upgrade has replaced its file.
+	self, err := "/proc/self/exe", error(nil)
+	if runtime.GOOS != "linux" {
+		self, err = os.Executable()
+	}
+	cmd := exec.CommandContext(ctx, self, replayWorkerName)
+	cmd.Err = cmp.Or(err, cmd.Err)
+	return cmd
 }
 
 // withHistory reads the state folder's log, or with --url a gateway's.
@@ -82,7 +126,7 @@ func (a *app) withHistory(cmd *cobra.Command, use func(gateway.History) error) e
 	return state.WithHistory(cmd.Context(), use)
 }
 
-func printReplay(w io.Writer, r gateway.ReplayReport) {
+func printReplay(w io.Writer, r client.ReplayReport) {
 	fmt.Fprintf(w, "replayed %d: %d newly denied, %d newly allowed, %d otherwise changed, %d unchanged\n",
 		r.Replayed, r.NewlyDenied, r.NewlyAllowed, r.Changed, r.Unchanged)
 	if r.Erased > 0 {
@@ -96,6 +140,9 @@ func printReplay(w io.Writer, r gateway.ReplayReport) {
 	for _, d := range r.Differences {
 		fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%s\n", strings.ReplaceAll(d.Change, "_", " "),
 			printable(cmp.Or(d.Rule, "-")), printable(d.Principal), d.Count, printable(strings.Join(d.Examples, " ")))
+	}
+	if r.Omitted > 0 {
+		fmt.Fprintf(w, "and %d more rows; narrow the filter to see them\n", r.Omitted)
 	}
 	if r.Failure != "" {
 		fmt.Fprintln(w, "policy failed on", printable(r.Failure))

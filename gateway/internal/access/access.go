@@ -28,6 +28,9 @@ type Log struct {
 	Retention time.Duration
 	// Forwarding is nil when no sink is configured.
 	Forwarding func(context.Context) (audit.Forwarding, error)
+	// Limits and Replayer are set in a gateway that serves.
+	Limits   *Limits
+	Replayer Replayer
 }
 
 // View is the log for one caller.

@@ -52,7 +52,8 @@ func TestEachRoleSeesOnlyWhatItMay(t *testing.T) {
 	}
 	for role, want := range map[string]map[string]string{
 		auth.RoleAgent:   {"mine": "code files messages", "outcome": "output", "refusal": ""},
-		auth.RoleAuthor:  {"mine": "input messages", "outcome": "", "theirs": "input messages", "refusal": "", "shadow": "messages", "policy": "revision"},
+		auth.RoleAuthor:  {"mine": "", "outcome": "", "theirs": "", "refusal": "", "shadow": "", "policy": "revision"},
+		auth.RoleMonitor: {},
 		auth.RoleAuditor: everything,
 		auth.RoleAdmin:   everything,
 		"unheard-of":     {},
@@ -93,13 +94,13 @@ func TestOperationsByRole(t *testing.T) {
 		"overview":        {readers, func(v access.View) error { return second(v.Overview(ctx, time.Unix(0, 0), time.Now(), 1)) }},
 		"state":           {readers, func(v access.View) error { return second(v.State(ctx)) }},
 		"revision":        {readers, func(v access.View) error { return second(v.Revision(ctx, "p")) }},
-		"inputs": {readers, func(v access.View) error {
+		"inputs": {"auditor admin", func(v access.View) error {
 			return v.Inputs(ctx, audit.Filter{}, func(audit.Record) error { return nil })
 		}},
 		"export": {"auditor admin", func(v access.View) error { return v.Export(ctx, new(bytes.Buffer), "csv", audit.Filter{}, nil) }},
 		"erase":  {"admin", func(v access.View) error { return second(v.Erase(ctx, "theirs", "asked")) }},
 	} {
-		for role := range strings.FieldsSeq("agent " + readers) {
+		for role := range strings.FieldsSeq("agent monitor " + readers) {
 			want := access.ErrForbidden
 			if strings.Contains(test.roles, role) {
 				want = nil

@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/export"
 	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 )
@@ -15,6 +16,8 @@ type detail struct {
 	Payloads []string `json:"payloads,omitempty"`
 	Format   string   `json:"format,omitempty"`
 	Filter   string   `json:"filter,omitempty"`
+	// Candidate is the policy of a replay in the gateway.
+	Candidate *client.Candidate `json:"candidate,omitempty"`
 }
 
 func (v View) note(ctx context.Context, leaf audit.Leaf, d detail) error {
@@ -29,7 +32,7 @@ func (v View) note(ctx context.Context, leaf audit.Leaf, d detail) error {
 // Inputs calls fn for each decision that matches, with its input and messages
 // unless they were erased. One record covers the whole scan. It ignores the filter's limit.
 func (v View) Inputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
-	if err := need(v.rights.replay, readerRoles); err != nil {
+	if err := need(v.MayRead(audit.KindDecision, audit.PayloadInput), "auditor or admin"); err != nil {
 		return err
 	}
 	f.Kind = audit.KindDecision
@@ -37,7 +40,11 @@ func (v View) Inputs(ctx context.Context, f audit.Filter, fn func(audit.Record) 
 	if err := v.note(ctx, audit.Leaf{Action: audit.ActionReplay}, detail{Payloads: names, Filter: f.Query().Encode()}); err != nil {
 		return err
 	}
-	v.rights = rights{payloads: map[string][]string{audit.KindDecision: names}}
+	return v.scanInputs(ctx, f, fn)
+}
+
+func (v View) scanInputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
+	v.rights = rights{payloads: map[string][]string{audit.KindDecision: {audit.PayloadInput, audit.PayloadMessages}}}
 	return v.log.Ledger.Scan(ctx, f, true, func(record audit.Record) error { return fn(v.withhold(record)) })
 }
 

@@ -23,16 +23,22 @@ func rightsOf(role string) rights {
 	switch role {
 	case auth.RoleAgent:
 		// The input and the details hold host paths and the engine's words.
+		own := []string{
+			audit.PayloadMessages, audit.PayloadCode, audit.PayloadFiles, audit.PayloadOutput,
+			audit.PayloadUpload, audit.PayloadDownload, audit.PayloadStdin, audit.PayloadStdout, audit.PayloadStderr,
+		}
 		return rights{ownOnly: true, payloads: map[string][]string{
-			audit.KindDecision:   {audit.PayloadMessages, audit.PayloadCode, audit.PayloadFiles},
-			audit.KindOutcome:    {audit.PayloadOutput},
+			audit.KindDecision:   own,
+			audit.KindOutcome:    own,
+			audit.KindChunk:      own,
 			audit.KindRefusal:    nil,
 			audit.KindValidation: nil,
 		}}
 	case auth.RoleAuthor:
+		// No payload that came of a request: inputs hold arguments and code, and messages quote them.
 		return rights{overview: true, replay: true, payloads: map[string][]string{
-			audit.KindDecision:   {audit.PayloadInput, audit.PayloadMessages},
-			audit.KindShadow:     {audit.PayloadInput, audit.PayloadMessages, audit.PayloadDetail},
+			audit.KindDecision:   nil,
+			audit.KindShadow:     nil,
 			audit.KindPolicy:     {audit.PayloadRevision, audit.PayloadDetail},
 			audit.KindOutcome:    nil,
 			audit.KindRefusal:    nil,

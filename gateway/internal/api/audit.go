@@ -4,10 +4,8 @@ import (
 	"errors"
 	"maps"
 	"net/http"
-	"sync"
 
 	"github.com/labstack/echo/v4"
-	"golang.org/x/time/rate"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
@@ -19,38 +17,43 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 )
 
-// An agent's reads of the log are bounded, because each may cost a search and add a record.
-const (
-	agentReadsPerSecond = 50
-	agentReadBurst      = 500
-)
-
 // auditRoutes only translate. Package access decides who may do what; Roles repeats that for /openapi.json.
 func (s *Server) auditRoutes() []Route {
 	const one = "/v1/audit/records/{id}"
 	readers, text := []string{auth.RoleAuthor, auth.RoleAuditor}, Raw(plainTextMediaType)
-	var limiters sync.Map
+	auditors, limits := []string{auth.RoleAuditor}, s.options.Audit.Limits
 	route := func(r Route, handle func(auditCall) error) Route {
 		if r.Method == "" {
 			r.Method = http.MethodGet
 		}
+		if r.Roles == nil {
+			r.Roles = []string{auth.RoleAgent, auth.RoleAuthor, auth.RoleAuditor}
+		}
 		r.Handle = func(c echo.Context, who auth.Principal) error {
-			if who.Role == auth.RoleAgent {
-				limiter, _ := limiters.LoadOrStore(who.Name, rate.NewLimiter(agentReadsPerSecond, agentReadBurst))
-				if !limiter.(*rate.Limiter).Allow() {
-					return problem.New(http.StatusTooManyRequests, "rate_limited", "an agent may read the log %d times a second", agentReadsPerSecond).Retry(1)
-				}
-			}
 			log := s.options.Audit
-			return auditProblem(handle(auditCall{Context: c, view: log.As(who, admission.DoorREST), now: log.Ledger.Now()}))
+			if err := limits.AllowRequest(who, log.Ledger.Now()); err != nil {
+				return err
+			}
+			return auditProblem(handle(auditCall{Context: c, who: who, view: log.As(who, admission.DoorREST), now: log.Ledger.Now()}))
 		}
 		return r
+	}
+	// inTurn wraps the calls that hold payloads in memory until they are written.
+	inTurn := func(handle func(auditCall) error) func(auditCall) error {
+		return func(c auditCall) error {
+			end, err := limits.BeginRead(c.ctx(), c.who)
+			if err != nil {
+				return err
+			}
+			defer end()
+			return handle(c)
+		}
 	}
 	return []Route{
 		route(Route{Path: "/v1/audit/records", Summary: "List records, without their payloads", Reply: audit.Page{}, Query: filterParameters(map[string]string{
 			"order": "newest (the default) or oldest", "cursor": `the "next" of a page, or its "follow" with order=oldest`, "limit": "1 to 1000; 50 by default",
 		})}, auditCall.list),
-		route(Route{Path: one, Summary: "Read a record with the payloads that the role may see; this is recorded", Reply: audit.Record{}}, auditCall.read),
+		route(Route{Path: one, Summary: "Read a record with the payloads that the role may see; this is recorded", Reply: audit.Record{}}, inTurn(auditCall.read)),
 		route(Route{Path: one + "/receipt", Summary: "Prove a record under the latest checkpoint", Reply: text}, auditCall.receipt),
 		route(Route{Method: http.MethodPost, Path: one + "/erase", Summary: "Erase a decision's payloads", Roles: []string{auth.RoleAdmin},
 			Body: client.EraseRequest{}, Reply: audit.Erasure{}}, auditCall.erase),
@@ -59,11 +62,13 @@ func (s *Server) auditRoutes() []Route {
 		route(Route{Path: "/v1/audit/overview", Summary: "Count the decisions of a period", Roles: readers, Reply: audit.Overview{},
 			Query: map[string]string{"since": "24 hours before until by default", "until": "now by default"}}, auditCall.overview),
 		route(Route{Path: "/v1/audit/revisions/{digest}", Summary: "Read a stored policy revision; this is recorded", Roles: readers,
-			Reply: Raw(bytesMediaType)}, auditCall.revision),
-		route(Route{Path: "/v1/audit/inputs", Summary: "Stream decisions with their policy inputs and verdicts, for replay; this is recorded", Roles: readers,
-			Reply: Raw(export.LinesMediaType), Query: filterParameters(map[string]string{"order": "newest (the default) or oldest"})}, auditCall.inputs),
-		route(Route{Path: "/v1/audit/export", Summary: "Export the log; this is recorded", Roles: []string{auth.RoleAuditor},
-			Reply: Raw("*/*"), Query: filterParameters(map[string]string{"format": "opa, ocsf, csv or evidence"})}, auditCall.export),
+			Reply: Raw(bytesMediaType)}, inTurn(auditCall.revision)),
+		route(Route{Path: "/v1/audit/inputs", Summary: "Stream decisions with their policy inputs and verdicts, for replay; this is recorded", Roles: auditors,
+			Reply: Raw(export.LinesMediaType), Query: filterParameters(map[string]string{"order": "newest (the default) or oldest"})}, inTurn(auditCall.inputs)),
+		route(Route{Method: http.MethodPost, Path: "/v1/audit/replay", Summary: "Decide recorded inputs again in the gateway, and report what flips; this is recorded",
+			Roles: readers, Body: client.ReplayRequest{}, Reply: client.ReplayReport{}, Query: filterParameters(map[string]string{})}, auditCall.replay),
+		route(Route{Path: "/v1/audit/export", Summary: "Export the log; this is recorded", Roles: auditors,
+			Reply: Raw("*/*"), Query: filterParameters(map[string]string{"format": "opa, ocsf, csv or evidence"})}, inTurn(auditCall.export)),
 	}
 }
 

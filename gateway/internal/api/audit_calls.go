@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -15,7 +14,9 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/access"
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/export"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 )
 
 const (
@@ -26,6 +27,7 @@ const (
 // auditCall is one request under /v1/audit.
 type auditCall struct {
 	echo.Context
+	who  auth.Principal
 	view access.View
 	now  time.Time
 }
@@ -67,7 +69,14 @@ func (c auditCall) list() error {
 	return c.reply(c.view.List(c.ctx(), f))
 }
 
-func (c auditCall) read() error { return c.reply(c.view.Read(c.ctx(), c.Param("id"))) }
+func (c auditCall) read() error {
+	record, err := c.view.Read(c.ctx(), c.Param("id"))
+	if err != nil {
+		return err
+	}
+	c.Response().Header().Set("Content-Type", "application/json")
+	return writeRecord(c.Response(), record)
+}
 
 func (c auditCall) state() error { return c.reply(c.view.State(c.ctx())) }
 
@@ -114,11 +123,25 @@ func (c auditCall) inputs() error {
 	}
 	c.Response().Header().Set("Content-Type", export.LinesMediaType)
 	out := bufio.NewWriterSize(c.Response(), 64<<10)
-	lines := json.NewEncoder(out)
-	if err := c.view.Inputs(c.ctx(), f, func(record audit.Record) error { return lines.Encode(record) }); err != nil {
+	if err := c.view.Inputs(c.ctx(), f, func(record audit.Record) error { return writeRecord(out, record) }); err != nil {
 		return err
 	}
 	return out.Flush()
+}
+
+func (c auditCall) replay() error {
+	f, err := c.filter()
+	if err != nil {
+		return err
+	}
+	var body client.ReplayRequest
+	if _, err := ReadJSON(c, &body); err != nil {
+		if p := problem.From(err); p.Status == http.StatusRequestEntityTooLarge {
+			return problem.New(p.Status, p.Code, "the candidate is larger than 1 MiB as JSON; an auditor can replay it")
+		}
+		return err
+	}
+	return c.reply(c.view.Replay(c.ctx(), f, body.Candidate))
 }
 
 func (c auditCall) export() error {

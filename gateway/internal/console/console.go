@@ -110,7 +110,12 @@ func (c *console) signedIn(show func(visit) (page, error)) func(echo.Context) er
 			return e.Redirect(http.StatusSeeOther, root+"/sign-in?"+url.Values{"next": {e.Request().URL.RequestURI()}}.Encode())
 		}
 		var p page
+		var end func()
 		if err == nil {
+			end, err = c.Log.Limits.BeginRead(e.Request().Context(), who)
+		}
+		if err == nil {
+			defer end()
 			p, err = show(visit{e, c.Log.As(who, door)})
 		}
 		if err != nil {

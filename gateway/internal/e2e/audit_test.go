@@ -44,14 +44,14 @@ func TestAuditOverREST(t *testing.T) {
 	run, denial := auditMust(g.Agent.Run(ctx, patient(python("print(6 * 7)")))).Decision, auditDenial(t, other)
 	g.Outcome(run.ID)
 
-	for caller, want := range map[*client.Client]string{g.Agent: "code messages", author: "input messages", auditor: "code input messages"} {
+	for caller, want := range map[*client.Client]string{g.Agent: "code messages", author: "", auditor: "code input messages"} {
 		record := auditMust(caller.AuditRecord(ctx, run.ID))
 		gt.Must(t, record.CheckPayloads())
 		if got := strings.Join(slices.Sorted(maps.Keys(record.Payloads)), " "); got != want || record.Outcome != "exited" {
 			t.Errorf("got the payloads %q and the outcome %q, want %q", got, record.Outcome, want)
 		}
 	}
-	if reads := g.Records(audit.Filter{Kind: audit.KindAccess, Parent: run.ID}); len(reads) != 3 {
+	if reads := g.Records(audit.Filter{Kind: audit.KindAccess, Parent: run.ID}); len(reads) != 2 {
 		t.Errorf("%d reads were recorded", len(reads))
 	}
 	if body := g.Do(g.Agent.Token, "GET", "/v1/audit/records/"+run.ID, "").Body; strings.Contains(body, g.Dir) || !strings.Contains(body, "print(6 * 7)") {
@@ -74,7 +74,7 @@ func TestAuditOverREST(t *testing.T) {
 	}
 
 	var replayed []bool
-	gt.Must(t, author.AuditInputs(ctx, audit.Filter{Oldest: true}, func(r audit.Record) error {
+	gt.Must(t, auditor.AuditInputs(ctx, audit.Filter{Oldest: true}, func(r audit.Record) error {
 		input := fromJSON[policies.Input](t, string(r.Payloads[audit.PayloadInput]))
 		verdict, err := auditMust(policies.Restore(auditMust(author.AuditRevision(ctx, r.Leaf.Policy)))).Evaluate(ctx, &input)
 		replayed = append(replayed, verdict.Allow)
@@ -101,6 +101,10 @@ func TestAuditRefusals(t *testing.T) {
 		{g.Agent.Token, theirs + "/receipt", "", 404, "record_not_found"},
 		{g.Agent.Token, "records?principal=admin", "", 403, "role_forbidden"},
 		{g.Agent.Token, "inputs", "", 403, "role_forbidden"},
+		{author.Token, "inputs", "", 403, "role_forbidden"},
+		{g.Agent.Token, "replay", "{}", 403, "role_forbidden"},
+		{author.Token, "replay", `{"candidate": {"files": {"../a.rego": ""}}}`, 400, "invalid_policy"},
+		{author.Token, "replay", strings.Repeat(" ", 1<<20+1), 413, "request_too_large"},
 		{author.Token, "export?format=opa", "", 403, "role_forbidden"},
 		{author.Token, theirs + "/erase", `{"reason": "x"}`, 403, "role_forbidden"},
 		{admin.Token, "records?verdict=denied", "", 400, "invalid_filter"},

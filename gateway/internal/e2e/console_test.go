@@ -136,12 +136,12 @@ func TestConsoleShowsEachRoleWhatItMayRead(t *testing.T) {
 		}
 		return strings.Join(found, " ")
 	}
-	for role, want := range map[string]string{"author": "NAME_MARK", "auditor": "CODE-MARK STDIN-MARK OUTPUT-MARK NAME_MARK"} {
+	for role, want := range map[string]string{"author": "", "auditor": "CODE-MARK STDIN-MARK OUTPUT-MARK NAME_MARK"} {
 		if got := shown(role); got != want {
 			t.Errorf("the %s sees %q, want %q", role, got, want)
 		}
-		if reads := g.Records(audit.Filter{Kind: audit.KindAccess, Principal: role, Door: "console", Parent: id}); len(reads) != 1 {
-			t.Errorf("the %s's reading left %d records, want 1", role, len(reads))
+		if reads := g.Records(audit.Filter{Kind: audit.KindAccess, Principal: role, Door: "console", Parent: id}); len(reads) != min(len(want), 1) {
+			t.Errorf("the %s's reading left %d records", role, len(reads))
 		}
 	}
 	_, err = g.Client("eraser", "admin").AuditErase(t.Context(), id, "a test")

@@ -113,10 +113,10 @@ func TestPolicyReplayOfEveryActionHereAndByURL(t *testing.T) {
 	_, err := g.State.AuditErase(t.Context(), erased, "test")
 	gt.Must(t, err)
 
-	author := g.Client("author", "author").Token
+	author, auditor := g.Client("author", "author").Token, g.Client("auditor", "auditor").Token
 	for _, run := range []func(args ...string) printed{
 		func(args ...string) printed { return policyCommand(t, g.Dir, args...) },
-		func(args ...string) printed { return policyCommandAs(t, none, author, append(args, "--url", g.URL)...) },
+		func(args ...string) printed { return policyCommandAs(t, none, auditor, append(args, "--url", g.URL)...) },
 	} {
 		policyWant(t, run("replay", "--progress"), 0, "] 1 decisions")
 		policyWant(t, run("replay", candidate, "--principal", "agent"), 1,
@@ -125,6 +125,13 @@ func TestPolicyReplayOfEveryActionHereAndByURL(t *testing.T) {
 		policyWant(t, run("eval", sandbox), 0, "the log has: allow")
 		policyWant(t, run("eval", erased), 1, "was erased")
 	}
+	for _, args := range [][]string{{"replay"}, {"replay", candidate}, {"replay", candidate, "--json", "--action", "exec"}} {
+		if diff := cmp.Diff(policyCommand(t, g.Dir, append(args, "--principal", "agent")...),
+			policyCommandAs(t, none, author, append(args, "--principal", "agent", "--url", g.URL)...), cmp.AllowUnexported(printed{})); diff != "" {
+			t.Errorf("%v in the gateway: %s", args, diff)
+		}
+	}
+	policyWant(t, policyCommandAs(t, none, author, "eval", sandbox, "--url", g.URL), 1, "the role auditor or admin")
 	policyWant(t, policyCommandAs(t, none, g.Agent.Token, "replay", "--url", g.URL), 2, "role_forbidden")
-	policyWant(t, policyCommandAs(t, none, g.Agent.Token, "eval", sandbox, "--url", g.URL), 1, "author, auditor or admin")
+	policyWant(t, policyCommandAs(t, none, g.Agent.Token, "eval", sandbox, "--url", g.URL), 1, "the role auditor or admin")
 }

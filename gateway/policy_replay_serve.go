@@ -1,0 +1,134 @@
+package gateway
+
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/access"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+)
+
+// replayNiceness lets live decisions have the processor before a replay does.
+const replayNiceness = 10
+
+// replayRunner runs callers' replays, each in a worker process of its own.
+type replayRunner struct {
+	worker               func(context.Context) *exec.Cmd
+	memoryBytes          int64
+	compileTime, runTime time.Duration
+	decisions            int
+}
+
+func newReplayRunner(worker func(context.Context) *exec.Cmd) replayRunner {
+	return replayRunner{worker: worker, memoryBytes: 512 << 20, compileTime: 30 * time.Second, runTime: access.MaxReplayTime, decisions: 100_000}
+}
+
+func replayLimit(format string, args ...any) error {
+	return problem.New(http.StatusUnprocessableEntity, "replay_limit", format, args...)
+}
+
+// Replay implements [access.Replayer].
+func (r replayRunner) Replay(ctx context.Context, source access.ReplaySource, candidate *client.Candidate) (client.ReplayReport, error) {
+	if r.worker == nil {
+		return client.ReplayReport{}, problem.New(http.StatusNotImplemented, "replay_unavailable", "this gateway was started without a replay worker")
+	}
+	if over, err := source.Exceeds(ctx, r.decisions); err != nil {
+		return client.ReplayReport{}, err
+	} else if over {
+		return client.ReplayReport{}, replayLimit(`more than %d decisions match; narrow the filter, such as with "since"`, r.decisions)
+	}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	defer time.AfterFunc(r.runTime, func() {
+		stop(replayLimit("the replay took longer than %v; narrow the filter, or look for a slow rule", r.runTime))
+	}).Stop()
+	var stderr headBuffer
+	cmd := r.worker(ctx)
+	cmd.Env, cmd.Stderr, cmd.SysProcAttr = []string{}, &stderr, &syscall.SysProcAttr{Setpgid: true}
+	to, inErr := cmd.StdinPipe()
+	from, outErr := cmd.StdoutPipe()
+	if err := errors.Join(inErr, outErr); err != nil {
+		return client.ReplayReport{}, err
+	}
+	if err := cmd.Start(); err != nil {
+		return client.ReplayReport{}, fmt.Errorf("starting the replay worker: %w", err)
+	}
+	// On Linux each thread has a priority, and only the process group names them all.
+	_ = syscall.Setpriority(syscall.PRIO_PGRP, cmd.Process.Pid, replayNiceness) // it fails if the gateway's is lower already
+	report, err := r.exchange(ctx, stop, source, candidate, to, from)
+	cause := context.Cause(ctx)
+	stop(nil)
+	_ = cmd.Wait() // it was killed, unless it had ended; err says which
+	switch text := stderr.text.String(); {
+	case err == nil:
+		return report, nil
+	case cause != nil:
+		return client.ReplayReport{}, cause
+	case strings.Contains(text, outOfMemory), strings.Contains(text, "cannot allocate memory"):
+		return client.ReplayReport{}, replayLimit("the replay needed more than %d MiB of memory; look for a rule that builds a large value", r.memoryBytes>>20)
+	case text != "":
+		// This goes to the operator's log, and not to the caller.
+		return client.ReplayReport{}, fmt.Errorf("the replay worker failed: %s", text)
+	}
+	return client.ReplayReport{}, err
+}
+
+func (r replayRunner) exchange(ctx context.Context, stop context.CancelCauseFunc, source access.ReplaySource, candidate *client.Candidate,
+	to io.WriteCloser, from io.Reader,
+) (report client.ReplayReport, err error) {
+	out, in := gob.NewEncoder(to), gob.NewDecoder(from)
+	start := replayStart{MemoryBytes: r.memoryBytes, CPUTime: r.runTime}
+	if candidate != nil {
+		start.HasCandidate, start.Files = true, candidate.Files
+	}
+	compiling := time.AfterFunc(r.compileTime, func() { stop(replayLimit("the candidate took longer than %v to compile", r.compileTime)) })
+	var compiled replayCompiled
+	if err = out.Encode(start); err == nil {
+		err = in.Decode(&compiled)
+	}
+	if compiling.Stop(); err != nil {
+		return report, err
+	}
+	if compiled.Error != "" {
+		return report, problem.New(http.StatusBadRequest, "invalid_policy", "%s", compiled.Error)
+	}
+	var sent string
+	err = source.Inputs(ctx, compiled.Digest, func(record audit.Record) (err error) {
+		item := replayItem{Record: record}
+		if candidate == nil && !record.Erased && record.Leaf.Policy != sent {
+			if item.Revision, err = source.Revision(ctx, record.Leaf.Policy); err != nil {
+				return err
+			}
+			sent = record.Leaf.Policy
+		}
+		return out.Encode(item)
+	})
+	if err == nil {
+		err = to.Close()
+	}
+	if err == nil {
+		err = in.Decode(&report)
+	}
+	if report.Differences == nil {
+		report.Differences = []client.Difference{} // gob drops an empty list
+	}
+	return report, err
+}
+
+// headBuffer keeps the start of what is written to it.
+type headBuffer struct{ text strings.Builder }
+
+func (b *headBuffer) Write(p []byte) (int, error) {
+	b.text.Write(p[:min(len(p), 1024-b.text.Len())])
+	return len(p), nil
+}
