@@ -31,7 +31,7 @@ func withView[T any](ctx context.Context, s *State, use func(access.View) (T, er
 // AuditRecords returns one page of the log, without payloads.
 func (s *State) AuditRecords(ctx context.Context, f audit.Filter) (audit.Page, error) {
 	return withReader(ctx, s, func(reader *ledger.Reader) (audit.Page, error) {
-		page, err := reader.List(ctx, f)
+		page, err := reader.ListKinds(ctx, f, nil)
 		if err != nil {
 			return audit.Page{}, err
 		}
@@ -42,6 +42,18 @@ func (s *State) AuditRecords(ctx context.Context, f audit.Filter) (audit.Page, e
 // AuditRecord returns a record with its payloads, and records that they were read.
 func (s *State) AuditRecord(ctx context.Context, id string) (audit.Record, error) {
 	return withView(ctx, s, func(view access.View) (audit.Record, error) { return view.Read(ctx, id) })
+}
+
+// AuditStreams names the upload, download and standard streams of a decision that have any bytes.
+func (s *State) AuditStreams(ctx context.Context, id string) ([]string, error) {
+	return withView(ctx, s, func(view access.View) ([]string, error) { return view.Streams(ctx, id) })
+}
+
+// AuditPayload records the read, and writes the raw bytes of a record's payload.
+// If the log holds only the start, that is written and an error says so.
+func (s *State) AuditPayload(ctx context.Context, w io.Writer, id, name string) error {
+	_, err := withView(ctx, s, func(view access.View) (any, error) { return nil, view.WritePayload(ctx, w, id, name) })
+	return err
 }
 
 // AuditReceipt returns a record's receipt under the latest checkpoint.

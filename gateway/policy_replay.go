@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 	"runtime"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/predicate"
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
@@ -76,10 +78,11 @@ func (r replayer) run(ctx context.Context, o ReplayOptions) (client.ReplayReport
 	}
 	workers, working := errgroup.WithContext(ctx)
 	workers.SetLimit(r.workers)
+	predicates := predicate.NewCache(r.history.AuditPredicate)
 	var seen int
 	var newest int64
 	o.Filter.Oldest = false
-	err = r.history.AuditInputs(working, o.Filter, func(record audit.Record) error {
+	err = r.history.AuditStoredInputs(working, o.Filter, func(record audit.Record) error {
 		seen, newest = seen+1, max(newest, record.Index)
 		if o.Progress != nil {
 			o.Progress(seen, 1-float64(max(record.Index, 0))/float64(max(newest, 1)))
@@ -92,7 +95,11 @@ func (r replayer) run(ctx context.Context, o ReplayOptions) (client.ReplayReport
 		if err != nil {
 			return err
 		}
-		workers.Go(func() error { return replayOne(working, revision, record, tally) })
+		in, err := fullInput(working, predicates, record)
+		if err != nil {
+			return err
+		}
+		workers.Go(func() error { return replayOne(working, revision, record, in, tally) })
 		return working.Err()
 	})
 	if failure := workers.Wait(); failure != nil {
@@ -133,16 +140,15 @@ func (r replayer) revisions(tally *replayTally) (func(context.Context, string) (
 	}, err
 }
 
-func replayOne(ctx context.Context, revision replayPolicy, record audit.Record, tally *replayTally) error {
-	in, err := recordedInput(record)
-	if err != nil {
-		return err
-	}
+func replayOne(ctx context.Context, revision replayPolicy, record audit.Record, in *policies.Input, tally *replayTally) error {
 	// Evaluation replaces the spec's slices and writes into none, so this stays as it was recorded.
 	recordedSpec := in.Spec
 	verdict, failure := revision.Evaluate(ctx, in)
 	if ctx.Err() != nil {
 		return ctx.Err()
+	}
+	if errors.Is(failure, policies.ErrOverloaded) {
+		return failure
 	}
 	messages, err := json.Marshal(verdict)
 	if err != nil {

@@ -15,7 +15,9 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/access"
+	"github.com/sallyport-dev/sallyport/gateway/internal/predicate"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/policies"
 )
 
 // replayNiceness lets live decisions have the processor before a replay does.
@@ -76,6 +78,8 @@ func (r replayRunner) Replay(ctx context.Context, source access.ReplaySource, ca
 		return client.ReplayReport{}, cause
 	case strings.Contains(text, outOfMemory), strings.Contains(text, "cannot allocate memory"):
 		return client.ReplayReport{}, replayLimit("the replay needed more than %d MiB of memory; look for a rule that builds a large value", r.memoryBytes>>20)
+	case strings.Contains(text, policies.ErrOverloaded.Error()):
+		return client.ReplayReport{}, problem.New(http.StatusServiceUnavailable, "overloaded", "%v", policies.ErrOverloaded).Retry(30)
 	case text != "":
 		// This goes to the operator's log, and not to the caller.
 		return client.ReplayReport{}, fmt.Errorf("the replay worker failed: %s", text)
@@ -102,14 +106,11 @@ func (r replayRunner) exchange(ctx context.Context, stop context.CancelCauseFunc
 	if compiled.Error != "" {
 		return report, problem.New(http.StatusBadRequest, "invalid_policy", "%s", compiled.Error)
 	}
-	var sent string
-	err = source.Inputs(ctx, compiled.Digest, func(record audit.Record) (err error) {
-		item := replayItem{Record: record}
-		if candidate == nil && !record.Erased && record.Leaf.Policy != sent {
-			if item.Revision, err = source.Revision(ctx, record.Leaf.Policy); err != nil {
-				return err
-			}
-			sent = record.Leaf.Policy
+	feed := replayFeed{source: source, ownRevisions: candidate == nil, predicates: map[string]bool{}}
+	err = source.Inputs(ctx, compiled.Digest, func(record audit.Record) error {
+		item, err := feed.item(ctx, record)
+		if err != nil {
+			return err
 		}
 		return out.Encode(item)
 	})
@@ -123,6 +124,40 @@ func (r replayRunner) exchange(ctx context.Context, stop context.CancelCauseFunc
 		report.Differences = []client.Difference{} // gob drops an empty list
 	}
 	return report, err
+}
+
+// workerPredicateBytes is how much a worker may hold of predicates before it is told to forget them.
+const workerPredicateBytes = 32 << 20
+
+// replayFeed remembers what a worker holds, so that revisions and predicates are not sent with every record.
+type replayFeed struct {
+	source         access.ReplaySource
+	ownRevisions   bool
+	revision       string
+	predicates     map[string]bool
+	predicateBytes int
+}
+
+func (f *replayFeed) item(ctx context.Context, record audit.Record) (item replayItem, err error) {
+	item = replayItem{Record: record, Predicates: map[string][]byte{}, Forget: f.predicateBytes > workerPredicateBytes}
+	if item.Forget {
+		clear(f.predicates)
+		f.predicateBytes = 0
+	}
+	if f.ownRevisions && !record.Erased && record.Leaf.Policy != f.revision {
+		if item.Revision, err = f.source.Revision(ctx, record.Leaf.Policy); err != nil {
+			return item, err
+		}
+		f.revision = record.Leaf.Policy
+	}
+	digests, err := predicate.Digests(record.Payloads[audit.PayloadInput])
+	for _, digest := range digests {
+		if err == nil && digest != "" && !f.predicates[digest] {
+			item.Predicates[digest], err = f.source.Predicate(ctx, digest)
+			f.predicates[digest], f.predicateBytes = true, f.predicateBytes+len(item.Predicates[digest])
+		}
+	}
+	return item, err
 }
 
 // headBuffer keeps the start of what is written to it.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -32,6 +33,9 @@ type (
 		Record audit.Record
 		// Revision is the record's own, when there is no candidate and the record before had another.
 		Revision []byte
+		// Predicates are those that the input names and the worker lacks, once it has obeyed Forget.
+		Predicates map[string][]byte
+		Forget     bool
 	}
 )
 
@@ -63,7 +67,7 @@ func RunReplayWorker(ctx context.Context, stdin io.Reader, stdout io.Writer) err
 	if err := out.Encode(compiled); err != nil {
 		return err
 	}
-	report, err := replayer{history: &pipedHistory{in: in}, candidate: candidate, workers: 1, confidential: true}.run(ctx, ReplayOptions{})
+	report, err := replayer{history: &pipedHistory{in: in, predicates: map[string][]byte{}}, candidate: candidate, workers: 1, confidential: true}.run(ctx, ReplayOptions{})
 	if err != nil {
 		return err
 	}
@@ -103,11 +107,12 @@ func watchOwnMemory(limit uint64) {
 
 // pipedHistory is the decisions that a gateway sends to its worker.
 type pipedHistory struct {
-	in       *gob.Decoder
-	revision []byte
+	in         *gob.Decoder
+	revision   []byte
+	predicates map[string][]byte
 }
 
-func (h *pipedHistory) AuditInputs(_ context.Context, _ audit.Filter, fn func(audit.Record) error) error {
+func (h *pipedHistory) AuditStoredInputs(_ context.Context, _ audit.Filter, fn func(audit.Record) error) error {
 	for {
 		var item replayItem
 		if err := h.in.Decode(&item); errors.Is(err, io.EOF) {
@@ -118,6 +123,10 @@ func (h *pipedHistory) AuditInputs(_ context.Context, _ audit.Filter, fn func(au
 		if item.Revision != nil {
 			h.revision = item.Revision
 		}
+		if item.Forget {
+			clear(h.predicates)
+		}
+		maps.Copy(h.predicates, item.Predicates)
 		if err := fn(item.Record); err != nil {
 			return err
 		}
@@ -126,6 +135,10 @@ func (h *pipedHistory) AuditInputs(_ context.Context, _ audit.Filter, fn func(au
 
 // AuditRevision is asked only for the revision of the record in hand, and its caller checks the digest.
 func (h *pipedHistory) AuditRevision(context.Context, string) ([]byte, error) { return h.revision, nil }
+
+func (h *pipedHistory) AuditPredicate(_ context.Context, digest string) ([]byte, error) {
+	return h.predicates[digest], nil
+}
 
 func (h *pipedHistory) AuditRecord(context.Context, string) (audit.Record, error) {
 	return audit.Record{}, errors.ErrUnsupported

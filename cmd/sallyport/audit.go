@@ -23,6 +23,8 @@ func (a *app) auditCommands() []*cobra.Command {
 type auditLog interface {
 	AuditRecords(context.Context, audit.Filter) (audit.Page, error)
 	AuditRecord(ctx context.Context, id string) (audit.Record, error)
+	AuditStreams(ctx context.Context, id string) ([]string, error)
+	AuditPayload(ctx context.Context, w io.Writer, id, name string) error
 	AuditReceipt(ctx context.Context, id string) (audit.Receipt, error)
 	AuditCheckpoint(context.Context) (audit.Checkpoint, error)
 	AuditErase(ctx context.Context, id, reason string) (audit.Erasure, error)

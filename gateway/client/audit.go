@@ -29,6 +29,42 @@ func (c *Client) AuditRecord(ctx context.Context, id string) (audit.Record, erro
 	return call[audit.Record](ctx, c, http.MethodGet, recordPath(id), nil)
 }
 
+// Streams names the raw payloads of a decision: its upload, download, stdin, stdout and stderr.
+type Streams struct {
+	Names []string `json:"names"`
+}
+
+// AuditStreams names the raw payloads of a decision that have any bytes and that the caller may read.
+func (c *Client) AuditStreams(ctx context.Context, id string) ([]string, error) {
+	streams, err := call[Streams](ctx, c, http.MethodGet, recordPath(id)+"/payloads", nil)
+	return streams.Names, err
+}
+
+// PayloadCutHeader is set on a payload of which the log holds only the start.
+const PayloadCutHeader = "Sallyport-Payload-Cut"
+
+// AuditPayload writes the raw bytes of a record's payload to w. The gateway records that.
+// If the log holds only the start, that is written and an error says so.
+func (c *Client) AuditPayload(ctx context.Context, w io.Writer, id, name string) error {
+	response, err := c.send(ctx, http.MethodGet, recordPath(id)+"/payloads/"+url.PathEscape(name), nil)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if _, err := io.Copy(w, response.Body); err != nil {
+		return fmt.Errorf("the payload is incomplete: %w", err)
+	}
+	if cut := response.Header.Get(PayloadCutHeader); cut != "" {
+		return errors.New(cut)
+	}
+	return nil
+}
+
+// AuditPredicate returns the attestation predicate that a stored input names by "predicate_sha256".
+func (c *Client) AuditPredicate(ctx context.Context, digest string) ([]byte, error) {
+	return c.fetch(ctx, recordPath("predicate-"+digest)+"/payloads/"+audit.PayloadPredicate)
+}
+
 // AuditReceipt returns a record's receipt under the latest checkpoint. It is not verified yet.
 func (c *Client) AuditReceipt(ctx context.Context, id string) (audit.Receipt, error) {
 	text, err := c.fetch(ctx, recordPath(id)+"/receipt")
@@ -65,8 +101,19 @@ func (c *Client) AuditRevision(ctx context.Context, digest string) ([]byte, erro
 // AuditInputs calls fn for every decision that matches, with its input and
 // messages unless they were erased. The filter's limit is ignored.
 func (c *Client) AuditInputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
+	return c.inputs(ctx, f, "full", fn)
+}
+
+// AuditStoredInputs is [Client.AuditInputs] with each input as it is stored, which names attestation predicates by digest.
+func (c *Client) AuditStoredInputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
+	return c.inputs(ctx, f, "digest", fn)
+}
+
+func (c *Client) inputs(ctx context.Context, f audit.Filter, predicates string, fn func(audit.Record) error) error {
 	f.Limit = 0
-	response, err := c.send(ctx, http.MethodGet, "/v1/audit/inputs?"+f.Query().Encode(), nil)
+	query := f.Query()
+	query.Set("predicates", predicates)
+	response, err := c.send(ctx, http.MethodGet, "/v1/audit/inputs?"+query.Encode(), nil)
 	if err != nil {
 		return err
 	}

@@ -58,6 +58,9 @@ const readerRoles = "author, auditor or admin"
 // List returns a page of records without their payloads. Each decision that was
 // acted on has the status of its outcome.
 func (v View) List(ctx context.Context, f audit.Filter) (audit.Page, error) {
+	if err := need(v.rights.everything || v.rights.payloads != nil, "agent, "+readerRoles); err != nil {
+		return audit.Page{}, err
+	}
 	var kinds []string
 	if !v.rights.everything {
 		kinds = slices.AppendSeq([]string{}, maps.Keys(v.rights.payloads))

@@ -61,7 +61,11 @@ func TestEachRoleSeesOnlyWhatItMay(t *testing.T) {
 		t.Run(role, func(t *testing.T) {
 			view := as(fixture(t, ledger.Options{}), role)
 			listed, got := map[string]bool{}, map[string]string{}
-			for _, r := range must(view.List(t.Context(), audit.Filter{})).Records {
+			page, err := view.List(t.Context(), audit.Filter{})
+			if errors.Is(err, access.ErrForbidden) != (len(want) == 0) {
+				t.Errorf("listing: %v", err)
+			}
+			for _, r := range page.Records {
 				listed[r.Leaf.ID] = r.Payloads == nil
 			}
 			for id := range everything {
@@ -124,6 +128,11 @@ func TestNoPayloadLeavesWithoutARecord(t *testing.T) {
 	for detail, read := range map[string]func() (int, error){
 		`read {"token":"t1","payloads":["output"]}`:   func() (int, error) { r, err := view.Read(ctx, "outcome"); return len(r.Payloads), err },
 		`read {"token":"t1","payloads":["revision"]}`: func() (int, error) { r, err := view.Revision(ctx, "p"); return len(r), err },
+		`read {"token":"t1","payloads":["code"]}`: func() (int, error) {
+			var out bytes.Buffer
+			err := view.WritePayload(ctx, &out, "mine", "code")
+			return out.Len(), err
+		},
 		`export {"token":"t1","format":"opa","filter":"door=rest"}`: func() (int, error) {
 			var out bytes.Buffer
 			err := view.Export(ctx, &out, "opa", audit.Filter{Door: "rest"}, nil)

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"bytes"
 	"context"
 	"io"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/export"
 	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/predicate"
 )
 
 // detail is the payload of an access record.
@@ -29,7 +31,7 @@ func (v View) note(ctx context.Context, leaf audit.Leaf, d detail) error {
 	return err
 }
 
-// Inputs calls fn for each decision that matches, with its input and messages
+// Inputs calls fn for each decision that matches, with its stored input and messages
 // unless they were erased. One record covers the whole scan. It ignores the filter's limit.
 func (v View) Inputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
 	if err := need(v.MayRead(audit.KindDecision, audit.PayloadInput), "auditor or admin"); err != nil {
@@ -41,6 +43,24 @@ func (v View) Inputs(ctx context.Context, f audit.Filter, fn func(audit.Record) 
 		return err
 	}
 	return v.scanInputs(ctx, f, fn)
+}
+
+// FullInputs is [View.Inputs] with the attestation predicates put back. An input that
+// gains one is no longer the stored text, so it comes without its salt.
+func (v View) FullInputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
+	predicates := predicate.NewCache(v.log.Ledger.Predicate)
+	return v.Inputs(ctx, f, func(record audit.Record) error {
+		stored := record.Payloads[audit.PayloadInput]
+		full, err := predicates.RestoreJSON(ctx, stored)
+		if err != nil {
+			return err
+		}
+		if !bytes.Equal(full, stored) {
+			record.Payloads[audit.PayloadInput] = full
+			delete(record.Salts, audit.PayloadInput)
+		}
+		return fn(record)
+	})
 }
 
 func (v View) scanInputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {

@@ -67,3 +67,8 @@ func (s ReplaySource) Inputs(ctx context.Context, digest string, fn func(audit.R
 func (s ReplaySource) Revision(ctx context.Context, digest string) ([]byte, error) {
 	return s.view.log.Ledger.Revision(ctx, digest)
 }
+
+// Predicate returns the attestation predicate that an input names by its digest.
+func (s ReplaySource) Predicate(ctx context.Context, digest string) ([]byte, error) {
+	return s.view.log.Ledger.Predicate(ctx, digest)
+}

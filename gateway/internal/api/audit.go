@@ -41,6 +41,12 @@ func (s *Server) auditRoutes() []Route {
 	// inTurn wraps the calls that hold payloads in memory until they are written.
 	inTurn := func(handle func(auditCall) error) func(auditCall) error {
 		return func(c auditCall) error {
+			// Each such read adds a record.
+			if c.who.Role == auth.RoleAgent {
+				if err := s.options.Desk.Gate.CheckLogBudget(c.ctx(), c.who, 0); err != nil {
+					return err
+				}
+			}
 			end, err := limits.BeginRead(c.ctx(), c.who)
 			if err != nil {
 				return err
@@ -54,6 +60,9 @@ func (s *Server) auditRoutes() []Route {
 			"order": "newest (the default) or oldest", "cursor": `the "next" of a page, or its "follow" with order=oldest`, "limit": "1 to 1000; 50 by default",
 		})}, auditCall.list),
 		route(Route{Path: one, Summary: "Read a record with the payloads that the role may see; this is recorded", Reply: audit.Record{}}, inTurn(auditCall.read)),
+		route(Route{Path: one + "/payloads", Summary: "Name a decision's upload, download and standard streams that the role may read", Reply: client.Streams{}}, inTurn(auditCall.streams)),
+		route(Route{Path: one + "/payloads/{name}", Summary: "Read a payload's raw bytes, such as upload, stdin, stdout or stderr; this is recorded",
+			Reply: Raw(bytesMediaType)}, inTurn(auditCall.payload)),
 		route(Route{Path: one + "/receipt", Summary: "Prove a record under the latest checkpoint", Reply: text}, auditCall.receipt),
 		route(Route{Method: http.MethodPost, Path: one + "/erase", Summary: "Erase a decision's payloads", Roles: []string{auth.RoleAdmin},
 			Body: client.EraseRequest{}, Reply: audit.Erasure{}}, auditCall.erase),
@@ -64,7 +73,9 @@ func (s *Server) auditRoutes() []Route {
 		route(Route{Path: "/v1/audit/revisions/{digest}", Summary: "Read a stored policy revision; this is recorded", Roles: readers,
 			Reply: Raw(bytesMediaType)}, inTurn(auditCall.revision)),
 		route(Route{Path: "/v1/audit/inputs", Summary: "Stream decisions with their policy inputs and verdicts, for replay; this is recorded", Roles: auditors,
-			Reply: Raw(export.LinesMediaType), Query: filterParameters(map[string]string{"order": "newest (the default) or oldest"})}, inTurn(auditCall.inputs)),
+			Reply: Raw(export.LinesMediaType), Query: filterParameters(map[string]string{
+				"order": "newest (the default) or oldest", "predicates": "full (the default), or digest for the input as it is stored",
+			})}, inTurn(auditCall.inputs)),
 		route(Route{Method: http.MethodPost, Path: "/v1/audit/replay", Summary: "Decide recorded inputs again in the gateway, and report what flips; this is recorded",
 			Roles: readers, Body: client.ReplayRequest{}, Reply: client.ReplayReport{}, Query: filterParameters(map[string]string{})}, auditCall.replay),
 		route(Route{Path: "/v1/audit/export", Summary: "Export the log; this is recorded", Roles: auditors,
@@ -91,6 +102,8 @@ func auditProblem(err error) error {
 	}{
 		{access.ErrForbidden, http.StatusForbidden, "role_forbidden"},
 		{ledger.ErrNotFound, http.StatusNotFound, "record_not_found"},
+		{ledger.ErrNoPayload, http.StatusNotFound, "payload_not_found"},
+		{ledger.ErrErased, http.StatusGone, "payload_erased"},
 		{audit.ErrBadFilter, http.StatusBadRequest, "invalid_filter"},
 		{export.ErrFormat, http.StatusBadRequest, "invalid_format"},
 		{ledger.ErrNotErasable, http.StatusConflict, "not_erasable"},

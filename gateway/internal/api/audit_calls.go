@@ -78,6 +78,13 @@ func (c auditCall) read() error {
 	return writeRecord(c.Response(), record)
 }
 
+func (c auditCall) streams() error {
+	names, err := c.view.Streams(c.ctx(), c.Param("id"))
+	return c.reply(client.Streams{Names: append([]string{}, names...)}, err)
+}
+
+func (c auditCall) payload() error { return SendPayload(c, c.view) }
+
 func (c auditCall) state() error { return c.reply(c.view.State(c.ctx())) }
 
 func (c auditCall) receipt() error {
@@ -117,13 +124,21 @@ func (c auditCall) overview() error {
 }
 
 func (c auditCall) inputs() error {
-	f, err := c.filter()
+	f, err := c.filter("predicates")
 	if err != nil {
 		return err
 	}
+	inputs := c.view.FullInputs
+	switch c.QueryParam("predicates") {
+	case "", "full":
+	case "digest":
+		inputs = c.view.Inputs
+	default:
+		return fmt.Errorf(`%w: "predicates" must be full or digest`, audit.ErrBadFilter)
+	}
 	c.Response().Header().Set("Content-Type", export.LinesMediaType)
 	out := bufio.NewWriterSize(c.Response(), 64<<10)
-	if err := c.view.Inputs(c.ctx(), f, func(record audit.Record) error { return writeRecord(out, record) }); err != nil {
+	if err := inputs(c.ctx(), f, func(record audit.Record) error { return writeRecord(out, record) }); err != nil {
 		return err
 	}
 	return out.Flush()

@@ -91,6 +91,7 @@ func Routes(options Options) []api.Route {
 		route(http.MethodGet, "/records", "the list of records", html, c.signedIn(c.list)),
 		route(http.MethodGet, "/records/{id}", "one record", html, c.signedIn(c.record)),
 		route(http.MethodGet, "/records/{id}/receipt", "a record's receipt", "text/plain", c.signedIn(c.receipt)),
+		route(http.MethodGet, "/records/{id}/payloads/{name}", "a payload's raw bytes", "application/octet-stream", c.signedIn(c.payload)),
 		route(http.MethodGet, "/policies", "the policy revisions", html, c.signedIn(c.revisions)),
 		route(http.MethodGet, "/policies/{digest}", "one revision, and what it changed", html, c.signedIn(c.revision)),
 		route(http.MethodGet, "/sign-in", "the sign-in form", html, func(e echo.Context) error { return c.signInForm(e, http.StatusOK, e.QueryParam("next"), "") }),
@@ -139,6 +140,10 @@ func (c *console) render(e echo.Context, status int, p page) error {
 func (c *console) fail(e echo.Context, who auth.Principal, err error) error {
 	var p *problem.Error
 	switch {
+	case e.Response().Committed:
+		return err // the server breaks the connection, so that half a download does not look whole
+	case errors.Is(err, ledger.ErrNoPayload), errors.Is(err, ledger.ErrErased):
+		p = problem.New(http.StatusNotFound, "not_found", "%v", err)
 	case errors.Is(err, ledger.ErrNotFound):
 		p = problem.New(http.StatusNotFound, "not_found", "the log has no such record, or your role may not see it")
 	case errors.Is(err, access.ErrForbidden):

@@ -77,7 +77,7 @@ func prettyJSON(value any) string {
 		data, _ = json.Marshal(value) // it was decoded from JSON
 	}
 	var pretty bytes.Buffer
-	if json.Indent(&pretty, data, "", "  ") != nil {
+	if len(data) > 4*maxShownBytes || json.Indent(&pretty, data, "", "  ") != nil {
 		return visible(string(data))
 	}
 	return visible(pretty.String())

@@ -13,6 +13,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/api"
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
@@ -33,7 +34,9 @@ type recordData struct {
 	MoreRelated bool
 	// Withheld names the payloads that exist and that this role may not read.
 	Withheld []string
-	Proof    proof
+	// Downloads names the raw payloads that this role may fetch.
+	Downloads []string
+	Proof     proof
 }
 
 // stream is what an outcome keeps of one of a program's streams, which had Bytes in all.
@@ -52,7 +55,7 @@ func (d recordData) Streams() []stream {
 	}
 }
 
-// Cut reports whether only the stream's start is kept.
+// Cut reports whether the outcome has only the stream's start.
 func (s stream) Cut() bool {
 	kept, _ := client.Decode(s.Text, s.Encoding) // the page's proof reports a payload that was changed
 	return int64(len(kept)) < s.Bytes
@@ -100,6 +103,9 @@ func (c *console) record(v visit) (page, error) {
 	)
 	if err == nil && record.Leaf.Kind == audit.KindDecision {
 		err = data.addChildren(v)
+	}
+	if err == nil {
+		data.Downloads, err = v.view.Streams(v.Request().Context(), record.Leaf.ID)
 	}
 	if err == nil {
 		data.Proof, err = prove(v, &data.Record, data.Ended)
@@ -180,6 +186,8 @@ func prove(v visit, records ...*audit.Record) (p proof, err error) {
 	}
 	return p, nil
 }
+
+func (c *console) payload(v visit) (page, error) { return page{}, api.SendPayload(v, v.view) }
 
 func (c *console) receipt(v visit) (page, error) {
 	receipt, err := v.view.Prove(v.Request().Context(), v.Param("id"))

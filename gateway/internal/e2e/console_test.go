@@ -151,7 +151,7 @@ func TestConsoleShowsEachRoleWhatItMayRead(t *testing.T) {
 	}
 }
 
-func TestConsoleSaysWhenOnlyTheStartOfAStreamIsKept(t *testing.T) {
+func TestConsoleSaysWhenOnlyTheStartOfAStreamIsShown(t *testing.T) {
 	t.Parallel()
 	const kept = 128 << 10
 	g := gt.Start(t, gt.Options{})
@@ -161,7 +161,7 @@ func TestConsoleSaysWhenOnlyTheStartOfAStreamIsKept(t *testing.T) {
 			response, err := g.Agent.Run(t.Context(), patient(python(fmt.Sprintf(
 				"import sys\nfor s in sys.stdout, sys.stderr: s.buffer.write(bytes([%d]) * %d)", fill, size))))
 			gt.Must(t, err)
-			if got := strings.Count(auditor.page("/console/records/"+response.Decision.ID), "its start is kept"); got != want {
+			if got := strings.Count(auditor.page("/console/records/"+response.Decision.ID), "its start is shown"); got != want {
 				t.Errorf("%d bytes of %#x: %d streams are marked as cut, want %d", size, fill, got, want)
 			}
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/predicate"
 )
 
 // The formats.
@@ -104,7 +105,14 @@ func (j Job) writeLines(ctx context.Context, out *bufio.Writer, log *ledger.Read
 	write := func(r audit.Record) error { return lines.Encode(newActivity(r, head.Origin)) }
 	switch j.Format {
 	case OPA:
-		write = func(r audit.Record) error { return lines.Encode(newDecisionLog(r, head.Origin)) }
+		predicates := predicate.NewCache(log.Predicate)
+		write = func(r audit.Record) (err error) {
+			event := newDecisionLog(r, head.Origin)
+			if event.Input, err = predicates.RestoreJSON(ctx, event.Input); err != nil {
+				return err
+			}
+			return lines.Encode(event)
+		}
 	case CSV:
 		if err := writeRow(out, strings.Fields(columns)); err != nil {
 			return err
