@@ -1,0 +1,203 @@
+package admission
+
+import (
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/runner"
+)
+
+// bareGate can count and queue, and has nothing to decide or start with.
+func bareGate(t *testing.T) *Gate {
+	g := New(Options{Now: time.Now, Metrics: metrics.New(), Capacity: Capacity{Containers: 8, MemoryBytes: 8 << 30, Queue: 8, QueueWait: time.Minute}})
+	t.Cleanup(g.Close)
+	return g
+}
+
+func agent(name string) auth.Principal { return auth.Principal{Name: name, Role: auth.RoleAgent} }
+
+func wantCode(t *testing.T, err error, status int, code string) {
+	t.Helper()
+	if err == nil || problem.From(err).Status != status || problem.From(err).Code != code {
+		t.Fatalf("got %v, want %d %s", err, status, code)
+	}
+}
+
+func TestIdleAccountsAreDropped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := bareGate(t)
+		want := func(accounts int64) {
+			t.Helper()
+			synctest.Wait()
+			if got := g.Load().Accounts; got != accounts {
+				t.Fatalf("there are %d accounts, want %d", got, accounts)
+			}
+		}
+		for n := range 1000 {
+			g.account(fmt.Sprint("visitor-", n))
+		}
+		holder := &claim{account: g.account("holder"), capacity: g.capacity, quota: 1 << 30}
+		holder.reserve(mib)
+		waiter, _ := g.enter(agent("waiter"), Request{})
+		spent := g.account("spent")
+		spent.requests = rate.NewLimiter(rate.Every(time.Hour), 1)
+		spent.requests.Allow()
+
+		time.Sleep(2 * accountIdleTime)
+		want(3)
+		holder.release()
+		g.leave(waiter)
+		time.Sleep(2 * accountIdleTime)
+		want(1)
+		if g.account("spent").requests.Allow() {
+			t.Error("lying idle reset a rate limit")
+		}
+		time.Sleep(time.Hour)
+		want(0)
+	})
+}
+
+func TestOnePrincipalCannotFillTheGate(t *testing.T) {
+	g := bareGate(t)
+	enter := func(name string) error {
+		a, err := g.enter(agent(name), Request{})
+		if err == nil {
+			t.Cleanup(func() { g.leave(a) })
+		}
+		return err
+	}
+	var err error
+	for err == nil {
+		err = enter("flood")
+	}
+	wantCode(t, err, 429, "share_exceeded")
+	if err := enter("other"); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestLargeRequestsTakeTurns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := bareGate(t)
+		turn := func(name string, bytes int64) error {
+			ctx, share := g.OpenShare(t.Context(), agent(name))
+			if err := share.ReserveRequest(ctx, bytes); err != nil {
+				t.Fatal(err)
+			}
+			_, err := share.Turn(ctx)
+			return err
+		}
+		var err error
+		for err == nil {
+			err = turn("flood", mib)
+		}
+		wantCode(t, err, 429, "share_exceeded")
+		if small, other := turn("flood", 100), turn("other", mib); small != nil || other != nil {
+			t.Errorf("its own small request got %v, and another's large one %v", small, other)
+		}
+	})
+}
+
+func TestShadowQueueIsBoundedInBytes(t *testing.T) {
+	g := bareGate(t)
+	g.shadows.served = true // as if the worker were busy
+	queue := func(name string) (waiting int) {
+		r := &ruling{who: agent(name)}
+		r.req.Script = make([]byte, mib)
+		g.compareShadow(r)
+		return len(g.shadows.waiting)
+	}
+	for range 9 {
+		queue("flood")
+	}
+	if waiting := queue("other"); waiting != 5 {
+		t.Errorf("%d wait, want one principal's 4 MiB and the other's one", waiting)
+	}
+}
+
+func TestMemoryQuota(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := bareGate(t)
+		start := func(mebibytes int64, sandbox bool) (*claim, error) {
+			c := &claim{account: g.account("agent"), capacity: g.capacity, quota: 1024 * mib, sandbox: sandbox}
+			if c.reserve(mebibytes * mib) {
+				return c, nil
+			}
+			err := g.queue(t.Context(), c)
+			if err != nil {
+				c.release()
+			}
+			return c, err
+		}
+		refused := func(mebibytes int64, status int, after time.Duration) {
+			t.Helper()
+			began := time.Now()
+			_, err := start(mebibytes, false)
+			wantCode(t, err, status, "memory_quota")
+			if waited := time.Since(began); waited != after {
+				t.Errorf("the refusal came after %v, want %v", waited, after)
+			}
+		}
+		refused(1025, 403, 0)
+		run, _ := start(600, false)
+		refused(600, 429, time.Minute)
+
+		time.AfterFunc(time.Second, run.release)
+		sandbox, err := start(600, true)
+		if err != nil {
+			t.Fatalf("after its own run ended: %v", err)
+		}
+		refused(600, 429, 0)
+		sandbox.release()
+
+		g.account("agent").elsewhere = policies.Usage{Containers: 1, MemoryBytes: 600 * mib}
+		refused(600, 429, 0)
+		if _, err := start(424, false); err != nil {
+			t.Fatal(err)
+		}
+		refused(1, 429, time.Minute)
+	})
+}
+
+func TestDefaultMemoryQuota(t *testing.T) {
+	for _, c := range []struct{ budget, ceiling, want int64 }{{32768, 2048, 16384}, {2200, 2048, 4096}, {12288, 8192, 8256}} {
+		allowance := policies.Allowance{Ceilings: policies.Limits{MemoryBytes: c.ceiling * mib}}
+		if got := (Capacity{MemoryBytes: c.budget * mib}).defaultQuota(allowance) / mib; got != c.want {
+			t.Errorf("%+v: got %d MiB", c, got)
+		}
+	}
+}
+
+// lastWarm is a pool that always has one container ready.
+type lastWarm struct{ Pool }
+
+func (lastWarm) Take(runner.Launch) (runner.Sandbox, string, bool) { return nil, "", true }
+
+func TestTheLastWarmContainerIsLeftToOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := New(Options{Now: time.Now, Pool: lastWarm{}, LastWarm: func() bool { return true }})
+		defer g.Close()
+		take := func(name string, want bool) {
+			t.Helper()
+			if _, _, warm := g.takeWarm(name, runner.Launch{}); warm != want {
+				t.Errorf("%s got a warm container: %t", name, warm)
+			}
+		}
+		take("flood", true)
+		take("flood", true)
+		take("other", true)
+		take("flood", true)
+		take("flood", false)
+		take("other", true)
+		time.Sleep(warmHeadroomTime)
+		take("other", true)
+	})
+}
