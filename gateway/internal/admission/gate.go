@@ -159,9 +159,6 @@ func (g *Gate) Admit(ctx context.Context, who auth.Principal, req Request) (clie
 	if err == nil && req.DryRun && req.Preview && req.Action == policies.ActionConnect && ruling.verdict.Allow {
 		return client.Decision{Allow: true}, nil, nil
 	}
-	if req.Upload != nil {
-		claim.turn.Release() // recording an upload can take seconds
-	}
 	var decision client.Decision
 	if err == nil {
 		decision, err = g.record(ctx, ruling)

@@ -90,7 +90,7 @@ func (d *Desk) run(ctx context.Context, caller Caller, req admission.Request, bo
 	}
 	answer := &answer{ctx: ctx, caller: caller}
 	stdout, stderr := &output{answer: answer, next: stream.Stdout}, &output{answer: answer, next: stream.Stderr}
-	result, err := grant.Run(ctx, admission.Streams{Stdout: stdout, Stderr: stderr, Pulling: stream.Pulling})
+	result, err := grant.Run(ctx, admission.Streams{Stdout: stdout, Stderr: stderr, Pulling: stream.Pulling, Collecting: answer.reserve})
 	if err != nil {
 		return client.Response{}, err
 	}
