@@ -1,20 +1,17 @@
 package contracts
 
 import (
-	"cmp"
 	"context"
 	_ "embed" // for the programs
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
-	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
-	"github.com/sallyport-dev/sallyport/runner"
 )
 
 // The stages, in their order.
@@ -34,8 +31,11 @@ const (
 // maxReplyBytes bounds a reply, whatever output its profile allows.
 const maxReplyBytes = 1 << 20
 
-// maxTimeouts is how often a run must time out, on a host that is not busy, before that counts against the module.
-const maxTimeouts = 2
+// A shell's exit codes for a command that does not start.
+const (
+	exitCannotRun = 126
+	exitNotFound  = 127
+)
 
 // The programs that run in the containers. Both read the module from moduleFile.
 var (
@@ -135,52 +135,19 @@ func (t *trial) answers(ctx context.Context, check, source string, calls []strin
 // ask runs a program beside a module, in a container of its own, and decodes its reply.
 // A fault counts against the module; an error means that there can be no verdict.
 func (t *trial) ask(ctx context.Context, program, source, stdin string, reply any) (fault string, err error) {
-	var result client.Result
-	for range maxTimeouts {
-		result, err = t.runPython(ctx, client.Request{Code: program, Stdin: stdin, Files: []client.File{{Path: moduleFile, Content: source}}})
-		if err != nil {
-			return "", err
-		}
-		if result.Status != string(runner.StatusTimeout) {
-			break
-		}
-		if err := t.checkHostSpeed(ctx, result); err != nil {
-			return "", err
-		}
+	result, err := t.runConclusively(ctx, client.Request{Code: program, Stdin: stdin, Files: []client.File{{Path: moduleFile, Content: source}}})
+	if err != nil {
+		return "", err
 	}
-	return readReply(result, reply), nil
-}
-
-// runPython returns an error for a run that ended through no fault of its program's.
-func (t *trial) runPython(ctx context.Context, request client.Request) (client.Result, error) {
-	request.Language, request.Image, request.Profile = "python", t.contract.image, t.contract.profile
-	response, err := t.desk.Run(ctx, t.caller, request, client.Stream{})
-	if err = cmp.Or(err, ctx.Err()); err != nil {
-		return client.Result{}, err
+	// Only this program never runs the module, which could exit with any code.
+	if code := result.ExitCode; program == factsProgram && code != nil && (*code == exitCannotRun || *code == exitNotFound) {
+		return "", errNoVerdict("Python does not start in the contract's image")
 	}
-	result := *response.Result
-	if result.Status == string(runner.StatusFailed) || result.Status == string(runner.StatusCancelled) {
-		return client.Result{}, errNoVerdict(result.Detail).Under(response.Decision)
-	}
-	t.verdict.Decisions = append(t.verdict.Decisions, response.Decision.ID)
-	return result, nil
-}
-
-// checkHostSpeed tells a slow module from a slow host, after a time-out. It runs a loop that
-// needs about a twentieth of the same wall time, and returns an error if that takes over a quarter.
-func (t *trial) checkHostSpeed(ctx context.Context, timedOut client.Result) error {
-	const stepsPerMillisecond = 2000
-	// The loop must also stay well within the CPU limit.
-	steps := stepsPerMillisecond * min(timedOut.DurationMS, 4*timedOut.Usage.CPUTimeLimitMS)
-	control, err := t.runPython(ctx, client.Request{Code: fmt.Sprintf("sum(range(%d))", steps)})
-	if err == nil && (control.ExitCode == nil || control.DurationMS > timedOut.DurationMS/4) {
-		return errNoVerdict("a run timed out while the host was too busy to tell whether the module is at fault")
-	}
-	return err
-}
-
-func errNoVerdict(cause string) *problem.Error {
-	return problem.New(http.StatusServiceUnavailable, "validation_inconclusive", "there is no verdict, because %s; try again", cause).Retry(5)
+	err = admission.ShareOf(ctx).Compute(ctx, func() error {
+		fault = readReply(result, reply)
+		return nil
+	})
+	return fault, err
 }
 
 func readReply(result client.Result, reply any) (fault string) {

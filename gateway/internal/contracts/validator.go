@@ -17,6 +17,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
 	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
@@ -60,9 +61,14 @@ func (v *Validator) Contracts() []client.Contract {
 }
 
 // Validate takes a module through a contract's stages. A module that fails is no
-// error; a bad request, a denied container or a verdict that cannot be recorded is.
+// error; a bad request, a denied container, a fault of the sandbox's or a verdict that
+// cannot be recorded is.
 func (v *Validator) Validate(ctx context.Context, caller jobs.Caller, req client.ValidationRequest) (client.Validation, error) {
-	t, err := v.newTrial(req)
+	var t *trial
+	err := admission.ShareOf(ctx).Compute(ctx, func() (err error) {
+		t, err = v.newTrial(req)
+		return err
+	})
 	if err != nil {
 		return client.Validation{}, err
 	}
