@@ -62,7 +62,7 @@ func (c *client) Run(ctx context.Context, program runner.Program, streams runner
 	r := &run{
 		client: c, stream: stream, program: program, io: streams,
 		began: time.Now(), stopped: make(chan struct{}), allowance: answerTimeout,
-		clock: stopwatch.Start(runner.MaxOutputWait),
+		clock: stopwatch.Start(0, runner.MaxOutputWait),
 	}
 	if counter := c.cpuCounter(); counter != nil {
 		r.hostCPU = &cpuMeter{counter: counter}

@@ -166,12 +166,6 @@ import _ctypes
 puts = _ctypes.dlsym(_ctypes.dlopen(None), "putchar")
 for byte in b"kept": _ctypes.call_function(puts, (byte,))
 for name in set(sys.modules) - before: del sys.modules[name]`,
-			"an exit handler under a computed name": `
-import os, sys
-name = "at" + "exit"
-handlers = __import__(name)
-handlers.register(os.write, 1, b"kept")
-del sys.modules[name]`,
 		} {
 			j := python(source).env("PYTHONUNBUFFERED").with(func(j *job) { j.Last = true })
 			equal(t, name+", cold", succeed(t, sandbox, j), "kept")

@@ -37,7 +37,7 @@ func (g *Grant) launch(ctx context.Context, lifetime time.Duration, progress fun
 		return nil, err
 	}
 	kind := "warm"
-	sandbox, warm, ok := options.Pool.Take(g.order(image, lifetime))
+	sandbox, warm, ok := g.gate.takeWarm(g.ruling.who.Name, g.order(image, lifetime))
 	if !ok {
 		kind = "cold"
 		if sandbox, _, err = g.startCold(ctx, lifetime, progress); err != nil {

@@ -125,7 +125,14 @@ func TestContractJudgesCandidates(t *testing.T) {
 			verdict := contractValidate(t, g, client.ValidationRequest{Code: c.code})
 			contractWant(t, verdict, c.failed, c.detail)
 			// A module that fails early is never run.
-			if ran := c.failed == "" || strings.HasPrefix(c.failed, "behaviour"); ran != (len(verdict.Decisions) == 2) || verdict.Advisory {
+			containers := 1
+			if c.failed == "" || strings.HasPrefix(c.failed, "behaviour") {
+				containers++
+			}
+			if c.detail == "cpu_limit" { // and a control run
+				containers++
+			}
+			if len(verdict.Decisions) != containers || verdict.Advisory {
 				t.Errorf("got %d containers, and advisory=%t", len(verdict.Decisions), verdict.Advisory)
 			}
 		})

@@ -9,8 +9,8 @@ import (
 
 // Stopwatch is safe for concurrent use.
 type Stopwatch struct {
-	started     time.Time
-	maxExcluded time.Duration
+	started              time.Time
+	minWait, maxExcluded time.Duration
 
 	mu sync.Mutex
 	// waits counts the calls of Exclude in progress, of which the first began at waitStarted.
@@ -19,9 +19,9 @@ type Stopwatch struct {
 	excluded    time.Duration
 }
 
-// Start returns a running stopwatch that leaves out at most maxExcluded in all.
-func Start(maxExcluded time.Duration) *Stopwatch {
-	return &Stopwatch{started: time.Now(), maxExcluded: maxExcluded}
+// Start returns a running stopwatch that leaves out no wait shorter than minWait, and at most maxExcluded in all.
+func Start(minWait, maxExcluded time.Duration) *Stopwatch {
+	return &Stopwatch{started: time.Now(), minWait: minWait, maxExcluded: maxExcluded}
 }
 
 // Exclude leaves out the time that wait takes. Waits that overlap are left out once.
@@ -34,7 +34,7 @@ func (s *Stopwatch) Exclude(wait func()) {
 	wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.waits--; s.waits == 0 {
+	if s.waits--; s.waits == 0 && time.Since(s.waitStarted) >= s.minWait {
 		s.excluded += time.Since(s.waitStarted)
 	}
 }
@@ -44,7 +44,7 @@ func (s *Stopwatch) Elapsed() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now, excluded := time.Now(), s.excluded
-	if s.waits > 0 {
+	if s.waits > 0 && now.Sub(s.waitStarted) >= s.minWait {
 		excluded += now.Sub(s.waitStarted)
 	}
 	return now.Sub(s.started) - min(excluded, s.maxExcluded)

@@ -17,6 +17,9 @@ import (
 // flagDelay is how long the news that a program has ended may wait to share a write with its result.
 const flagDelay = 10 * time.Millisecond
 
+// readerPause is the shortest wait to send output that is put down to its reader, and not to the connection.
+const readerPause = 20 * time.Millisecond
+
 // execution is a program that has been started.
 type execution struct {
 	*supervisor
@@ -132,13 +135,14 @@ func (e *execution) supervise() wire.Exit {
 	} else {
 		e.stdio.endInput()
 	}
-	clock := stopwatch.Start(milliseconds(e.program.OutputWaitMS))
+	started, clock := time.Now(), stopwatch.Start(readerPause, milliseconds(e.program.OutputWaitMS))
 	finishOutput := e.stdio.relay(e.stream, clock)
 	limit := milliseconds(e.program.CPUTimeMS) + e.job.startupCPU
 	m := &meter{processes: e.processes, job: e.job, container: e.cgroup.cpu}
 
 	exited := e.wait(clock, m, limit)
-	timedOut := !exited && e.timeLeft(clock) <= 0
+	// This counts every wait, since the gateway kills a flood that waits only on the connection by a clock of its own.
+	timedOut := !exited && e.program.TimeoutMS > 0 && time.Since(started) >= milliseconds(e.program.TimeoutMS)
 	e.processes.mu.Lock()
 	overLimit := !e.program.HostCPU && max(m.used, e.job.cpu) >= limit
 	e.processes.mu.Unlock()
