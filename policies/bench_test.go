@@ -2,7 +2,9 @@ package policies
 
 import (
 	"fmt"
+	"runtime"
 	"testing"
+	"time"
 )
 
 func BenchmarkEvaluate(b *testing.B) {
@@ -26,6 +28,45 @@ func BenchmarkEvaluate(b *testing.B) {
 				if verdict := decide(b, revision, in); verdict.Allow != bench.allow {
 					b.Fatalf("%+v", verdict)
 				}
+			}
+		})
+	}
+}
+
+func BenchmarkEvaluateWithALargePredicate(b *testing.B) {
+	revision, attestation := load(b, "scan.rego", noCriticals), scanAttestation(8<<20, "LOW")
+	run := func(i int) {
+		in := plainRun()
+		in.Request.Program.ScriptBytes, in.Image.Attestations = int64(i), []Attestation{attestation}
+		if !decide(b, revision, in).Allow {
+			b.Fatal("denied")
+		}
+	}
+	var before, after runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&before)
+	began := time.Now()
+	run(0)
+	first := time.Since(began)
+	runtime.GC()
+	runtime.ReadMemStats(&after)
+	b.ReportAllocs()
+	for i := 0; b.Loop(); i++ {
+		run(i)
+	}
+	b.ReportMetric(float64(first.Milliseconds()), "first-ms")
+	b.ReportMetric(float64(after.HeapAlloc-before.HeapAlloc)/mib, "kept-MiB")
+}
+
+func BenchmarkHugeCommand(b *testing.B) {
+	revision := load(b, "data.yaml", "modes: {command.allow_list: enforce, command.deny_list: enforce, command.pipe_to_shell: enforce}")
+	for name, source := range hugeScripts() {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				in := plainRun()
+				in.Command = ParseShell(source)
+				decide(b, revision, in)
 			}
 		})
 	}

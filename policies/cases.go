@@ -60,8 +60,9 @@ func (c Case) Judge(verdict Verdict) TestResult {
 
 func (s site) cases() ([]Case, error) {
 	var all []Case
+	aliases := newAliasExpander()
 	for _, name := range s.names(caseFile) {
-		roots, err := documents(name, s[name])
+		roots, err := documents(name, s[name], aliases)
 		if err != nil {
 			return nil, err
 		}
@@ -71,7 +72,7 @@ func (s site) cases() ([]Case, error) {
 				nodes = root.Content
 			}
 			for _, node := range nodes {
-				c, err := readCase(resolved(node))
+				c, err := readCase(node)
 				if err != nil {
 					return nil, fmt.Errorf("%s:%w", name, err)
 				}

@@ -1,7 +1,6 @@
 package policies
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -75,8 +74,7 @@ func (c *codec) encode(v reflect.Value) (*ast.Term, error) {
 	if err != nil {
 		return nil, err
 	}
-	value, err := ast.ValueFromReader(bytes.NewReader(text))
-	return ast.NewTerm(value), err
+	return readJSON(text)
 }
 
 // asJSONWould replaces each byte that is not UTF-8, as the stored input will have it.

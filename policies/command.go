@@ -1,17 +1,25 @@
 package policies
 
 import (
+	"maps"
 	"path"
 	"slices"
+	"unicode/utf8"
 )
 
-// Limits on the reading of a command. What lies past one makes the command opaque.
+// Limits on the reading of a command. Reaching one makes the command truncated and opaque.
 const (
-	maxShellBytes   = 256 << 10
+	maxShellBytes = 256 << 10
+	// maxSyntaxCost bounds the syntax trees of all of a command's scripts. See [syntaxCost].
+	maxSyntaxCost = 1 << 16
+	// maxCommandWords counts a word again for each wrapper that passes it on.
+	maxCommandWords = 1 << 16
 	maxCommandFacts = 2048
-	maxCommandBytes = 512 << 10
-	maxCallDepth    = 16
-	maxSyntaxDepth  = 1000
+	// maxCommandBytes bounds the texts in the facts, as JSON spells them.
+	maxCommandBytes     = 512 << 10
+	maxProgramListBytes = 16 << 10
+	maxCallDepth        = 16
+	maxSyntaxDepth      = 1000
 )
 
 // Command is what can be known about a command before it runs. It is a second
@@ -25,6 +33,8 @@ type Command struct {
 	Redirections []Redirection `json:"redirections"`
 	// Opaque says that the command may start programs that are not listed here.
 	Opaque bool `json:"opaque"`
+	// Truncated says that the command is past a limit, so that the lists leave out even what it names outright.
+	Truncated bool `json:"truncated"`
 }
 
 // Call is one start of a program, or of a shell's builtin. A wrapper such as env
@@ -65,7 +75,7 @@ func ParseShell(source string) Command {
 // call of its interpreter and Opaque unset, as they do for "python3 main.py".
 func OpaqueCommand(program string) Command {
 	r := newCommandReader()
-	r.record(Call{Program: path.Base(program), Args: []string{}})
+	r.record(Call{Program: path.Base(program)}, nil)
 	return r.finish()
 }
 
@@ -76,6 +86,8 @@ type word struct {
 	computed, splits bool
 	// output says that it holds, or names a pipe from, another program's output.
 	output bool
+	// replacesName says that xargs or find will put other text into it, ahead of any "=".
+	replacesName bool
 }
 
 // scope is what a call inherits from the commands around it.
@@ -87,34 +99,66 @@ type scope struct {
 
 type commandReader struct {
 	Command
-	facts, bytes int
+	programs map[string]bool
+	setsHome bool
+	// These count towards the limits.
+	facts, bytes, programBytes, words, syntaxCost int
 }
 
 func newCommandReader() *commandReader {
-	return &commandReader{Command: Command{Programs: []string{}, Calls: []Call{}, Pipelines: [][]string{}, Redirections: []Redirection{}}}
+	return &commandReader{
+		Command:  Command{Programs: []string{}, Calls: []Call{}, Pipelines: [][]string{}, Redirections: []Redirection{}},
+		programs: map[string]bool{},
+	}
 }
 
 func (r *commandReader) finish() Command {
+	r.Programs = slices.AppendSeq(r.Programs, maps.Keys(r.programs))
 	slices.Sort(r.Programs)
-	r.Programs = slices.Compact(r.Programs)
+	r.Opaque = r.Opaque || r.setsHome && r.readsStartupFiles()
 	return r.Command
 }
+
+func (r *commandReader) truncate() { r.Opaque, r.Truncated = true, true }
 
 // room accounts for one more fact, and says whether it fits.
 func (r *commandReader) room(texts ...string) bool {
 	r.facts++
 	for _, text := range texts {
-		r.bytes += len(text) + 1
+		r.bytes += jsonSize(text)
 	}
 	fits := r.facts <= maxCommandFacts && r.bytes <= maxCommandBytes
-	r.Opaque = r.Opaque || !fits
+	if !fits {
+		r.truncate()
+	}
 	return fits
 }
 
-// record lists the program even when there is no room for the call, so that
-// padding a script does not hide a program from a deny list.
-func (r *commandReader) record(call Call) {
-	r.Programs = append(r.Programs, call.Program)
+// jsonSize is an upper bound on the size of a string in a JSON list.
+func jsonSize(text string) int {
+	size := len(text) + len(`"",`)
+	for _, c := range text {
+		switch {
+		case c == '"' || c == '\\' || c == '\n' || c == '\t':
+			size++
+		case c < ' ' || c == '<' || c == '>' || c == '&' || c == '\u2028' || c == '\u2029' || c == utf8.RuneError:
+			size += len(`\u0000`) - 1
+		}
+	}
+	return size
+}
+
+// record lists the program even when there is no room for the call.
+func (r *commandReader) record(call Call, args []word) {
+	if !r.programs[call.Program] {
+		if r.programBytes += jsonSize(call.Program); r.programBytes > maxProgramListBytes {
+			r.truncate()
+			return
+		}
+		r.programs[call.Program] = true
+	}
+	call.Args = texts(args)
+	r.bytes += jsonSize(call.Program)
 	if r.room(call.Args...) {
 		r.Calls = append(r.Calls, call)
 	}
@@ -125,20 +169,26 @@ func (r *commandReader) call(words []word, in scope) string {
 	if len(words) == 0 {
 		return ""
 	}
-	if in.depth++; words[0].computed || in.depth > maxCallDepth {
+	in.depth++
+	if r.words += len(words); r.words > maxCommandWords || in.depth > maxCallDepth {
+		r.truncate()
+		return ""
+	}
+	if words[0].computed {
 		r.Opaque = true
 		return ""
 	}
-	call, args := Call{Program: path.Base(words[0].text), Args: texts(words[1:])}, words[1:]
+	call, args := Call{Program: path.Base(words[0].text)}, words[1:]
 	source := scriptOf(call.Program, args, in)
 	call.PipedScript = source.piped
-	r.record(call)
+	r.record(call, args)
+	r.builtinAssignments(call.Program, args)
 	r.Opaque = r.Opaque || source.unknown
 	if source.text != "" {
 		in.bash = source.bash
 		r.script(source.text, in)
 	}
-	started, known := startedBy(call.Program, args)
+	started, known := r.startedBy(call.Program, args)
 	r.Opaque = r.Opaque || !known
 	innermost := call.Program
 	for _, inner := range started {

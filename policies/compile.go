@@ -57,6 +57,7 @@ func compile(files map[string]string) (*ast.Compiler, error) {
 }
 
 // compileStrictly also refuses whatever would make a site's rule silently do nothing.
+// It adds data.config.site_reads, which only the compiled rules can tell, to the data in files.
 func compileStrictly(files map[string]string) (*ast.Compiler, error) {
 	modules, err := parseModules(files)
 	if err != nil {
@@ -72,7 +73,16 @@ func compileStrictly(files map[string]string) (*ast.Compiler, error) {
 	if _, err := compileModules(compiler, modules); err != nil {
 		return nil, err
 	}
-	return compiler, checkSiteRules(compiler, files[dataFile])
+	data, err := ast.ValueFromReader(strings.NewReader(files[dataFile]))
+	if err != nil {
+		return nil, err
+	}
+	reads, mismatches := traceSiteRules(compiler, data)
+	if err := errors.Join(checkSiteRules(compiler, data), mismatches); err != nil {
+		return nil, err
+	}
+	files[dataFile], err = withSiteReads(files[dataFile], reads)
+	return compiler, err
 }
 
 func strictCompiler() (*ast.Compiler, error) {

@@ -65,13 +65,24 @@ func newStore(dataJSON string) (storage.Store, error) {
 	return inmem.NewFromObjectWithOpts(data, inmem.OptReturnASTValuesOnRead(true)), nil
 }
 
+// isOn reports whether data turns on the optional rule in a package.
+func (e *engine) isOn(rulePackage ast.Ref) (bool, error) {
+	id := strings.TrimPrefix(rulePackage.String(), "data.sallyport.optional.")
+	mode, err := storage.ReadOne(context.Background(), e.store, storage.Path{"config", "modes", id})
+	if storage.IsNotFound(err) {
+		return false, nil
+	}
+	return mode != ast.String("off"), err
+}
+
 // session is the evaluations that share one CPU budget. It stays on the goroutine that began it.
 type session struct {
 	*engine
-	ctx    context.Context
-	txn    storage.Transaction
-	budget *cpuBudget
-	tracer topdown.QueryTracer
+	ctx          context.Context
+	txn          storage.Transaction
+	budget       *cpuBudget
+	tracer       topdown.QueryTracer
+	attestations convertedAttestations
 }
 
 func (e *engine) begin(ctx context.Context) (*session, error) {
@@ -101,7 +112,7 @@ func (s *session) evaluate(entry entryPoint, input ast.Value) (ast.Value, error)
 		WithCancel(s.budget).
 		WithMetrics(metrics.NoOp()).
 		WithStrictBuiltinErrors(true)
-	cache := s.memo.open(input)
+	cache := s.memo.open(input, s.attestations)
 	if s.tracer != nil {
 		query = query.WithQueryTracer(s.tracer)
 	} else {

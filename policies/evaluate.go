@@ -37,17 +37,28 @@ func (r *Revision) evaluate(ctx context.Context, in *Input, tracer topdown.Query
 }
 
 func (r *Revision) bothSteps(ctx context.Context, in *Input, tracer topdown.QueryTracer) (verdict Verdict, err error) {
+	// This is not the rules' work, so it comes before their budget begins.
+	attestations, err := r.attestations.convert(in.Image.Attestations)
+	if err != nil {
+		return verdict, err
+	}
 	s, err := r.engine.begin(ctx)
 	if err != nil {
 		return verdict, err
 	}
 	defer s.end()
-	s.tracer = tracer
+	s.tracer, s.attestations = tracer, attestations
 
-	input, err := r.codec.encodeStruct(reflect.ValueOf(in).Elem(), func(name string) bool { return name != "spec" && name != "profile" })
+	input, err := r.codec.encodeStruct(reflect.ValueOf(in).Elem(), func(name string) bool { return name != "spec" && name != "profile" && name != "image" })
 	if err != nil {
 		return verdict, err
 	}
+	image, err := r.codec.encodeStruct(reflect.ValueOf(in.Image), func(name string) bool { return name != "attestations" })
+	if err != nil {
+		return verdict, err
+	}
+	image.Insert(ast.InternedTerm("attestations"), ast.NewTerm(attestations.value))
+	input.Insert(ast.InternedTerm("image"), ast.NewTerm(image))
 	var chosen profile
 	if err := r.ask(s, s.profile, input, &chosen); err != nil {
 		return verdict, err

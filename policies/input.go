@@ -1,7 +1,6 @@
 package policies
 
 import (
-	"bytes"
 	"encoding/json"
 
 	"github.com/sallyport-dev/sallyport/runner"
@@ -120,6 +119,8 @@ type Image struct {
 	Problem      string        `json:"problem,omitempty"`
 	Signers      []Signer      `json:"signers"`
 	Attestations []Attestation `json:"attestations"`
+	// UnreadAttestations counts what may be attestations and could not be read, so that Attestations may lack them.
+	UnreadAttestations int `json:"unread_attestations"`
 	// Volumes are the image's own; each becomes a sized tmpfs.
 	Volumes []string `json:"volumes"`
 }
@@ -146,12 +147,23 @@ type Attestation struct {
 	Time string `json:"time"`
 }
 
-// UnmarshalJSON keeps the predicate's numbers as they were written, so that a replay sees what the decision saw.
+// UnmarshalJSON keeps the predicate as it was written, so that a replay sees what the decision saw.
 func (a *Attestation) UnmarshalJSON(text []byte) error {
 	type plain Attestation
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.UseNumber()
-	return decoder.Decode((*plain)(a))
+	stored := struct {
+		*plain
+		Predicate json.RawMessage `json:"predicate"`
+	}{plain: (*plain)(a)}
+	if err := json.Unmarshal(text, &stored); err != nil {
+		return err
+	}
+	a.Predicate = nil
+	if stored.Predicate != nil && string(stored.Predicate) != "null" {
+		a.Predicate = stored.Predicate
+	}
+	// An input that was stored before "unread" existed has only the null.
+	a.Unread = a.Unread || a.Predicate == nil && a.PredicateSHA256 == ""
+	return nil
 }
 
 // Usage is what the principal holds already, not counting this request.

@@ -3,6 +3,7 @@
 package policies
 
 import (
+	"bytes"
 	"encoding/json"
 	"math/rand/v2"
 	"os/exec"
@@ -64,4 +65,15 @@ func TestInteropStockOPAGivesTheSameDecisionsFromABundle(t *testing.T) {
 func TestInteropStockOPAPassesThePacksTests(t *testing.T) {
 	stockOPA(t, "check", "--strict", "--schema", "input.schema.json", "pack")
 	stockOPA(t, "test", "--coverage", "--threshold", "100", "--timeout", "1m", "pack")
+}
+
+func TestInteropStockOPAReadsSiteDataAlike(t *testing.T) {
+	out := stockOPA(t, "eval", "--data", folder(t, "data.yaml", siteScalars), "--format", "raw", "data.site")
+	var want any
+	if err := decodeJSON(bytes.NewReader(out), &want); err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(want, siteData(t, siteScalars)); diff != "" {
+		t.Error(diff)
+	}
 }

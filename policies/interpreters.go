@@ -13,6 +13,10 @@ type script struct {
 	unknown, piped bool
 }
 
+func isShell(program string) bool {
+	return slices.Contains([]string{"sh", "dash", "ash", "bash", "rbash", "ksh", "mksh", "zsh", "fish", "csh", "tcsh"}, program)
+}
+
 func scriptOf(program string, args []word, in scope) script {
 	switch program {
 	case "sh", "dash", "ash":

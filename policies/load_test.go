@@ -80,7 +80,18 @@ func TestBadDataIsRefusedWithFileAndLine(t *testing.T) {
 		{"defaults:\n  rate: 1\n  Rate: 2", `data.yaml:3: "Rate" is set twice`},
 		{"defaults: [a]", `data.yaml:1: expected lines of "name: value"`},
 		{"defaults: {egress: a.example}", "expected a list"},
-		{"defaults: {containers: }", "expected one value"},
+		{"defaults: {containers: }", "data.yaml:1: defaults.containers has no value"},
+		{"", "data.yaml: the file is empty"},
+		{"# all gone\n---\n", "data.yaml: the file is empty"},
+		{"defaults:", "data.yaml:1: defaults has no value"},
+		{"commands:\n  deny:\n", "data.yaml:2: commands.deny has no value"},
+		{"principals: {coder: ~}", "principals.coder has no value"},
+		{"site:\n  blocked:\n", "data.yaml:2: site.blocked has no value"},
+		{"site:\n  blocked:\n  - a\n  -\n", "data.yaml:4: site.blocked has no value"},
+		{"site: {a: &a [*a]}", "*a is inside its own anchor"},
+		{"defaults: {<<: [1]}", `"<<" takes a mapping`},
+		{"defaults: {uploads: none}", "is not one of full, digest"},
+		{"defaults: {log_budget: 4}", "is its unit missing?"},
 		{"defaults: {containers: '1,000'}", "is not a count"},
 		{"defaults: {rate: 0}", "is not a rate"},
 		{"defaults: {rate: NaN}", "is not a rate"},
@@ -136,7 +147,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"letter case":  {"no_curl.rego", noCurl, "d.yaml", "Defaults: {Ceilings: {Memory: 64 MiB}, Strict: No}\nModes: {site.no_curl: Warn}"},
 		"JSON":         {"no_curl.rego", noCurl, "d.json", "{\n\t\"defaults\": {\"ceilings\": {\"memory\": 67108864}},\n\t\"modes\": {\"site.no_curl\": \"warn\"}\n}"},
 		"clutter": {
-			"no_curl.rego", noCurl, "data.yaml", data, "empty.yaml", "# nothing yet\n", "sections.yaml", "exceptions:\nprincipals:\n",
+			"no_curl.rego", noCurl, "data.yaml", data, "empty.yaml", "{} # nothing yet\n", "sections.yaml", "exceptions: []\nprincipals: {}\n",
 			"README.md", "x", ".no_curl.rego.swp", "x", ".git/x.json", "x", "no_curl.rego~", "x", "no_curl_test.yaml", "x", "no_curl_test.rego", "x",
 		},
 	} {
@@ -233,6 +244,7 @@ func TestARestoredRevisionKeepsItsOwnBuiltInRules(t *testing.T) {
 
 func FuzzSettings(f *testing.F) {
 	f.Add(variedSite()[1])
+	f.Add("labels: {a=1: &a {rate: 1}, b=1: {<<: [*a, {burst: 2}], strict: true}}")
 	f.Add("profiles: {a: &a {memory: 1g}, b: *a}\nbuilds: [make, [go, vet]]\ndoors: {mcp: {profile: a}}\nsite: {when: 2027-01-01, 1: {2: 3}}")
 	builtin, err := builtinFiles(ruleFile)
 	if err != nil {

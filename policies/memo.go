@@ -22,7 +22,8 @@ const (
 // It is sound because a revision's rules and data never change and its builtins
 // are pure: a rule's value is a function of the parts of the input that it, and the
 // rules that it can reach, refer to. Those parts are found in the compiled policy,
-// and their whole content, not a hash, is the key.
+// and their whole content, not a hash, is the key. Only the attestations, which can be
+// megabytes, go by their SHA-256.
 type memo struct {
 	// rules is indexed by the last part of a rule's path.
 	rules  map[ast.String][]*memoRule
@@ -126,8 +127,9 @@ func (m *memo) find(ref ast.Ref) *memoRule {
 // memoCache is OPA's cache for one evaluation, with the memo behind it.
 type memoCache struct {
 	topdown.VirtualCache
-	memo  *memo
-	input ast.Value
+	memo         *memo
+	input        ast.Value
+	attestations convertedAttestations
 	// replaced counts the "with" clauses in force. Under one, the memo does not apply.
 	replaced int
 	missed   []memoMiss
@@ -140,8 +142,8 @@ type memoMiss struct {
 	value *ast.Term
 }
 
-func (m *memo) open(input ast.Value) *memoCache {
-	return &memoCache{VirtualCache: topdown.NewVirtualCache(), memo: m, input: input}
+func (m *memo) open(input ast.Value, attestations convertedAttestations) *memoCache {
+	return &memoCache{VirtualCache: topdown.NewVirtualCache(), memo: m, input: input, attestations: attestations}
 }
 
 func (c *memoCache) Push() {
@@ -242,6 +244,10 @@ func (c *memoCache) appendValue(value ast.Value) {
 	case ast.String:
 		c.appendText('s', string(value))
 	case *ast.Array:
+		if value == c.attestations.value && c.attestations.digest != "" {
+			c.appendText('a', c.attestations.digest)
+			return
+		}
 		c.key = append(c.key, '[')
 		for i := range value.Len() {
 			c.appendValue(value.Elem(i).Value)

@@ -36,12 +36,13 @@ type stored struct {
 
 // Revision is one compiled policy. It is safe for concurrent use.
 type Revision struct {
-	bytes      []byte
-	digest     string
-	serial     int64
-	engine     *engine
-	codec      *codec
-	allowances *lru.Cache[string, Allowance]
+	bytes        []byte
+	digest       string
+	serial       int64
+	engine       *engine
+	codec        *codec
+	attestations *attestationCache
+	allowances   *lru.Cache[string, Allowance]
 }
 
 // Load compiles the built-in pack with the rules and data in siteDir, as strictly
@@ -103,6 +104,9 @@ func newRevision(s stored, compileFiles compileFunc) (*Revision, error) {
 	}
 	r := &Revision{serial: s.Serial, codec: newCodec()}
 	if r.engine, err = newEngine(compiler, s.Files[dataFile]); err != nil {
+		return nil, err
+	}
+	if r.attestations, err = newAttestationCache(r.codec, r.engine); err != nil {
 		return nil, err
 	}
 	if r.allowances, err = lru.New[string, Allowance](allowanceEntries); err != nil {

@@ -18,13 +18,19 @@ func (s site) settings(builtin map[string]string) (string, error) {
 		return "", err
 	}
 	g := grammar{site: s, builtin: builtin}
-	own := map[string]any{}
+	own, aliases := map[string]any{}, newAliasExpander()
 	for _, name := range s.names(settingsFile) {
-		roots, err := documents(name, s[name])
+		roots, err := documents(name, s[name], aliases)
 		if err != nil {
 			return "", err
 		}
+		if len(roots) == 0 {
+			return "", fmt.Errorf("%s: the file is empty; fill it, remove it, or write {} if it is to set nothing", name)
+		}
 		for _, root := range roots {
+			if err := CheckYAMLValues(root); err != nil {
+				return "", fmt.Errorf("%s:%w", name, err)
+			}
 			read, err := g.file()(root)
 			if err != nil {
 				return "", fmt.Errorf("%s:%w", name, err)

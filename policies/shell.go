@@ -7,12 +7,15 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"mvdan.cc/sh/v3/syntax"
 )
 
 // maxComputedText is how much is kept of the source of a computed part.
 const maxComputedText = 128
+
+var errTooDeep = errors.New("nested too deeply")
 
 // shallowReader ends a parse that has recursed too far, which the parser would
 // otherwise follow until the stack ran out. The parser reads a little at a time.
@@ -21,7 +24,7 @@ type shallowReader struct{ io.Reader }
 func (r shallowReader) Read(p []byte) (int, error) {
 	var frame [1]uintptr
 	if runtime.Callers(maxSyntaxDepth, frame[:]) > 0 {
-		return 0, errors.New("nested too deeply")
+		return 0, errTooDeep
 	}
 	return r.Reader.Read(p)
 }
@@ -29,19 +32,50 @@ func (r shallowReader) Read(p []byte) (int, error) {
 // script reads shell source. What sh cannot parse is opaque, and is read as Bash
 // for whatever can still be learnt; so are the statements before a syntax error.
 func (r *commandReader) script(source string, in scope) {
-	if len(source) > maxShellBytes {
-		r.Opaque, source = true, source[:maxShellBytes]
+	if end := r.affordable(source); end < len(source) {
+		r.truncate()
+		source, in.bash = source[:end], true
+	}
+	if source == "" {
+		return
 	}
 	file, err := parseScript(source, in.bash)
 	if err != nil {
 		r.Opaque = true
 		if !in.bash {
-			file, _ = parseScript(source, true)
+			file, err = parseScript(source, true)
 		}
 	}
-	if file != nil {
-		(&scriptReader{commandReader: r, source: source}).walk(file, in)
+	if errors.Is(err, errTooDeep) {
+		r.truncate()
 	}
+	(&scriptReader{commandReader: r, source: source}).walk(file, in)
+}
+
+// affordable returns how much of a script is within the limits, and counts it towards them.
+func (r *commandReader) affordable(source string) int {
+	end, previous := min(len(source), maxShellBytes), byte(' ')
+	for i := range end {
+		if r.syntaxCost += syntaxCost(source[i], previous); r.syntaxCost > maxSyntaxCost {
+			return i
+		}
+		previous = source[i]
+	}
+	return end
+}
+
+// syntaxCost is an upper bound on what a byte adds to a syntax tree, in units of about 150 bytes.
+// Only punctuation and the blank after a word can begin a node, and a statement takes several.
+func syntaxCost(c, previous byte) int {
+	switch {
+	case c >= 'a' && c <= 'z', c >= 'A' && c <= 'Z', c >= '0' && c <= '9', c == '_', c >= utf8.RuneSelf:
+		return 0
+	case (c == ' ' || c == '\t' || c == '\n') && c == previous:
+		return 0
+	case strings.IndexByte("|&;(`\n", c) >= 0:
+		return 3
+	}
+	return 1
 }
 
 func parseScript(source string, bash bool) (*syntax.File, error) {
@@ -69,11 +103,12 @@ type scriptReader struct {
 // walk returns the program of the first call under node.
 func (r *scriptReader) walk(node syntax.Node, in scope) (first string) {
 	if r.depth >= maxSyntaxDepth {
-		r.Opaque = true
+		r.truncate()
 		return ""
 	}
 	r.depth++
 	defer func() { r.depth-- }()
+	r.assignments(node)
 	switch node := node.(type) {
 	case *syntax.Stmt:
 		in.piped = in.piped || slices.ContainsFunc(node.Redirs, r.feedsOutput)
@@ -101,6 +136,37 @@ func (r *scriptReader) walk(node syntax.Node, in scope) (first string) {
 		return child == node
 	})
 	return first
+}
+
+// assignments notes the variables that a node itself sets.
+func (r *scriptReader) assignments(node syntax.Node) {
+	switch node := node.(type) {
+	case *syntax.Assign:
+		if value := r.word(node.Value); node.Name != nil && !node.Naked {
+			value.text = node.Name.Value + "=" + value.text
+			value.computed = value.computed || node.Append
+			r.assign(value)
+		}
+	case *syntax.DeclClause:
+		for _, arg := range node.Args {
+			if arg.Name == nil {
+				r.builtinAssignments(node.Variant.Value, []word{r.word(arg.Value)})
+			} else if arg.Naked {
+				r.assign(word{text: arg.Name.Value})
+			}
+		}
+	case *syntax.WordIter:
+		r.setVariable(node.Name.Value)
+	case *syntax.ParamExp:
+		if node.Param != nil && node.Exp != nil && (node.Exp.Op == syntax.AssignUnset || node.Exp.Op == syntax.AssignUnsetOrNull) {
+			r.Opaque = r.Opaque || node.Excl
+			r.setVariable(node.Param.Value)
+		}
+	case *syntax.BinaryArithm:
+		if name, ok := node.X.(*syntax.Word); ok && node.Op == syntax.Assgn {
+			r.assignUnknown(r.word(name))
+		}
+	}
 }
 
 func isPipe(command *syntax.BinaryCmd) bool {

@@ -42,11 +42,7 @@ func checkSitePackages(modules map[string]*ast.Module) error {
 
 // checkSiteRules finds the rules that could never deny: those that nothing
 // evaluates, and those that read data which does not exist.
-func checkSiteRules(compiler *ast.Compiler, dataJSON string) error {
-	data, err := ast.ValueFromReader(strings.NewReader(dataJSON))
-	if err != nil {
-		return err
-	}
+func checkSiteRules(compiler *ast.Compiler, data ast.Value) error {
 	var rules []*ast.Rule
 	for _, module := range siteModules(compiler.Modules) {
 		rules = append(rules, module.Rules...)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -54,7 +53,7 @@ func OpenSuite(dir string) (*Suite, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Suite{files: maps.Clone(files), cover: cover.New()}
+	s := &Suite{files: files, cover: cover.New()}
 	if s.Revision, err = newRevision(stored{Version: storedVersion, Files: files}, compileStrictly); err != nil {
 		return nil, err
 	}

@@ -50,7 +50,7 @@ func wrapperNamed(program string) (wrapper, bool) {
 }
 
 // startedBy returns the commands that a call starts, and whether those are all.
-func startedBy(program string, args []word) (commands [][]word, known bool) {
+func (r *commandReader) startedBy(program string, args []word) (commands [][]word, known bool) {
 	switch program {
 	case "find":
 		return startedByFind(args)
@@ -68,6 +68,10 @@ func startedBy(program string, args []word) (commands [][]word, known bool) {
 		return nil, true
 	}
 	command, values, known := w.unwrap(args)
+	for w.assignments && len(command) > 0 && isAssignment(command[0]) {
+		r.assign(command[0])
+		command = command[1:]
+	}
 	if program == "xargs" && len(command) > 0 {
 		if marker, replaces := values['I']; replaces {
 			command, known = markComputed(command, marker.text), !marker.computed
@@ -78,7 +82,7 @@ func startedBy(program string, args []word) (commands [][]word, known bool) {
 	return [][]word{command}, known
 }
 
-// unwrap returns the command, and the values of the short options.
+// unwrap returns the command, with any assignments before it, and the values of the short options.
 func (w wrapper) unwrap(args []word) (command []word, values map[byte]word, known bool) {
 	values = map[byte]word{}
 	for len(args) > 0 && strings.HasPrefix(args[0].text, "-") {
@@ -96,9 +100,6 @@ func (w wrapper) unwrap(args []word) (command []word, values map[byte]word, know
 		if args[0].computed {
 			return nil, nil, false
 		}
-		args = args[1:]
-	}
-	for w.assignments && len(args) > 0 && isAssignment(args[0]) {
 		args = args[1:]
 	}
 	return args, values, true
@@ -159,7 +160,10 @@ func startedByFind(args []word) (commands [][]word, known bool) {
 func markComputed(words []word, marker string) []word {
 	words = slices.Clone(words)
 	for i := range words {
-		words[i].computed = words[i].computed || strings.Contains(words[i].text, marker)
+		if before, _, found := strings.Cut(words[i].text, marker); found {
+			words[i].computed = true
+			words[i].replacesName = words[i].replacesName || !strings.Contains(before, "=")
+		}
 	}
 	return words
 }

@@ -25,8 +25,8 @@ func lineError(node *yaml.Node, format string, args ...any) error {
 	return fmt.Errorf("%d: %s", node.Line, fmt.Sprintf(format, args...))
 }
 
-// documents parses YAML, of which JSON is a part, and leaves out empty documents.
-func documents(name, text string) ([]*yaml.Node, error) {
+// documents parses YAML, of which JSON is a part, and leaves out empty documents. No alias or merge key remains in them.
+func documents(name, text string, aliases *aliasExpander) ([]*yaml.Node, error) {
 	var all []*yaml.Node
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var document yaml.Node
@@ -34,6 +34,9 @@ func documents(name, text string) ([]*yaml.Node, error) {
 			return all, nil
 		} else if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, ExplainYAML(text, err))
+		}
+		if _, err := aliases.expand(&document); err != nil {
+			return nil, fmt.Errorf("%s:%w", name, err)
 		}
 		if root := document.Content[0]; !isNull(root) {
 			all = append(all, root)
@@ -43,11 +46,27 @@ func documents(name, text string) ([]*yaml.Node, error) {
 
 func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
 
-func resolved(node *yaml.Node) *yaml.Node {
-	if node.Kind == yaml.AliasNode {
-		return node.Alias
+// CheckYAMLValues refuses a key or a list item with no value, which would drop a restriction in silence.
+// The error begins with the line's number, and names the key.
+func CheckYAMLValues(root *yaml.Node) error { return checkValues(root, nil) }
+
+func checkValues(node *yaml.Node, keys []string) error {
+	// A site's own data may spell out a null.
+	if isNull(node) && (node.Value == "" || len(keys) < 2 || !strings.EqualFold(keys[0], "site")) {
+		return lineError(node, "%s has no value; give it one or remove it", strings.Join(keys, "."))
 	}
-	return node
+	for i, child := range node.Content {
+		var err error
+		if node.Kind != yaml.MappingNode {
+			err = checkValues(child, keys)
+		} else if i%2 == 1 {
+			err = checkValues(child, append(keys, node.Content[i-1].Value))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // members reads a mapping whose keys lookup knows.
@@ -65,7 +84,7 @@ func members(lookup func(key string) (setting, error)) reader {
 			if _, twice := object[s.storedAs]; twice {
 				return nil, lineError(pair[0], "%q is set twice; keep one", pair[0].Value)
 			}
-			if object[s.storedAs], err = s.read(resolved(pair[1])); err != nil {
+			if object[s.storedAs], err = s.read(pair[1]); err != nil {
 				return nil, err
 			}
 		}
@@ -104,7 +123,7 @@ func list(read reader) reader {
 		items := make([]any, len(node.Content))
 		for i, item := range node.Content {
 			var err error
-			if items[i], err = read(resolved(item)); err != nil {
+			if items[i], err = read(item); err != nil {
 				return nil, err
 			}
 		}
@@ -127,22 +146,27 @@ func scalar[T any](parse func(string) (T, error)) reader {
 	}
 }
 
+// anything reads a value as OPA reads a data file.
 func anything(node *yaml.Node) (any, error) {
-	datesAsText(node)
 	var value any
-	if err := node.Decode(&value); err != nil {
+	if err := datesAsText(node).Decode(&value); err != nil {
 		return nil, lineError(node, "%v", err)
 	}
 	return value, nil
 }
 
-// datesAsText keeps dates and keys as they were written, since JSON has only strings for them.
-func datesAsText(node *yaml.Node) {
-	for i, child := range node.Content {
-		key := node.Kind == yaml.MappingNode && i%2 == 0 && child.ShortTag() != "!!merge"
-		if child.Kind == yaml.ScalarNode && (key || child.ShortTag() == "!!timestamp") {
-			child.Tag = "!!str"
-		}
-		datesAsText(child)
+// datesAsText returns a copy in which dates and keys stay as they were written, since JSON has only strings for them.
+func datesAsText(node *yaml.Node) *yaml.Node {
+	clone := *node
+	if clone.ShortTag() == "!!timestamp" {
+		clone.Tag = "!!str"
 	}
+	clone.Content = make([]*yaml.Node, len(node.Content))
+	for i, child := range node.Content {
+		clone.Content[i] = datesAsText(child)
+		if node.Kind == yaml.MappingNode && i%2 == 0 && child.Kind == yaml.ScalarNode {
+			clone.Content[i].Tag = "!!str"
+		}
+	}
+	return &clone
 }

@@ -3,8 +3,6 @@ package signing
 import (
 	"bytes"
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"slices"
 	"time"
@@ -16,41 +14,43 @@ type attested struct {
 	signer Signer
 }
 
-// attestationsOf turns statements into what policy sees: the newest first, without
-// repeats, and bounded. A predicate that does not fit is nil; its type still shows.
+// attestationsOf turns statements into what policy sees: the newest first, without repeats.
+// A predicate that is past a limit is left out and marked as unread.
 func attestationsOf(statements []attested) []Attestation {
-	type sized struct {
-		Attestation
-		raw json.RawMessage
-	}
-	var all []sized
+	all := []Attestation{}
 	for _, s := range statements {
-		if !slices.ContainsFunc(all, func(o sized) bool {
-			return o.PredicateType == s.predicateType && o.Signer == s.signer && o.Time == s.time() && bytes.Equal(o.raw, s.predicate)
+		// Marshalling gives the very bytes that any JSON document with the predicate in it will hold.
+		text, err := json.Marshal(json.RawMessage(bytes.ToValidUTF8(s.predicate, []byte("\uFFFD"))))
+		a := Attestation{
+			PredicateType: s.predicateType, Signer: s.signer, Time: s.time(),
+			Predicate: json.RawMessage(text), PredicateSHA256: digestOf(text).Hex, PredicateBytes: int64(len(text)), Unread: err != nil,
+		}
+		if !slices.ContainsFunc(all, func(o Attestation) bool {
+			return o.PredicateType == a.PredicateType && o.Signer == a.Signer && o.Time == a.Time && o.PredicateSHA256 == a.PredicateSHA256
 		}) {
-			all = append(all, sized{Attestation{PredicateType: s.predicateType, Signer: s.signer, Time: s.time()}, s.predicate})
+			all = append(all, a)
 		}
 	}
-	slices.SortStableFunc(all, func(a, b sized) int { return cmp.Compare(b.Time, a.Time) })
-	kept, room := []Attestation{}, maxPredicatesBytes
-	for _, a := range all[:min(len(all), maxAttestations)] {
-		if len(a.raw) <= min(room, maxPredicateBytes) {
-			room -= len(a.raw)
-			decoder := json.NewDecoder(bytes.NewReader(a.raw))
-			decoder.UseNumber() // large integers keep their digits
-			if decoder.Decode(&a.Predicate) != nil {
-				a.Predicate = nil
-			}
-		}
-		if text, err := json.Marshal(a.Predicate); err == nil && a.Predicate != nil {
-			sum := sha256.Sum256(text)
-			a.PredicateSHA256, a.PredicateBytes = hex.EncodeToString(sum[:]), int64(len(text))
+	slices.SortStableFunc(all, func(a, b Attestation) int { return cmp.Compare(b.Time, a.Time) })
+	room := int64(maxPredicatesBytes)
+	for i := range all {
+		if a := &all[i]; a.Unread || a.PredicateBytes > min(room, maxPredicateBytes) {
+			a.Predicate, a.PredicateSHA256, a.Unread = nil, "", true
 		} else {
-			a.Unread, a.PredicateBytes = true, int64(len(a.raw))
+			room -= a.PredicateBytes
 		}
-		kept = append(kept, a.Attestation)
 	}
-	return kept
+	return all
+}
+
+// predicateBytes is the memory that the image's predicates take.
+func (i *Image) predicateBytes() (total int64) {
+	for _, a := range i.Attestations {
+		if !a.Unread {
+			total += a.PredicateBytes
+		}
+	}
+	return total
 }
 
 // time is when the predicate says that it was made, or else when a witness saw it.

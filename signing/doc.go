@@ -24,13 +24,11 @@ const (
 	maxImageBytes     = 32 << 30
 
 	maxProofs      = 100      // signatures and attestations of one image, in each form
-	maxProofBytes  = 8 << 20  // a larger one is not read
+	maxProofBytes  = 12 << 20 // a larger one is not read; the largest predicate fits, in base64
 	maxProofsBytes = 32 << 20 // all of one image's
 
-	// Attestations go into the policy input, which is stored with each decision.
-	maxAttestations    = 32
-	maxPredicateBytes  = 64 << 10
-	maxPredicatesBytes = 128 << 10
+	maxPredicateBytes  = 8 << 20
+	maxPredicatesBytes = 16 << 20 // all of one image's
 	maxTypeBytes       = 512
 
 	maxRedirects   = 5
@@ -38,8 +36,9 @@ const (
 	defaultTimeout = 30 * time.Second
 	pullTimeout    = 30 * time.Minute
 
-	maxCached = 512
-	tagAge    = time.Minute
-	digestAge = 10 * time.Minute
-	seenAge   = 24 * time.Hour
+	maxCached      = 512
+	maxCachedBytes = 64 << 20 // of predicates
+	tagAge         = time.Minute
+	digestAge      = 10 * time.Minute
+	seenAge        = 24 * time.Hour
 )

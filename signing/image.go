@@ -23,7 +23,9 @@ type Image struct {
 	Config       string        `json:"config"`
 	Signers      []Signer      `json:"signers"`
 	Attestations []Attestation `json:"attestations"`
-	Settings     Settings      `json:"settings"`
+	// UnreadAttestations counts what may be attestations and could not be read: too large, missing or damaged.
+	UnreadAttestations int      `json:"unread_attestations"`
+	Settings           Settings `json:"settings"`
 	// Size counts the configuration and the layers as stored, which is about the size of the archive.
 	Size int64 `json:"size"`
 	// Local is true for an image from the [Store].
@@ -56,7 +58,7 @@ type Signer struct {
 // Attestation is an in-toto statement about the image, from a trusted signer.
 type Attestation struct {
 	PredicateType string `json:"predicate_type"`
-	// Predicate is nil if it is too large for the policy input.
+	// Predicate is a [json.RawMessage], or nil if Unread.
 	Predicate any `json:"predicate"`
 	// PredicateSHA256 is the digest, in hex, of json.Marshal(Predicate), and PredicateBytes is its length.
 	PredicateSHA256 string `json:"predicate_sha256"`

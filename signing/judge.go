@@ -17,6 +17,8 @@ type hearing struct {
 
 	signers  []Signer
 	attested []attested
+	// unread counts the proofs that a trusted signer made and whose statement cannot be read.
+	unread int
 	// notes tell the operator why each proof did not count.
 	notes []error
 }
@@ -59,6 +61,9 @@ func (h *hearing) count(ctx context.Context, r *rule, proofs []proof) int {
 				return 0
 			}
 			signer, c, err := a.check(ctx, p, h.digest)
+			if errors.Is(err, errBadStatement) {
+				h.unread++
+			}
 			if err != nil {
 				failures = append(failures, fmt.Errorf("%s %d is not from %s of %s: %w", p.form, n+1, a.Key+a.Subject+a.SubjectRegexp, r.File, err))
 				continue

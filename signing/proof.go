@@ -184,6 +184,8 @@ func verifyBundle(ctx context.Context, p proof, digest v1.Hash, options *cosign.
 	return c, nil
 }
 
+var errBadStatement = errors.New("it is not an in-toto statement with a predicate type")
+
 // readStatement takes the type from the signed bytes. The annotation beside them is anyone's to write.
 func readStatement(envelope *dsse.Envelope) (claim, error) {
 	content, err := envelope.DecodeB64Payload()
@@ -195,10 +197,13 @@ func readStatement(envelope *dsse.Envelope) (claim, error) {
 		Predicate     json.RawMessage `json:"predicate"`
 	}
 	if err := json.Unmarshal(content, &statement); err != nil {
-		return claim{}, err
+		return claim{}, fmt.Errorf("%w: %w", errBadStatement, err)
 	}
 	if envelope.PayloadType != cosigntypes.IntotoPayloadType || statement.PredicateType == "" || len(statement.PredicateType) > maxTypeBytes {
-		return claim{}, errors.New("it is not an in-toto statement with a predicate type")
+		return claim{}, errBadStatement
+	}
+	if statement.Predicate == nil || string(statement.Predicate) == "null" {
+		statement.Predicate = json.RawMessage("{}") // In in-toto an absent predicate means an empty one.
 	}
 	return claim{predicateType: statement.PredicateType, predicate: statement.Predicate}, nil
 }

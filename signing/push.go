@@ -82,12 +82,12 @@ func (r *registry) sign(ctx context.Context, name reference, digest v1.Hash, key
 	if err := errors.Join(publicErr, selfErr, freshErr); err != nil {
 		return refuse(Invalid, err, "cannot be signed with that key; make one with cosign generate-key-pair")
 	}
-	present, _, err := gather(ctx, r, digest)
+	present, err := gather(ctx, r, digest)
 	if err != nil {
 		return err
 	}
 	for i, shelf := range shelves() {
-		if slices.ContainsFunc(present, func(p proof) bool {
+		if slices.ContainsFunc(present.proofs, func(p proof) bool {
 			_, c, err := self.check(ctx, p, digest)
 			return err == nil && p.form == shelf.form && c.isSignature()
 		}) {

@@ -3,6 +3,7 @@ package signing
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -28,6 +29,9 @@ func (r *registry) attachments(ctx context.Context, digest v1.Hash) ([]attachmen
 	fetch := func(f form, identifier string) error {
 		manifest, err := r.manifest(ctx, identifier)
 		if isKind(err, NotFound) {
+			if f == sigstoreBundle {
+				found = append(found, attachment{form: f})
+			}
 			return nil
 		}
 		if room -= len(manifest); room < 0 {
@@ -69,6 +73,9 @@ func (r *registry) bundles(ctx context.Context, digest v1.Hash) ([]v1.Hash, erro
 	for _, page := range append(pages, fallback) {
 		index, err := v1.ParseIndexManifest(bytes.NewReader(page))
 		if err != nil {
+			if bytes.HasPrefix(bytes.TrimSpace(page), []byte("{")) {
+				return nil, damaged(fmt.Errorf("its list of referrers is malformed: %w", err))
+			}
 			continue // some registries without the API answer with a web page
 		}
 		for _, d := range index.Manifests {

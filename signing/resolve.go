@@ -121,15 +121,15 @@ func (v *Verifier) examine(ctx context.Context, t *trust, rules []*rule, image *
 	if err := t.checkRevoked(h.digest.String()); err != nil {
 		return err
 	}
-	proofs, notes, err := gather(ctx, image.from, h.digest)
+	found, err := gather(ctx, image.from, h.digest)
 	if err != nil {
 		return err
 	}
-	h.notes = notes
-	if err := h.decide(ctx, rules, proofs); err != nil {
+	h.notes = found.notes
+	if err := h.decide(ctx, rules, found.proofs); err != nil {
 		return err
 	}
-	image.Signers, image.Attestations = h.signers, attestationsOf(h.attested)
+	image.Signers, image.Attestations, image.UnreadAttestations = h.signers, attestationsOf(h.attested), found.unread+h.unread
 	if err := image.describe(ctx, signed, v.options.Arch); err != nil {
 		return err
 	}

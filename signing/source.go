@@ -5,9 +5,11 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"hash"
 	"io"
+	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
@@ -21,6 +23,7 @@ type source interface {
 	attachments(ctx context.Context, digest v1.Hash) ([]attachment, error)
 }
 
+// attachment has no manifest if one is listed and cannot be read.
 type attachment struct {
 	form     form
 	manifest []byte
@@ -93,44 +96,63 @@ func (t *tally) digest() v1.Hash {
 	return v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(t.sum.Sum(nil))}
 }
 
+// gathered is the proofs about a digest.
+type gathered struct {
+	proofs []proof
+	// notes say what was left out, and unread counts how much of that may be attestations.
+	notes  []error
+	unread int
+}
+
+func (g *gathered) leaveOut(f form, why error) {
+	g.notes = append(g.notes, why)
+	if f != legacySignature {
+		g.unread++
+	}
+}
+
 // gather fetches the proofs about digest. One that is gone, damaged or too large
 // is left out with a note. A registry that fails is an error, never "not signed".
-func gather(ctx context.Context, from source, digest v1.Hash) (proofs []proof, notes []error, err error) {
+func gather(ctx context.Context, from source, digest v1.Hash) (found gathered, err error) {
 	attachments, err := from.attachments(ctx, digest)
 	if err != nil {
-		return nil, nil, err
+		return gathered{}, err
 	}
 	room, seen := int64(maxProofsBytes), map[form]int{}
 	for _, a := range attachments {
 		manifest, err := v1.ParseManifest(bytes.NewReader(a.manifest))
 		if err != nil {
-			notes = append(notes, fmt.Errorf("a %s manifest is malformed: %w", a.form, err))
+			found.leaveOut(a.form, fmt.Errorf("a %s manifest is missing or malformed: %w", a.form, err))
 			continue
 		}
-		if a.form == sigstoreBundle && (len(manifest.Layers) != 1 || !isBundleType(string(manifest.Layers[0].MediaType))) {
+		if a.form == sigstoreBundle && !slices.ContainsFunc(manifest.Layers, func(d v1.Descriptor) bool { return isBundleType(string(d.MediaType)) }) {
+			continue
+		}
+		if a.form == sigstoreBundle && len(manifest.Layers) > 1 {
+			found.leaveOut(a.form, errors.New("a bundle manifest has more than one layer"))
 			continue
 		}
 		if seen[a.form] += len(manifest.Layers); seen[a.form] > maxProofs {
-			return nil, nil, tooManyProofs()
+			return gathered{}, tooManyProofs()
 		}
 		for _, layer := range manifest.Layers {
 			if layer.Size < 0 || layer.Size > min(room, maxProofBytes) {
-				notes = append(notes, fmt.Errorf("%s %s was not read: its %d bytes are past the limit", a.form, layer.Digest, layer.Size))
+				found.leaveOut(a.form, fmt.Errorf("%s %s was not read: its %d bytes are past the limit", a.form, layer.Digest, layer.Size))
 				continue
 			}
 			room -= layer.Size
 			content, err := readChecked(ctx, from.openBlob, layer, maxProofBytes)
 			switch {
 			case err == nil:
-				proofs = append(proofs, proof{a.form, content, layer.Annotations})
+				found.proofs = append(found.proofs, proof{a.form, content, layer.Annotations})
 			case isKind(err, NotFound), isKind(err, Invalid):
-				notes = append(notes, fmt.Errorf("%s %s is missing or damaged", a.form, layer.Digest))
+				found.leaveOut(a.form, fmt.Errorf("%s %s is missing or damaged", a.form, layer.Digest))
 			default:
-				return nil, nil, err
+				return gathered{}, err
 			}
 		}
 	}
-	return proofs, notes, nil
+	return found, nil
 }
 
 func tooManyProofs() *Error {

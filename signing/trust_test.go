@@ -115,7 +115,7 @@ func TestTrustFilesAsPeopleSaveThem(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t, signingtest.Options{})
-			s.write("trust/team.yaml", "# nothing yet\n")
+			s.write("trust/team.yaml", "{} # nothing yet\n")
 			s.write("trust/.team.yaml.swp", "\x00")
 			s.write("trust/team.yaml~", "[")
 			s.write("keys/team.pub", save(string(s.key.PublicKey())))

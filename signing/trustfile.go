@@ -74,6 +74,9 @@ func parseTrustFile(name string, text []byte, read readFunc) ([]*rule, error) {
 	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("```")) {
 		return nil, errors.New("it begins with a Markdown fence; remove the lines of backquotes")
 	}
+	if err := checkNothingEmpty(text); err != nil {
+		return nil, err
+	}
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	decoder.KnownFields(true)
 	var rules []*rule
@@ -94,6 +97,40 @@ func parseTrustFile(name string, text []byte, read readFunc) ([]*rule, error) {
 		}
 		rules = append(rules, r)
 	}
+}
+
+// checkNothingEmpty refuses an empty file and a setting with no value. Either is what a failed
+// write or template leaves, and would drop a revocation or a threshold in silence.
+func checkNothingEmpty(text []byte) error {
+	failure := errors.New("the file is empty; fill it or remove it")
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return failure
+		} else if err != nil {
+			return err
+		}
+		if root := document.Content[0]; root.ShortTag() != "!!null" {
+			if failure = checkValues(root, ""); failure != nil {
+				return failure
+			}
+		}
+	}
+}
+
+func checkValues(node *yaml.Node, key string) error {
+	if node.ShortTag() == "!!null" {
+		return fmt.Errorf("line %d: %s has no value; give it one or remove it", node.Line, key)
+	}
+	for i, child := range node.Content {
+		if node.Kind == yaml.MappingNode {
+			key = node.Content[i-i%2].Value
+		}
+		if err := checkValues(child, key); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (r *rule) setScope(file trustFile) error {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"path/filepath"
+	"reflect"
 	"runtime"
 	"slices"
 	"sync"
@@ -150,10 +151,14 @@ func (v *Verifier) verifyAndRemember(ctx context.Context, current *view, ref str
 	if err != nil {
 		return nil, err
 	}
-	current.verified.put(ref, image, began.Add(tagAge))
-	current.verified.put(image.Pinned(), image, began.Add(digestAge))
+	// Sandboxes keep their image, so those made over time share one copy of its predicates.
+	if earlier, _ := current.verified.get(image.Pinned(), began); earlier != nil && reflect.DeepEqual(earlier.Attestations, image.Attestations) {
+		image.Attestations = earlier.Attestations
+	}
+	current.verified.put(ref, image, image.predicateBytes(), began.Add(tagAge))
+	current.verified.put(image.Pinned(), image, image.predicateBytes(), began.Add(digestAge))
 	for _, digest := range []string{image.Manifest, image.Config, cmp.Or(image.Index, image.Manifest)} {
-		v.seen.put(digest, image.Pinned(), began.Add(seenAge))
+		v.seen.put(digest, image.Pinned(), 0, began.Add(seenAge))
 	}
 	return image, nil
 }

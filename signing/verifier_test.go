@@ -171,7 +171,7 @@ func TestTheCacheIsBoundedInSize(t *testing.T) {
 	var c cache[int]
 	now := time.Now()
 	for i := range 2 * maxCached {
-		c.put(fmt.Sprint(i), i, now.Add(time.Duration(i+1)))
+		c.put(fmt.Sprint(i), i, 0, now.Add(time.Duration(i+1)))
 	}
 	_, dropped := c.get(fmt.Sprint(maxCached-1), now)
 	_, kept := c.get(fmt.Sprint(maxCached), now)
@@ -195,4 +195,18 @@ func BenchmarkVerify(b *testing.B) {
 			must(s.verifier.Reload())
 		}
 	})
+}
+
+func TestLargePredicatesDisplaceOnlyEachOtherFromTheCache(t *testing.T) {
+	var c cache[int]
+	now := time.Now()
+	c.put("small", 0, 1<<10, now.Add(time.Second))
+	for i := range 20 {
+		c.put(fmt.Sprint(i), i, maxPredicatesBytes, now.Add(time.Hour))
+	}
+	_, small := c.get("small", now)
+	_, last := c.get("19", now)
+	if !small || !last || len(c.entries) != maxCachedBytes/maxPredicatesBytes {
+		t.Errorf("%d entries; found the small one: %v, the last: %v", len(c.entries), small, last)
+	}
 }

@@ -71,6 +71,9 @@ func (g *Gate) prepare(ctx context.Context, who auth.Principal, req Request) (*r
 	}
 	r.env = r.environment()
 	r.input.Request, r.input.Command = r.req.Facts, r.req.Command
+	if len(r.req.Facts.Program.Args) > 0 {
+		r.input.Command = r.req.Command.WithEnv(r.env, r.imageEnvironment())
+	}
 	r.input.Request.Program.Env = slices.Sorted(maps.Keys(r.env))
 	return r, nil
 }
@@ -122,7 +125,7 @@ func (g *Gate) verifyImage(ctx context.Context, ref string) (*signing.Image, err
 func ImageFacts(image *signing.Image) policies.Image {
 	facts := policies.Image{
 		Repository: image.Repository, Index: image.Index, Manifest: image.Manifest, Config: image.Config,
-		Verified: true, Volumes: image.Settings.Volumes,
+		Verified: true, Volumes: image.Settings.Volumes, UnreadAttestations: image.UnreadAttestations,
 	}
 	for _, signer := range image.Signers {
 		facts.Signers = append(facts.Signers, policies.Signer(signer))
@@ -139,8 +142,8 @@ func ImageFacts(image *signing.Image) policies.Image {
 // environment layers the gateway's defaults, the image's variables, the sandbox's and the request's.
 func (r *ruling) environment() map[string]string {
 	env := map[string]string{
-		"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-		"HOME": "/tmp",
+		"PATH": policies.DefaultPath,
+		"HOME": policies.DefaultHome,
 		"LANG": "C.UTF-8",
 		// Buffered output would be lost when a limit kills the program.
 		"PYTHONUNBUFFERED":        "1",
@@ -149,13 +152,7 @@ func (r *ruling) environment() map[string]string {
 	if r.req.Facts.Program.TTY {
 		env["TERM"] = "xterm"
 	}
-	if r.image != nil {
-		for _, pair := range r.image.Settings.Env {
-			if name, value, ok := strings.Cut(pair, "="); ok && name != "" {
-				env[name] = value
-			}
-		}
-	}
+	maps.Copy(env, r.imageEnvironment())
 	if len(r.req.Facts.Program.Egress) > 0 {
 		for _, name := range []string{"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"} {
 			env[name] = "http://" + runner.ProxyAddress
@@ -166,6 +163,18 @@ func (r *ruling) environment() map[string]string {
 		maps.Copy(env, r.req.In.variables())
 	}
 	maps.Copy(env, r.req.Env)
+	return env
+}
+
+func (r *ruling) imageEnvironment() map[string]string {
+	env := map[string]string{}
+	if r.image != nil {
+		for _, pair := range r.image.Settings.Env {
+			if name, value, ok := strings.Cut(pair, "="); ok && name != "" {
+				env[name] = value
+			}
+		}
+	}
 	return env
 }
 

@@ -14,7 +14,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	want.Pool, want.Capacity.Memory, want.Capacity.QueueWait = 2, 1<<30, Duration(5*time.Second)
 	want.Languages["ruby"] = Language{Command: []string{"ruby"}, File: "main.rb"}
 	for _, text := range []string{
-		clean, "\uFEFF" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), "\n\n---\n" + clean + "\n---\n", clean + "isolation:\n  runtimes:\n",
+		clean, "\uFEFF" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), "\n\n---\n" + clean + "\n---\n", clean + "isolation:\n  runtimes: {}\n",
 	} {
 		got, err := parse([]byte(text))
 		if diff := cmp.Diff(want, got); err != nil || diff != "" {
@@ -29,6 +29,9 @@ func TestMistakesAreNamed(t *testing.T) {
 		"tls:\n  certificate: x":                `line 2: unknown key "certificate"`,
 		"pool: 1\npool: 2":                      `"pool" already defined`,
 		"pool: 1\n---\npool: 2":                 "second YAML document",
+		"isolation:\n  default:":                "line 2: isolation.default has no value",
+		"isolation:":                            "line 1: isolation has no value",
+		"policy: {bundle: ~}":                   "policy.bundle has no value",
 		"pool: -1":                              "pool: -1",
 		"listen: 8420":                          "HOST:PORT",
 		"tls: {cert: a}":                        "both cert and key",

@@ -44,18 +44,17 @@ func parse(data []byte) (Config, error) {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return Config{}, policies.ExplainYAML(string(data), err)
 	}
+	var document yaml.Node
+	if yaml.Unmarshal(data, &document) == nil && len(document.Content) > 0 && document.Content[0].Kind == yaml.MappingNode {
+		if err := policies.CheckYAMLValues(document.Content[0]); err != nil {
+			return Config{}, fmt.Errorf("line %w", err)
+		}
+	}
 	for err == nil {
 		var more any
 		if err = decoder.Decode(&more); more != nil || (err != nil && !errors.Is(err, io.EOF)) {
 			return Config{}, errors.New(`a second YAML document follows "---"; put all settings in one`)
 		}
-	}
-	// A section that is present and empty keeps its defaults.
-	if config.Languages == nil {
-		config.Languages = Default().Languages
-	}
-	if config.Isolation.Runtimes == nil {
-		config.Isolation.Runtimes = Default().Isolation.Runtimes
 	}
 	config.Database.takeEnvironment()
 	config.Replica.takeEnvironment()

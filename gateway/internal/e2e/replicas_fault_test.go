@@ -153,7 +153,7 @@ func TestReplicasLoseNoReceiptWhenOneIsKilled(t *testing.T) {
 
 func TestReplicasShutOutOneThatWasFrozen(t *testing.T) {
 	t.Parallel()
-	a, b := spawnReplicas(t, "")
+	a, b := spawnReplicas(t, "{}")
 	id := createSandbox(t, a.Agent, client.Request{})
 	auditMust(b.Agent.Sandbox(t.Context(), id))
 	load := startReplicaLoad(t, a, b)

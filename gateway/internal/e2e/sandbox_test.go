@@ -101,7 +101,7 @@ func TestTimedOutExecTakesItsDescendants(t *testing.T) {
 
 func TestSandboxSaysWhyItEnded(t *testing.T) {
 	t.Parallel()
-	for reason, test := range map[string]struct{ data, ttl string }{"expired": {"", "1s"}, "idle": {"base: {idle: 1s}\n", ""}, "died": {}} {
+	for reason, test := range map[string]struct{ data, ttl string }{"expired": {"{}", "1s"}, "idle": {"base: {idle: 1s}\n", ""}, "died": {"{}", ""}} {
 		t.Run(reason, func(t *testing.T) {
 			t.Parallel()
 			g := gt.Start(t, gt.Options{Files: map[string]string{"policies/data.yaml": test.data}})

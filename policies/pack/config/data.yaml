@@ -114,3 +114,7 @@ attestations:
   max_age_ms: 7776000000 # 90 days
 
 site: {}
+
+# Worked out when a site is loaded: for each of its packages, the parts of the input that its rule
+# reads and that can be incomplete ("command", "attestations", "predicates").
+site_reads: {}

@@ -4,6 +4,7 @@
 package sallyport
 
 import data.sallyport.exceptions
+import data.sallyport.lib
 import data.sallyport.patch
 
 # METADATA
@@ -60,6 +61,22 @@ _site contains _named("site", name, finding) if {
 	data.sallyport.site[name].deny[finding]
 }
 
+# A site's rule would pass in silence over a part of the input that is not whole, so it denies instead.
+_site contains _named("site", name, finding) if {
+	some name, parts in data.config.site_reads
+	some part in parts
+	finding := _incomplete[part]
+}
+
+_incomplete["command"] := lib.truncated_command if input.command.truncated
+
+_incomplete["attestations"] := lib.unread_attestation if input.image.unread_attestations > 0
+
+_incomplete["predicates"] := lib.unread_attestation if {
+	some attestation in input.image.attestations
+	attestation.unread
+}
+
 # A rule that walks a list finds nothing in a missing one, so their presence is checked here.
 _well_formed if {
 	input.version == 1
@@ -112,6 +129,18 @@ _denials contains finding if {
 	_mode(finding.rule) == "enforce"
 }
 
-_shown(findings) := [{"rule": row[0], "field": row[1], "message": row[2], "hint": row[3]} |
-	some row in sort({[finding.rule, finding.field, finding.message, finding.hint] | some finding in findings})
+_shown(findings) := [{"rule": row[0], "field": _cut(row[1]), "message": _cut(row[2]), "hint": _cut(row[3])} |
+	rows := sort({[finding.rule, finding.field, finding.message, finding.hint] | some finding in findings})
+	some index, row in rows
+	not _surplus(rows, index)
 ]
+
+_surplus(rows, index) if {
+	index >= lib.max_findings
+	rows[index - lib.max_findings][0] == rows[index][0]
+}
+
+_cut(text) := concat("", [substring(text, 0, 4093), "..."]) if {
+	is_string(text)
+	count(text) > 4096
+} else := text

@@ -85,3 +85,23 @@ test_says_why_it_chose_build if {
 	decision := sallyport.decision with input as given
 	decision.profile_reason == `"make" is a build, and the request names no profile`
 }
+
+test_a_site_rule_denies_when_what_it_reads_is_not_whole if {
+	reads := {"a": ["command"], "b": ["attestations"], "c": ["predicates"]}
+	every rule, change in {
+		"site.a": {"command": {"truncated": true}},
+		"site.b": {"image": {"unread_attestations": 1}},
+		"site.c": {"image": {"attestations": [{"unread": true}]}},
+	} {
+		verdict := sallyport.decision with input as fixture.changed(change) with data.config.site_reads as reads
+		[violation.rule | some violation in verdict.violations] == [rule]
+	}
+}
+
+test_a_verdict_is_bounded if {
+	long := concat("", ["xxxxxxxxxx" | some _ in numbers.range(1, 410)])
+	findings := {sprintf("%d%s", [n, long]) | some n in numbers.range(1, 65)}
+	verdict := sallyport.decision with input as fixture.run with data.sallyport.site as {"a": {"deny": findings}}
+	count(verdict.violations) == 64
+	count(verdict.violations[0].message) == 4096
+}

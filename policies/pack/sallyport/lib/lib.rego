@@ -8,6 +8,9 @@ import data.sallyport.patch
 
 nobody := "65534:65534"
 
+# How many findings of one rule a verdict shows.
+max_findings := 64
+
 # A finding about one member of "container", fixed by giving it the safe value.
 setting(name, safe, message, hint) := {
 	"field": field,
@@ -63,3 +66,16 @@ unsize_tmpfs := [patch.remove(sprintf("/container/tmpfs/%d/size", [index])) |
 	some index, tmpfs in input.request.container.tmpfs
 	tmpfs.size_bytes != 0
 ]
+
+# A finding for each rule that judges what a command names, when the gateway stopped reading the command.
+truncated_command := {
+	"field": "/command",
+	"message": "the command is too large or too deeply nested for this rule to check",
+	"hint": "split it into smaller commands, and send long text as files",
+}
+
+unread_attestation := {
+	"field": "/image",
+	"message": "an attestation of the image is too large, missing or damaged, so this rule cannot check it",
+	"hint": "use another image, or have this one attested again; \"sallyport image verify\" says more",
+}

@@ -16,3 +16,8 @@ test_denies if {
 
 	fixture.brief(found) == {["/command", []]}
 }
+
+test_denies_a_truncated_command if {
+	found := rule.deny with input as fixture.changed({"command": {"truncated": true, "programs": [], "calls": []}})
+	{finding.hint | some finding in found} == {"split it into smaller commands, and send long text as files"}
+}

@@ -1,7 +1,8 @@
 # METADATA
 # title: No command that cannot be read
 # description: >-
-#   The command has no `eval`, computed program name, script from elsewhere or syntax error.
+#   The command has no `eval`, computed program name, script from elsewhere or syntax error,
+#   and no variable, such as `BASH_ENV` or `LD_PRELOAD`, that makes it run other code.
 # custom:
 #   example: >-
 #     `"command": ["sh", "-c", "$TOOL --help"]`
@@ -10,7 +11,7 @@ package sallyport.optional.command.opaque
 deny contains {
 	"field": "/command",
 	"message": "what this command runs cannot be known before it runs",
-	"hint": "name each program outright, without eval or a script from elsewhere",
+	"hint": "name each program outright, without eval, a script from elsewhere, or a variable such as BASH_ENV",
 } if {
 	not _readable
 }

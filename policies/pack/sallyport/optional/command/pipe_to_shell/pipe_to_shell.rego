@@ -2,10 +2,15 @@
 # title: No pipe into a shell
 # description: >-
 #   No shell takes its script from a pipe or a process substitution.
+#   A command that is too large to be read whole is denied.
 # custom:
 #   example: >-
 #     `"command": ["sh", "-c", "cat setup | sh"]`
 package sallyport.optional.command.pipe_to_shell
+
+import data.sallyport.lib
+
+deny contains lib.truncated_command if input.command.truncated
 
 deny contains {
 	"field": "/command",

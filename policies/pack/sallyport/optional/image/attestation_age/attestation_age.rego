@@ -3,12 +3,16 @@
 # description: >-
 #   The image has an attestation with a time, and for each type that has one the newest is no
 #   older than the limit, 90 days out of the box. A time more than five minutes ahead does not
-#   count.
+#   count. An image with an attestation that could not be fetched is denied.
 # custom:
 #   example: >-
 #     An image attested a year ago
 #   settings: attestations.max_age
 package sallyport.optional.image.attestation_age
+
+import data.sallyport.lib
+
+deny contains lib.unread_attestation if input.image.unread_attestations > 0
 
 deny contains {
 	"field": "/image",

@@ -32,3 +32,12 @@ test_denies_none if {
 	found := rule.deny with input as fixture.run
 	fixture.brief(found) == {["/image", []]}
 }
+
+test_denies_when_an_attestation_was_not_fetched if {
+	found := rule.deny with input as fixture.changed({"image": {
+		"attestations": [{"predicate_type": "scan", "time": fixture.run.time}],
+		"unread_attestations": 1,
+	}})
+
+	{finding.field | some finding in found} == {"/image"}
+}

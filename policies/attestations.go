@@ -1,0 +1,188 @@
+package policies
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/open-policy-agent/opa/v1/ast"
+)
+
+const (
+	attestationEntries = 512
+	// maxConvertedBytes bounds the predicates that are kept as Rego values, by their size as JSON.
+	maxConvertedBytes = 24 << 20
+	// maxSharedText is the longest string of which a converted predicate keeps only one copy.
+	maxSharedText = 64
+)
+
+// convertedAttestations is input.image.attestations as a Rego value.
+type convertedAttestations struct {
+	value *ast.Array
+	// digest identifies the whole list. It is empty if a predicate came with no digest of its own.
+	digest string
+	bytes  int64
+}
+
+// attestationCache converts an image's attestations once, and not at each decision.
+type attestationCache struct {
+	codec *codec
+	// needed is false if no rule in force refers to the attestations. Predicates are then never converted.
+	needed bool
+	lists  *lru.Cache[string, convertedAttestations]
+
+	// converting admits one conversion at a time, which bounds their memory, and guards bytes.
+	converting sync.Mutex
+	bytes      int64
+}
+
+func newAttestationCache(codec *codec, e *engine) (c *attestationCache, err error) {
+	c = &attestationCache{codec: codec}
+	if c.needed, err = refersToAttestations(e); err != nil {
+		return nil, err
+	}
+	c.lists, err = lru.NewWithEvict(attestationEntries, func(_ string, old convertedAttestations) { c.bytes -= old.bytes })
+	return c, err
+}
+
+// refersToAttestations reports whether a rule that is not off refers to the attestations, or to anything that holds them.
+func refersToAttestations(e *engine) (bool, error) {
+	attestations := ast.MustParseRef("input.image.attestations")[1:]
+	for _, module := range e.compiler.Modules {
+		path := module.Package.Path
+		if path.HasPrefix(ast.MustParseRef("data.sallyport.optional")) {
+			if on, err := e.isOn(path); err != nil {
+				return false, err
+			} else if !on {
+				continue
+			}
+		}
+		if slices.ContainsFunc(module.Rules, isDeny) && slices.ContainsFunc(inputsOf(e.compiler, path.Append(ast.InternedTerm("deny"))), func(read ast.Ref) bool {
+			return read.HasPrefix(attestations) || attestations.HasPrefix(read)
+		}) {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+func (c *attestationCache) convert(list []Attestation) (convertedAttestations, error) {
+	if len(list) == 0 {
+		return convertedAttestations{value: ast.NewArray()}, nil
+	}
+	outline, identified, size := slices.Clone(list), true, int64(0)
+	for i, a := range list {
+		outline[i].Predicate = nil
+		identified = identified && (a.Unread || a.PredicateSHA256 != "")
+		if c.needed && !a.Unread {
+			if size += a.PredicateBytes; a.Predicate == nil && a.PredicateSHA256 != "" {
+				return convertedAttestations{}, fmt.Errorf("the input lacks the predicate with the digest %s", a.PredicateSHA256)
+			}
+		}
+	}
+	if !c.needed {
+		return c.encode(outline)
+	}
+	if !identified {
+		return c.encode(list)
+	}
+	text, err := json.Marshal(outline)
+	if err != nil {
+		return convertedAttestations{}, err
+	}
+	sum := sha256.Sum256(text)
+	digest := string(sum[:])
+	if converted, found := c.lists.Get(digest); found {
+		return converted, nil
+	}
+	c.converting.Lock()
+	defer c.converting.Unlock()
+	if converted, found := c.lists.Get(digest); found {
+		return converted, nil
+	}
+	c.makeRoom(size)
+	converted, err := c.encode(list)
+	if err == nil {
+		converted.digest, converted.bytes = digest, size
+		c.lists.Add(digest, converted)
+		c.bytes += size
+	}
+	return converted, err
+}
+
+// makeRoom drops the largest lists, so that an image with large predicates never displaces one with small ones.
+func (c *attestationCache) makeRoom(size int64) {
+	for c.bytes > 0 && c.bytes+size > maxConvertedBytes {
+		largest := slices.MaxFunc(c.lists.Values(), func(a, b convertedAttestations) int { return int(a.bytes - b.bytes) })
+		c.lists.Remove(largest.digest)
+	}
+}
+
+func (c *attestationCache) encode(list []Attestation) (convertedAttestations, error) {
+	term, err := c.codec.encode(reflect.ValueOf(list))
+	if err != nil {
+		return convertedAttestations{}, err
+	}
+	return convertedAttestations{value: term.Value.(*ast.Array)}, nil
+}
+
+// jsonReader turns JSON into a Rego value. It takes far less memory than OPA's own, which
+// first decodes the whole text, and which keeps every repeat of a key.
+type jsonReader struct {
+	*json.Decoder
+	shared map[string]*ast.Term
+}
+
+func readJSON(text []byte) (*ast.Term, error) {
+	r := jsonReader{json.NewDecoder(bytes.NewReader(text)), map[string]*ast.Term{}}
+	r.UseNumber()
+	return r.term()
+}
+
+func (r jsonReader) term() (*ast.Term, error) {
+	token, err := r.Token()
+	switch token := token.(type) {
+	case json.Delim:
+		return r.collection(token)
+	case json.Number:
+		return ast.NumberTerm(token), nil
+	case bool:
+		return ast.InternedTerm(token), nil
+	case string:
+		if len(token) > maxSharedText {
+			return ast.StringTerm(token), nil
+		}
+		if r.shared[token] == nil {
+			r.shared[token] = ast.StringTerm(token)
+		}
+		return r.shared[token], nil
+	}
+	return ast.NullTerm(), err
+}
+
+func (r jsonReader) collection(opening json.Delim) (*ast.Term, error) {
+	var terms []*ast.Term
+	for r.More() {
+		term, err := r.term()
+		if err != nil {
+			return nil, err
+		}
+		terms = append(terms, term)
+	}
+	if _, err := r.Token(); err != nil {
+		return nil, err
+	}
+	if opening == '[' {
+		return ast.ArrayTerm(terms...), nil
+	}
+	items := make([][2]*ast.Term, len(terms)/2)
+	for i := range items {
+		items[i] = ast.Item(terms[2*i], terms[2*i+1])
+	}
+	return ast.ObjectTerm(items...), nil
+}

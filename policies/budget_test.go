@@ -1,0 +1,61 @@
+package policies
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/open-policy-agent/opa/v1/topdown"
+)
+
+// stallingTracer stands for a host that gives the evaluation no CPU for a while.
+type stallingTracer struct{ stall time.Duration }
+
+func (*stallingTracer) Enabled() bool               { return true }
+func (*stallingTracer) Config() topdown.TraceConfig { return topdown.TraceConfig{} }
+
+func (s *stallingTracer) TraceEvent(topdown.Event) {
+	time.Sleep(s.stall)
+	s.stall = 0
+}
+
+func TestTimeWithoutACPUIsNotHeldAgainstARule(t *testing.T) {
+	revision := load(t)
+	revision.engine.timeout = 400 * time.Millisecond
+	if verdict, err := revision.evaluate(t.Context(), plainRun(), &stallingTracer{500 * time.Millisecond}); err != nil || !verdict.Allow {
+		t.Errorf("got %+v, %v", verdict, err)
+	}
+}
+
+func TestAStarvedEvaluationIsOverloaded(t *testing.T) {
+	revision := load(t)
+	revision.engine.maxWait = time.Millisecond
+	if verdict, err := revision.evaluate(t.Context(), plainRun(), &stallingTracer{2 * timeSlice}); !errors.Is(err, ErrOverloaded) || verdict.Allow {
+		t.Errorf("got %+v, %v", verdict, err)
+	}
+}
+
+func TestOnlyLongEvaluationsWaitForATurn(t *testing.T) {
+	revision := load(t, "slow.rego", `package sallyport.site.slow
+
+deny contains "x" if { input.door == "mcp"; some a in numbers.range(1, 1000); some b in numbers.range(1, 1000); a + b < 0 }
+`)
+	decide(t, revision, plainRun())
+	for range cap(revision.engine.slots) {
+		revision.engine.slots <- struct{}{}
+	}
+	revision.engine.maxWait = 100 * time.Millisecond
+	// A garbage collection can make any one evaluation long.
+	err := ErrOverloaded
+	for try := 0; try < 10 && err != nil; try++ {
+		_, err = revision.Evaluate(t.Context(), plainRun())
+	}
+	if err != nil {
+		t.Errorf("a short evaluation gave %v", err)
+	}
+	long := plainRun()
+	long.Door = "mcp"
+	if _, err := revision.Evaluate(t.Context(), long); !errors.Is(err, ErrOverloaded) {
+		t.Errorf("a long one gave %v", err)
+	}
+}

@@ -1,0 +1,48 @@
+package policies
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestQuotaTerms(t *testing.T) {
+	revision := load(t, "data.yaml", "labels: {a=1: {memory: 1g, log_budget: 2m, uploads: digest}, b=1: {memory: 2g, log_budget: 1m, uploads: full}}")
+	files, err := Sources(revision.Bytes())
+	if err != nil {
+		t.Fatal(err)
+	}
+	files[dataFile] = strings.NewReplacer(`"log_budget_bytes"`, `"x"`, `"uploads"`, `"y"`).Replace(files[dataFile])
+	older, err := Restore(mustJSON(t, stored{Version: storedVersion, Files: files}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, test := range []struct {
+		revision          *Revision
+		labels            map[string]string
+		memory, logBudget int64
+		uploads           string
+	}{
+		{revision, nil, 0, 4096 * mib, UploadsFull},
+		{older, nil, 0, 4096 * mib, UploadsFull},
+		{revision, map[string]string{"a": "1"}, 1024 * mib, 2 * mib, UploadsDigest},
+		{revision, map[string]string{"a": "1", "b": "1"}, 1024 * mib, mib, UploadsFull},
+	} {
+		got, err := test.revision.Allowance(t.Context(), Principal{Name: "coder", Labels: test.labels})
+		if err != nil || got.MemoryBytes != test.memory || got.LogBudgetBytes != test.logBudget || got.Uploads != test.uploads {
+			t.Errorf("%v: got %+v, %v", test.labels, got, err)
+		}
+	}
+}
+
+func TestStreamedStdinCountsAsTheTransferLimit(t *testing.T) {
+	revision := load(t, "stdin.rego", `package sallyport.site.stdin
+
+deny contains "request" if input.request.program.stdin_bytes == 268435456
+deny contains "spec" if input.spec.program.stdin_bytes == 268435456
+`)
+	in := plainRun()
+	in.Request.Program.StdinStreamed = true
+	if verdict := decide(t, revision, in); len(verdict.Violations) != 2 {
+		t.Errorf("got %+v", verdict)
+	}
+}
