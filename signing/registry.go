@@ -96,7 +96,7 @@ func classify(err error) error {
 	switch {
 	case errors.As(err, &known):
 		return known
-	case errors.Is(err, http.ErrSchemeMismatch) && (errors.Is(err, errPlainHTTP) || !errors.As(err, &status)):
+	case errors.Is(err, http.ErrSchemeMismatch) && (errors.Is(err, errPlainHTTP) || !errors.As(err, &status) && !errors.Is(err, context.DeadlineExceeded)):
 		return refuse(Unreachable, err, "is not available: its registry does not use TLS; give it a certificate, or set unsafe_plain_http in the file under trust/")
 	case errors.As(err, &status) && (status.StatusCode == http.StatusUnauthorized || status.StatusCode == http.StatusForbidden):
 		return refuse(Unauthorized, err, `is not available: its registry refused access; check the name, or run "docker login" as the gateway's user`)

@@ -20,7 +20,7 @@ func TestIssuers(t *testing.T) {
 		"nothing is fetched":         with("rules", "jwks_file: keys.json, ca: ca.pem, rules"),
 		"oidc[0].rules: give":        with("{claims: {mfa: true}, role: agent}", ""),
 		"say whose tokens":           with("mfa: true", ""),
-		"needs a name and a pattern": with("true", "null"),
+		"needs a name and a pattern": with("true", "''"),
 		`unknown key "claim"`:        with("claims", "claim"),
 		"oidc[1].name":               entry + with("id.example", "id2.example"),
 		"listed twice":               entry + with("corp", "other"),

@@ -18,7 +18,7 @@ import (
 // wantDeniedBy checks the rules that deny a dry run. With none given, it must be allowed.
 func wantDeniedBy(t *testing.T, g *gt.Gateway, request client.Request, rules ...string) {
 	t.Helper()
-	decision, err := g.Agent.Decide(t.Context(), request)
+	decision, err := g.Agent.Check(t.Context(), request)
 	gt.Must(t, err)
 	if got := gt.Rules(decision); decision.Allow != (len(rules) == 0) || !slices.Equal(got, rules) {
 		t.Errorf("%s is denied by %v, want %v", toJSON(t, request), got, rules)
