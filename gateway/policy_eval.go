@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/predicate"
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
@@ -75,7 +76,7 @@ func EvalDecision(ctx context.Context, history History, dir, id string) (Evaluat
 	case record.Erased:
 		return Evaluation{}, fmt.Errorf("the input of decision %s was erased, so it cannot be decided again", id)
 	}
-	in, err := recordedInput(record)
+	in, err := fullInput(ctx, predicate.NewCache(history.AuditPredicate), record)
 	if err != nil {
 		return Evaluation{}, err
 	}

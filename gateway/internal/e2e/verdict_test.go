@@ -95,6 +95,7 @@ deny contains "critical findings" if {
 func TestAFailingRegistryGives503UntilItRecovers(t *testing.T) {
 	team, image := newImageTeam(t, gt.Options{}), newMottoImage(t, v1.Config{})
 	ref := team.publish("team/app", image, team.key.Bundle(image.manifest, signingtest.SignatureType, nil))
+	door := dockerProxy(t, team.Gateway, team.Agent)
 	for step, status := range map[string]int{"/manifests/v1": http.StatusTooManyRequests, "/referrers/": http.StatusBadGateway, "/blobs/": http.StatusTooManyRequests} {
 		team.registry.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 			if strings.Contains(r.URL.Path, step) {
@@ -103,14 +104,10 @@ func TestAFailingRegistryGives503UntilItRecovers(t *testing.T) {
 			}
 			next.ServeHTTP(w, r)
 		})
-		for _, answer := range []gt.Answer{
-			post(team.Gateway, "/v1/runs", toJSON(t, imageSay(ref))),
-			team.Do(team.Agent.Token, "GET", "/v1.43/images/"+ref+"/json", ""),
-		} {
-			if answer.Status != http.StatusServiceUnavailable || answer.Header.Get("Retry-After") == "" {
-				t.Errorf("%d at %s gave %+v", status, step, answer)
-			}
+		if answer := post(team.Gateway, "/v1/runs", toJSON(t, imageSay(ref))); answer.Status != http.StatusServiceUnavailable || answer.Header.Get("Retry-After") == "" {
+			t.Errorf("%d at %s gave %+v", status, step, answer)
 		}
+		door.call(t, http.StatusServiceUnavailable, "GET", "/images/"+ref+"/json", "")
 	}
 	team.registry.Intercept(nil)
 	wantDeniedBy(t, team.Gateway, imageSay(ref))
