@@ -118,7 +118,7 @@ func TestPolicyReloadUnderLoadNeverMixesRevisions(t *testing.T) {
 	done.Store(true)
 	callers.Wait()
 	got := sallyport(t, g, "", "policy", "replay", "--json")
-	if report := fromJSON[gateway.ReplayReport](t, got.stdout); got.code != 0 || int64(report.Unchanged) < decided.Load() || decided.Load() < 20 {
+	if report := fromJSON[client.ReplayReport](t, got.stdout); got.code != 0 || int64(report.Unchanged) < decided.Load() || decided.Load() < 20 {
 		t.Errorf("after %d decisions: %+v", decided.Load(), got)
 	}
 }
