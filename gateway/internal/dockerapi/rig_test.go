@@ -43,6 +43,8 @@ type rig struct {
 	created [][]byte
 	// warning, if set, has the engine accept a create with it.
 	warning string
+	// warm, if set, gives every container its sandbox, so that the engine is not asked.
+	warm func() runner.Sandbox
 }
 
 var (
@@ -109,7 +111,8 @@ func makeHost(t testing.TB) string {
 		must(t, os.WriteFile(root+"/other/"+name, nil, 0o600))
 		listed += ", ROOT/other/" + name
 	}
-	data := "defaults: {rate: 1000000, burst: 1000000, mounts: [" + strings.ReplaceAll(listed, "ROOT", root) + "]}\n"
+	data := "defaults: {rate: 1000000, burst: 1000000, mounts: [" + strings.ReplaceAll(listed, "ROOT", root) + "]}\n" +
+		"labels: {quota=one: {containers: 1}}\n"
 	must(t, os.WriteFile(root+"/state/data.yaml", []byte(data), 0o600))
 	return root
 }
@@ -145,7 +148,12 @@ func (r *rig) Verify(context.Context, string) (*signing.Image, error) { return t
 
 func (r *rig) GuestSource(context.Context, *signing.Image) (*signing.Image, error) { return nil, nil }
 
-func (r *rig) Take(runner.Launch) (runner.Sandbox, string, bool) { return nil, "", false }
+func (r *rig) Take(runner.Launch) (runner.Sandbox, string, bool) {
+	if r.warm == nil {
+		return nil, "", false
+	}
+	return r.warm(), "", true
+}
 
 func (r *rig) Discard(runner.Sandbox) {}
 
