@@ -50,7 +50,9 @@ func TestOnePrincipalsCallsAreBounded(t *testing.T) {
 	body, feed := io.Pipe()
 	var calls sync.WaitGroup
 	for range maxCalls {
-		calls.Go(func() { r.send(httptest.NewRequest(http.MethodGet, prefix+"/_ping", body)) })
+		slow := httptest.NewRequest(http.MethodGet, prefix+"/_ping", body)
+		slow.ContentLength = 1
+		calls.Go(func() { r.send(slow) })
 	}
 	ping := func() exchange { return r.send(httptest.NewRequest(http.MethodGet, prefix+"/_ping", nil)) }
 	eventually(t, "the calls to begin", func() bool { return r.space(agent.Name).calls.Load() == maxCalls })

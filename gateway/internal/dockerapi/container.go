@@ -23,10 +23,10 @@ type container struct {
 	id, name string
 	space    *space
 	order    *order
-	// size is what it has been charged to its principal.
-	size    int
-	created time.Time
-	output  *outputBuffer
+	// bodyBytes is the size of the create call's body, and size what the principal has been charged.
+	bodyBytes, size int
+	created         time.Time
+	output          *outputBuffer
 	// removed is closed when the container and its sandbox are gone.
 	removed chan struct{}
 

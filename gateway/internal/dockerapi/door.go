@@ -80,6 +80,8 @@ type call struct {
 	ctx   context.Context
 	who   auth.Principal
 	space *space
+	// share is the memory and the turns on a core that the call takes of its principal's.
+	share *admission.Share
 	// name is the container, exec or image in the path, and container is the first of those.
 	name      string
 	container *container
@@ -141,6 +143,8 @@ func (d *Door) dispatch(k *call) (route string, err error) {
 	if k.name, k.space = name, tenant; calls > maxCalls {
 		return route, problem.New(http.StatusTooManyRequests, "too_many_calls", "you have %d calls in progress; wait for some to end", maxCalls).Retry(1)
 	}
+	k.openShare(d.Gate)
+	defer func() { k.share.Close() }()
 	if e.method != http.MethodPut {
 		if k.body, err = readBody(k.Request()); err != nil {
 			return route, err
@@ -153,6 +157,27 @@ func (d *Door) dispatch(k *call) (route string, err error) {
 	}
 	return route, e.handle(k)
 }
+
+func (k *call) openShare(gate *admission.Gate) {
+	k.ctx, k.share = gate.OpenShare(k.ctx, k.who)
+	k.SetRequest(k.Request().WithContext(k.ctx))
+}
+
+// releaseBody gives back what the call holds, before it waits for something else.
+func (k *call) releaseBody() {
+	k.body = nil
+	k.share.Close()
+}
+
+// reserveStored takes room to decide a request that was sent earlier, in place of the call's own body.
+func (d *Door) reserveStored(k *call, bodyBytes int) error {
+	k.releaseBody()
+	k.openShare(d.Gate)
+	return k.share.ReserveRequest(k.ctx, int64(bodyBytes))
+}
+
+// compute parses in the principal's turn. The work must not wait, nor call the gate.
+func (k *call) compute(work func() error) error { return k.share.Compute(k.ctx, work) }
 
 func (d *Door) refuse(k *call, route string, err error) *problem.Error {
 	return d.Gate.Refuse(k.ctx, k.who, admission.DoorDocker, route, err)

@@ -1,7 +1,6 @@
 package dockerapi
 
 import (
-	"io"
 	"net/http"
 	"path"
 	"regexp"
@@ -9,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sallyport-dev/sallyport/gateway/internal/api"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 )
@@ -118,19 +118,15 @@ func unservedFamily(path string) string {
 // readBody takes the whole of a small body. One that may never end is left alone:
 // dockerode announces chunks that way before it takes a connection over.
 func readBody(r *http.Request) ([]byte, error) {
-	if r.ContentLength < 0 && strings.HasSuffix(r.URL.Path, "/attach") {
+	if r.ContentLength == 0 || r.ContentLength < 0 && strings.HasSuffix(r.URL.Path, "/attach") {
 		return nil, nil
 	}
-	tooLarge := problem.New(http.StatusRequestEntityTooLarge, "request_too_large", `the request is larger than 1 MiB; send large data with "docker cp" or on stdin`)
-	if r.ContentLength > request.MaxBodyBytes {
-		return nil, tooLarge
-	}
-	body, err := io.ReadAll(io.LimitReader(r.Body, request.MaxBodyBytes+1))
+	body, err := api.ReadBody(r, request.MaxBodyBytes)
 	switch {
+	case hasCode(err, "request_too_large"):
+		return nil, problem.New(http.StatusRequestEntityTooLarge, "request_too_large", `the request is larger than 1 MiB; send large data with "docker cp" or on stdin`)
 	case err != nil:
-		return nil, problem.New(http.StatusBadRequest, "body_incomplete", "the request's body ended early, or stalled")
-	case len(body) > request.MaxBodyBytes:
-		return nil, tooLarge
+		return nil, err
 	case len(body) > 0 && strings.HasPrefix(strings.ToLower(r.Header.Get("Content-Type")), "application/x-www-form-urlencoded"):
 		return nil, problem.New(http.StatusBadRequest, "form_body", "parameters go in the query, not in a form; send JSON as application/json")
 	}

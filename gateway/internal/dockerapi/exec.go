@@ -14,8 +14,12 @@ import (
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
-// keptExecs is how many execs a container remembers. The oldest that is not running goes first.
-const keptExecs = 256
+const (
+	// keptExecs is how many execs a container remembers. The oldest that is not running goes first.
+	keptExecs = 256
+	// maxExecs bounds one principal's running execs, attached or not.
+	maxExecs = 256
+)
 
 // execOrder is the body of an exec's create call.
 type execOrder struct {
@@ -59,8 +63,8 @@ type exec struct {
 	id        string
 	container *container
 	order     *execOrder
-	// size is what it has been charged to its principal.
-	size int
+	// bodyBytes is the size of the create call's body, and size what the principal has been charged.
+	bodyBytes, size int
 	// env is taken out of the order, and is nil once the exec has started or no longer can.
 	env     atomic.Pointer[[]string]
 	claimed atomic.Bool
@@ -74,15 +78,20 @@ func (e *exec) running() bool { return e.claimed.Load() && !closed(e.done) }
 // That decision grants nothing: the start is admitted afresh.
 func (d *Door) createExec(k *call) error {
 	c := k.container
-	o, err := decodeExec(k.body)
-	if err != nil {
+	e := &exec{id: newID(), container: c, bodyBytes: len(k.body), lastUsed: d.Now()}
+	var s state
+	var req admission.Request
+	err := k.compute(func() (err error) {
+		if e.order, err = decodeExec(k.body); err != nil {
+			return err
+		}
+		if s, err = c.running(); err != nil {
+			return err
+		}
+		req, err = e.order.request(c, s.sandbox, e.order.env, e.order.stdin)
+		e.size = execCost + decodedSize(k.body) + commandSize(req.Command)
 		return err
-	}
-	s, err := c.running()
-	if err != nil {
-		return err
-	}
-	req, err := o.request(c, s.sandbox, o.env, o.stdin)
+	})
 	if err != nil {
 		return err
 	}
@@ -90,13 +99,12 @@ func (d *Door) createExec(k *call) error {
 	if _, _, err := d.admit(k.ctx, k.who, req); err != nil {
 		return err
 	}
-	e := &exec{id: newID(), container: c, order: o, size: execCost + decodedSize(k.body), lastUsed: d.Now()}
 	if err := k.space.charge(e.size); err != nil {
 		return err
 	}
 	e.process = k.space.newProcess(s.main.ctx)
-	e.env.Store(new(o.env))
-	o.env = nil
+	e.env.Store(new(e.order.env))
+	e.order.env = nil
 	context.AfterFunc(e.ctx, func() { e.env.Store(nil) })
 	if oldest := c.addExec(e); oldest != nil {
 		c.forgetExec(oldest)
@@ -172,7 +180,7 @@ func (d *Door) startExec(k *call) error {
 		return err
 	}
 	start := execStart{framing: e.order.framing, size: e.order.size}
-	if err := start.decode(k.body); err != nil {
+	if err := k.compute(func() error { return start.decode(k.body) }); err != nil {
 		return err
 	}
 	// A half-close must not cancel anything.
@@ -182,8 +190,14 @@ func (d *Door) startExec(k *call) error {
 		return err
 	}
 	defer end()
-	grant, err := d.admitExec(ctx, k, e, e.order.stdin && !start.detach)
+	k.ctx = ctx
+	if k.space.execs.Add(1) > maxExecs {
+		k.space.execs.Add(-1)
+		return problem.New(http.StatusTooManyRequests, "too_many_execs", "you have %d execs running; wait for some to end", maxExecs).Retry(1)
+	}
+	grant, err := d.admitExec(k, e, e.order.stdin && !start.detach)
 	if err != nil {
+		k.space.execs.Add(-1)
 		return err
 	}
 	output := k.space.output.newBuffer(0, d.Now)
@@ -195,6 +209,7 @@ func (d *Door) startExec(k *call) error {
 		e.container.mu.Lock()
 		e.lastUsed = d.Now()
 		e.container.mu.Unlock()
+		e.container.space.execs.Add(-1)
 		e.finish(ended)
 		output.endRun()
 	}()
@@ -208,8 +223,13 @@ func (d *Door) startExec(k *call) error {
 	return a.serve(ctx, k)
 }
 
-func (d *Door) admitExec(ctx context.Context, k *call, e *exec, streamsStdin bool) (grant *admission.Grant, err error) {
+func (d *Door) admitExec(k *call, e *exec, streamsStdin bool) (grant *admission.Grant, err error) {
 	s, err := e.container.running()
+	if err != nil {
+		return nil, err
+	}
+	err = d.reserveStored(k, e.bodyBytes+e.container.bodyBytes)
+	defer k.share.Close()
 	if err != nil {
 		return nil, err
 	}
@@ -218,9 +238,13 @@ func (d *Door) admitExec(ctx context.Context, k *call, e *exec, streamsStdin boo
 		return nil, problem.New(http.StatusConflict, "exec_used", "exec %s has run already, or its container has stopped since; create another", e.id)
 	}
 	e.claimed.Store(true)
-	req, err := e.order.request(e.container, s.sandbox, *env, streamsStdin)
+	var req admission.Request
+	err = k.compute(func() (err error) {
+		req, err = e.order.request(e.container, s.sandbox, *env, streamsStdin)
+		return err
+	})
 	if err == nil {
-		_, grant, err = d.admit(ctx, k.who, req)
+		_, grant, err = d.admit(k.ctx, k.who, req)
 	}
 	if err != nil {
 		e.finish(exit{code: exitRefused})
@@ -239,6 +263,9 @@ func resizeExec(k *call) error {
 func inspectExec(k *call) error {
 	e, err := k.space.findExec(k.name)
 	if err != nil {
+		return err
+	}
+	if err := k.share.ReserveAnswer(k.ctx, int64(e.bodyBytes)); err != nil {
 		return err
 	}
 	var code *int

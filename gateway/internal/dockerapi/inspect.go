@@ -55,6 +55,10 @@ func (d *Door) info(k *call) error {
 // inspectContainer shows what was admitted. Nothing in it comes from the engine.
 func inspectContainer(k *call) error {
 	c := k.container
+	// The command is shown twice.
+	if err := k.share.ReserveAnswer(k.ctx, 2*int64(c.bodyBytes)); err != nil {
+		return err
+	}
 	s, o := c.snapshot(), c.order
 	spec, decision := s.sandbox.Spec, s.sandbox.Decision
 	args := spec.Program.Args

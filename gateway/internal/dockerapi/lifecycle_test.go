@@ -51,6 +51,8 @@ func (s *scriptedSandbox) Run(ctx context.Context, program runner.Program, strea
 
 func (s *scriptedSandbox) Done() <-chan struct{} { return s.died }
 
+func (s *scriptedSandbox) EndCause() runner.EndCause { return runner.EndDied }
+
 func (s *scriptedSandbox) Close() error {
 	s.once.Do(func() { close(s.closing) })
 	if s.mayClose != nil {
@@ -210,4 +212,44 @@ func TestAnExecsVariablesGoWhenItCannotRunAnyMore(t *testing.T) {
 	unstarted, value := create()
 	r.mustCall(t, http.MethodPost, "/containers/box/kill", "")
 	wantGone(unstarted, value)
+}
+
+func TestDetachedExecsAreBounded(t *testing.T) {
+	t.Parallel()
+	r := newScriptedRig(t)
+	r.run(t, "box", "")
+	start := func() (int, string) {
+		id := r.mustCall(t, http.MethodPost, "/containers/box/exec", `{"Cmd": ["cat"]}`)
+		return r.callAs(agent, http.MethodPost, "/exec/"+id+"/start", `{"Detach": true}`)
+	}
+	r.space(agent.Name).execs.Store(maxExecs - 1)
+	for _, want := range []int{http.StatusOK, http.StatusTooManyRequests} {
+		if status, text := start(); status != want {
+			t.Fatalf("got %d %s, want %d", status, text, want)
+		}
+	}
+	r.mustCall(t, http.MethodPost, "/containers/box/restart?t=0", "")
+	eventually(t, "room for another", func() bool { status, _ := start(); return status == http.StatusOK })
+}
+
+func TestThoseWhoHoldMostGiveWayWhenAllTogetherHoldTooMuch(t *testing.T) {
+	t.Parallel()
+	r := newScriptedRig(t)
+	hold := func(principal string, logs int) *space {
+		s, _ := r.enter(principal)
+		for range logs {
+			fill(s.output.newBuffer(logBytes, time.Now), 3<<20)
+		}
+		return s
+	}
+	modest := hold("modest", 2)
+	before, greedy := modest.outputSize(), []*space{hold("a", 12), hold("b", 12), hold("c", 12)}
+	r.Tend(t.Context())
+	total := modest.outputSize()
+	for _, s := range greedy {
+		total += s.outputSize()
+	}
+	if total > totalOutputBytes || total < totalOutputBytes*7/8 || modest.outputSize() != before {
+		t.Errorf("%d bytes are kept, and %d of the modest principal's %d", total, modest.outputSize(), before)
+	}
 }

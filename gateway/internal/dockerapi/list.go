@@ -17,7 +17,11 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 )
 
-const maxFilterBytes = 8 << 10
+const (
+	maxFilterBytes = 8 << 10
+	// summaryBytes is about the size of a container in a list, its command and labels aside.
+	summaryBytes = 1 << 10
+)
 
 // filters holds the values given for each of a list's filters.
 type filters map[string][]string
@@ -108,7 +112,11 @@ func (d *Door) listContainers(k *call) error {
 	if err != nil {
 		return err
 	}
-	names, err := compileNames(f["name"])
+	var names []*regexp.Regexp
+	err = k.compute(func() (err error) {
+		names, err = compileNames(f["name"])
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -116,11 +124,19 @@ func (d *Door) listContainers(k *call) error {
 	if err != nil {
 		return err
 	}
-	all, list := k.flag("all") || limit > 0 || len(f["status"]) > 0, []object{}
+	all, size := k.flag("all") || limit > 0 || len(f["status"]) > 0, 0
+	var found []*container
 	for _, c := range slices.Backward(k.space.list()) {
-		if s := c.snapshot(); (all || s.status == statusRunning) && f.container(c, s, names) && (limit <= 0 || len(list) < limit) {
-			list = append(list, summarize(c, s, d.Now()))
+		if s := c.snapshot(); (all || s.status == statusRunning) && f.container(c, s, names) && (limit <= 0 || len(found) < limit) {
+			found, size = append(found, c), size+summaryBytes+c.bodyBytes
 		}
+	}
+	if err := k.share.ReserveAnswer(k.ctx, int64(size)); err != nil {
+		return err
+	}
+	list := make([]object, len(found))
+	for i, c := range found {
+		list[i] = summarize(c, c.snapshot(), d.Now())
 	}
 	return api.Reply(k, http.StatusOK, list)
 }

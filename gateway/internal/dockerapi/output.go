@@ -49,9 +49,9 @@ type outputBudget struct {
 	buffers map[*outputBuffer]struct{}
 }
 
-// enforce drops the oldest logs first. If all that is left is unread, the reader that is furthest behind loses output.
-func (o *outputBudget) enforce() {
-	for o.size > outputBytes {
+// shrink drops the oldest logs first. If all that is left is unread, the reader that is furthest behind loses output.
+func (o *outputBudget) shrink(size int) {
+	for o.size > size {
 		var oldest, largest *outputBuffer
 		for b := range o.buffers {
 			if largest == nil || b.size > largest.size {
@@ -67,7 +67,7 @@ func (o *outputBudget) enforce() {
 			largest.trim(largest.keep)
 		}
 		// A chunk's worth more than needed, so that small writes do not each cause a search.
-		if excess := o.size - outputBytes; excess > 0 {
+		if excess := o.size - size; excess > 0 {
 			oldest.trim(max(oldest.size-excess-chunkBytes, 0))
 		}
 	}
@@ -115,7 +115,7 @@ func (b *outputBuffer) write(stream byte, data []byte) {
 	close(b.written)
 	b.written = make(chan struct{})
 	b.trim(b.keep)
-	b.budget.enforce()
+	b.budget.shrink(outputBytes)
 }
 
 func (c chunk) takes(stream byte, size int, now time.Time) bool {

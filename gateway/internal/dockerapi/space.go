@@ -17,8 +17,8 @@ import (
 
 // space is all that one principal can name. Nothing leads from one space to another.
 type space struct {
-	// calls counts those in progress, and listed is what its transfers have tallied.
-	calls, listed atomic.Int64
+	// calls and execs count those in progress.
+	calls, execs atomic.Int64
 	// settings and input are the bytes kept of its containers and execs, and of their unread input.
 	settings, input atomic.Int64
 	output          outputBudget

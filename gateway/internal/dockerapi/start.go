@@ -6,6 +6,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/runner"
 )
@@ -16,7 +17,7 @@ func (d *Door) start(k *call) error {
 	}
 	// Old engines took a second HostConfig here. Only what dockerode repeats from the query may be set.
 	if len(k.body) > 0 && !isEmpty(k.body) {
-		if err := (fields{"detachKeys": ignored}).decode(k.body); err != nil {
+		if err := k.compute(func() error { return fields{"detachKeys": ignored}.decode(k.body) }); err != nil {
 			return err
 		}
 	}
@@ -39,6 +40,7 @@ func (d *Door) startMain(k *call) (started bool, err error) {
 		<-s.sandbox.Removed()
 		d.makeRoom(k)
 	}
+	reserveErr := d.reserveStored(k, c.bodyBytes)
 	c.turn.Lock()
 	defer c.turn.Unlock()
 	if closed(c.removed) {
@@ -47,7 +49,10 @@ func (d *Door) startMain(k *call) (started bool, err error) {
 	if c.snapshot().status == statusRunning {
 		return false, nil
 	}
-	grant, err := d.admitMain(k)
+	var grant *admission.Grant
+	if err = reserveErr; err == nil {
+		grant, err = d.admitMain(k)
+	}
 	if err != nil {
 		c.endRun(exit{code: exitRefused, reason: message(problem.From(err))}, d.Now())
 		return false, err
@@ -89,7 +94,11 @@ func (d *Door) admitMain(k *call) (*admission.Grant, error) {
 		c.mu.Unlock()
 	}
 	program := sandbox.Spec.Program
-	parsed, err := programRequest(program.Args, program.WorkDir, variables(c.order.env), program.TTY)
+	var parsed request.Request
+	err := k.compute(func() (err error) {
+		parsed, err = programRequest(program.Args, program.WorkDir, variables(c.order.env), program.TTY)
+		return err
+	})
 	if err == nil {
 		err = d.makeWorkDir(k, sandbox)
 	}

@@ -59,6 +59,7 @@ func (s *stream) requestProbe() bool {
 
 // beginStream counts a long call as k.stream. The context that it returns ends with the caller's token.
 func (d *Door) beginStream(ctx context.Context, k *call, terminal bool) (_ context.Context, end func(), err error) {
+	k.releaseBody()
 	tenant, who := k.space, k.who
 	ctx, cancel := context.WithCancelCause(ctx)
 	s := &stream{container: k.container, terminal: terminal, cancel: cancel, probe: make(chan struct{}, 1)}

@@ -23,7 +23,9 @@ const (
 // containers to its bounds, and forgets principals that have nothing left.
 func (d *Door) Tend(context.Context) {
 	now := d.Now()
-	for _, s := range d.activeSpaces(now) {
+	spaces := d.activeSpaces(now)
+	enforceTotals(spaces)
+	for _, s := range spaces {
 		for _, c := range s.list() {
 			c.noticeEnd(now)
 		}
