@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os/exec"
 	"slices"
 	"time"
 
@@ -38,6 +39,8 @@ type ServeOptions struct {
 	UnsafePlainHTTP bool
 	// Listening is called with the gateway's URL once it takes requests.
 	Listening func(url string)
+	// ReplayWorker returns a command that calls [RunReplayWorker]. Without it, authors cannot replay.
+	ReplayWorker func(context.Context) *exec.Cmd
 }
 
 func (o ServeOptions) apply(c config.Config) (config.Config, error) {
@@ -86,6 +89,7 @@ func (s *State) Serve(ctx context.Context, o ServeOptions) error {
 		return err
 	}
 	defer c.close()
+	c.audit.Replayer = newReplayRunner(o.ReplayWorker)
 	handler, err := c.openDoors(ctx)
 	if err != nil {
 		return err
