@@ -34,7 +34,7 @@ func testReplayRunner() replayRunner {
 	return newReplayRunner(func(ctx context.Context) *exec.Cmd { return exec.CommandContext(ctx, os.Args[0], "replay-worker") })
 }
 
-func (l replayLog) replayAsAuthor(t *testing.T, runner replayRunner, rules string) (client.ReplayReport, error) {
+func (l replayLog) replayAsAuthor(t testing.TB, runner replayRunner, rules string) (client.ReplayReport, error) {
 	log := access.Log{Ledger: l.log, Limits: access.NewLimits(), Replayer: runner}
 	candidate := &client.Candidate{Files: map[string]string{"probe.rego": "package sallyport.site.probe\n\n" + rules}}
 	return log.As(auth.Principal{Name: "writer", Role: auth.RoleAuthor}, "rest").Replay(t.Context(), audit.Filter{}, candidate)

@@ -188,3 +188,22 @@ func BenchmarkReplay(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkReplayInGateway replays 10,000 decisions in a worker, as for an author.
+func BenchmarkReplayInGateway(b *testing.B) {
+	const records = 10_000
+	l := newReplayLog(b)
+	template := l.input(b, "agent", `{"command": ["ls"]}`)
+	ledgertest.Fill(b, l.log, records, func(i int) []ledger.Entry {
+		in := template
+		in.Request.Program.Args = []string{"sh", "-c", fmt.Sprintf("ls file%d | wc -l", i)}
+		in.Command = policies.ParseArgs(in.Request.Program.Args)
+		return []ledger.Entry{l.entry(b, in)}
+	})
+	for b.Loop() {
+		report, err := l.replayAsAuthor(b, testReplayRunner(), `deny contains "no" if "wc" in input.command.programs`)
+		if err != nil || report.NewlyDenied != records {
+			b.Fatalf("got %+v, %v", report, err)
+		}
+	}
+}

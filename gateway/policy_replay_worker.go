@@ -82,7 +82,7 @@ func limitOwnProcess(start replayStart) error {
 	if err := unix.Setrlimit(unix.RLIMIT_CPU, &unix.Rlimit{Cur: seconds, Max: seconds}); err != nil {
 		return fmt.Errorf("limiting CPU time: %w", err)
 	}
-	// Not every kernel counts Go's heap towards RLIMIT_DATA, so the worker also watches itself.
+	// Only Linux enforces RLIMIT_DATA, so the worker also watches itself.
 	go watchOwnMemory(uint64(start.MemoryBytes))
 	if runtime.GOOS != "linux" {
 		return nil

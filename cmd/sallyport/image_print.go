@@ -33,7 +33,14 @@ func printImageReport(w io.Writer, report gateway.ImageReport) {
 		fmt.Fprintf(w, "Signed by\t%s\n", signerName(signer))
 	}
 	for _, a := range image.Attestations {
-		fmt.Fprintf(w, "Attestation\t%s, %s, by %s\n", printable(a.PredicateType), cmp.Or(a.Time, "undated"), signerName(a.Signer))
+		unread := ""
+		if a.Unread {
+			unread = ", not read: past a limit"
+		}
+		fmt.Fprintf(w, "Attestation\t%s, %s, by %s%s\n", printable(a.PredicateType), cmp.Or(a.Time, "undated"), signerName(a.Signer), unread)
+	}
+	if image.UnreadAttestations > 0 {
+		fmt.Fprintf(w, "Attestations not read\t%d: too large, missing or damaged\n", image.UnreadAttestations)
 	}
 	if report.Sources != nil {
 		printImageSources(w, report.Sources)

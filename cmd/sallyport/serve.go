@@ -42,7 +42,7 @@ func (a *app) initCommand() *cobra.Command {
 }
 
 func (a *app) serveCommand() *cobra.Command {
-	var options gateway.ServeOptions
+	options := gateway.ServeOptions{ReplayWorker: replayWorker}
 	var pool int
 	cmd := &cobra.Command{
 		Use:   "serve",

@@ -90,6 +90,7 @@ func TestIssuedClaimsGiveRolesAndLabels(t *testing.T) {
 		{Claims: texts{"email": "*@example.com"}, Role: RoleAuditor},
 		{Claims: texts{"/https:~1~1example.com~1org/id": "9007199254740993"}, Role: RoleAuthor},
 		{Claims: texts{"sub": "system:serviceaccount:agents:*"}, Role: RoleAgent},
+		{Claims: texts{"sub": "system:serviceaccount:monitoring:*"}, Role: RoleMonitor},
 	}
 	r := rely(t, o)
 	for _, c := range []struct {
@@ -110,6 +111,7 @@ func TestIssuedClaimsGiveRolesAndLabels(t *testing.T) {
 		{object{"https://example.com/org": object{"id": 9007199254740992}}, ""},
 		{object{"sub": "system:serviceaccount:agents:a"}, RoleAgent},
 		{object{"sub": "system:serviceaccount:agents-2:a"}, ""},
+		{object{"sub": "system:serviceaccount:monitoring:a"}, RoleMonitor},
 	} {
 		who, err := r.Authenticate(t.Context(), issuer.Token(c.claims))
 		if who.Role != c.role || errors.Is(err, ErrNoRole) != (c.role == "") {

@@ -102,7 +102,7 @@ func TestPolicyEvalSeesWhatTheGatewaySaw(t *testing.T) {
 
 func TestPolicyReplayOfEveryActionHereAndByURL(t *testing.T) {
 	t.Parallel()
-	g, candidate, none := gt.Start(t, gt.Options{Pool: 1}), t.TempDir(), t.TempDir()+"/none"
+	g, candidate, none := gt.Spawn(t, gt.NewState(t, gt.Options{}), "--pool", "1"), t.TempDir(), t.TempDir()+"/none"
 	gt.WriteFile(t, candidate+"/no_curl.rego", policyNoCurl)
 	mustRun(t, g.Agent, patient(python("print('<\\xff>')")))
 	sandbox := createSandbox(t, g.Agent, client.Request{})

@@ -48,6 +48,7 @@ func Serve(t testing.TB, dir string, o gateway.ServeOptions) *Gateway {
 	ctx, cancel := context.WithCancel(context.Background())
 	listening, ended := make(chan string, 1), make(chan error, 1)
 	o.Listen, o.Listening = "127.0.0.1:0", func(url string) { listening <- url }
+	o.ReplayWorker = replayWorker
 	go func() { ended <- g.State.Serve(ctx, o) }()
 	select {
 	case g.URL = <-listening:
@@ -56,6 +57,14 @@ func Serve(t testing.TB, dir string, o gateway.ServeOptions) *Gateway {
 		t.Fatalf("the gateway did not start: %v", err)
 	}
 	return g.started(func() error { cancel(); return <-ended })
+}
+
+// replayWorker builds the program only for the tests that replay in a gateway.
+func replayWorker(ctx context.Context) *exec.Cmd {
+	path, err := binary()
+	cmd := exec.CommandContext(ctx, path, "replay-worker")
+	cmd.Err = errors.Join(err, cmd.Err)
+	return cmd
 }
 
 // Spawn runs "sallyport serve" on a state folder, on a free port, with more arguments if given.
@@ -108,7 +117,7 @@ func (g *Gateway) started(stop func() error) *Gateway {
 	})
 	g.t.Cleanup(g.stop)
 	g.Agent = g.Client("agent", "agent")
-	g.monitor = sync.OnceValue(func() string { return g.Client("monitor", "auditor").Token })
+	g.monitor = sync.OnceValue(func() string { return g.Client("monitor", "monitor").Token })
 	return g
 }
 
