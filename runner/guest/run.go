@@ -101,7 +101,7 @@ func (r *run) sendStdin() {
 		if _, closed := r.stream.Write(buffer[:n]); closed != nil {
 			return
 		}
-		if err == io.EOF { //nolint:errorlint // a failure that wraps it is no clean end
+		if err == io.EOF { // a failure that wraps it is no clean end
 			_ = r.stream.Send(wire.KindEnd, nil)
 			return
 		}
