@@ -36,6 +36,8 @@ type abuse struct {
 
 	mu       sync.Mutex
 	statuses map[int]int
+	// largest is the size of the largest answer.
+	largest int64
 }
 
 func (a *abuse) dial() net.Conn {
@@ -66,11 +68,12 @@ func (a *abuse) flood(clients int, request []byte) {
 func (a *abuse) exchange(conn net.Conn, reader *bufio.Reader, request []byte) bool {
 	_, err := conn.Write(request)
 	var response *http.Response
+	var size int64
 	if err == nil {
 		response, err = http.ReadResponse(reader, nil)
 	}
 	if err == nil {
-		_, err = io.Copy(io.Discard, response.Body)
+		size, err = io.Copy(io.Discard, response.Body)
 		_ = response.Body.Close()
 	}
 	if err != nil {
@@ -82,6 +85,7 @@ func (a *abuse) exchange(conn net.Conn, reader *bufio.Reader, request []byte) bo
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.statuses[response.StatusCode]++
+	a.largest = max(a.largest, size)
 	return true
 }
 
@@ -126,6 +130,15 @@ func (a *abuse) floodMCP(clients int, tool string, body client.Request) {
 	call := fmt.Sprintf(`{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": %q, "arguments": %s}}`, tool, a.json(body))
 	a.flood(clients, request(a.g.Agent.Token, "/mcp", call, "Accept: application/json, text/event-stream"))
 	a.await(http.StatusOK, time.Minute)
+}
+
+// awaitCollected makes sure that the abuser does get its files, since a run that is cut short also answers 200.
+func (a *abuse) awaitCollected() {
+	gt.Eventually(a.b, "an answer of 8 MiB", func() bool {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		return a.largest > 8<<20
+	})
 }
 
 // hoardMemory has one principal after another take all the 2 GiB sandboxes that it can, until one has to wait.
@@ -202,8 +215,14 @@ func BenchmarkAbuse(b *testing.B) {
 		{"ShellDryRuns", func(a *abuse) { a.floodREST(48, "/v1/decisions", pipeline) }},
 		{"LargeRequests", func(a *abuse) { a.floodREST(256, "/v1/decisions", largeRequest()) }},
 		{"LargeRequestsOverMCP", func(a *abuse) { a.floodMCP(256, "check_request", largeRequest()) }},
-		{"CollectsOfZeros", func(a *abuse) { a.floodREST(16, "/v1/runs", collectZeros()) }},
-		{"CollectsOfZerosOverMCP", func(a *abuse) { a.floodMCP(16, "run_code", collectZeros()) }},
+		{"CollectsOfZeros", func(a *abuse) {
+			a.floodREST(16, "/v1/runs", collectZeros())
+			a.awaitCollected()
+		}},
+		{"CollectsOfZerosOverMCP", func(a *abuse) {
+			a.floodMCP(16, "run_code", collectZeros())
+			a.awaitCollected()
+		}},
 		{"IdleSandboxes", (*abuse).hoardMemory},
 		{"LogBudget", func(a *abuse) {
 			a.floodREST(8, "/v1/decisions", largeRequest())
