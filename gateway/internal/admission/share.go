@@ -14,9 +14,10 @@ import (
 
 // The limits count bytes as they are sent. The gateway holds two or three copies of each.
 const (
-	requestBytesEach, requestBytesTotal = 16 << 20, 40 << 20
-	answerBytesEach, answerBytesTotal   = 16 << 20, 40 << 20
-	bufferBytesEach, bufferBytesTotal   = 32 << 20, 96 << 20
+	requestBytesEach, requestBytesTotal     = 16 << 20, 40 << 20
+	answerBytesEach, answerBytesTotal       = 16 << 20, 40 << 20
+	bufferBytesEach, bufferBytesTotal       = 32 << 20, 96 << 20
+	recordingBytesEach, recordingBytesTotal = 24 << 20, 64 << 20
 	// headroomBytes of each total are for the principals that hold at most lightBytes.
 	headroomBytes, lightBytes = 8 << 20, 2 << 20
 	// answerOverdrafts is how many answers may pass the limits, so that the oldest can always finish.
@@ -33,7 +34,7 @@ const (
 // resources are the gateway's own memory and cores, as they are divided among principals.
 // Requests and answers are separate, so that a request never waits for what it holds itself.
 type resources struct {
-	requests, answers, buffers, cores *scheduler
+	requests, answers, buffers, recording, cores *scheduler
 }
 
 func newResources(stopping context.Context) resources {
@@ -46,10 +47,11 @@ func newResources(stopping context.Context) resources {
 	// Each large request in work takes tens of MiB for a moment, so there are few turns even with many cores.
 	each := int64(min(max(runtime.GOMAXPROCS(0)/2, 1), 2))
 	return resources{
-		requests: bytes(requestBytesEach, requestBytesTotal, 0),
-		answers:  bytes(answerBytesEach, answerBytesTotal, answerOverdrafts),
-		buffers:  bytes(bufferBytesEach, bufferBytesTotal, 0),
-		cores:    newScheduler(stopping, limits{total: amount{count: 2 * each}, share: amount{count: each}, queue: shareQueue, wait: shareWait}),
+		requests:  bytes(requestBytesEach, requestBytesTotal, 0),
+		answers:   bytes(answerBytesEach, answerBytesTotal, answerOverdrafts),
+		buffers:   bytes(bufferBytesEach, bufferBytesTotal, 0),
+		recording: bytes(recordingBytesEach, recordingBytesTotal, 0),
+		cores:     newScheduler(stopping, limits{total: amount{count: 2 * each}, share: amount{count: each}, queue: shareQueue, wait: shareWait}),
 	}
 }
 
