@@ -7,7 +7,6 @@ func (c *core) exportGauges() {
 	m.Gauge("memory_reserved_bytes", "Memory promised to containers.", func() float64 { return float64(c.gate.Load().ReservedBytes) })
 	m.Gauge("request_bytes", "Bytes of requests in progress.", func() float64 { return float64(c.gate.Load().RequestBytes) })
 	m.Gauge("answer_bytes", "Bytes of answers being built or sent.", func() float64 { return float64(c.gate.Load().AnswerBytes) })
-	m.Gauge("buffer_bytes", "Bytes of output kept for Docker clients.", func() float64 { return float64(c.gate.Load().BufferBytes) })
 	m.Gauge("principals", "Principals that hold something or have called lately.", func() float64 { return float64(c.gate.Load().Accounts) })
 	m.Gauge("pool_size", "Warm containers wanted.", func() float64 { return float64(c.config.Pool) })
 	m.Gauge("pool_ready", "Warm containers ready.", func() float64 { return float64(c.pool.Stats().Ready) })

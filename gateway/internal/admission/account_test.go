@@ -2,6 +2,7 @@ package admission
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -104,6 +105,22 @@ func TestLargeRequestsTakeTurns(t *testing.T) {
 			t.Errorf("its own small request got %v, and another's large one %v", small, other)
 		}
 	})
+}
+
+func TestParsedCommandsCountAgainstTheShare(t *testing.T) {
+	g, code := bareGate(t), strings.Repeat("a|", 1000)+"a"
+	command := policies.ParseShell(code)
+	var err error
+	for held := int64(0); err == nil; held += commandSize(command) {
+		if held > requestBytesEach {
+			t.Fatalf("requests of %d bytes hold %d bytes of commands", len(code), held)
+		}
+		ctx, share := g.OpenShare(t.Context(), agent("flood"))
+		if err = share.ReserveRequest(ctx, int64(len(code))); err == nil {
+			err = share.coverCommand(command)
+		}
+	}
+	wantCode(t, err, 429, "share_exceeded")
 }
 
 func TestShadowQueueIsBoundedInBytes(t *testing.T) {

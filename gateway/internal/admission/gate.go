@@ -178,6 +178,9 @@ func (g *Gate) decideInTurn(ctx context.Context, who auth.Principal, req Request
 		return nil, err
 	}
 	claim.quota = allowance.MemoryBytes
+	if err := ShareOf(ctx).coverCommand(req.Command); err != nil {
+		return nil, err
+	}
 	for {
 		ruling, err := g.prepare(ctx, who, req)
 		if err != nil {

@@ -180,8 +180,8 @@ type Load struct {
 	// Waiting and ReservedBytes are of the capacity for containers.
 	Containers, Waiting, ReservedBytes int64
 	// These are the bytes that count against principals' shares of the gateway's own memory.
-	RequestBytes, AnswerBytes, BufferBytes int64
-	Accounts                               int64
+	RequestBytes, AnswerBytes int64
+	Accounts                  int64
 }
 
 // Load returns the present load.
@@ -189,11 +189,10 @@ func (g *Gate) Load() Load {
 	reserved, waiting := g.capacity.load()
 	requests, _ := g.requests.load()
 	answers, _ := g.answers.load()
-	buffers, _ := g.buffers.load()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return Load{
 		Containers: int64(len(g.containers)), Waiting: int64(waiting), ReservedBytes: reserved.bytes,
-		RequestBytes: requests.bytes, AnswerBytes: answers.bytes, BufferBytes: buffers.bytes, Accounts: int64(len(g.accounts)),
+		RequestBytes: requests.bytes, AnswerBytes: answers.bytes, Accounts: int64(len(g.accounts)),
 	}
 }

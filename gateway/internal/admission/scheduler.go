@@ -68,7 +68,7 @@ type waiter struct {
 	granted     chan struct{}
 }
 
-// Reservation is what one request, container or buffer holds of a shared resource. It is safe for concurrent use.
+// Reservation is what one request or container holds of a shared resource. It is safe for concurrent use.
 type Reservation struct {
 	scheduler *scheduler
 	principal string

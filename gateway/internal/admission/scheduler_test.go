@@ -181,19 +181,19 @@ func TestGrowingAnswersFinishWithinTheBound(t *testing.T) {
 	}
 }
 
-func TestBuffersShrinkAndStayReleased(t *testing.T) {
-	s := newResources(t.Context()).buffers
+func TestReservationsShrinkAndStayReleased(t *testing.T) {
+	s := newResources(t.Context()).requests
 	r := s.reservation("a")
-	if !r.TryGrow(bufferBytesEach) || r.TryGrow(1) {
-		t.Fatal("a buffer must grow to the share, and no further")
+	if !r.TryGrow(requestBytesEach) || r.TryGrow(1) {
+		t.Fatal("a reservation must grow to the share, and no further")
 	}
 	r.Shrink(1)
 	if !s.reservation("a").TryGrow(1) {
-		t.Error("what one buffer gave back is not free for the next")
+		t.Error("what one reservation gave back is not free for the next")
 	}
 	r.Release()
 	r.Release()
 	if grew := r.TryGrow(1); grew || s.used.bytes != 1 {
-		t.Errorf("a released buffer grew: %t, and %d bytes are in use", grew, s.used.bytes)
+		t.Errorf("a released reservation grew: %t, and %d bytes are in use", grew, s.used.bytes)
 	}
 }

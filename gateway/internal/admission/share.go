@@ -10,6 +10,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/policies"
 )
 
 // The limits count bytes as they are sent. The gateway holds two or three copies of each.
@@ -34,7 +35,7 @@ const (
 // resources are the gateway's own memory and cores, as they are divided among principals.
 // Requests and answers are separate, so that a request never waits for what it holds itself.
 type resources struct {
-	requests, answers, buffers, recording, cores *scheduler
+	requests, answers, recording, cores *scheduler
 }
 
 func newResources(stopping context.Context) resources {
@@ -49,7 +50,6 @@ func newResources(stopping context.Context) resources {
 	return resources{
 		requests:  bytes(requestBytesEach, requestBytesTotal, 0),
 		answers:   bytes(answerBytesEach, answerBytesTotal, answerOverdrafts),
-		buffers:   bytes(bufferBytesEach, bufferBytesTotal, 0),
 		recording: bytes(recordingBytesEach, recordingBytesTotal, 0),
 		cores:     newScheduler(stopping, limits{total: amount{count: 2 * each}, share: amount{count: each}, queue: shareQueue, wait: shareWait}),
 	}
@@ -103,6 +103,18 @@ func (s *Share) ShrinkRequest(bytes int64) {
 	}
 }
 
+// coverCommand charges what a parsed command holds beyond the bytes that it was sent as.
+// It does not wait, since that memory is in use already.
+func (s *Share) coverCommand(command policies.Command) error {
+	if s == nil {
+		return nil
+	}
+	if excess := commandSize(command) - s.requestBytes.Load() - requestOverhead; excess > 0 && !s.request.TryGrow(excess) {
+		return shareProblem(errOverShare, s.principal, "memory for requests")
+	}
+	return nil
+}
+
 // ReserveAnswer waits for room for that many more bytes of the answer, before they are read.
 func (s *Share) ReserveAnswer(ctx context.Context, bytes int64) error {
 	if s == nil || bytes == 0 || s.answerBytes.Add(bytes) <= requestOverhead {
@@ -144,10 +156,6 @@ func (g *Gate) largeTurn(ctx context.Context, principal string) (*Reservation, e
 	return turn, shareProblem(turn.grow(ctx, amount{count: 1}), principal, "time for large requests")
 }
 
-// Buffer returns an empty reservation for output that the gateway keeps after a request
-// has ended. Its owner calls TryGrow before it keeps more, and drops output if that fails.
-func (g *Gate) Buffer(principal string) *Reservation { return g.buffers.reservation(principal) }
-
 // shareProblem turns a scheduler's refusal into the caller's answer.
 func shareProblem(err error, principal, resource string) error {
 	switch {
@@ -169,7 +177,7 @@ const elementBytes = 128
 
 // size estimates the bytes that deciding and recording a request work through.
 func (r *Request) size() int64 {
-	size := len(r.Script) + len(r.Stdin) + elementBytes*(len(r.Command.Calls)+len(r.Command.Redirections))
+	size := len(r.Script) + len(r.Stdin)
 	for path, content := range r.Files {
 		size += elementBytes + len(path) + len(content)
 	}
@@ -179,6 +187,16 @@ func (r *Request) size() int64 {
 	if r.Transfer != nil {
 		for _, entry := range r.Transfer.Entries {
 			size += elementBytes + len(entry.Path) + len(entry.Link)
+		}
+	}
+	return int64(size) + commandSize(r.Command)
+}
+
+func commandSize(command policies.Command) int64 {
+	size := elementBytes * (len(command.Calls) + len(command.Redirections))
+	for _, call := range command.Calls {
+		for _, arg := range call.Args {
+			size += elementBytes/8 + len(arg)
 		}
 	}
 	return int64(size)

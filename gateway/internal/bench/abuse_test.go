@@ -213,6 +213,10 @@ func BenchmarkAbuse(b *testing.B) {
 		start func(*abuse)
 	}{
 		{"ShellDryRuns", func(a *abuse) { a.floodREST(48, "/v1/decisions", pipeline) }},
+		{"SmallShellDryRuns", func(a *abuse) {
+			a.floodREST(500, "/v1/decisions", client.Request{Language: "shell", Code: strings.Repeat("a|", 1000) + "a"})
+		}},
+		{"SmallDryRuns", func(a *abuse) { a.floodREST(500, "/v1/decisions", client.Request{Command: []string{"true"}}) }},
 		{"LargeRequests", func(a *abuse) { a.floodREST(256, "/v1/decisions", largeRequest()) }},
 		{"LargeRequestsOverMCP", func(a *abuse) { a.floodMCP(256, "check_request", largeRequest()) }},
 		{"CollectsOfZeros", func(a *abuse) {
