@@ -142,3 +142,14 @@ func FuzzReadJSON(f *testing.F) {
 		}
 	})
 }
+
+func TestTracingGivesUpSafelyOnExponentialRules(t *testing.T) {
+	rule := "package sallyport.site.deep\n\nf0(x) := x\n"
+	for i := range 40 {
+		rule += fmt.Sprintf("f%d(x) := object.get(f%d(x), \"k%[1]d\", f%[2]d(x))\n", i+1, i)
+	}
+	files, err := Sources(load(t, "deep.rego", rule+"deny contains \"x\" if f40(input.image.attestations[0]).predicate.bad\n").Bytes())
+	if err != nil || !strings.Contains(files[dataFile], `"predicates"`) {
+		t.Errorf("the rule is not taken to read predicates: %v", err)
+	}
+}

@@ -7,8 +7,11 @@ import (
 	"github.com/open-policy-agent/opa/v1/types"
 )
 
-// maxTracedCalls bounds how often functions are followed with their arguments, which can take exponential time.
-const maxTracedCalls = 10_000
+// Following every call with its arguments, and every origin of a value, could each take exponential time.
+const (
+	maxTracedCalls = 10_000
+	maxOrigins     = 64
+)
 
 // origin says where a value comes from. The zero value is "unknown".
 type origin struct {
@@ -80,7 +83,7 @@ func (f *dataflow) rule(first *ast.Rule, args []origins) (result origins) {
 			f.use(f.term(key, vars))
 			own = nest(own)
 		}
-		result = union(result, own)
+		result = f.union(result, own)
 	}
 	if args == nil {
 		f.results[first] = result
@@ -96,13 +99,16 @@ func nest(value origins) origins {
 	return nested
 }
 
-func union(a, b origins) origins {
+func (f *dataflow) union(a, b origins) origins {
 	for _, o := range b {
 		if !slices.ContainsFunc(a, func(p origin) bool {
 			return p.nesting == o.nesting && p.path.Equal(o.path) && ast.Compare(p.sample, o.sample) == 0
 		}) {
-			a = append(a, o)
+			a = append(slices.Clip(a), o)
 		}
+	}
+	if len(a) > maxOrigins {
+		return f.use(a)
 	}
 	return a
 }
@@ -175,14 +181,14 @@ func (f *dataflow) call(expr *ast.Expr, vars bindings) {
 	switch builtin := ast.BuiltinMap[name]; {
 	case builtin == nil:
 		for _, rule := range f.compiler.GetRulesExact(expr.Operator()) {
-			result = union(result, f.rule(rule, args))
+			result = f.union(result, f.rule(rule, args))
 		}
 	case name == ast.ObjectGet.Name && ast.IsScalar(operands[1].Value):
-		result = union(f.member(args[0], operands[1], vars), args[2])
+		result = f.union(f.member(args[0], operands[1], vars), args[2])
 	case name == ast.ObjectGet.Name && isKeyPath(operands[1]):
 		result = args[0]
 		operands[1].Value.(*ast.Array).Foreach(func(key *ast.Term) { result = f.member(result, key, vars) })
-		result = union(result, args[2])
+		result = f.union(result, args[2])
 	default:
 		if name == ast.Member.Name {
 			f.compare(expr, name, args[0], f.member(args[1], nil, vars))
@@ -265,7 +271,7 @@ func (f *dataflow) document(ref ast.Ref) (value origins, rest ast.Ref) {
 	name := rules[0].Ref().GroundPrefix()
 	oneName := ref.HasPrefix(name)
 	for _, rule := range rules {
-		value = union(value, f.rule(rule, nil))
+		value = f.union(value, f.rule(rule, nil))
 		oneName = oneName && rule.Ref().GroundPrefix().Equal(name)
 	}
 	if !oneName {

@@ -197,7 +197,8 @@ func (c *memoCache) miss(rule *memoRule) *memoMiss {
 // rule's value before it reports that a builtin failed along the way.
 func (c *memoCache) commit() {
 	for _, miss := range c.missed {
-		if miss.value == nil {
+		// A short key can stand for large attestations, which a value may quote.
+		if miss.value == nil || c.attestations.digest != "" && len(miss.value.String()) > maxMemoKey {
 			continue
 		}
 		if set, isSet := miss.value.Value.(ast.Set); !isSet || set.Len() <= maxMemoSet {

@@ -101,7 +101,7 @@ test_a_site_rule_denies_when_what_it_reads_is_not_whole if {
 test_a_verdict_is_bounded if {
 	long := concat("", ["xxxxxxxxxx" | some _ in numbers.range(1, 410)])
 	findings := {sprintf("%d%s", [n, long]) | some n in numbers.range(1, 65)}
-	verdict := sallyport.decision with input as fixture.run with data.sallyport.site as {"a": {"deny": findings}}
+	verdict := sallyport.decision with input as fixture.run with sallyport.site as {"a": {"deny": findings}}
 	count(verdict.violations) == 64
 	count(verdict.violations[0].message) == 4096
 }

@@ -16,7 +16,7 @@ _strictest(term, values) := min(values) if {
 	count(values) == 1
 } else := {key: min(_values(values, key)) | some ceilings in values; some key, _ in ceilings} if {
 	term == "ceilings"
-} else := true if {
+} else if {
 	term == "strict"
 } else := "full" if {
 	term == "uploads"
