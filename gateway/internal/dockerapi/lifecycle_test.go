@@ -206,12 +206,14 @@ func TestAnExecsVariablesGoWhenItCannotRunAnyMore(t *testing.T) {
 		eventually(t, "the value to leave memory", func() bool { runtime.GC(); return value.Value() == nil })
 		r.mustCall(t, http.MethodGet, "/exec/"+id+"/json", "")
 	}
-	finished, value := create()
+	finished, used := create()
 	r.mustCall(t, http.MethodPost, "/exec/"+finished+"/start", `{"Detach": true}`)
-	wantGone(finished, value)
-	unstarted, value := create()
+	unstarted, unused := create()
 	r.mustCall(t, http.MethodPost, "/containers/box/kill", "")
-	wantGone(unstarted, value)
+	wantGone(unstarted, unused)
+	// While the sandbox lives, the gate needs the value to mask it in later output.
+	r.space(agent.Name).list()[0].snapshot().sandbox.Delete()
+	wantGone(finished, used)
 }
 
 func TestDetachedExecsAreBounded(t *testing.T) {
