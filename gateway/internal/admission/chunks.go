@@ -12,6 +12,8 @@ import (
 const (
 	// chunkBytes is the size of a full chunk. One takes the log's writer about a millisecond.
 	chunkBytes = 256 << 10
+	// chunkCopies is how many times over its bytes are in memory while it is committed.
+	chunkCopies = 3
 	// chunkDelay is how long output may wait for its chunk to fill, and so the most that a crash loses.
 	chunkDelay = 250 * time.Millisecond
 )
@@ -27,8 +29,10 @@ type chunkWriter struct {
 	// pending follows the offset bytes that are in the log.
 	offset  int64
 	pending []byte
-	timer   *time.Timer
-	closed  bool
+	// reserved is the grant's memory that pending holds.
+	reserved int64
+	timer    *time.Timer
+	closed   bool
 	// failure is the error of the last commit.
 	failure error
 }
@@ -41,11 +45,21 @@ func (w *chunkWriter) Write(p []byte) (int, error) {
 	if w.closed {
 		return 0, context.Canceled
 	}
-	w.pending = append(w.pending, p...)
-	if w.failure == nil && (w.input || len(w.pending) >= chunkBytes) {
+	if w.input {
+		w.pending = p
+		err := w.commit()
+		w.pending = nil
+		return len(p), err
+	}
+	// A principal with no memory to spare gets smaller chunks.
+	mayWait := w.grant.memory.TryGrow(int64(len(p)))
+	if w.pending = append(w.pending, p...); mayWait {
+		w.reserved += int64(len(p))
+	}
+	if w.failure == nil && (!mayWait || len(w.pending) >= chunkBytes) {
 		w.failure = w.commit()
 	}
-	if !w.input && len(w.pending) > 0 && w.timer == nil {
+	if len(w.pending) > 0 && w.timer == nil {
 		w.timer = time.AfterFunc(chunkDelay, func() {
 			w.mu.Lock()
 			defer w.mu.Unlock()
@@ -72,13 +86,13 @@ func (w *chunkWriter) commit() error {
 		}
 		w.offset, rest = w.offset+int64(len(piece)), rest[len(piece):]
 	}
-	w.pending = w.pending[:0]
+	w.grant.memory.Shrink(w.reserved)
+	w.pending, w.reserved = nil, 0
 	return nil
 }
 
 // close returns the size of the payload, and the last chunks, which are to be committed with the outcome.
 // It leaves them out if the payload has no other, and is no longer than what the outcome holds itself.
-// Input that was not committed never reached the program, and does not count.
 func (w *chunkWriter) close(inOutcome int) (size int64, last []ledger.Entry) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -86,9 +100,7 @@ func (w *chunkWriter) close(inOutcome int) (size int64, last []ledger.Entry) {
 		w.timer.Stop()
 	}
 	rest := w.pending
-	if w.closed, w.pending = true, nil; w.input {
-		return w.offset, nil
-	}
+	w.closed, w.pending = true, nil
 	if w.offset == 0 && len(rest) <= inOutcome {
 		return int64(len(rest)), nil
 	}

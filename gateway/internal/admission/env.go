@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"context"
 	"crypto/rand"
 	"maps"
 	"slices"
@@ -23,7 +24,7 @@ func commitVariables(env map[string]string) []audit.Variable {
 
 // secrets returns a matcher for the values that must not reach the log through this grant's output: the
 // request's, its sandbox's, and those of earlier programs there, which may have left them in a file.
-func (g *Grant) secrets() *matcher {
+func (g *Grant) secrets(ctx context.Context) (*matcher, error) {
 	values := slices.Collect(maps.Values(g.ruling.req.Env))
 	if c := g.ruling.req.In; c != nil {
 		values = append(c.remember(values), values...)
@@ -34,7 +35,17 @@ func (g *Grant) secrets() *matcher {
 		}
 	}
 	slices.Sort(values)
-	return newMatcher(slices.Compact(values))
+	values, size := slices.Compact(values), 0
+	for _, value := range values {
+		size += matcherBytesPerByte * len(value)
+	}
+	// A small matcher is within what any request may use, and never waits.
+	if size > requestOverhead*4 {
+		if err := g.reserve(ctx, size); err != nil {
+			return nil, err
+		}
+	}
+	return newMatcher(values), nil
 }
 
 // remember adds the values of a program's variables to the container's, and returns them all.

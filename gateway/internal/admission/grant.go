@@ -41,12 +41,14 @@ type Grant struct {
 	ruling   *ruling
 	decision client.Decision
 	claim    *claim
-	used     atomic.Bool
-	expiry   *time.Timer
+	// memory is what recording its streams holds.
+	memory *Reservation
+	used   atomic.Bool
+	expiry *time.Timer
 }
 
 func (g *Gate) grant(r *ruling, decision client.Decision, claim *claim) *Grant {
-	grant := &Grant{gate: g, ruling: r, decision: decision, claim: claim}
+	grant := &Grant{gate: g, ruling: r, decision: decision, claim: claim, memory: g.recording.reservation(r.who.Name)}
 	g.work.Add(1)
 	if r.req.In != nil {
 		r.req.In.addCalls(1)
@@ -77,6 +79,12 @@ func (g *Grant) use(actions ...string) error {
 	return nil
 }
 
+// reserve waits for memory with which to record. More than a principal's share takes all of it.
+func (g *Grant) reserve(ctx context.Context, bytes int) error {
+	err := g.memory.grow(ctx, amount{bytes: min(int64(bytes), recordingBytesEach)})
+	return shareProblem(err, g.ruling.who.Name, "memory for recording")
+}
+
 // outcome is what an outcome record holds beside its status.
 type outcome struct {
 	output  *Output
@@ -98,6 +106,7 @@ func (g *Grant) end(status string, o outcome) error {
 	gate, r := g.gate, g.ruling
 	defer gate.work.Done()
 	defer gate.options.Metrics.Stage(metrics.StageOutcome, time.Now())
+	defer g.memory.Release()
 	g.claim.release()
 	if r.req.In != nil {
 		r.req.In.addCalls(-1)

@@ -8,9 +8,12 @@ import (
 // minMaskedBytes is the length from which a variable's value is masked. Shorter ones, such as "1" or "true", are everywhere.
 const minMaskedBytes = 8
 
+// matcherBytesPerByte is the memory that a [matcher] takes for each byte of a value.
+const matcherBytesPerByte = 14
+
 // matcher finds many values in one pass (Aho-Corasick). Callers choose both the values
 // and the text, so a search for each value in turn would let them multiply the work.
-// Libraries spend hundreds of bytes on each byte of a value; this spends 14.
+// Libraries spend hundreds of bytes on each byte of a value.
 type matcher struct {
 	// State 0 is the start. Each other is a prefix of a value, and label is its last byte.
 	label []byte

@@ -40,9 +40,12 @@ func (g *Grant) Run(ctx context.Context, streams Streams) (client.Result, error)
 	if streams.Stdin != nil && !g.Spec().Program.StdinStreamed {
 		return client.Result{}, g.settle(errors.New("policy was not told that standard input is streamed"), outcome{})
 	}
+	secrets, err := g.secrets(ctx)
+	if err != nil {
+		return client.Result{}, g.settle(err, outcome{})
+	}
 	c, fresh := g.ruling.req.In, g.ruling.req.In == nil
 	if fresh {
-		var err error
 		if c, err = g.launch(ctx, milliseconds(g.Spec().Program.Limits.TimeoutMS), streams.Pulling); err != nil {
 			return client.Result{}, g.settle(err, outcome{})
 		}
@@ -53,7 +56,6 @@ func (g *Grant) Run(ctx context.Context, streams Streams) (client.Result, error)
 	defer fail(nil)
 	ctx, cancel := until(ctx, recorded)
 	defer cancel()
-	secrets := g.secrets()
 	stdout := g.recordOutput(audit.PayloadStdout, streams.Stdout, secrets)
 	stderr := g.recordOutput(audit.PayloadStderr, streams.Stderr, secrets)
 	programIO := runner.IO{

@@ -17,16 +17,23 @@ const previewBytes = 128 << 10
 
 // outputRecorder passes an output stream on to the caller as it is, and to the log masked.
 type outputRecorder struct {
-	caller  io.Writer
-	mask    maskWriter
-	chunks  chunkWriter
+	caller io.Writer
+	mask   maskWriter
+	chunks chunkWriter
+	// preview is the start of the stream, and cut says that it is not the whole.
 	preview []byte
+	cut     bool
 }
 
 func (g *Grant) recordOutput(name string, caller io.Writer, secrets *matcher) *outputRecorder {
 	o := &outputRecorder{caller: caller, chunks: chunkWriter{grant: g, name: name}}
 	o.mask = maskWriter{matcher: secrets, next: writerFunc(func(p []byte) (int, error) {
-		o.preview = append(o.preview, p[:min(len(p), previewBytes-len(o.preview))]...)
+		// A principal with no memory to spare gets a shorter preview, and the chunks have the rest.
+		if more := min(len(p), previewBytes-len(o.preview)); !o.cut && g.memory.TryGrow(int64(more)) {
+			o.preview, o.cut = append(o.preview, p[:more]...), more < len(p)
+		} else {
+			o.cut = true
+		}
 		return o.chunks.Write(p)
 	})}
 	return o
@@ -43,8 +50,8 @@ func (o *outputRecorder) Write(p []byte) (int, error) {
 // close returns the start of the stream and its size, and what must be committed with the outcome.
 func (o *outputRecorder) close() (text, encoding string, size int64, last []ledger.Entry) {
 	_ = o.mask.flush() // what is not committed goes with the outcome
-	size, last = o.chunks.close(previewBytes)
-	if size > previewBytes {
+	size, last = o.chunks.close(len(o.preview))
+	if o.cut {
 		o.preview = o.preview[:WholeCharacters(o.preview)]
 	}
 	text, encoding = client.Encode(o.preview)
@@ -65,6 +72,9 @@ func (g *Grant) recordInput(source io.Reader, fail context.CancelCauseFunc) (io.
 	in := &inputRecorder{
 		source: source, limit: g.Spec().Program.Limits.TransferBytes, fail: fail,
 		chunks: chunkWriter{grant: g, name: audit.PayloadStdin, input: true},
+	}
+	if !g.memory.TryGrow(chunkBytes) {
+		return in, &in.chunks
 	}
 	return bufio.NewReaderSize(in, chunkBytes), &in.chunks
 }

@@ -136,7 +136,11 @@ func (f *Files) Read(ctx context.Context, index int, deliver func(size int64, co
 		return problem.New(http.StatusConflict, "files_changed", "the files have grown since the copy was decided; copy them again, or one at a time")
 	}
 	if f.download == nil {
-		f.download = f.grant.recordDownload(f.grant.secrets(), p.digestOnly)
+		secrets, err := f.grant.secrets(ctx)
+		if err != nil {
+			return err
+		}
+		f.download = f.grant.recordDownload(secrets, p.digestOnly)
 	}
 	// A container that has ended has forgotten what to mask.
 	if err := cmp.Or(p.in.life.Err(), f.download.begin(file)); err != nil {

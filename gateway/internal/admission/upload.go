@@ -115,13 +115,17 @@ func (u *Upload) open() io.Reader {
 
 // record commits the whole upload under a grant.
 func (u *Upload) record(ctx context.Context, g *Grant) error {
+	size := int(min(u.size+1, chunkBytes))
+	if err := g.reserve(ctx, chunkCopies*size); err != nil {
+		return err
+	}
 	chunks := &chunkWriter{grant: g, name: audit.PayloadUpload, input: true}
 	_, err := io.CopyBuffer(writerFunc(func(p []byte) (int, error) {
 		if ctx.Err() != nil {
 			return 0, ctx.Err()
 		}
 		return chunks.Write(p)
-	}), u.open(), make([]byte, min(u.size+1, chunkBytes)))
+	}), u.open(), make([]byte, size))
 	return err
 }
 
