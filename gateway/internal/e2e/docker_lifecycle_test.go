@@ -137,7 +137,7 @@ func TestDockerCopyRefusals(t *testing.T) {
 	gt.WriteFile(t, local+"/small", "x")
 	d.must(t, "exec", box, "sh", "-c", "head -c 2000000 /dev/zero > /tmp/large; mkdir d; mkfifo d/pipe; ln -s /app d/a; touch d/z; busybox chmod 4755 d/z")
 	d.fails(t, []string{"cp", local + "/large", box + ":/workspace"}, "larger than the 1048576 bytes that policy allows")
-	d.fails(t, []string{"cp", box + ":/tmp/large", local}, "more than the 1048576 bytes that policy allows")
+	d.fails(t, []string{"cp", box + ":/tmp/large", local}, "larger than the 1048576 bytes that policy allows")
 	d.fails(t, []string{"cp", local + "/small", box + ":/app"}, "read-only", "copy to /workspace or /tmp")
 	d.fails(t, []string{"cp", box + ":/absent", local}, "Could not find the file /absent")
 	d.call(t, http.StatusBadRequest, http.MethodPut, "/containers/"+box+"/archive?path=/workspace", dockerTar(t, dockerEntry{Name: "../tmp/escaped"}))
