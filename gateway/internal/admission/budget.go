@@ -67,8 +67,6 @@ func (g *Gate) checkLogBudget(who auth.Principal, allowance policies.Allowance) 
 	return g.fitsLogBudget(who, allowance, 0)
 }
 
-const poolPrincipal = "system:pool"
-
 // smallUsage is what a principal may record in a day however little room the disk has left.
 const smallUsage = 1 << 20
 

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
@@ -146,11 +145,11 @@ func (g *Grant) Create(ctx context.Context, progress func(client.Progress)) (*Co
 	}
 	c, err := g.launch(ctx, milliseconds(g.Spec().Program.Limits.TTLMS), progress)
 	if err != nil {
-		return nil, g.conclude(err, nil)
+		return nil, g.conclude(err, outcome{})
 	}
 	if err := g.placeFiles(ctx, c); err != nil {
 		c.discard()
-		return nil, g.conclude(problem.FromFile(err), nil)
+		return nil, g.conclude(problem.FromFile(err), outcome{})
 	}
 	c.Spec.Program.Files = nil
 	g.dropRequest()
@@ -175,7 +174,7 @@ func (g *Grant) keep(c *Container) {
 	}
 	c.forget()
 	detail := map[string]any{"duration_ms": c.gate.options.Now().Sub(c.Created).Milliseconds(), "warm": c.warm}
-	_ = g.finish(string(c.Ended()), map[string]any{audit.PayloadDetail: detail}) // finish logs its own failure
+	_ = g.finish(string(c.Ended()), outcome{detail: detail}) // finish logs its own failure
 	close(c.removed)
 }
 

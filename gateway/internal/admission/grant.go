@@ -24,16 +24,6 @@ const grantLifetime = 10 * time.Second
 // statusDone is the outcome of a transfer, a pull or a connection that went well.
 const statusDone = "done"
 
-// StatusNotStarted is [audit.StatusNotStarted].
-const StatusNotStarted = audit.StatusNotStarted
-
-func (g *Grant) finish(status string, payloads map[string]any) error {
-	detail, _ := payloads[audit.PayloadDetail].(map[string]any)
-	return g.end(status, outcome{detail: detail})
-}
-
-func (g *Grant) conclude(err error, _ map[string]any) error { return g.settle(err, outcome{}) }
-
 // Grant is the permission to do one recorded thing, once, soon. Each of its
 // methods uses it up and sees to it that an outcome is recorded.
 type Grant struct {
@@ -63,7 +53,7 @@ func (g *Grant) Spec() runner.Spec { return g.ruling.input.Spec }
 // Abandon gives up a grant that has not been used.
 func (g *Grant) Abandon() {
 	if g.used.CompareAndSwap(false, true) {
-		_ = g.end(audit.StatusNotStarted, outcome{}) // finish logs its own failure
+		_ = g.finish(audit.StatusNotStarted, outcome{}) // finish logs its own failure
 	}
 }
 
@@ -102,7 +92,7 @@ func (o *outcome) leaveOut(what string, lacking bool) {
 
 // finish gives back what the grant held and records its outcome. It is called exactly once.
 // If that fails, the log keeps the outcome and writes it when it can.
-func (g *Grant) end(status string, o outcome) error {
+func (g *Grant) finish(status string, o outcome) error {
 	gate, r := g.gate, g.ruling
 	defer gate.work.Done()
 	defer gate.options.Metrics.Stage(metrics.StageOutcome, time.Now())
@@ -129,9 +119,9 @@ func (g *Grant) end(status string, o outcome) error {
 }
 
 // conclude records how work ended that has no program's result, and returns the caller's view of err.
-func (g *Grant) settle(err error, o outcome) error {
+func (g *Grant) conclude(err error, o outcome) error {
 	if err == nil {
-		return g.end(statusDone, o)
+		return g.finish(statusDone, o)
 	}
 	// A program or a sandbox that ends here never began, whatever the reason, so a retry may run it.
 	p, status := g.gate.explain(err).Under(g.decision), audit.StatusNotStarted
@@ -144,7 +134,7 @@ func (g *Grant) settle(err error, o outcome) error {
 		o.detail = map[string]any{}
 	}
 	o.detail["code"], o.detail["detail"] = p.Code, p.Detail
-	_ = g.end(status, o) // the first failure is the one to report
+	_ = g.finish(status, o) // the first failure is the one to report
 	return p
 }
 
@@ -156,7 +146,7 @@ func (g *Grant) Pull(ctx context.Context, progress func(client.Progress)) error 
 	ctx, cancel := until(ctx, g.gate.stopping)
 	defer cancel()
 	_, err := g.provide(ctx, progress)
-	return g.settle(err, outcome{})
+	return g.conclude(err, outcome{})
 }
 
 // Traffic is how many bytes a connection carried, from the program's side.
@@ -173,7 +163,7 @@ func (g *Grant) Connect(ctx context.Context, relay func(context.Context, policie
 	ctx, cancel := until(ctx, g.ruling.req.In.life)
 	defer cancel()
 	traffic, err := relay(ctx, *g.ruling.input.Connection)
-	return g.settle(err, outcome{detail: map[string]any{"sent_bytes": traffic.Sent, "received_bytes": traffic.Received}})
+	return g.conclude(err, outcome{detail: map[string]any{"sent_bytes": traffic.Sent, "received_bytes": traffic.Received}})
 }
 
 // until returns a context that also ends when other does.

@@ -38,16 +38,16 @@ func (g *Grant) Run(ctx context.Context, streams Streams) (client.Result, error)
 		return client.Result{}, err
 	}
 	if streams.Stdin != nil && !g.Spec().Program.StdinStreamed {
-		return client.Result{}, g.settle(errors.New("policy was not told that standard input is streamed"), outcome{})
+		return client.Result{}, g.conclude(errors.New("policy was not told that standard input is streamed"), outcome{})
 	}
 	secrets, err := g.secrets(ctx)
 	if err != nil {
-		return client.Result{}, g.settle(err, outcome{})
+		return client.Result{}, g.conclude(err, outcome{})
 	}
 	c, fresh := g.ruling.req.In, g.ruling.req.In == nil
 	if fresh {
 		if c, err = g.launch(ctx, milliseconds(g.Spec().Program.Limits.TimeoutMS), streams.Pulling); err != nil {
-			return client.Result{}, g.settle(err, outcome{})
+			return client.Result{}, g.conclude(err, outcome{})
 		}
 		defer c.discard()
 	}
@@ -72,7 +72,7 @@ func (g *Grant) Run(ctx context.Context, streams Streams) (client.Result, error)
 	ended, err := c.run(ctx, g.Spec().Program, programIO)
 	stdinBytes, _ := stdin.close(0)
 	if err != nil {
-		return client.Result{}, g.settle(problem.FromFile(err), outcome{})
+		return client.Result{}, g.conclude(problem.FromFile(err), outcome{})
 	}
 	// Input that comes after the program's end is turned away with Canceled, and changes nothing.
 	if cause := context.Cause(recorded); cause != nil && !errors.Is(cause, context.Canceled) && ended.Status != runner.StatusExited {
@@ -83,7 +83,7 @@ func (g *Grant) Run(ctx context.Context, streams Streams) (client.Result, error)
 	if fresh {
 		output.Warm = c.warm
 	}
-	if err := g.end(result.Status, g.programOutcome(output, ended.Files, stdout, stderr)); err != nil {
+	if err := g.finish(result.Status, g.programOutcome(output, ended.Files, stdout, stderr)); err != nil {
 		return client.Result{}, err
 	}
 	return result, nil

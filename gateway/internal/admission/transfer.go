@@ -55,7 +55,7 @@ func (g *Grant) Transfer(ctx context.Context, plan *Plan, move func(context.Cont
 	} else if err != nil {
 		err = problem.FromFile(err)
 	}
-	return g.settle(err, files.outcome())
+	return g.conclude(err, files.outcome())
 }
 
 func (f *Files) outcome() outcome {

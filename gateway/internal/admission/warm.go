@@ -16,9 +16,12 @@ import (
 // pool and then a sandbox with the default ttl; anything longer starts cold.
 const warmLifetime = time.Hour
 
+// poolPrincipal is in whose name warm containers are started.
+const poolPrincipal = "system:pool"
+
 // AdmitWarm admits one container for the pool, made ready for programs like example.
 func (g *Gate) AdmitWarm(ctx context.Context, example request.Request) (*pool.Order, error) {
-	who := auth.Principal{Name: "system:pool", Role: auth.RoleAgent}
+	who := auth.Principal{Name: poolPrincipal, Role: auth.RoleAgent}
 	decision, grant, err := g.Admit(ctx, who, Request{Request: example, Action: policies.ActionWarm, Door: DoorInternal})
 	if err != nil {
 		return nil, err
@@ -36,6 +39,6 @@ func (g *Gate) AdmitWarm(ctx context.Context, example request.Request) (*pool.Or
 		Start: func(ctx context.Context) (runner.Sandbox, runner.Launch, error) {
 			return grant.startCold(ctx, warmLifetime, nil)
 		},
-		End: func(how string) { _ = grant.finish(how, nil) }, // finish logs its own failure
+		End: func(how string) { _ = grant.finish(how, outcome{}) }, // finish logs its own failure
 	}, nil
 }

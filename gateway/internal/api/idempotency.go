@@ -13,7 +13,6 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
-	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
 	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
@@ -189,7 +188,7 @@ func (r *replies) unusedMark(ctx context.Context, mark digest) ([]byte, error) {
 // began is false only if a decision's outcome says that its work never began.
 func (r *replies) began(ctx context.Context, decision string) (bool, error) {
 	outcomes, err := r.ledger.List(ctx, audit.Filter{Kind: audit.KindOutcome, Parent: decision, Limit: 1})
-	return len(outcomes.Records) == 0 || outcomes.Records[0].Leaf.Status != admission.StatusNotStarted, err
+	return len(outcomes.Records) == 0 || outcomes.Records[0].Leaf.Status != audit.StatusNotStarted, err
 }
 
 // doneError says under which mark a request was carried out.
