@@ -5,7 +5,6 @@ import (
 	"maps"
 	"math"
 	"net/http"
-	"runtime"
 	"sync"
 	"time"
 
@@ -21,11 +20,10 @@ const accountIdleTime = time.Minute
 
 // account is what one principal holds, and how fast it has been calling.
 type account struct {
+	gate     *Gate
 	name     string
 	peers    Peers
 	refusals *rate.Limiter
-	// computing has a place for each small request that is being parsed or evaluated.
-	computing chan struct{}
 
 	// The gate's mutex guards these two.
 	deciding int
@@ -56,10 +54,7 @@ func (g *Gate) account(name string) *account {
 func (g *Gate) accountLocked(name string) *account {
 	a := g.accounts[name]
 	if a == nil {
-		a = &account{
-			name: name, peers: g.options.Peers, refusals: rate.NewLimiter(refusalsPerSecond, refusalBurst),
-			computing: make(chan struct{}, runtime.GOMAXPROCS(0)),
-		}
+		a = &account{gate: g, name: name, peers: g.options.Peers, refusals: rate.NewLimiter(refusalsPerSecond, refusalBurst)}
 		g.accounts[name] = a
 	}
 	a.lastUsed = g.options.Now()
@@ -93,23 +88,6 @@ func (a *account) idle(now time.Time) bool {
 	defer a.mu.Unlock()
 	full := func(l *rate.Limiter) bool { return l == nil || l.TokensAt(now) >= float64(l.Burst()) }
 	return a.usage == policies.Usage{} && !a.unpublished && full(a.requests) && full(a.refusals)
-}
-
-// smallTurn waits for a turn to work on a small request. However many a principal sends,
-// only one for each core is ever ahead of another principal's in the Go scheduler.
-func (a *account) smallTurn(ctx context.Context) (end func(), err error) {
-	select {
-	case a.computing <- struct{}{}:
-	default:
-		select {
-		case a.computing <- struct{}{}:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-time.After(shareWait):
-			return nil, shareProblem(errOverShare, a.name, "time for deciding")
-		}
-	}
-	return func() { <-a.computing }, nil
 }
 
 // pace holds a principal to the rate and the log budget that policy data gives it, and returns its allowance.

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -107,6 +108,28 @@ func TestLargeRequestsTakeTurns(t *testing.T) {
 	})
 }
 
+func TestSmallRequestsLeaveCoresToOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := bareGate(t)
+		count := func(take func(context.Context, string, int64) (*Reservation, error), name string) (turns int64) {
+			for ; ; turns++ {
+				if _, err := take(t.Context(), name, 100); err != nil {
+					return turns
+				}
+			}
+		}
+		cores := g.turns.cores
+		g.noteCaller("alone")
+		if computing, committing := count(g.computeTurn, "alone"), count(g.commitTurn, "alone"); computing != cores || committing != maxCommitting {
+			t.Errorf("alone, a principal got %d and %d turns", computing, committing)
+		}
+		g.noteCaller("other")
+		if computing, committing := count(g.computeTurn, "other"), count(g.commitTurn, "other"); computing != max(cores/2, 1) || committing != min(2*cores, maxCommitting) {
+			t.Errorf("beside another, a principal got %d and %d turns on %d cores", computing, committing, cores)
+		}
+	})
+}
+
 func TestParsedCommandsCountAgainstTheShare(t *testing.T) {
 	g, code := bareGate(t), strings.Repeat("a|", 1000)+"a"
 	command := policies.ParseShell(code)
@@ -204,6 +227,7 @@ func TestTheLastWarmContainerIsLeftToOthers(t *testing.T) {
 		defer g.Close()
 		take := func(name string, want bool) {
 			t.Helper()
+			g.noteCaller(name)
 			if _, _, warm := g.takeWarm(name, runner.Launch{}); warm != want {
 				t.Errorf("%s got a warm container: %t", name, warm)
 			}
@@ -214,7 +238,7 @@ func TestTheLastWarmContainerIsLeftToOthers(t *testing.T) {
 		take("flood", true)
 		take("flood", false)
 		take("other", true)
-		time.Sleep(warmHeadroomTime)
+		time.Sleep(contentionTime)
 		take("other", true)
 	})
 }

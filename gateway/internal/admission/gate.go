@@ -86,6 +86,7 @@ type Gate struct {
 	options  Options
 	capacity *scheduler
 	resources
+	turns      turns
 	shadows    shadowQueue
 	logBudgets logBudgets
 	// stopping ends when the gate closes; work counts what must finish before Close returns.
@@ -97,9 +98,9 @@ type Gate struct {
 	deciding   int
 	accounts   map[string]*account
 	containers map[*Container]struct{}
-	// lastStarter started the latest container, and starterChanged is when it followed another principal.
-	lastStarter    string
-	starterChanged time.Time
+	// lastCaller made the latest request, and lastStarter started the latest container.
+	lastCaller, lastStarter string
+	contendedUntil          time.Time
 }
 
 // New opens a gate.
@@ -111,6 +112,7 @@ func New(options Options) *Gate {
 	}
 	g.stopping, g.stop = context.WithCancel(context.Background())
 	g.capacity, g.resources = newScheduler(g.stopping, options.Capacity.limits()), newResources(g.stopping)
+	g.turns = newTurns(g.stopping)
 	g.shadows.room = newScheduler(g.stopping, shadowLimits())
 	g.work.Go(g.watchTokens)
 	g.work.Go(g.dropIdleAccounts)
@@ -142,6 +144,9 @@ type Request struct {
 // maxDeciding bounds the requests that are inside Admit at one time.
 // One principal never has more of them than it leaves free.
 const maxDeciding = 2048
+
+// maxVerificationAge is how long a request may wait for its turn before its image is verified again.
+const maxVerificationAge = 250 * time.Millisecond
 
 // Admit decides a request and records the decision. It returns a Grant only after
 // the record is durable, so a crash at any point here starts nothing. A denial or
@@ -186,10 +191,13 @@ func (g *Gate) decideInTurn(ctx context.Context, who auth.Principal, req Request
 		if err != nil {
 			return nil, err
 		}
-		if req.size() >= largeRequest {
-			if claim.turn, err = g.largeTurn(ctx, who.Name); err != nil {
-				return nil, err
-			}
+		verified := time.Now()
+		claim.turn, err = g.commitTurn(ctx, who.Name, req.size())
+		if err == nil && time.Since(verified) > maxVerificationAge {
+			ruling, err = g.prepare(ctx, who, req)
+		}
+		if err != nil {
+			return nil, err
 		}
 		if settled, err := g.decide(ctx, ruling, claim); settled || err != nil {
 			return ruling, err
@@ -224,6 +232,9 @@ func (g *Gate) enter(who auth.Principal, req Request) (*account, error) {
 		return nil, errOverloaded()
 	case a.deciding >= maxDeciding-g.deciding:
 		return nil, shareProblem(errOverShare, who.Name, "places for requests that are being decided")
+	}
+	if req.Door != DoorInternal {
+		g.noteCaller(who.Name)
 	}
 	g.deciding++
 	a.deciding++

@@ -27,11 +27,11 @@ func (a *account) withUsage(ctx context.Context, starts bool, decide func(elsewh
 				return err
 			}
 		}
-		end, err := a.smallTurn(ctx)
+		turn, err := a.gate.computeTurn(ctx, a.name, 0)
 		if err != nil {
 			return err
 		}
-		defer end()
+		defer turn.Release()
 		decide(elsewhere)
 		return nil
 	}

@@ -61,7 +61,7 @@ type claim struct {
 	held  bool
 	// refusal says why the request must not wait for room.
 	refusal error
-	// turn is that of a large request, from its evaluation until it is recorded.
+	// turn lasts from the request's evaluation until it is recorded.
 	turn *Reservation
 }
 
@@ -155,21 +155,14 @@ func (g *Gate) queue(ctx context.Context, c *claim) error {
 	return err
 }
 
-// warmHeadroomTime is how long the last warm container is kept for others after one of them has called.
-const warmHeadroomTime = 10 * time.Minute
-
-// takeWarm takes a container from the pool. While several principals are active, one that
+// takeWarm takes a container from the pool. On a contended gateway, a principal that
 // starts container after container leaves the last, or all the others would start cold.
 func (g *Gate) takeWarm(principal string, want runner.Launch) (sandbox runner.Sandbox, warmDecision string, ok bool) {
 	g.mu.Lock()
-	now, again := g.options.Now(), g.lastStarter == principal
-	if !again && g.lastStarter != "" {
-		g.starterChanged = now
-	}
+	again := g.lastStarter == principal
 	g.lastStarter = principal
-	shared := now.Sub(g.starterChanged) < warmHeadroomTime
 	g.mu.Unlock()
-	if again && shared && g.options.LastWarm != nil && g.options.LastWarm() {
+	if again && g.contended() && g.options.LastWarm != nil && g.options.LastWarm() {
 		return nil, "", false
 	}
 	return g.options.Pool.Take(want)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -17,7 +16,6 @@ import (
 const (
 	requestBytesEach, requestBytesTotal     = 16 << 20, 40 << 20
 	answerBytesEach, answerBytesTotal       = 16 << 20, 40 << 20
-	bufferBytesEach, bufferBytesTotal       = 32 << 20, 96 << 20
 	recordingBytesEach, recordingBytesTotal = 24 << 20, 64 << 20
 	// headroomBytes of each total are for the principals that hold at most lightBytes.
 	headroomBytes, lightBytes = 8 << 20, 2 << 20
@@ -25,17 +23,15 @@ const (
 	answerOverdrafts = 4
 	// requestOverhead is charged for a request besides its body. It covers an answer of that size.
 	requestOverhead = 16 << 10
-	// largeRequest is the size from which a request is parsed and decided in turns with other large ones.
-	largeRequest = 16 << 10
 	// shareQueue is how many requests may wait for one resource, each for at most shareWait.
 	shareQueue = 2048
 	shareWait  = 20 * time.Second
 )
 
-// resources are the gateway's own memory and cores, as they are divided among principals.
+// resources are the gateway's own memory, as it is divided among principals.
 // Requests and answers are separate, so that a request never waits for what it holds itself.
 type resources struct {
-	requests, answers, recording, cores *scheduler
+	requests, answers, recording *scheduler
 }
 
 func newResources(stopping context.Context) resources {
@@ -45,13 +41,10 @@ func newResources(stopping context.Context) resources {
 			queue: shareQueue, wait: shareWait, overdrafts: overdrafts,
 		})
 	}
-	// Each large request in work takes tens of MiB for a moment, so there are few turns even with many cores.
-	each := int64(min(max(runtime.GOMAXPROCS(0)/2, 1), 2))
 	return resources{
 		requests:  bytes(requestBytesEach, requestBytesTotal, 0),
 		answers:   bytes(answerBytesEach, answerBytesTotal, answerOverdrafts),
 		recording: bytes(recordingBytesEach, recordingBytesTotal, 0),
-		cores:     newScheduler(stopping, limits{total: amount{count: 2 * each}, share: amount{count: each}, queue: shareQueue, wait: shareWait}),
 	}
 }
 
@@ -134,26 +127,13 @@ func (s *Share) Compute(ctx context.Context, work func() error) error {
 	return work()
 }
 
-// Turn is [Share.Compute] for work that is not one function. Call end once.
+// Turn is [Share.Compute] for work that is not one function.
 func (s *Share) Turn(ctx context.Context) (end func(), err error) {
-	switch {
-	case s == nil:
+	if s == nil {
 		return func() {}, nil
-	case s.requestBytes.Load() < largeRequest:
-		return s.gate.account(s.principal).smallTurn(ctx)
 	}
-	turn, err := s.gate.largeTurn(ctx, s.principal)
+	turn, err := s.gate.computeTurn(ctx, s.principal, s.requestBytes.Load())
 	return turn.Release, err
-}
-
-// largeTurn waits for a turn to work on a large request.
-func (g *Gate) largeTurn(ctx context.Context, principal string) (*Reservation, error) {
-	turn := g.cores.reservation(principal)
-	if s := ShareOf(ctx); s != nil {
-		// An older request goes first at each step, so few are half parsed at any time.
-		turn.arrived = s.request.arrived
-	}
-	return turn, shareProblem(turn.grow(ctx, amount{count: 1}), principal, "time for large requests")
 }
 
 // shareProblem turns a scheduler's refusal into the caller's answer.

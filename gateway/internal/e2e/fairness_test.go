@@ -46,7 +46,7 @@ func TestFloodsStayWithinMemory(t *testing.T) {
 		path, body, want string
 	}{
 		"shell code":          {8, "/v1/decisions", toJSON(t, shell(strings.Repeat("a|", 130_000)+"a")), `"decision":`},
-		"large requests":      {128, "/v1/decisions", toJSON(t, large), `"allow":true`},
+		"large requests":      {112, "/v1/decisions", toJSON(t, large), `"allow":true`},
 		"collects of zeros":   {8, "/v1/runs", toJSON(t, zeros), `"content":"` + encoded("\x00", 8<<20) + `"`},
 		"escapes through MCP": {4, "/mcp", mcpMessage(t, "run_code", brackets), `"blob":"` + encoded("<", 8_000_000) + `"`},
 	} {

@@ -1,0 +1,75 @@
+package admission
+
+import (
+	"context"
+	"runtime"
+	"time"
+)
+
+const (
+	// largeRequest is the size from which a request takes turns with other large ones.
+	largeRequest = 16 << 10
+	// contentionTime is how long the gateway counts as contended after two principals have called.
+	contentionTime = 10 * time.Minute
+	// maxCommitting is how many requests of a principal that is alone may be evaluated or wait for their commit.
+	maxCommitting = 64
+)
+
+// turns limit how much of the cores and of the log one principal keeps busy. A principal that
+// is alone may use all. On a contended gateway it leaves half the cores idle and each commit
+// small, because a Go process with no idle core notices network input only every 10 ms.
+type turns struct {
+	cores int64
+	// large has a large request while it is parsed, and from its evaluation to its commit.
+	// computing and committing have the same two stages of a small one.
+	large, computing, committing *scheduler
+}
+
+func newTurns(stopping context.Context) turns {
+	scheduler := func(each, total int64) *scheduler {
+		return newScheduler(stopping, limits{total: amount{count: total}, share: amount{count: each}, queue: shareQueue, wait: shareWait})
+	}
+	cores := int64(runtime.GOMAXPROCS(0))
+	// A large request takes tens of MiB for a moment, so there are few turns even with many cores.
+	large := min(max(cores/2, 1), 2)
+	return turns{cores: cores, large: scheduler(large, 2*large), computing: scheduler(cores, unlimited), committing: scheduler(maxCommitting, unlimited)}
+}
+
+// noteCaller keeps track of whether the gateway is contended. The caller holds g.mu.
+func (g *Gate) noteCaller(principal string) {
+	if g.lastCaller != principal && g.lastCaller != "" {
+		g.contendedUntil = g.options.Now().Add(contentionTime)
+	}
+	g.lastCaller = principal
+}
+
+// contended reports whether more than one principal has called lately.
+func (g *Gate) contended() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.options.Now().Before(g.contendedUntil)
+}
+
+// computeTurn waits for a turn to parse or evaluate a request of that size.
+func (g *Gate) computeTurn(ctx context.Context, principal string, size int64) (*Reservation, error) {
+	return g.turn(ctx, principal, size, g.turns.computing, max(g.turns.cores/2, 1))
+}
+
+// commitTurn waits for a turn to evaluate and record a request of that size.
+func (g *Gate) commitTurn(ctx context.Context, principal string, size int64) (*Reservation, error) {
+	return g.turn(ctx, principal, size, g.turns.committing, min(2*g.turns.cores, maxCommitting))
+}
+
+func (g *Gate) turn(ctx context.Context, principal string, size int64, small *scheduler, contendedShare int64) (*Reservation, error) {
+	turn := small.reservation(principal)
+	if size >= largeRequest {
+		turn = g.turns.large.reservation(principal)
+	} else if g.contended() {
+		turn.share.count = contendedShare
+	}
+	if s := ShareOf(ctx); s != nil {
+		// An older request goes first at each step, so few are half parsed at any time.
+		turn.arrived = s.request.arrived
+	}
+	return turn, shareProblem(turn.grow(ctx, amount{count: 1}), principal, "time for parsing and deciding")
+}
