@@ -32,7 +32,8 @@ const (
 type Limits struct {
 	agentRequests, replays *rateLimiter
 	// Agents have slots of their own, so they cannot keep an auditor waiting.
-	agentReads, otherReads, replaying *slots
+	// So have scans, since a replay reads revisions while its scan is open.
+	agentReads, otherReads, scans, replaying *slots
 }
 
 // NewLimits returns limits that nobody has used yet.
@@ -42,6 +43,7 @@ func NewLimits() *Limits {
 		replays:       newRateLimiter(rate.Every(time.Hour/replaysPerHour), replayBurst),
 		agentReads:    newSlots(agentReadsEach, agentReadsTotal),
 		otherReads:    newSlots(otherReadsEach, otherReadsTotal),
+		scans:         newSlots(otherReadsEach, otherReadsTotal),
 		replaying:     newSlots(1, 1),
 	}
 }
@@ -56,10 +58,18 @@ func (l *Limits) AllowRequest(who auth.Principal, now time.Time) error {
 
 // BeginRead waits for the caller's turn to read payloads. Call end once the answer is written.
 func (l *Limits) BeginRead(ctx context.Context, who auth.Principal) (end func(), err error) {
-	pool := l.otherReads
 	if who.Role == auth.RoleAgent {
-		pool = l.agentReads
+		return beginRead(ctx, l.agentReads, who)
 	}
+	return beginRead(ctx, l.otherReads, who)
+}
+
+// BeginScan is [Limits.BeginRead] for an export or a stream of inputs.
+func (l *Limits) BeginScan(ctx context.Context, who auth.Principal) (end func(), err error) {
+	return beginRead(ctx, l.scans, who)
+}
+
+func beginRead(ctx context.Context, pool *slots, who auth.Principal) (end func(), err error) {
 	if end = pool.acquire(ctx, who.Name, readWait); end != nil {
 		return end, nil
 	}

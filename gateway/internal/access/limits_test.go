@@ -56,6 +56,13 @@ func TestReadsAreSharedAmongPrincipals(t *testing.T) {
 		if _, err := limits.BeginRead(t.Context(), auth.Principal{Name: "auditor", Role: auth.RoleAuditor}); err != nil {
 			t.Errorf("agents kept an auditor out: %v", err)
 		}
+		scanner := auth.Principal{Name: "ci", Role: auth.RoleAuditor}
+		for range otherReadsEach {
+			_, _ = limits.BeginScan(t.Context(), scanner)
+		}
+		if code(limits.BeginScan(t.Context(), scanner)) != "too_many_reads" || code(limits.BeginRead(t.Context(), scanner)) != "" {
+			t.Error("scans are not limited apart from reads")
+		}
 		time.AfterFunc(time.Second, ends[0])
 		last, err := limits.BeginRead(t.Context(), agent(-1))
 		if err != nil {

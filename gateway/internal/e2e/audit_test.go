@@ -41,7 +41,9 @@ func TestAuditOverREST(t *testing.T) {
 	t.Parallel()
 	g, ctx := gt.Start(t, gt.Options{}), t.Context()
 	other, author, auditor := g.Client("other", "agent"), g.Client("author", "author"), g.Client("auditor", "auditor")
-	run, denial := auditMust(g.Agent.Run(ctx, patient(python("print(6 * 7)")))).Decision, auditDenial(t, other)
+	run := auditMust(g.Agent.Run(ctx, patient(python("print(6 * 7)")))).Decision
+	_, err := other.Run(ctx, client.Request{Language: "python", Code: "1", Container: client.Container{Network: new("bridge")}})
+	denial := gt.Problem(t, err, http.StatusForbidden, client.CodeDenied).Decision
 	g.Outcome(run.ID)
 
 	for caller, want := range map[*client.Client]string{g.Agent: "code messages", author: "", auditor: "code input messages"} {

@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -81,13 +82,13 @@ func TestInteropAuditorFindsADecisionAndChecksItsProofInChromium(t *testing.T) {
 	mustRun(t, g.Agent, patient(python("print(1)")))
 	request := python("print('out')")
 	request.Container.Network = new("bridge")
-	denied, err := g.Agent.Check(t.Context(), request)
-	gt.Must(t, err)
+	_, err := g.Agent.Run(t.Context(), request)
+	denied := gt.Problem(t, err, http.StatusForbidden, client.CodeDenied).Decision
 
 	b := openBrowser(t)
 	b.load(chromedp.Navigate(g.URL + "/console/records/" + denied.ID))
 	b.enter("token", g.Agent.Token)
-	b.want("[role=alert]", "an agent's token does not open the console")
+	b.want("[role=alert]", "the agent role does not open the console")
 	b.load(chromedp.Navigate(g.URL + "/console"))
 	b.want("h1", "Sign in")
 	b.enter("token", g.Client("auditor", "auditor").Token)

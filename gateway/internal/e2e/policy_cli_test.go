@@ -116,7 +116,9 @@ func TestPolicyReplayOfEveryActionHereAndByURL(t *testing.T) {
 	author, auditor := g.Client("author", "author").Token, g.Client("auditor", "auditor").Token
 	for _, run := range []func(args ...string) printed{
 		func(args ...string) printed { return policyCommand(t, g.Dir, args...) },
-		func(args ...string) printed { return policyCommandAs(t, none, auditor, append(args, "--url", g.URL)...) },
+		func(args ...string) printed {
+			return policyCommandAs(t, none, auditor, append(args, "--url", g.URL)...)
+		},
 	} {
 		policyWant(t, run("replay", "--progress"), 0, "] 1 decisions")
 		policyWant(t, run("replay", candidate, "--principal", "agent"), 1,
