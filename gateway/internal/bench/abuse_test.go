@@ -275,3 +275,26 @@ func BenchmarkUpload(b *testing.B) {
 		b.Errorf("the gateway took %.0f MiB, want under %d", peak, maxUploadMiB)
 	}
 }
+
+// An answer of 11 MB takes three times the gateway's limit on a stall to read. It must come whole.
+func BenchmarkSlowReader(b *testing.B) {
+	const bytesPerSecond = 128 << 10
+	g := spawnDefault(b)
+	a := &abuse{b: b, g: g, ctx: b.Context()}
+	conn := a.dial()
+	_, err := conn.Write(request(g.Agent.Token, "/v1/runs", a.json(collectZeros())))
+	gt.Must(b, err)
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	gt.Must(b, err)
+	defer response.Body.Close()
+	start, read := time.Now(), int64(0)
+	for ; err == nil; time.Sleep(time.Second / 8) {
+		var n int64
+		n, err = io.CopyN(io.Discard, response.Body, bytesPerSecond/8)
+		read += n
+	}
+	if read != response.ContentLength || read < 11e6 {
+		b.Errorf("read %d of %d bytes: %v", read, response.ContentLength, err)
+	}
+	report(b, map[string]float64{"answer-MB": float64(read) / 1e6, "seconds": time.Since(start).Seconds()})
+}
