@@ -120,15 +120,22 @@ func (a attachment) receive(ctx context.Context, s *stream, from io.Reader) erro
 	if a.input != nil && a.endsInput {
 		defer a.input.end()
 	}
-	_, err := io.Copy(writerFunc(func(p []byte) (int, error) {
-		if a.input != nil {
+	// Most clients never send anything, and so need little room.
+	for buffer := make([]byte, 512); ctx.Err() == nil; {
+		n, err := from.Read(buffer)
+		if n > 0 && a.input != nil {
 			s.silent.Store(true)
-			defer s.silent.Store(false)
-			_ = a.input.write(ctx, p) // what the program can no longer read is dropped
+			_ = a.input.write(ctx, buffer[:n]) // what the program can no longer read is dropped
+			s.silent.Store(false)
 		}
-		return len(p), ctx.Err()
-	}), from)
-	return err
+		if err != nil {
+			return unlessEOF(err)
+		}
+		if n == len(buffer) && n < chunkBytes {
+			buffer = make([]byte, chunkBytes)
+		}
+	}
+	return ctx.Err()
 }
 
 // answerProbes sends a frame with no content, which clients skip, whenever it is asked to.

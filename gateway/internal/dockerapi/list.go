@@ -131,7 +131,8 @@ func (d *Door) listContainers(k *call) error {
 			found, size = append(found, c), size+summaryBytes+c.bodyBytes
 		}
 	}
-	if err := k.share.ReserveAnswer(k.ctx, int64(size)); err != nil {
+	// The encoder's buffer doubles as it grows.
+	if err := k.share.ReserveAnswer(k.ctx, 2*int64(size)); err != nil {
 		return err
 	}
 	list := make([]object, len(found))
