@@ -148,7 +148,10 @@ func (a *abuse) hoardMemory() {
 		conn := a.dial()
 		create := request(a.g.Client(fmt.Sprint("hoarder-", n), "agent").Token, "/v1/sandboxes", `{"profile": "build"}`)
 		a.all.Go(func() {
-			for reader := bufio.NewReader(conn); a.exchange(conn, reader, create) && a.answers()[http.StatusTooManyRequests] == refusals; {
+			for reader := bufio.NewReader(conn); a.answers()[http.StatusTooManyRequests] == refusals; {
+				if !a.exchange(conn, reader, create) {
+					return
+				}
 			}
 		})
 		gt.Eventually(a.b, "a hoarder to reach its quota, or to wait", func() bool {
