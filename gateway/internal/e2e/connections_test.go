@@ -76,11 +76,12 @@ func TestOnePrincipalsConnectionsLockNobodyOut(t *testing.T) {
 	wantServed(t, g)
 
 	// Each of these is in progress until its body comes.
-	for range 600 {
-		rawRequest(t, g, "POST /v1/decisions HTTP/1.1\r\nHost: gateway\r\nAuthorization: Bearer "+g.Agent.Token+"\r\nContent-Length: 2\r\n\r\n")
-	}
+	const stalled = "POST /v1/decisions HTTP/1.1\r\nHost: gateway\r\nContent-Length: 2\r\nAuthorization: Bearer "
 	var answer gt.Answer
 	gt.Eventually(t, "a refusal", func() bool {
+		for range 200 {
+			rawRequest(t, g, stalled+g.Agent.Token+"\r\n\r\n")
+		}
 		answer = g.Do(g.Agent.Token, http.MethodGet, "/v1/me", "")
 		return answer.Status != http.StatusOK
 	})
