@@ -62,6 +62,7 @@ func (a *app) serveCommand() *cobra.Command {
 			options.Listening = func(url string) {
 				_ = a.print(cmd, map[string]string{"url": url}, func(w io.Writer) { fmt.Fprintln(w, "listening on", url) }) // serving does not depend on it
 			}
+			go paceGC(cmd.Context())
 			return state.Serve(cmd.Context(), options)
 		}),
 	}
