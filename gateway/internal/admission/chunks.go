@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 )
 
@@ -14,6 +15,8 @@ const (
 	chunkBytes = 256 << 10
 	// chunkCopies is how many times over its bytes are in memory while it is committed.
 	chunkCopies = 3
+	// previewBytes is how much of the start of each of a program's streams its outcome holds itself.
+	previewBytes = 128 << 10
 	// chunkDelay is how long output may wait for its chunk to fill, and so the most that a crash loses.
 	chunkDelay = 250 * time.Millisecond
 )
@@ -23,12 +26,14 @@ type chunkWriter struct {
 	grant *Grant
 	name  string
 	// input says that the caller sent the bytes, so they are refused past its budget or on a nearly full disk.
-	input bool
+	input        bool
+	previewLimit int
 
 	mu sync.Mutex
 	// pending follows the offset bytes that are in the log.
 	offset  int64
 	pending []byte
+	preview []byte
 	// reserved is the grant's memory that pending holds.
 	reserved int64
 	timer    *time.Timer
@@ -44,6 +49,11 @@ func (w *chunkWriter) Write(p []byte) (int, error) {
 	defer w.mu.Unlock()
 	if w.closed {
 		return 0, context.Canceled
+	}
+	// A principal with no memory to spare gets a shorter preview, and the chunks have the rest.
+	whole := int64(len(w.preview)) == w.offset+int64(len(w.pending))
+	if more := min(len(p), w.previewLimit-len(w.preview)); whole && more > 0 && w.grant.memory.TryGrow(int64(more)) {
+		w.preview = append(w.preview, p[:more]...)
 	}
 	if w.input {
 		w.pending = p
@@ -91,22 +101,33 @@ func (w *chunkWriter) commit() error {
 	return nil
 }
 
-// close returns the size of the payload, and the last chunks, which are to be committed with the outcome.
-// It leaves them out if the payload has no other, and is no longer than what the outcome holds itself.
-func (w *chunkWriter) close(inOutcome int) (size int64, last []ledger.Entry) {
+// recordedStream is what is left to do when a payload has ended.
+type recordedStream struct {
+	size int64
+	// preview, in encoding, is the payload's start.
+	preview, encoding string
+	// last is to be committed with the outcome. It is empty if the preview is the whole, and no chunk came before.
+	last []ledger.Entry
+}
+
+func (w *chunkWriter) close() recordedStream {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.timer != nil {
 		w.timer.Stop()
 	}
-	rest := w.pending
+	s, rest := recordedStream{size: w.offset + int64(len(w.pending))}, w.pending
 	w.closed, w.pending = true, nil
-	if w.offset == 0 && len(rest) <= inOutcome {
-		return int64(len(rest)), nil
+	preview := w.preview[:min(int64(len(w.preview)), s.size)] // input that was refused does not count
+	if int64(len(preview)) < s.size {
+		preview = preview[:WholeCharacters(preview)]
+	} else if w.offset == 0 {
+		rest = nil
 	}
+	s.preview, s.encoding = client.Encode(preview)
 	for piece := range slices.Chunk(rest, chunkBytes) {
-		last = append(last, ledger.Chunk(w.grant.ruling.recorded, w.name, w.offset, piece))
+		s.last = append(s.last, ledger.Chunk(w.grant.ruling.recorded, w.name, w.offset, piece))
 		w.offset += int64(len(piece))
 	}
-	return w.offset, last
+	return s
 }

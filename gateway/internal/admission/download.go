@@ -108,9 +108,9 @@ func (d *downloadRecorder) close(o *outcome) int64 {
 	}
 	_ = d.mask.flush()
 	_ = d.archive.Close() // a download that was cut short leaves an archive that is too
-	size, last := d.chunks.close(0)
-	o.chunks = append(o.chunks, last...)
+	archive := d.chunks.close()
+	o.chunks = append(o.chunks, archive.last...)
 	o.leaveOut(audit.PartialMasked, !d.digestOnly && (d.masked || d.mask.masked))
 	o.leaveOut(audit.PartialDownload, d.digestOnly)
-	return size
+	return archive.size
 }

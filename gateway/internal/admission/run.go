@@ -10,7 +10,6 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
@@ -70,7 +69,7 @@ func (g *Grant) Run(ctx context.Context, streams Streams) (client.Result, error)
 		programIO.Stdin = bytes.NewReader(g.ruling.req.Stdin)
 	}
 	ended, err := c.run(ctx, g.Spec().Program, programIO)
-	stdinBytes, _ := stdin.close(0)
+	input := stdin.close()
 	if err != nil {
 		return client.Result{}, g.conclude(problem.FromFile(err), outcome{})
 	}
@@ -79,7 +78,10 @@ func (g *Grant) Run(ctx context.Context, streams Streams) (client.Result, error)
 		ended.Status, ended.Detail = runner.StatusFailed, "the program was stopped: "+problem.From(cause).Detail
 	}
 	result := g.result(ended)
-	output := Output{Result: result, StdinBytes: stdinBytes}
+	output := Output{Result: result}
+	if streams.Stdin != nil {
+		output.Stdin, output.StdinEncoding, output.StdinBytes = input.preview, input.encoding, input.size
+	}
 	if fresh {
 		output.Warm = c.warm
 	}
@@ -143,8 +145,7 @@ type Output struct {
 	Collected      []FileDigest `json:"collected,omitempty"`
 	CollectedCount int          `json:"collected_count,omitempty"`
 	DownloadBytes  int64        `json:"download_bytes,omitempty"`
-	// StdinBytes is the size of an input that was streamed, and so is not in the decision.
-	// Only a version 1 record has its start here.
+	// Stdin is the start of an input that was streamed, and so is not in the decision.
 	Stdin         string `json:"stdin,omitempty"`
 	StdinEncoding string `json:"stdin_encoding,omitempty"`
 	StdinBytes    int64  `json:"stdin_bytes,omitempty"`
@@ -154,11 +155,11 @@ type Output struct {
 
 // programOutcome completes the record of all that a program's caller is given.
 func (g *Grant) programOutcome(output Output, files []runner.Collected, stdout, stderr *outputRecorder) outcome {
-	var lastOut, lastErr []ledger.Entry
+	out, errs := stdout.close(), stderr.close()
 	output.Files = nil
-	output.Stdout, output.StdoutEncoding, output.StdoutBytes, lastOut = stdout.close()
-	output.Stderr, output.StderrEncoding, output.StderrBytes, lastErr = stderr.close()
-	o := outcome{output: &output, chunks: append(lastOut, lastErr...)}
+	output.Stdout, output.StdoutEncoding, output.StdoutBytes = out.preview, out.encoding, out.size
+	output.Stderr, output.StderrEncoding, output.StderrBytes = errs.preview, errs.encoding, errs.size
+	o := outcome{output: &output, chunks: append(out.last, errs.last...)}
 	o.leaveOut(audit.PartialMasked, stdout.mask.masked || stderr.mask.masked)
 	if len(files) == 0 {
 		return o

@@ -7,35 +7,19 @@ import (
 	"net/http"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
-	"github.com/sallyport-dev/sallyport/gateway/client"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 )
-
-// previewBytes is how much of the start of each output stream the outcome holds itself.
-const previewBytes = 128 << 10
 
 // outputRecorder passes an output stream on to the caller as it is, and to the log masked.
 type outputRecorder struct {
 	caller io.Writer
 	mask   maskWriter
 	chunks chunkWriter
-	// preview is the start of the stream, and cut says that it is not the whole.
-	preview []byte
-	cut     bool
 }
 
 func (g *Grant) recordOutput(name string, caller io.Writer, secrets *matcher) *outputRecorder {
-	o := &outputRecorder{caller: caller, chunks: chunkWriter{grant: g, name: name}}
-	o.mask = maskWriter{matcher: secrets, next: writerFunc(func(p []byte) (int, error) {
-		// A principal with no memory to spare gets a shorter preview, and the chunks have the rest.
-		if more := min(len(p), previewBytes-len(o.preview)); !o.cut && g.memory.TryGrow(int64(more)) {
-			o.preview, o.cut = append(o.preview, p[:more]...), more < len(p)
-		} else {
-			o.cut = true
-		}
-		return o.chunks.Write(p)
-	})}
+	o := &outputRecorder{caller: caller, chunks: chunkWriter{grant: g, name: name, previewLimit: previewBytes}}
+	o.mask = maskWriter{matcher: secrets, next: &o.chunks}
 	return o
 }
 
@@ -47,15 +31,9 @@ func (o *outputRecorder) Write(p []byte) (int, error) {
 	return o.caller.Write(p)
 }
 
-// close returns the start of the stream and its size, and what must be committed with the outcome.
-func (o *outputRecorder) close() (text, encoding string, size int64, last []ledger.Entry) {
+func (o *outputRecorder) close() recordedStream {
 	_ = o.mask.flush() // what is not committed goes with the outcome
-	size, last = o.chunks.close(len(o.preview))
-	if o.cut {
-		o.preview = o.preview[:WholeCharacters(o.preview)]
-	}
-	text, encoding = client.Encode(o.preview)
-	return text, encoding, size, last
+	return o.chunks.close()
 }
 
 // inputRecorder yields streamed input only once it is durable.
@@ -71,7 +49,7 @@ type inputRecorder struct {
 func (g *Grant) recordInput(source io.Reader, fail context.CancelCauseFunc) (io.Reader, *chunkWriter) {
 	in := &inputRecorder{
 		source: source, limit: g.Spec().Program.Limits.TransferBytes, fail: fail,
-		chunks: chunkWriter{grant: g, name: audit.PayloadStdin, input: true},
+		chunks: chunkWriter{grant: g, name: audit.PayloadStdin, input: true, previewLimit: previewBytes},
 	}
 	if !g.memory.TryGrow(chunkBytes) {
 		return in, &in.chunks
