@@ -65,7 +65,7 @@ test-postgres:
 	.ci/tools tests
 	.ci/with-postgres $(GOTEST) -tags postgres -skip '^TestIssue' $(addprefix ./gateway/internal/,store ledger auth access forward export)
 	$(ENGINE) .ci/with-postgres $(GOTEST) -tags postgres -parallel 4 $(E2E) \
-		-run '^Test(Replicas|AuditOverREST|AuditErasure|AuditRetention|RolesAndTokens|RetriesRunOnce|SandboxSays|StateFromVersion1|AuditPayloads)'
+		-run '^Test(Replicas|AuditOverREST|AuditErasure|AuditRetention|RolesAndTokens|RetriesRunOnce|SandboxSays|StateFromVersion1|AuditPayloads|RetryAfterAGraceful|RecordHolds|RecordRebuilds)'
 
 # These start a Kubernetes cluster of two nodes, which needs root. No module can be fetched inside it.
 test-cluster: cluster-modules

@@ -100,7 +100,7 @@ func (c *core) openGate(poolSize int) error {
 	}})
 	bounds := c.config.Capacity
 	options := admission.Options{
-		Policy: c.policy.current, Host: c.host.current, Images: c.trust, Log: c.ledger, Backend: c.engine, Pool: c.pool,
+		Policy: c.policy.current, Host: c.host.current, Images: c.trust, Log: c.ledger, Storage: c.ledger, Backend: c.engine, Pool: c.pool,
 		Tokens: c.tokens, Tunnel: c.tunnel(), Metrics: c.metrics, Logger: c.logger, Now: time.Now,
 		LastWarm: func() bool { return poolSize > 1 && c.pool.Stats().Ready == 1 },
 		Capacity: admission.Capacity{

@@ -6,33 +6,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
 )
-
-// Log is the durable record.
-type Log interface {
-	Append(ctx context.Context, entry ledger.Entry) (audit.Receipt, error)
-}
-
-// Storage is the rest of what a gate that serves callers needs of its log. See [ledger.Ledger].
-type Storage interface {
-	StorePredicate(ctx context.Context, digest string, encode func() ([]byte, error)) error
-	Recorded(principal string, limit int64) (bytes int64, wait time.Duration)
-	Room(most int64) (int64, error)
-	SpoolDir() string
-}
-
-var _ Storage = (*ledger.Ledger)(nil)
-
-// storage is nil for a gate that only builds policy inputs, and keeps nothing.
-func (g *Gate) storage() Storage {
-	storage, _ := g.options.Log.(Storage)
-	return storage
-}
 
 // logBudgets holds the bytes of each principal's uploads that wait to be recorded. The log counts the rest.
 type logBudgets struct {
@@ -71,11 +48,11 @@ func (g *Gate) checkLogBudget(who auth.Principal, allowance policies.Allowance) 
 const smallUsage = 1 << 20
 
 func (g *Gate) fitsLogBudget(who auth.Principal, allowance policies.Allowance, more int64) error {
-	if who.Name == poolPrincipal || g.storage() == nil {
+	if who.Name == poolPrincipal || g.options.Storage == nil {
 		return nil // it records only as many starts as callers use up
 	}
 	budget := allowance.LogBudgetBytes
-	recorded, wait := g.storage().Recorded(who.Name, budget-more)
+	recorded, wait := g.options.Storage.Recorded(who.Name, budget-more)
 	if recorded+more > budget {
 		return problem.New(http.StatusTooManyRequests, "log_budget_spent",
 			"%s may add %d bytes to the audit log in 24 hours, has added %d, and this request does not fit; wait, or ask the operator for a larger log_budget",
@@ -83,7 +60,7 @@ func (g *Gate) fitsLogBudget(who auth.Principal, allowance policies.Allowance, m
 	}
 	// However large the budget and however small the disk, one principal leaves the others as much room as it took.
 	if wanted := recorded + 2*more; wanted > smallUsage {
-		room, err := g.storage().Room(wanted)
+		room, err := g.options.Storage.Room(wanted)
 		if err != nil {
 			g.options.Metrics.LogFailures.Inc()
 			return err

@@ -15,8 +15,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
@@ -32,6 +34,19 @@ const (
 	DoorDocker   = "docker"
 	DoorInternal = "internal"
 )
+
+// Log is the durable record.
+type Log interface {
+	Append(ctx context.Context, entry ledger.Entry) (audit.Receipt, error)
+}
+
+// Storage is the rest of what a gate that serves callers needs of its log. See [ledger.Ledger].
+type Storage interface {
+	StorePredicate(ctx context.Context, digest string, encode func() ([]byte, error)) error
+	Recorded(principal string, limit int64) (bytes int64, wait time.Duration)
+	Room(most int64) (int64, error)
+	SpoolDir() string
+}
 
 // Images verifies images under the trust that is in force now.
 type Images interface {
@@ -62,10 +77,12 @@ type Tokens interface {
 // Options is what a gate is made of.
 type Options struct {
 	// Policy returns the revision in force, and the shadow candidate or nil.
-	Policy  func() (active, shadow *policies.Revision)
-	Host    func() policies.Host
-	Images  Images
-	Log     Log
+	Policy func() (active, shadow *policies.Revision)
+	Host   func() policies.Host
+	Images Images
+	Log    Log
+	// Storage is nil for a gate that only builds policy inputs, and keeps nothing.
+	Storage Storage
 	Backend Backend
 	Pool    Pool
 	// LastWarm reports whether a pool of several has only one container ready. It may be nil.

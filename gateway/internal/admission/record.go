@@ -59,10 +59,10 @@ func (g *Gate) record(ctx context.Context, r *ruling) (client.Decision, error) {
 func (g *Gate) storePredicates(ctx context.Context, input policies.Input) (policies.Input, error) {
 	input.Image.Attestations = slices.Clone(input.Image.Attestations)
 	for i, a := range input.Image.Attestations {
-		if a.PredicateSHA256 == "" || g.storage() == nil {
+		if a.PredicateSHA256 == "" || g.options.Storage == nil {
 			continue
 		}
-		if err := g.storage().StorePredicate(ctx, a.PredicateSHA256, func() ([]byte, error) { return json.Marshal(a.Predicate) }); err != nil {
+		if err := g.options.Storage.StorePredicate(ctx, a.PredicateSHA256, func() ([]byte, error) { return json.Marshal(a.Predicate) }); err != nil {
 			g.options.Metrics.LogFailures.Inc()
 			return input, err
 		}

@@ -50,7 +50,7 @@ func (g *Gate) Receive(ctx context.Context, who auth.Principal, in *Container, b
 	key := make([]byte, 32)
 	_, _ = rand.Read(key)         // it never fails
 	u.key, _ = aes.NewCipher(key) // the size is right
-	if u.file, err = os.CreateTemp(g.storage().SpoolDir(), ".upload-"); err != nil {
+	if u.file, err = os.CreateTemp(g.options.Storage.SpoolDir(), ".upload-"); err != nil {
 		return nil, errSpool(err)
 	}
 	defer func() {
