@@ -143,8 +143,8 @@ type Request struct {
 	Door   string
 	// DryRun asks for the decision alone.
 	DryRun bool
-	// Preview, with DryRun, leaves the allow of a connect out of the log: the
-	// connection is decided again, with its TLS name, before anything is done.
+	// Preview, with DryRun, leaves an allow out of the log. It is for a request that
+	// is completed and decided again before anything is done. A denial is final, and recorded.
 	Preview bool
 	// In is the container of a start, exec, put, get or connect.
 	In         *Container
@@ -178,7 +178,7 @@ func (g *Gate) Admit(ctx context.Context, who auth.Principal, req Request) (clie
 	claim := &claim{account: account, capacity: g.capacity, sandbox: req.Action == policies.ActionCreate && req.Door != DoorDocker}
 	defer func() { claim.turn.Release() }()
 	ruling, err := g.decideInTurn(ctx, who, req, claim)
-	if err == nil && req.DryRun && req.Preview && req.Action == policies.ActionConnect && ruling.verdict.Allow {
+	if err == nil && req.DryRun && req.Preview && ruling.verdict.Allow {
 		return client.Decision{Allow: true}, nil, nil
 	}
 	var decision client.Decision

@@ -50,7 +50,7 @@ func (d *Door) workspaceTaken(k *call, o *order, req admission.Request) (bool, e
 	}
 	if !image.Local {
 		// No layer is fetched for a request that policy denies.
-		req.DryRun = true
+		req.DryRun, req.Preview = true, true
 		if _, _, err := d.admit(k.ctx, k.who, req); err != nil {
 			return false, err
 		}

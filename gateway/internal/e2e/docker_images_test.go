@@ -72,6 +72,12 @@ func TestDockerADeniedImageIsNeitherFetchedNorShown(t *testing.T) {
 	if got := d.must(t, "run", "--rm", name, "cat", "note"); got != "kept" || !fetched() {
 		t.Errorf("got %q", got)
 	}
+	// Looking at the layers leaves no second copy of the request, which an erasure would miss.
+	create := lastDecision(t, g, "create").Leaf.ID
+	g.Outcome(create)
+	_, err = g.Client("admin", "admin").AuditErase(t.Context(), create, "asked")
+	gt.Must(t, err)
+	wantNowhereInLog(t, g, `"note"`)
 }
 
 func TestDockerNothingCoversTheImage(t *testing.T) {
