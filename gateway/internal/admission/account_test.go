@@ -130,6 +130,40 @@ func TestSmallRequestsLeaveCoresToOthers(t *testing.T) {
 	})
 }
 
+func TestHeavyStepsTakeTurnsOnAContendedGateway(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := bareGate(t)
+		waited := func(name string, turns int64) time.Duration {
+			start := time.Now()
+			for range turns {
+				t.Cleanup(g.workTurn(t.Context(), name))
+			}
+			return time.Since(start)
+		}
+		share := max(g.turns.cores/2, 1)
+		g.noteCaller("busy")
+		if wait := waited("busy", 100); wait != 0 {
+			t.Errorf("alone, a principal waited %v", wait)
+		}
+		g.noteCaller("other")
+		if busy, other, pool := waited("busy", share), waited("other", share), waited(poolPrincipal, 100); busy+other+pool != 0 {
+			t.Errorf("within their shares, two principals waited %v and %v, and the pool %v", busy, other, pool)
+		}
+		if wait := waited("busy", 1); wait != workWait {
+			t.Errorf("past its share, a principal went on after %v, want %v", wait, workWait)
+		}
+		// A collect waits once, at the file that makes it large.
+		collect := &collectTurn{gate: g, principal: "busy"}
+		defer collect.release()
+		for i, want := range []time.Duration{0, workWait, 0} {
+			start := time.Now()
+			if collect.add(t.Context(), chunkBytes-1); time.Since(start) != want {
+				t.Errorf("file %d waited %v, want %v", i, time.Since(start), want)
+			}
+		}
+	})
+}
+
 func TestParsedCommandsCountAgainstTheShare(t *testing.T) {
 	g, code := bareGate(t), strings.Repeat("a|", 1000)+"a"
 	command := policies.ParseShell(code)

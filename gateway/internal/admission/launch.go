@@ -65,6 +65,10 @@ func (g *Grant) startCold(ctx context.Context, lifetime time.Duration, progress 
 	if err != nil {
 		return nil, runner.Launch{}, err
 	}
+	// An engine with a socket here starts containers on the gateway's own cores.
+	if len(g.ruling.input.Host.Sockets) > 0 {
+		defer g.gate.workTurn(ctx, g.ruling.who.Name)()
+	}
 	launch := g.order(image, lifetime)
 	starting, cancel := context.WithTimeout(ctx, startAllowance)
 	defer cancel()

@@ -57,10 +57,18 @@ func (g *Grant) Run(ctx context.Context, streams Streams) (client.Result, error)
 	defer cancel()
 	stdout := g.recordOutput(audit.PayloadStdout, streams.Stdout, secrets)
 	stderr := g.recordOutput(audit.PayloadStderr, streams.Stderr, secrets)
+	collect := &collectTurn{gate: g.gate, principal: g.ruling.who.Name}
+	defer collect.release()
 	programIO := runner.IO{
 		Script: g.ruling.req.Script, Env: g.ruling.env, Files: g.ruling.req.Files,
-		Stdout: stdout, Stderr: stderr, Controls: streams.Controls, Started: streams.Started, Collecting: streams.Collecting,
+		Stdout: stdout, Stderr: stderr, Controls: streams.Controls, Started: streams.Started,
 		Last: fresh, Main: g.ruling.req.Facts.Main,
+		Collecting: func(size int64) error {
+			if collect.add(ctx, size); streams.Collecting == nil {
+				return nil
+			}
+			return streams.Collecting(size)
+		},
 	}
 	stdin := &chunkWriter{}
 	if streams.Stdin != nil {

@@ -23,9 +23,6 @@ const (
 	answerOverdrafts = 4
 	// requestOverhead is charged for a request besides its body. It covers an answer of that size.
 	requestOverhead = 16 << 10
-	// largeFile is the size from which a file counts twice on a contended gateway. Reading,
-	// encoding and recording it keeps a core busy, so one principal gets fewer at a time.
-	largeFile = 1 << 20
 	// shareQueue is how many requests may wait for one resource, each for at most shareWait.
 	shareQueue = 2048
 	shareWait  = 20 * time.Second
@@ -115,9 +112,6 @@ func (s *Share) coverCommand(command policies.Command) error {
 func (s *Share) ReserveAnswer(ctx context.Context, bytes int64) error {
 	if s == nil || bytes == 0 || s.answerBytes.Add(bytes) <= requestOverhead {
 		return nil
-	}
-	if bytes >= largeFile && s.gate.contended() {
-		bytes *= 2
 	}
 	return shareProblem(s.answer.grow(ctx, amount{bytes: bytes}), s.principal, "memory for answers")
 }

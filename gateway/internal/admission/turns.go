@@ -13,6 +13,9 @@ const (
 	contentionTime = 10 * time.Minute
 	// maxCommitting is how many requests of a principal that is alone may be evaluated or wait for their commit.
 	maxCommitting = 64
+	// workWait is the longest wait for a work turn. The turn's holder may be waiting for memory
+	// that a waiter holds, so the waiter must go on before the holder gives up.
+	workWait = shareWait / 2
 )
 
 // turns limit how much of the cores and of the log one principal keeps busy. A principal that
@@ -23,6 +26,8 @@ type turns struct {
 	// large has a large request while it is parsed, and from its evaluation to its commit.
 	// computing and committing have the same two stages of a small one.
 	large, computing, committing *scheduler
+	// working has the steps of admitted work that keep a core busy.
+	working *scheduler
 }
 
 func newTurns(stopping context.Context) turns {
@@ -32,7 +37,10 @@ func newTurns(stopping context.Context) turns {
 	cores := int64(runtime.GOMAXPROCS(0))
 	// A large request takes tens of MiB for a moment, so there are few turns even with many cores.
 	large := min(max(cores/2, 1), 2)
-	return turns{cores: cores, large: scheduler(large, 2*large), computing: scheduler(cores, unlimited), committing: scheduler(maxCommitting, unlimited)}
+	return turns{
+		cores: cores, large: scheduler(large, 2*large), computing: scheduler(cores, unlimited),
+		committing: scheduler(maxCommitting, unlimited), working: scheduler(max(cores/2, 1), unlimited),
+	}
 }
 
 // noteCaller keeps track of whether the gateway is contended. The caller holds g.mu.
@@ -58,6 +66,39 @@ func (g *Gate) computeTurn(ctx context.Context, principal string, size int64) (*
 // commitTurn waits for a turn to evaluate and record a request of that size.
 func (g *Gate) commitTurn(ctx context.Context, principal string, size int64) (*Reservation, error) {
 	return g.turn(ctx, principal, size, g.turns.committing, min(2*g.turns.cores, maxCommitting))
+}
+
+// workTurn waits, on a contended gateway, for a turn to start a container or to read and record collected files.
+// The work is admitted already, so when the wait is over it goes on, with or without one.
+func (g *Gate) workTurn(ctx context.Context, principal string) (end func()) {
+	if principal == poolPrincipal || !g.contended() {
+		return func() {}
+	}
+	ctx, cancel := context.WithTimeout(ctx, workWait)
+	defer cancel()
+	turn := g.turns.working.reservation(principal)
+	_ = turn.grow(ctx, amount{count: 1})
+	return turn.Release
+}
+
+// collectTurn is the work turn that a run takes once the files that it collects add up to a chunk.
+type collectTurn struct {
+	gate      *Gate
+	principal string
+	bytes     int64
+	end       func()
+}
+
+func (t *collectTurn) add(ctx context.Context, size int64) {
+	if t.bytes += size; t.bytes >= chunkBytes && t.end == nil {
+		t.end = t.gate.workTurn(ctx, t.principal)
+	}
+}
+
+func (t *collectTurn) release() {
+	if t.end != nil {
+		t.end()
+	}
 }
 
 func (g *Gate) turn(ctx context.Context, principal string, size int64, small *scheduler, contendedShare int64) (*Reservation, error) {

@@ -226,6 +226,10 @@ func BenchmarkAbuse(b *testing.B) {
 			a.floodREST(16, "/v1/runs", collectZeros())
 			a.awaitCollected()
 		}},
+		{"CollectsOfNoise", func(a *abuse) {
+			a.floodREST(16, "/v1/runs", client.Request{Language: "shell", Code: "head -c 3M /dev/urandom >noise", Collect: []string{"noise"}})
+		}},
+		{"Runs", func(a *abuse) { a.floodREST(16, "/v1/runs", client.Request{Command: []string{"true"}}) }},
 		{"CollectsOfZerosOverMCP", func(a *abuse) {
 			a.floodMCP(16, "run_code", collectZeros())
 			a.awaitCollected()
