@@ -87,9 +87,9 @@ test-kill:
 
 bench:
 	.ci/tools bench
-	$(ENGINE) $(GOTEST) -timeout 1h -run '^$$' -bench . -benchtime 1x ./gateway/internal/bench
 	$(GOTEST) -run '^$$' -bench Replay -benchtime 1x ./gateway
 	SALLYPORT_BENCH_RECORDS=1000000 $(GOTEST) -timeout 0 -run '^$$' -bench LargeLog -benchtime 1x ./gateway/internal/access
+	$(ENGINE) $(GOTEST) -timeout 1h -run '^$$' -bench . -benchtime 1x ./gateway/internal/bench
 
 clean:
 	rm -rf bin dist
