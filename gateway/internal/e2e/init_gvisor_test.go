@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -32,4 +33,28 @@ func TestGVisorBecomesTheDefaultAndServesPoolAndSandboxes(t *testing.T) {
 		t.Errorf("got %+v", result)
 	}
 	wantExit(t, mustExec(t, g.Agent, id, shell("cat in")), 0, "kept")
+}
+
+func TestGVisorAsTheDefaultIsTheLeastTierAtEveryDoor(t *testing.T) {
+	t.Parallel()
+	dir := dockerState(t, "principals: {trusted: {isolation: container}}")
+	_, err := gateway.Init(t.Context(), dir, gateway.InitOptions{Isolation: "gvisor"})
+	gt.Must(t, err)
+	g := serveCold(t, dir)
+	weaker := python("print(1)")
+	weaker.Container.Isolation = new("container")
+	wantDeniedBy(t, g, weaker, "isolation.least_tier")
+	dockerProxy(t, g, g.Agent).fails(t, []string{"run", "--rm", "--runtime", "runc", dockerImage, "true"}, "isolation.least_tier")
+
+	trusted := g.Client("trusted", "agent")
+	wantExit(t, mustRun(t, trusted, patient(weaker)), 0, "1\n")
+	for token, least := range map[string]string{g.Agent.Token: "gvisor", trusted.Token: "container"} {
+		if me := g.Do(token, "GET", "/v1/me", "").Body; !strings.Contains(me, fmt.Sprintf(`"isolation":%q`, least)) {
+			t.Errorf("want the least tier %s in %s", least, me)
+		}
+	}
+	g.Stop()
+	if report, err := gateway.Init(t.Context(), dir, gateway.InitOptions{Isolation: "container"}); err != nil || report.Isolation != "container" {
+		t.Errorf("init cannot lower the default again: %+v, %v", report, err)
+	}
 }

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -9,7 +8,6 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	"github.com/sallyport-dev/sallyport/gateway"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	gt "github.com/sallyport-dev/sallyport/gateway/internal/gatewaytest"
 	"github.com/sallyport-dev/sallyport/signing/signingtest"
@@ -22,34 +20,6 @@ func wantDeniedBy(t *testing.T, g *gt.Gateway, request client.Request, rules ...
 	gt.Must(t, err)
 	if got := gt.Rules(decision); decision.Allow != (len(rules) == 0) || !slices.Equal(got, rules) {
 		t.Errorf("%s is denied by %v, want %v", toJSON(t, request), got, rules)
-	}
-}
-
-func TestNoDoorGivesATierBelowTheDefault(t *testing.T) {
-	t.Parallel()
-	dir := dockerState(t, "principals: {trusted: {isolation: container}}")
-	if _, err := gateway.Init(t.Context(), dir, gateway.InitOptions{Isolation: "gvisor"}); err != nil {
-		if strings.Contains(err.Error(), "has no runtime") {
-			t.Skip("the engine has no gVisor")
-		}
-		t.Fatal(err)
-	}
-	g := serveCold(t, dir)
-	weaker := python("print(1)")
-	weaker.Container.Isolation = new("container")
-	wantDeniedBy(t, g, weaker, "isolation.least_tier")
-	dockerProxy(t, g, g.Agent).fails(t, []string{"run", "--rm", "--runtime", "runc", dockerImage, "true"}, "isolation.least_tier")
-
-	trusted := g.Client("trusted", "agent")
-	wantExit(t, mustRun(t, trusted, patient(weaker)), 0, "1\n")
-	for token, least := range map[string]string{g.Agent.Token: "gvisor", trusted.Token: "container"} {
-		if me := g.Do(token, "GET", "/v1/me", "").Body; !strings.Contains(me, fmt.Sprintf(`"isolation":%q`, least)) {
-			t.Errorf("want the least tier %s in %s", least, me)
-		}
-	}
-	g.Stop()
-	if report, err := gateway.Init(t.Context(), dir, gateway.InitOptions{Isolation: "container"}); err != nil || report.Isolation != "container" {
-		t.Errorf("init cannot lower the default again: %+v, %v", report, err)
 	}
 }
 
