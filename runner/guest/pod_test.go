@@ -42,13 +42,15 @@ func TestTheHandOverOfAPod(t *testing.T) {
 				guest.Path, podguest.Flag, podguest.Await, time.Now().Add(5*time.Minute).Format(time.RFC3339), "/root/log")
 			t.Cleanup(func() { docker(t, "rm", "--force", id) })
 			docker(t, "start", id)
-			holder := exec.Command("docker", "exec", "-i", id, guest.Path, podguest.Flag, podguest.HandOver)
+			// The engine may never tell this client that its container has ended, so the end of the test kills it.
+			holder := exec.CommandContext(t.Context(), "docker", "exec", "-i", id, guest.Path, podguest.Flag, podguest.HandOver)
 			holder.Stderr = os.Stderr
 			stdin, errIn := holder.StdinPipe()
 			stdout, errOut := holder.StdoutPipe()
 			if err := errors.Join(errIn, errOut, holder.Start()); err != nil {
 				t.Fatal(err)
 			}
+			t.Cleanup(func() { _ = holder.Wait() })
 			stream := execStream{stdout, stdin}
 			sandbox, err := guest.Connect(t.Context(), stream, stream)
 			if err != nil {
@@ -70,7 +72,6 @@ func TestTheHandOverOfAPod(t *testing.T) {
 				t.Error(err)
 			}
 			enginetest.Eventually(t, "the container has ended", func() bool { return docker(t, "inspect", "--format", "{{.State.Running}}", id) == "false" })
-			_ = holder.Wait() // it is killed with its container
 			if log := docker(t, "logs", id); log != "" {
 				t.Errorf("the container's log holds %q", log)
 			}
