@@ -15,7 +15,7 @@ linters:
   settings:
     errcheck:
       # It fails the test itself, and returns the problem only for a closer look.
-      exclude-functions: [github.com/sallyport-dev/sallyport/gateway/internal/gatewaytest.Problem]
+      exclude-functions: [github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest.Problem]
     misspell:
       ignore-rules: [cancelled]
     nolintlint:

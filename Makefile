@@ -8,8 +8,8 @@ endif
 
 ENGINE := .ci/with-engine
 GOTEST := go test -count=1 -timeout 25m
-E2E := ./gateway/internal/e2e
-CLUSTER := ./runner/kube ./gateway/internal/clustertest
+E2E := ./gateway/internal/test/e2e
+CLUSTER := ./runner/kube ./gateway/internal/test/clustertest
 IN_CLUSTER := $(ENGINE) .ci/cluster .ci/with-postgres .ci/cluster-test
 TAGS := interop,gvisor,corpus,cluster,postgres,package
 
@@ -42,7 +42,7 @@ test:
 test-interop:
 	.ci/tools clients
 	PYTHONS=$(CURDIR)/.tools/pythons $(ENGINE) $(GOTEST) -tags interop -run '^TestInterop' \
-		./policies ./signing ./runner/guest ./gateway/internal/doctor $(E2E)
+		./policies ./signing ./runner/guest ./gateway/internal/admin/doctor $(E2E)
 
 test-gvisor:
 	.ci/tools gvisor
@@ -57,13 +57,13 @@ test-corpus:
 # Installs the host's archive, and with "go install", outside the checkout.
 test-package:
 	.ci/tools systemd
-	$(ENGINE) $(GOTEST) -tags package ./gateway/internal/packagetest
+	$(ENGINE) $(GOTEST) -tags package ./gateway/internal/test/packagetest
 
 # The suites of the log and the tokens, and those of a whole gateway that rest on them, on PostgreSQL.
 # The second command stops the server, so it runs alone.
 test-postgres:
 	.ci/tools tests
-	.ci/with-postgres $(GOTEST) -tags postgres -skip '^TestIssue' $(addprefix ./gateway/internal/,store ledger auth access forward export)
+	.ci/with-postgres $(GOTEST) -tags postgres -skip '^TestIssue' ./gateway/internal/auth ./gateway/internal/log/...
 	$(ENGINE) .ci/with-postgres $(GOTEST) -tags postgres -parallel 4 $(E2E) \
 		-run '^Test(Replicas|AuditOverREST|AuditErasure|AuditRetention|RolesAndTokens|RetriesRunOnce|SandboxSays|StateFromVersion1|AuditPayloads|RetryAfterAGraceful|RecordHolds|RecordRebuilds)'
 
@@ -73,7 +73,7 @@ test-cluster: cluster-modules
 
 bench-cluster: cluster-modules
 	$(IN_CLUSTER) -run '^$$' -bench . -benchtime 15x $(CLUSTER)
-	.ci/with-postgres $(GOTEST) -tags postgres -run '^$$' -bench Append ./gateway/internal/ledger
+	.ci/with-postgres $(GOTEST) -tags postgres -run '^$$' -bench Append ./gateway/internal/log/ledger
 
 cluster-modules: build
 	go list -test -deps -tags cluster $(CLUSTER) >/dev/null
@@ -88,8 +88,8 @@ test-kill:
 bench:
 	.ci/tools bench
 	$(GOTEST) -run '^$$' -bench Replay -benchtime 1x ./gateway
-	SALLYPORT_BENCH_RECORDS=1000000 $(GOTEST) -timeout 0 -run '^$$' -bench LargeLog -benchtime 1x ./gateway/internal/access
-	$(ENGINE) $(GOTEST) -timeout 1h -run '^$$' -bench . -benchtime 1x ./gateway/internal/bench
+	SALLYPORT_BENCH_RECORDS=1000000 $(GOTEST) -timeout 0 -run '^$$' -bench LargeLog -benchtime 1x ./gateway/internal/log/access
+	$(ENGINE) $(GOTEST) -timeout 1h -run '^$$' -bench . -benchtime 1x ./gateway/internal/test/bench
 
 clean:
 	rm -rf bin dist

@@ -6,9 +6,9 @@ import (
 	"io"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
-	"github.com/sallyport-dev/sallyport/gateway/internal/access"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/access"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 )
 
 // withReader reads the log without its key, so it works on a log that takes no more records.

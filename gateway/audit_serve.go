@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sallyport-dev/sallyport/gateway/internal/access"
-	"github.com/sallyport-dev/sallyport/gateway/internal/forward"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/access"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/forward"
 )
 
 // startAudit starts retention and the forwarder, if they are configured, and sets c.audit for the doors.

@@ -11,8 +11,8 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
-	"github.com/sallyport-dev/sallyport/gateway/internal/store"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 )
 
 // VerifyLog checks the whole log of a state folder or a backup. It needs no

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/runner/kube"

@@ -15,11 +15,11 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
-	"github.com/sallyport-dev/sallyport/gateway/internal/api"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/contracts"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 )
 
 // installContracts installs the example once. One that is then edited, renamed or deleted stays so.
@@ -35,7 +35,7 @@ func (s *State) installContracts() error {
 }
 
 // openContracts loads and records the contracts, and keeps them in step with their folder.
-func (c *core) openContracts(ctx context.Context) (*contracts.Validator, []api.Route, error) {
+func (c *core) openContracts(ctx context.Context) (*contracts.Validator, []rest.Route, error) {
 	w := &contractWatch{core: c}
 	files, state, err := w.look()
 	if err == nil {
@@ -102,27 +102,27 @@ func (w *contractWatch) activate(ctx context.Context, files contracts.Files) err
 	return nil
 }
 
-func validationRoutes(validator *contracts.Validator) []api.Route {
-	return []api.Route{
+func validationRoutes(validator *contracts.Validator) []rest.Route {
+	return []rest.Route{
 		{
 			Method: http.MethodPost, Path: "/v1/validations", Summary: "Check a Python module against a contract, and record the verdict",
 			Roles: []string{auth.RoleAgent}, Body: client.ValidationRequest{}, Reply: client.Validation{},
 			Handle: func(c echo.Context, who auth.Principal) error {
 				var body client.ValidationRequest
-				if _, err := api.ReadJSON(c, &body); err != nil {
+				if _, err := rest.ReadJSON(c, &body); err != nil {
 					return err
 				}
 				verdict, err := validator.Validate(c.Request().Context(), jobs.Caller{Principal: who, Door: admission.DoorREST}, body)
 				if err != nil {
 					return err
 				}
-				return api.Reply(c, http.StatusOK, verdict)
+				return rest.Reply(c, http.StatusOK, verdict)
 			},
 		},
 		{
 			Method: http.MethodGet, Path: "/v1/contracts", Summary: "List the contracts, with the functions that each requires", Reply: client.ContractList{},
 			Handle: func(c echo.Context, _ auth.Principal) error {
-				return api.Reply(c, http.StatusOK, client.ContractList{Contracts: validator.Contracts()})
+				return rest.Reply(c, http.StatusOK, client.ContractList{Contracts: validator.Contracts()})
 			},
 		},
 	}

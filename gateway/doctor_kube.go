@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sallyport-dev/sallyport/gateway/internal/doctor"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin/doctor"
 )
 
 // examineCluster has a canary test each node, and then proves each tier on those that pass.

@@ -6,17 +6,17 @@ import (
 
 	"github.com/labstack/echo/v4"
 
-	"github.com/sallyport-dev/sallyport/gateway/internal/api"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
-	"github.com/sallyport-dev/sallyport/gateway/internal/console"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/console"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 )
 
-func (c *core) consoleRoutes() []api.Route {
+func (c *core) consoleRoutes() []rest.Route {
 	routes := console.Routes(console.Options{
 		Log: c.audit, Logger: c.logger, Now: time.Now,
 		Authenticate: func(r *http.Request, token string) (auth.Principal, error) {
 			asBearer := &http.Request{Header: http.Header{"Authorization": {"Bearer " + token}}}
-			return api.Authenticate(asBearer.WithContext(r.Context()), c.tokens)
+			return rest.Authenticate(asBearer.WithContext(r.Context()), c.tokens)
 		},
 	})
 	// Sessions are kept in memory, so one replica has them all.

@@ -3,15 +3,15 @@ package gateway
 import (
 	"time"
 
-	"github.com/sallyport-dev/sallyport/gateway/internal/api"
-	"github.com/sallyport-dev/sallyport/gateway/internal/dockerapi"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/docker"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 )
 
-func (c *core) dockerRoutes() []api.Route {
-	door := dockerapi.New(dockerapi.Options{
+func (c *core) dockerRoutes() []rest.Route {
+	door := docker.New(docker.Options{
 		Gate: c.gate, Router: c.router(), Parser: c.parser(), Tokens: c.tokens, Version: Version(), Logger: c.logger,
 		Arch: func() string { return c.host.facts().Arch }, Running: c.running, Now: time.Now,
 	})
-	c.every(dockerapi.TendInterval, door.Tend)
-	return []api.Route{door.Route()}
+	c.every(docker.TendInterval, door.Tend)
+	return []rest.Route{door.Route()}
 }

@@ -5,12 +5,12 @@ import (
 	"io"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
-	"github.com/sallyport-dev/sallyport/gateway/internal/api"
 	"github.com/sallyport-dev/sallyport/gateway/internal/contracts"
-	"github.com/sallyport-dev/sallyport/gateway/internal/mcp"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/mcp"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 )
 
-func (c *core) mcpRoutes(validator *contracts.Validator) ([]api.Route, error) {
+func (c *core) mcpRoutes(validator *contracts.Validator) ([]rest.Route, error) {
 	return mcp.Routes(mcp.Options{Desk: c.desk, Router: c.router(), Validator: validator, Version: Version()})
 }
 

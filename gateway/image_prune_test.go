@@ -8,7 +8,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/random"
 
 	"github.com/sallyport-dev/sallyport/gateway"
-	"github.com/sallyport-dev/sallyport/gateway/internal/gatewaytest"
+	"github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 	"github.com/sallyport-dev/sallyport/signing"
 )
 

@@ -26,7 +26,7 @@ func TestImportsRunOneWay(t *testing.T) {
 		{`(policies|signing|runner).*`, `gateway.*`, ``},
 		{`(signing|runner).*`, `policies.*`, ``},
 		{`.*`, `github.com/docker/docker/client`, `runner/docker`},
-		{`.*`, `k8s.io/client-go/.*`, `runner/kube.*|gateway/internal/clustertest`},
+		{`.*`, `k8s.io/client-go/.*`, `runner/kube.*|gateway/internal/test/clustertest`},
 		{`.*`, `github.com/open-policy-agent/opa/.*`, `policies.*`},
 	}
 	out, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, module+"...").Output()

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
-	"github.com/sallyport-dev/sallyport/gateway/internal/predicate"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/predicate"
 	"github.com/sallyport-dev/sallyport/policies"
 )
 

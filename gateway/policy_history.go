@@ -5,8 +5,8 @@ import (
 	"context"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
-	"github.com/sallyport-dev/sallyport/gateway/internal/access"
-	"github.com/sallyport-dev/sallyport/gateway/internal/predicate"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/access"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/predicate"
 	"github.com/sallyport-dev/sallyport/policies"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
-	"github.com/sallyport-dev/sallyport/gateway/internal/predicate"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/predicate"
 	"github.com/sallyport-dev/sallyport/policies"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
-	"github.com/sallyport-dev/sallyport/gateway/internal/access"
-	"github.com/sallyport-dev/sallyport/gateway/internal/predicate"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/access"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/predicate"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
 )

@@ -14,9 +14,9 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
-	"github.com/sallyport-dev/sallyport/gateway/internal/access"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger/ledgertest"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/access"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger/ledgertest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 )
 

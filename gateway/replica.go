@@ -7,8 +7,8 @@ import (
 	"net"
 	"time"
 
-	"github.com/sallyport-dev/sallyport/gateway/internal/api"
 	"github.com/sallyport-dev/sallyport/gateway/internal/connlimit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/replica"
 )
 
@@ -45,8 +45,8 @@ func (c *core) listenForReplicas() (net.Listener, error) {
 	return listener, err
 }
 
-func (c *core) router() api.Router {
-	return api.Router{Replica: c.replica, Sandboxes: c.desk.Sandboxes}
+func (c *core) router() rest.Router {
+	return rest.Router{Replica: c.replica, Sandboxes: c.desk.Sandboxes}
 }
 
 // onOneReplica runs a task until the core closes. Among replicas one runs it, and another takes over when that one goes.

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/runner/docker"
 	"github.com/sallyport-dev/sallyport/runner/image"
 	"github.com/sallyport-dev/sallyport/signing"

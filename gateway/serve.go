@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
-	"github.com/sallyport-dev/sallyport/gateway/internal/api"
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
 	"github.com/sallyport-dev/sallyport/gateway/internal/connlimit"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -133,11 +133,11 @@ func (c *core) openDoors(ctx context.Context) (http.Handler, error) {
 	if err := c.startAudit(); err != nil {
 		return nil, err
 	}
-	server := api.New(api.Options{
+	server := rest.New(rest.Options{
 		Desk: c.desk, Router: c.router(), Tokens: c.tokens, Ledger: c.ledger, Audit: c.audit, Metrics: c.metrics.Handler(),
 		Ready: c.ready, Version: Version(), Logger: c.logger,
 	})
-	c.every(api.ReplySweepInterval, server.SweepReplies)
+	c.every(rest.ReplySweepInterval, server.SweepReplies)
 	validator, validationRoutes, err := c.openContracts(ctx)
 	if err != nil {
 		return nil, err
@@ -192,7 +192,7 @@ func (c *core) serveHTTP(ctx context.Context, listener, replicas net.Listener, h
 		MaxHeaderBytes:    64 << 10,
 		BaseContext: func(from net.Listener) context.Context {
 			if from == replicas {
-				return api.FromReplicas(requests)
+				return rest.FromReplicas(requests)
 			}
 			return requests
 		},

@@ -19,7 +19,7 @@ import (
 	"syscall"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/runner/docker"
 )

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/mod/sumdb/tlog"
 
-	"github.com/sallyport-dev/sallyport/gateway/internal/tree"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/tree"
 )
 
 func must[T any](v T, err error) T {

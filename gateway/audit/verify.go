@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/mod/sumdb/tlog"
 
-	"github.com/sallyport-dev/sallyport/gateway/internal/tree"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/tree"
 )
 
 // HandoverPrefix begins the extension line in which a key's last checkpoint names the next key.

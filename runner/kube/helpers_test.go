@@ -25,7 +25,7 @@ const namespace = "sallyport-sandboxes"
 // The back end has only the rights that the manifests give it.
 func TestMain(m *testing.M) {
 	const setUp = `
-kubectl apply -f ../../docs/kubernetes/sandboxes.yaml -f ../../docs/kubernetes/access.yaml
+kubectl apply -f ../../docs/deploy/kubernetes/sandboxes.yaml -f ../../docs/deploy/kubernetes/access.yaml
 until kubectl -n sallyport-sandboxes get serviceaccount default; do sleep 0.2; done
 cp "$KUBECONFIG" "$CLUSTER_DIR/gateway.kubeconfig"
 kubectl --kubeconfig "$CLUSTER_DIR/gateway.kubeconfig" config set-credentials test --token "$(kubectl -n sallyport create token sallyport)"`

@@ -15,8 +15,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
-	"github.com/sallyport-dev/sallyport/gateway/internal/store"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 )
 
 // The roles.

@@ -12,8 +12,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger/ledgertest"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger/ledgertest"
 )
 
 func open(t testing.TB, o ledger.Options) *Tokens {

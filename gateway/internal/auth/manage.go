@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
-	"github.com/sallyport-dev/sallyport/gateway/internal/store"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 )
 
 // Token describes a token, without its secret.

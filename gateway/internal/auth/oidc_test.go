@@ -26,8 +26,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
-	"github.com/sallyport-dev/sallyport/gateway/internal/issuertest"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/test/issuertest"
 )
 
 type (

@@ -19,7 +19,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 )

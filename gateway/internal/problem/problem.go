@@ -14,7 +14,7 @@ import (
 	"strings"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 

@@ -6,7 +6,7 @@ import (
 	"errors"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
-	"github.com/sallyport-dev/sallyport/gateway/internal/store"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 )
 
 // Peer is another replica.

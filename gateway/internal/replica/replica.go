@@ -14,8 +14,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sallyport-dev/sallyport/gateway/internal/ledger"
-	"github.com/sallyport-dev/sallyport/gateway/internal/store"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 )
 
 // beatsPerLease is how many heartbeats in a row a replica may miss, less one.

@@ -3,7 +3,7 @@ package replica
 import (
 	"context"
 
-	"github.com/sallyport-dev/sallyport/gateway/internal/store"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 	"github.com/sallyport-dev/sallyport/policies"
 )
 

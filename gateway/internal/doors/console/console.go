@@ -1,0 +1,159 @@
+// Package console shows the audit log in a browser. It is read-only, rendered on the
+// server, and has no script: its content security policy allows none. It reads the
+// log only through [access.View], so each role sees what it would see over REST.
+package console
+
+import (
+	"bytes"
+	"embed"
+	"errors"
+	"html/template"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/access"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+)
+
+//go:embed pages
+var pages embed.FS
+
+const (
+	root = "/console"
+	door = "console"
+
+	contentSecurityPolicy = "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+// Options is what the console is made of.
+type Options struct {
+	Log access.Log
+	// Authenticate returns the holder of a token. It is asked again for every page.
+	Authenticate func(r *http.Request, token string) (auth.Principal, error)
+	Logger       *slog.Logger
+	Now          func() time.Time
+}
+
+type console struct {
+	Options
+	templates *template.Template
+	sessions  *sessions
+}
+
+// page is what every template gets.
+type page struct {
+	Template, Title, Section string
+	Who                      auth.Principal
+	Data                     any
+}
+
+// visit is a signed-in request.
+type visit struct {
+	echo.Context
+	view access.View
+}
+
+// Routes returns the console's routes.
+func Routes(options Options) []rest.Route {
+	c := &console{
+		Options:   options,
+		templates: template.Must(template.New("").Funcs(formats()).ParseFS(pages, "pages/*.html")),
+		sessions:  newSessions(options.Now),
+	}
+	forms := http.NewCrossOriginProtection()
+	route := func(method, path, summary, mediaType string, handle func(echo.Context) error) rest.Route {
+		return rest.Route{
+			Method: method, Path: root + path, Summary: "Console: " + summary, Public: true, Door: door, Reply: rest.Raw(mediaType),
+			Handle: func(e echo.Context, _ auth.Principal) error {
+				header := e.Response().Header()
+				header.Set("Content-Security-Policy", contentSecurityPolicy)
+				header.Set("Referrer-Policy", "same-origin")
+				header.Set("Cross-Origin-Opener-Policy", "same-origin")
+				if forms.Check(e.Request()) != nil {
+					return c.fail(e, auth.Principal{}, problem.New(http.StatusForbidden, "cross_origin", "this form was sent from another site"))
+				}
+				return handle(e)
+			},
+		}
+	}
+	const html = "text/html"
+	return []rest.Route{
+		route(http.MethodGet, "", "the overview", html, c.signedIn(c.overview)),
+		route(http.MethodGet, "/", "leads to the overview", html, func(e echo.Context) error { return e.Redirect(http.StatusSeeOther, root) }),
+		route(http.MethodGet, "/records", "the list of records", html, c.signedIn(c.list)),
+		route(http.MethodGet, "/records/{id}", "one record", html, c.signedIn(c.record)),
+		route(http.MethodGet, "/records/{id}/receipt", "a record's receipt", "text/plain", c.signedIn(c.receipt)),
+		route(http.MethodGet, "/records/{id}/payloads/{name}", "a payload's raw bytes", "application/octet-stream", c.signedIn(c.payload)),
+		route(http.MethodGet, "/policies", "the policy revisions", html, c.signedIn(c.revisions)),
+		route(http.MethodGet, "/policies/{digest}", "one revision, and what it changed", html, c.signedIn(c.revision)),
+		route(http.MethodGet, "/sign-in", "the sign-in form", html, func(e echo.Context) error { return c.signInForm(e, http.StatusOK, e.QueryParam("next"), "") }),
+		route(http.MethodPost, "/sign-in", "sign in with a token", html, c.signIn),
+		route(http.MethodPost, "/sign-out", "sign out", html, c.signOut),
+		route(http.MethodGet, "/style.css", "its style sheet", "text/css", echo.StaticFileHandler("pages/style.css", pages)),
+		route(http.MethodGet, "/icon.svg", "its icon", "image/svg+xml", echo.StaticFileHandler("pages/icon.svg", pages)),
+	}
+}
+
+// signedIn serves a page to those who have a session, and the sign-in form to others.
+// A handler that has answered by itself returns a page with no template.
+func (c *console) signedIn(show func(visit) (page, error)) func(echo.Context) error {
+	return func(e echo.Context) error {
+		who, err := c.holder(e.Request(), c.sessions.token(e.Request()))
+		if err != nil && problem.From(err).Status < http.StatusInternalServerError {
+			return e.Redirect(http.StatusSeeOther, root+"/sign-in?"+url.Values{"next": {e.Request().URL.RequestURI()}}.Encode())
+		}
+		var p page
+		var end func()
+		if err == nil {
+			end, err = c.Log.Limits.BeginRead(e.Request().Context(), who)
+		}
+		if err == nil {
+			defer end()
+			p, err = show(visit{e, c.Log.As(who, door)})
+		}
+		if err != nil {
+			return c.fail(e, who, err)
+		}
+		if p.Who = who; p.Template == "" {
+			return nil
+		}
+		return c.render(e, http.StatusOK, p)
+	}
+}
+
+func (c *console) render(e echo.Context, status int, p page) error {
+	var body bytes.Buffer
+	if err := c.templates.ExecuteTemplate(&body, p.Template+".html", p); err != nil {
+		return err
+	}
+	return e.HTMLBlob(status, body.Bytes())
+}
+
+func (c *console) fail(e echo.Context, who auth.Principal, err error) error {
+	var p *problem.Error
+	switch {
+	case e.Response().Committed:
+		return err // the server breaks the connection, so that half a download does not look whole
+	case errors.Is(err, ledger.ErrNoPayload), errors.Is(err, ledger.ErrErased):
+		p = problem.New(http.StatusNotFound, "not_found", "%v", err)
+	case errors.Is(err, ledger.ErrNotFound):
+		p = problem.New(http.StatusNotFound, "not_found", "the log has no such record, or your role may not see it")
+	case errors.Is(err, access.ErrForbidden):
+		p = problem.New(http.StatusForbidden, "not_allowed", "%v", err)
+	case errors.Is(err, audit.ErrBadFilter):
+		p = problem.New(http.StatusBadRequest, "bad_filter", "%v", err)
+	default:
+		if p = problem.From(err); p.Cause != nil {
+			c.Logger.Error("a console page failed", "route", e.Path(), "error", p.Cause)
+		}
+	}
+	return c.render(e, p.Status, page{Template: "error", Title: p.Title, Who: who, Data: p.Detail})
+}

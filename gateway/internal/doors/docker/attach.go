@@ -1,0 +1,201 @@
+package docker
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"time"
+)
+
+const (
+	// linger is how long input is read and dropped after the output has ended. To close
+	// with input unread would reset the connection, and lose output that is still on its way.
+	linger = 30 * time.Second
+	// noteTimeout is how long an evicted client has to take the reason.
+	noteTimeout = time.Second
+)
+
+// framing is how a client wants a program's output.
+type framing struct {
+	// A terminal's output has no frames.
+	tty            bool
+	stdout, stderr bool
+}
+
+func (f framing) mediaType() string {
+	if f.tty {
+		return "application/vnd.docker.raw-stream"
+	}
+	return "application/vnd.docker.multiplexed-stream"
+}
+
+func (f framing) wants(stream byte) bool {
+	if stream == stdout || f.tty {
+		return f.stdout
+	}
+	return f.stderr
+}
+
+// frame appends data as the client reads it.
+func (f framing) frame(to []byte, stream byte, data []byte) []byte {
+	switch {
+	case !f.wants(stream):
+		return to
+	case !f.tty:
+		to = appendFrameHeader(to, stream, len(data))
+	case stream == stderr: // a note of the gateway's
+		data = bytes.ReplaceAll(data, []byte("\n"), []byte("\r\n"))
+	}
+	return append(to, data...)
+}
+
+func appendFrameHeader(to []byte, stream byte, size int) []byte {
+	return binary.BigEndian.AppendUint32(append(to, stream, 0, 0, 0), uint32(size))
+}
+
+// attachment is a client's connection to a program.
+type attachment struct {
+	framing
+	output *cursor
+	// input, if not nil, takes what the client sends. With endsInput it is ended after that.
+	input     *inputBuffer
+	endsInput bool
+}
+
+// serve takes the connection over. A client that half-closes has ended its input, and still reads.
+// It may pause for as long as it likes, since the program does not wait for it.
+func (a attachment) serve(ctx context.Context, k *call) error {
+	conn, buffered, err := k.Response().Hijack()
+	if err != nil {
+		return err
+	}
+	k.hijacked = true
+	s := k.stream
+	stop := context.AfterFunc(ctx, func() {
+		if errors.Is(context.Cause(ctx), errEvicted) {
+			_ = conn.SetWriteDeadline(time.Now().Add(noteTimeout))
+			_, _ = conn.Write(a.frame(nil, stderr, note(errEvicted.Error())))
+		}
+		_ = conn.Close()
+	})
+	// sending also ends when the client is known to have gone. What it sent before is still the program's.
+	sending, gone := context.WithCancel(ctx)
+	defer gone()
+	drained := make(chan struct{})
+	early, _ := buffered.Peek(buffered.Reader.Buffered())
+	go func() {
+		defer close(drained)
+		if a.receive(ctx, s, io.MultiReader(bytes.NewReader(early), conn)) != nil {
+			gone()
+		}
+	}()
+	if err = a.sendHead(conn, k.Request().Header.Get("Upgrade") != ""); err == nil {
+		go answerProbes(sending, s, conn, gone)
+		err = a.send(sending, conn)
+	}
+	gone()
+	a.output.close()
+	if half, ok := conn.(interface{ CloseWrite() error }); ok && err == nil && a.input != nil && half.CloseWrite() == nil {
+		select {
+		case <-drained:
+		case <-ctx.Done():
+		case <-time.After(linger):
+		}
+	}
+	if ctx.Err() == nil && stop() {
+		_ = conn.Close()
+	}
+	// Input that the program has yet to read holds memory, so the call counts until it is gone.
+	s.finished.Store(true)
+	<-drained
+	return nil // a client that has left is no refusal
+}
+
+// receive returns nil when the client has ended its input, and an error if the connection broke.
+func (a attachment) receive(ctx context.Context, s *stream, from io.Reader) error {
+	defer s.silent.Store(true)
+	if a.input != nil && a.endsInput {
+		defer a.input.end()
+	}
+	// Most clients never send anything, and so need little room.
+	for buffer := make([]byte, 512); ctx.Err() == nil; {
+		n, err := from.Read(buffer)
+		if n > 0 && a.input != nil {
+			s.silent.Store(true)
+			_ = a.input.write(ctx, buffer[:n]) // what the program can no longer read is dropped
+			s.silent.Store(false)
+		}
+		if err != nil {
+			return unlessEOF(err)
+		}
+		if n == len(buffer) && n < chunkBytes {
+			buffer = make([]byte, chunkBytes)
+		}
+	}
+	return ctx.Err()
+}
+
+// answerProbes sends a frame with no content, which clients skip, whenever it is asked to.
+func answerProbes(ctx context.Context, s *stream, conn net.Conn, gone func()) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.probe:
+			if _, err := conn.Write(appendFrameHeader(nil, stdout, 0)); err != nil {
+				gone()
+			}
+		}
+	}
+}
+
+// sendHead has a write of its own: docker-py drops whatever it reads along with the head.
+func (a attachment) sendHead(conn net.Conn, upgrade bool) error {
+	head := "HTTP/1.1 200 OK\r\nConnection: close\r\n"
+	if upgrade {
+		head = "HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
+	}
+	_, err := io.WriteString(conn, head+"Content-Type: "+a.mediaType()+"\r\n\r\n")
+	return err
+}
+
+func (a attachment) send(ctx context.Context, conn net.Conn) error {
+	var frame []byte
+	err := a.output.read(ctx, func(c chunk) (err error) {
+		if frame = a.frame(frame[:0], c.stream, c.data); len(frame) > 0 {
+			_, err = conn.Write(frame)
+		}
+		return err
+	})
+	if errors.Is(err, errFellBehind) && !a.tty {
+		// The end of the connection alone would pass for the end of the output.
+		text := errFellBehind.Error()
+		_, err = conn.Write(append(appendFrameHeader(nil, systemError, len(text)), text...))
+	}
+	return err
+}
+
+func (d *Door) attach(k *call) error {
+	o := k.container.order
+	ctx, end, err := d.beginStream(context.WithoutCancel(k.ctx), k, o.tty)
+	if err != nil {
+		return err
+	}
+	defer end()
+	s, output, err := k.container.watch(k.flag("logs"), func(status string) bool {
+		// A client that asks a stopped container for its logs is not waiting for another run.
+		return k.flag("stream") && (status != statusExited || !k.flag("logs"))
+	})
+	if err != nil {
+		return err
+	}
+	defer output.close()
+	a := attachment{framing: framing{tty: o.tty, stdout: k.flag("stdout"), stderr: k.flag("stderr")}, output: output, endsInput: o.stdinOnce}
+	if output.follow && k.flag("stdin") && o.openStdin {
+		a.input = s.main.input
+	}
+	return a.serve(ctx, k)
+}

@@ -1,0 +1,124 @@
+package docker
+
+import (
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+)
+
+// tmpfsMode is the mode of every tmpfs.
+const tmpfsMode = 0o1777
+
+// storage gathers Docker's four ways to ask for a mount into the two lists that policy sees.
+func (t *translation) storage() error {
+	o, c := t.order, &t.body.Container
+	if len(o.binds)+len(o.mounts)+len(o.tmpfs)+len(o.volumes) > 2*maxItems {
+		return problem.Invalid("--mount", "more than %d mounts and tmpfs folders", maxItems)
+	}
+	for _, bind := range o.binds {
+		if err := t.addBind(bind); err != nil {
+			return err
+		}
+	}
+	for _, m := range o.mounts {
+		if err := t.addMount(m); err != nil {
+			return err
+		}
+	}
+	for _, target := range slices.Sorted(maps.Keys(o.tmpfs)) {
+		t.addTmpfs(target, strings.Split(o.tmpfs[target], ","))
+	}
+	for _, target := range slices.Sorted(maps.Keys(o.volumes)) {
+		// docker-py lists the target of each bind here as well.
+		if !t.mountsAt(path.Clean(target)) {
+			c.Mounts = append(c.Mounts, client.Mount{Type: "volume", Target: target})
+		}
+	}
+	return nil
+}
+
+func (t *translation) mountsAt(target string) bool {
+	c := t.body.Container
+	return slices.ContainsFunc(c.Mounts, func(m client.Mount) bool { return path.Clean(m.Target) == target }) ||
+		slices.ContainsFunc(c.Tmpfs, func(m client.Tmpfs) bool { return path.Clean(m.Target) == target })
+}
+
+// addBind reads [SOURCE:]TARGET[:OPTIONS]. A source that is not a path names a volume.
+func (t *translation) addBind(bind string) error {
+	parts := strings.Split(bind, ":")
+	if len(parts) == 1 {
+		parts = []string{"", bind}
+	}
+	if len(parts) > 3 {
+		return problem.Invalid("--volume", "want SOURCE:TARGET or SOURCE:TARGET:OPTIONS")
+	}
+	m := client.Mount{Type: "volume", Source: parts[0], Target: parts[1]}
+	if path.IsAbs(m.Source) {
+		m.Type = "bind"
+	}
+	options := strings.Split(strings.Join(parts[2:], ""), ",")
+	for _, option := range options {
+		if !slices.Contains([]string{"", "ro", "rw", "private", "rprivate", "cached", "delegated", "consistent"}, option) {
+			t.unsupported.add("--volume options other than ro and rw")
+		}
+	}
+	m.ReadOnly = slices.Contains(options, "ro") && !slices.Contains(options, "rw")
+	t.body.Container.Mounts = append(t.body.Container.Mounts, m)
+	return nil
+}
+
+func (t *translation) addMount(m mount) error {
+	var options []string
+	for _, option := range m.options {
+		options = append(options, strings.Join(option, "="))
+	}
+	if m.size != 0 {
+		options = append(options, "size="+strconv.FormatInt(m.size, 10))
+	}
+	if m.mode != 0 {
+		options = append(options, "mode="+strconv.FormatInt(m.mode, 8))
+	}
+	switch isTmpfs := m.kind == "tmpfs"; {
+	case m.kind == "":
+		return problem.Invalid("--mount", "name its type")
+	case isTmpfs && m.source != "", !isTmpfs && len(options) > 0:
+		return problem.Invalid("--mount", "a tmpfs has no source, and only a tmpfs has tmpfs options")
+	case isTmpfs && m.readOnly:
+		t.addTmpfs(m.target, append(options, "ro"))
+	case isTmpfs:
+		t.addTmpfs(m.target, options)
+	default:
+		t.body.Container.Mounts = append(t.body.Container.Mounts, client.Mount{Type: m.kind, Source: m.source, Target: m.target, ReadOnly: m.readOnly})
+	}
+	return nil
+}
+
+var tmpfsSize = regexp.MustCompile(`^size=(0*)([0-9]*)([kmgKMG]?)$`)
+
+// addTmpfs reads mount options, of which a later one wins.
+func (t *translation) addTmpfs(target string, options []string) {
+	tmpfs := client.Tmpfs{Target: target}
+	switches := map[string]*bool{"exec": &tmpfs.Exec, "suid": &tmpfs.SUID, "dev": &tmpfs.Dev}
+	for _, option := range options {
+		name, off := strings.CutPrefix(option, "no")
+		mode, modeErr := strconv.ParseUint(strings.TrimPrefix(option, "mode="), 8, 32)
+		switch size := tmpfsSize.FindStringSubmatch(option); {
+		case option == "" || option == "rw" || (strings.HasPrefix(option, "mode=") && modeErr == nil && mode == tmpfsMode):
+		case switches[name] != nil:
+			*switches[name] = !off
+		case size != nil && size[2] == "":
+			tmpfs.Size = "-1" // the kernel reads 0 as "unlimited"
+		case size != nil && size[1] == "": // and a leading 0 as octal
+			tmpfs.Size = client.Size(size[2] + strings.ToLower(size[3]))
+		default:
+			t.unsupported.add("--tmpfs options other than size, exec, suid, dev and mode=1777")
+		}
+	}
+	t.body.Container.Tmpfs = append(t.body.Container.Tmpfs, tmpfs)
+}

@@ -1,0 +1,121 @@
+// Package mcp is the Model Context Protocol door. It keeps no session: each call
+// carries its bearer token, and goes through the gate like a REST request.
+// A denial or any other refusal is a tool result, so that the model reads it and can act.
+package mcp
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"reflect"
+	"slices"
+	"sync"
+
+	"github.com/labstack/echo/v4"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/contracts"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
+	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
+	"github.com/sallyport-dev/sallyport/gateway/internal/request"
+)
+
+const instructions = "Runs code in fresh, isolated containers with no network. Use run_code for one program, and " +
+	"create_sandbox with exec_in_sandbox when files must last between programs. A denial names each rule and " +
+	"how to change the request; describe says what you may ask for."
+
+// envelopeBytes is the room for JSON-RPC around the largest request.
+const envelopeBytes = 16 << 10
+
+// Options is what the door is made of.
+type Options struct {
+	Desk      *jobs.Desk
+	Router    rest.Router
+	Validator *contracts.Validator
+	Version   string
+}
+
+type door struct {
+	Options
+	server *sdk.Server
+	errs   []error
+}
+
+// call is the HTTP request that a tool call came in.
+type call struct {
+	// ctx ends when the client leaves, which the SDK's own context does not in every version of the protocol.
+	ctx    context.Context
+	caller jobs.Caller
+	// endTurn ends the turn in which the SDK parses the message. It may be called again.
+	endTurn func()
+}
+
+type callKey struct{}
+
+// Routes returns the route of the streamable HTTP transport.
+func Routes(options Options) ([]rest.Route, error) {
+	d := &door{Options: options, server: sdk.NewServer(
+		&sdk.Implementation{Name: "sallyport", Version: options.Version},
+		&sdk.ServerOptions{Instructions: instructions, Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}}},
+	)}
+	d.addTools()
+	handler := sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return d.server }, &sdk.StreamableHTTPOptions{
+		Stateless: true, JSONResponse: true, MaxRequestBodyBytes: request.MaxBodyBytes + envelopeBytes,
+		// A web page cannot borrow a bearer token by rebinding a name, and the check would refuse a reverse proxy on loopback.
+		DisableLocalhostProtection: true,
+	})
+	route := rest.Route{
+		Path: "/mcp", Summary: "The Model Context Protocol, over streamable HTTP", Door: admission.DoorMCP,
+		Roles: []string{auth.RoleAgent}, Reply: rest.Raw("application/json"),
+		Handle: func(c echo.Context, who auth.Principal) error {
+			r := c.Request()
+			end, err := admission.ShareOf(r.Context()).Turn(r.Context())
+			if err != nil {
+				return err
+			}
+			end = sync.OnceFunc(end)
+			defer end()
+			c.Response().Before(end)
+			ctx := context.WithValue(r.Context(), callKey{}, call{r.Context(), jobs.Caller{Principal: who, Door: admission.DoorMCP}, end})
+			return serve(handler, c.Response(), r.WithContext(ctx))
+		},
+	}
+	return []rest.Route{route.Before(d.readBody)}, errors.Join(d.errs...)
+}
+
+// add declares a tool whose arguments are an Args, less the fields in without.
+// They are decoded as strictly as a REST body.
+func add[Args any](d *door, tool sdk.Tool, without []string, do func(context.Context, jobs.Caller, Args) (*sdk.CallToolResult, error)) {
+	schema, err := rest.Schema(reflect.TypeFor[Args]())
+	if err != nil {
+		d.errs = append(d.errs, err)
+		return
+	}
+	for _, name := range without {
+		delete(schema.Properties, name)
+	}
+	schema.PropertyOrder = slices.DeleteFunc(schema.PropertyOrder, func(name string) bool { return slices.Contains(without, name) })
+	tool.InputSchema = schema
+	d.server.AddTool(&tool, func(ctx context.Context, req *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+		from, ok := ctx.Value(callKey{}).(call)
+		if !ok {
+			return nil, errors.New("the call has no authenticated caller")
+		}
+		from.endTurn()
+		var args Args
+		var result *sdk.CallToolResult
+		var err error
+		if raw := req.Params.Arguments; len(raw) > 0 && string(raw) != "null" {
+			err = admission.ShareOf(from.ctx).Compute(from.ctx, func() error { return request.Decode(raw, &args) })
+		}
+		if err == nil {
+			result, err = do(from.ctx, from.caller, args)
+		}
+		if err != nil {
+			return refusal(d.Desk.Gate.Refuse(from.ctx, from.caller.Principal, admission.DoorMCP, "tool "+tool.Name, err).Problem), nil
+		}
+		return result, nil
+	})
+}

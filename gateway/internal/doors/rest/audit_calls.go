@@ -1,0 +1,174 @@
+package rest
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/access"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/export"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+)
+
+const (
+	plainTextMediaType = "text/plain; charset=utf-8"
+	overviewBuckets    = 48
+)
+
+// auditCall is one request under /v1/audit.
+type auditCall struct {
+	echo.Context
+	who  auth.Principal
+	view access.View
+	now  time.Time
+}
+
+func (c auditCall) ctx() context.Context { return c.Request().Context() }
+
+// filter reads the query, but for the parameters named. A part that cannot be
+// decoded is an error, since skipping it would widen the answer.
+func (c auditCall) filter(others ...string) (audit.Filter, error) {
+	query, err := url.ParseQuery(c.Request().URL.RawQuery)
+	if err != nil {
+		return audit.Filter{}, fmt.Errorf("%w: the query is not URL-encoded", audit.ErrBadFilter)
+	}
+	for _, name := range others {
+		query.Del(name)
+	}
+	return audit.ParseFilter(query, c.now)
+}
+
+func (c auditCall) reply(value any, err error) error {
+	if err != nil {
+		return err
+	}
+	return Reply(c, http.StatusOK, value)
+}
+
+func (c auditCall) raw(mediaType string, body []byte, err error) error {
+	if err != nil {
+		return err
+	}
+	return c.Blob(http.StatusOK, mediaType, body)
+}
+
+func (c auditCall) list() error {
+	f, err := c.filter()
+	if err != nil {
+		return err
+	}
+	return c.reply(c.view.List(c.ctx(), f))
+}
+
+func (c auditCall) read() error {
+	record, err := c.view.Read(c.ctx(), c.Param("id"))
+	if err != nil {
+		return err
+	}
+	c.Response().Header().Set("Content-Type", "application/json")
+	return writeRecord(c.Response(), record)
+}
+
+func (c auditCall) streams() error {
+	names, err := c.view.Streams(c.ctx(), c.Param("id"))
+	return c.reply(client.Streams{Names: append([]string{}, names...)}, err)
+}
+
+func (c auditCall) payload() error { return SendPayload(c, c.view) }
+
+func (c auditCall) state() error { return c.reply(c.view.State(c.ctx())) }
+
+func (c auditCall) receipt() error {
+	receipt, err := c.view.Prove(c.ctx(), c.Param("id"))
+	return c.raw(plainTextMediaType, []byte(receipt.String()), err)
+}
+
+func (c auditCall) checkpoint() error {
+	checkpoint, err := c.view.Checkpoint(c.ctx())
+	return c.raw(plainTextMediaType, checkpoint.Note, err)
+}
+
+func (c auditCall) revision() error {
+	digest, _ := url.PathUnescape(c.Param("digest")) // what cannot be unescaped is not found
+	revision, err := c.view.Revision(c.ctx(), digest)
+	return c.raw(bytesMediaType, revision, err)
+}
+
+func (c auditCall) erase() error {
+	var body client.EraseRequest
+	if _, err := ReadJSON(c, &body); err != nil {
+		return err
+	}
+	return c.reply(c.view.Erase(c.ctx(), c.Param("id"), body.Reason))
+}
+
+func (c auditCall) overview() error {
+	f, err := c.filter()
+	if err != nil {
+		return err
+	}
+	if f != (audit.Filter{Since: f.Since, Until: f.Until}) {
+		return fmt.Errorf(`%w: an overview takes only "since" and "until"`, audit.ErrBadFilter)
+	}
+	until := cmp.Or(f.Until, c.now)
+	return c.reply(c.view.Overview(c.ctx(), cmp.Or(f.Since, until.Add(-24*time.Hour)), until, overviewBuckets))
+}
+
+func (c auditCall) inputs() error {
+	f, err := c.filter("predicates")
+	if err != nil {
+		return err
+	}
+	inputs := c.view.FullInputs
+	switch c.QueryParam("predicates") {
+	case "", "full":
+	case "digest":
+		inputs = c.view.Inputs
+	default:
+		return fmt.Errorf(`%w: "predicates" must be full or digest`, audit.ErrBadFilter)
+	}
+	c.Response().Header().Set("Content-Type", export.LinesMediaType)
+	out := bufio.NewWriterSize(c.Response(), 64<<10)
+	if err := inputs(c.ctx(), f, func(record audit.Record) error { return writeRecord(out, record) }); err != nil {
+		return err
+	}
+	return out.Flush()
+}
+
+func (c auditCall) replay() error {
+	f, err := c.filter()
+	if err != nil {
+		return err
+	}
+	var body client.ReplayRequest
+	if _, err := ReadJSON(c, &body); err != nil {
+		if p := problem.From(err); p.Status == http.StatusRequestEntityTooLarge {
+			return problem.New(p.Status, p.Code, "the candidate is larger than 1 MiB as JSON; an auditor can replay it")
+		}
+		return err
+	}
+	return c.reply(c.view.Replay(c.ctx(), f, body.Candidate))
+}
+
+func (c auditCall) export() error {
+	f, err := c.filter("format")
+	if err != nil {
+		return err
+	}
+	job, err := export.Plan(c.QueryParam("format"), f)
+	if err != nil {
+		return err
+	}
+	c.Response().Header().Set("Content-Type", job.MediaType)
+	c.Response().Header().Set("Content-Disposition", `attachment; filename="sallyport-`+job.Format+job.Extension+`"`)
+	return c.view.Export(c.ctx(), c.Response(), job.Format, f, nil)
+}

@@ -1,0 +1,216 @@
+package rest
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+)
+
+const (
+	eventsMediaType = "text/event-stream"
+	// heartbeat keeps proxies from closing the stream of a silent program.
+	heartbeat = 15 * time.Second
+	// eventBytes bounds the output in one event.
+	eventBytes = 32 << 10
+	// Past orderedEvents in the queue, output joins the last event of its stream even if the other stream wrote since.
+	orderedEvents = 4096
+)
+
+func wantsEvents(r *http.Request) bool {
+	return strings.Contains(strings.ToLower(r.Header.Get("Accept")), eventsMediaType)
+}
+
+// eventStream answers with server-sent events. Nothing is sent before the first
+// event, so a denial is still an ordinary 403.
+//
+// The program never waits for the client: events are queued, and a goroutine writes them at
+// the client's pace. The queue holds only what is unsent, and the program's output is capped.
+type eventStream struct {
+	response       *echo.Response
+	stdout, stderr outputEvents
+	// queued tells the writer to look at the queue again. It closes written when it returns.
+	queued, written chan struct{}
+
+	mu    sync.Mutex
+	queue []*event
+	// open holds, by name, the queued event that a later one may extend or replace.
+	open            map[string]*event
+	started, closed bool
+}
+
+// event has either a value or a piece of output.
+type event struct {
+	name   string
+	value  any
+	output []byte
+}
+
+func newEventStream(response *echo.Response) *eventStream {
+	e := &eventStream{response: response, queued: make(chan struct{}, 1), written: make(chan struct{}), open: map[string]*event{}}
+	e.stdout = outputEvents{events: e, name: client.EventStdout}
+	e.stderr = outputEvents{events: e, name: client.EventStderr}
+	return e
+}
+
+func (e *eventStream) stream() client.Stream {
+	return client.Stream{
+		Stdout: &e.stdout, Stderr: &e.stderr,
+		Decided: func(decision client.Decision) { e.send(client.EventDecision, decision) },
+		Pulling: func(progress client.Progress) { e.send(client.EventPull, progress) },
+	}
+}
+
+func (e *eventStream) begun() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.started
+}
+
+func (e *eventStream) send(name string, value any) { e.enqueue(event{name: name, value: value}) }
+
+// enqueue drops what can no longer be sent. Whether a client that has left ends the run is the request context's to say.
+func (e *eventStream) enqueue(added event) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch last := e.open[added.name]; {
+	case e.closed:
+		return
+	case last != nil && added.name == client.EventPull:
+		last.value = added.value
+	case last != nil && added.output != nil && len(last.output)+len(added.output) <= eventBytes &&
+		(last == e.queue[len(e.queue)-1] || len(e.queue) > orderedEvents):
+		last.output = append(last.output, added.output...)
+	default:
+		added.output = slices.Clone(added.output)
+		e.queue, e.open[added.name] = append(e.queue, &added), &added
+	}
+	if !e.started {
+		e.started = true
+		go e.writeAll()
+	}
+	e.wake()
+}
+
+func (e *eventStream) wake() {
+	select {
+	case e.queued <- struct{}{}:
+	default:
+	}
+}
+
+// dequeue returns nil if nothing is queued, and then says whether more may come.
+func (e *eventStream) dequeue() (next *event, more bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if len(e.queue) == 0 {
+		return nil, !e.closed
+	}
+	next, e.queue[0], e.queue = e.queue[0], nil, e.queue[1:]
+	if e.open[next.name] == next {
+		delete(e.open, next.name)
+	}
+	return next, true
+}
+
+// writeAll stops at the first write that fails. The client then finds the stream broken, with no result in it.
+func (e *eventStream) writeAll() {
+	defer close(e.written)
+	e.response.Header().Set("Content-Type", eventsMediaType)
+	e.response.Header().Set("X-Accel-Buffering", "no")
+	for {
+		text := []byte(":\n\n")
+		if next, more := e.dequeue(); next != nil {
+			text = next.encode()
+		} else if !more {
+			return
+		} else if e.awaitEvent() {
+			continue
+		}
+		if _, err := e.response.Write(text); err != nil || http.NewResponseController(e.response.Writer).Flush() != nil {
+			break
+		}
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.closed, e.queue, e.open = true, nil, nil
+}
+
+// awaitEvent is false when a heartbeat is due.
+func (e *eventStream) awaitEvent() bool {
+	select {
+	case <-e.queued:
+		return true
+	case <-time.After(heartbeat):
+		return false
+	}
+}
+
+func (e *event) encode() []byte {
+	value := e.value
+	if e.output != nil {
+		var chunk client.Chunk
+		chunk.Data, chunk.Encoding = client.Encode(e.output)
+		value = chunk
+	}
+	line, _ := marshal(value) // every event is a plain struct
+	return slices.Concat([]byte("event: "+e.name+"\ndata: "), line, []byte("\n"))
+}
+
+// finish queues the rest of a response: all of it, if it is a replay and nothing was streamed.
+func (e *eventStream) finish(response client.Response) {
+	result := *response.Result
+	if !e.begun() {
+		e.send(client.EventDecision, response.Decision)
+		e.stdout.pending, _ = client.Decode(result.Stdout, result.StdoutEncoding) // the gateway encoded both
+		e.stderr.pending, _ = client.Decode(result.Stderr, result.StderrEncoding)
+	}
+	e.stdout.flush(len(e.stdout.pending))
+	e.stderr.flush(len(e.stderr.pending))
+	result.Stdout, result.StdoutEncoding = client.Encode(nil)
+	result.Stderr, result.StderrEncoding = client.Encode(nil)
+	e.send(client.EventResult, result)
+}
+
+// close returns when the client has been sent every event, has stalled or has left.
+func (e *eventStream) close() {
+	e.mu.Lock()
+	e.closed = true
+	started := e.started
+	e.mu.Unlock()
+	if started {
+		e.wake()
+		<-e.written
+	}
+}
+
+// outputEvents turns one output stream into events. It holds back a character that is not yet whole.
+type outputEvents struct {
+	events  *eventStream
+	name    string
+	pending []byte
+}
+
+func (o *outputEvents) Write(p []byte) (int, error) {
+	o.pending = append(o.pending, p...)
+	o.flush(admission.WholeCharacters(o.pending))
+	return len(p), nil
+}
+
+func (o *outputEvents) flush(n int) {
+	for ready := o.pending[:n]; len(ready) > 0; {
+		size := len(ready)
+		if size > eventBytes {
+			size = admission.WholeCharacters(ready[:eventBytes])
+		}
+		o.events.enqueue(event{name: o.name, output: ready[:size]})
+		ready = ready[size:]
+	}
+	o.pending = slices.Clone(o.pending[n:])
+}

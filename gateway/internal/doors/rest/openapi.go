@@ -1,0 +1,123 @@
+package rest
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"maps"
+	"net/http"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+)
+
+type object = map[string]any
+
+// Schema returns the JSON Schema of a type that goes over the wire.
+func Schema(t reflect.Type) (*jsonschema.Schema, error) {
+	return jsonschema.ForType(t, &jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{
+		reflect.TypeFor[client.Size]():     {Types: []string{"string", "integer"}, Description: "bytes, or a size such as 64MiB"},
+		reflect.TypeFor[[]byte]():          {Type: "string", ContentEncoding: "base64"},
+		reflect.TypeFor[json.RawMessage](): {},
+		reflect.TypeFor[audit.Payloads]():  {Type: "object", AdditionalProperties: &jsonschema.Schema{Type: "object", Required: []string{"content", "encoding"}}},
+	}})
+}
+
+// document gathers the named schemas, and any errors, as the routes are described.
+type document struct {
+	schemas object
+	errs    []error
+}
+
+// openAPI describes the routes from their declarations and their Go types.
+func (s *Server) openAPI() (object, error) {
+	d, paths := &document{schemas: object{}}, map[string]object{}
+	for _, route := range s.routes {
+		if paths[route.Path] == nil {
+			paths[route.Path] = object{}
+		}
+		methods := []string{route.Method}
+		if route.Method == "" {
+			methods = []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete}
+		}
+		for _, method := range methods {
+			paths[route.Path][strings.ToLower(method)] = d.operation(route)
+		}
+	}
+	return object{
+		"openapi":    "3.1.0",
+		"info":       object{"title": "Sallyport", "version": s.options.Version, "license": object{"name": "Apache-2.0"}},
+		"security":   []object{{"token": []string{}}},
+		"paths":      paths,
+		"components": object{"schemas": d.schemas, "securitySchemes": object{"token": object{"type": "http", "scheme": "bearer"}}},
+	}, errors.Join(d.errs...)
+}
+
+func (d *document) operation(route Route) object {
+	status := cmp.Or(route.Status, http.StatusOK)
+	success := object{"description": http.StatusText(status)}
+	if route.Reply != nil {
+		content := d.content("application/json", route.Reply)
+		if route.Streams {
+			maps.Copy(content, d.content("", Raw(eventsMediaType)))
+		}
+		success["content"] = content
+	}
+	operation := object{
+		"summary":    route.Summary,
+		"parameters": parameters(route),
+		"responses": object{
+			strconv.Itoa(status): success,
+			"default":            object{"description": "A problem", "content": d.content("application/problem+json", client.Problem{})},
+		},
+	}
+	if route.Body != nil {
+		operation["requestBody"] = object{"required": true, "content": d.content("application/json", route.Body)}
+	}
+	if route.Public && route.Door == "" {
+		operation["security"] = []object{}
+	}
+	if route.Roles != nil {
+		operation["description"] = "Roles: " + strings.Join(slices.Compact(append(slices.Clone(route.Roles), auth.RoleAdmin)), ", ") + "."
+	}
+	return operation
+}
+
+func (d *document) content(mediaType string, value any) object {
+	if raw, ok := value.(Raw); ok {
+		return object{string(raw): object{}}
+	}
+	t := reflect.TypeOf(value)
+	schema, err := Schema(t)
+	d.errs = append(d.errs, err)
+	if t.Name() == "" {
+		return object{mediaType: object{"schema": schema}}
+	}
+	d.schemas[t.Name()] = schema
+	return object{mediaType: object{"schema": object{"$ref": "#/components/schemas/" + t.Name()}}}
+}
+
+var pathParameter = regexp.MustCompile(`\{(\w+)\}`)
+
+func parameters(route Route) []object {
+	list, text := []object{}, object{"type": "string"}
+	for _, match := range pathParameter.FindAllStringSubmatch(route.Path, -1) {
+		list = append(list, object{"name": match[1], "in": "path", "required": true, "schema": text})
+	}
+	add := func(in string, described map[string]string) {
+		for _, name := range slices.Sorted(maps.Keys(described)) {
+			list = append(list, object{"name": name, "in": in, "description": described[name], "schema": text})
+		}
+	}
+	add("query", route.Query)
+	add("header", route.Headers)
+	return list
+}

@@ -1,0 +1,95 @@
+package rest
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"net/http"
+	"strconv"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
+)
+
+const bytesMediaType = "application/octet-stream"
+
+func (s *Server) sandboxRoutes() []Route {
+	desk := s.options.Desk
+	const one, file = "/v1/sandboxes/{id}", "/v1/sandboxes/{id}/files/{path}"
+	routes := []Route{
+		s.jobRoute(Route{Path: "/v1/sandboxes", Summary: "Start a long-lived sandbox", Status: http.StatusCreated}, func(echo.Context) job {
+			return func(ctx context.Context, caller jobs.Caller, body client.Request, _ client.Stream) (client.Response, error) {
+				return desk.Create(ctx, caller, body)
+			}
+		}),
+		s.jobRoute(Route{Path: one + "/exec", Summary: "Run a program in a sandbox", Status: http.StatusOK, Streams: true}, func(c echo.Context) job {
+			return func(ctx context.Context, caller jobs.Caller, body client.Request, stream client.Stream) (client.Response, error) {
+				return desk.Exec(ctx, caller, c.Param("id"), body, stream)
+			}
+		}),
+		{Method: http.MethodGet, Path: "/v1/sandboxes", Summary: "List the caller's running sandboxes", Roles: agents(), Reply: client.SandboxList{}, Handle: s.listSandboxes},
+		{Method: http.MethodGet, Path: one, Summary: "Describe a sandbox", Roles: agents(), Reply: client.SandboxReply{}, Handle: s.inspectSandbox},
+		{Method: http.MethodDelete, Path: one, Summary: "End a sandbox", Roles: agents(), Status: http.StatusNoContent, Handle: s.deleteSandbox},
+		{Method: http.MethodPut, Path: file, Summary: "Write a file in the workspace", Roles: agents(), Body: Raw(bytesMediaType), Status: http.StatusNoContent, Handle: s.putFile},
+		{Method: http.MethodGet, Path: file, Summary: "Read a file of the workspace", Roles: agents(), Reply: Raw(bytesMediaType), Handle: s.getFile},
+	}
+	for i, route := range routes {
+		routes[i] = route.Before(func(c echo.Context, who auth.Principal) (bool, error) {
+			return s.options.Router.ToSandbox(c, who, c.Param("id"))
+		})
+	}
+	return routes
+}
+
+func (s *Server) listSandboxes(c echo.Context, who auth.Principal) error {
+	list, err := s.options.Desk.Sandboxes.List(c.Request().Context(), who.Name)
+	if err != nil {
+		return err
+	}
+	return Reply(c, http.StatusOK, list)
+}
+
+func (s *Server) inspectSandbox(c echo.Context, who auth.Principal) error {
+	sandbox, err := s.options.Desk.Sandboxes.Inspect(c.Request().Context(), who.Name, c.Param("id"))
+	if err != nil {
+		return err
+	}
+	return Reply(c, http.StatusOK, client.SandboxReply{Sandbox: sandbox})
+}
+
+func (s *Server) deleteSandbox(c echo.Context, who auth.Principal) error {
+	if err := s.options.Desk.Sandboxes.Delete(c.Request().Context(), who.Name, c.Param("id")); err != nil {
+		return err
+	}
+	return c.NoContent(http.StatusNoContent)
+}
+
+func (s *Server) putFile(c echo.Context, who auth.Principal) error {
+	path, err := PathParam(c)
+	if err != nil {
+		return err
+	}
+	r, upload := c.Request(), NewUpload(c)
+	if err := s.options.Desk.Put(r.Context(), caller(who), c.Param("id"), path, r.ContentLength, upload); err != nil {
+		return cmp.Or(upload.Broken(), err)
+	}
+	return c.NoContent(http.StatusNoContent)
+}
+
+func (s *Server) getFile(c echo.Context, who auth.Principal) error {
+	path, err := PathParam(c)
+	if err != nil {
+		return err
+	}
+	return s.options.Desk.Get(c.Request().Context(), caller(who), c.Param("id"), path, func(size int64, content io.Reader) error {
+		header := c.Response().Header()
+		header.Set("Content-Type", bytesMediaType)
+		header.Set("Content-Disposition", "attachment")
+		header.Set("Content-Length", strconv.FormatInt(size, 10))
+		_, err := io.Copy(c.Response(), content)
+		return err
+	})
+}

@@ -1,0 +1,54 @@
+package rest
+
+import (
+	"net/http"
+	"sync"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+)
+
+// Health is the answer of a gateway that is well.
+type Health struct {
+	Status string `json:"status"`
+}
+
+func (s *Server) statusRoutes() []Route {
+	document := sync.OnceValues(s.openAPI)
+	return []Route{
+		{
+			Method: http.MethodGet, Path: "/healthz", Summary: "Say that the process is alive", Public: true, Reply: Health{},
+			Handle: func(c echo.Context, _ auth.Principal) error { return Reply(c, http.StatusOK, Health{"ok"}) },
+		},
+		{
+			Method: http.MethodGet, Path: "/readyz", Summary: "Say whether the log and the engine are in order", Public: true, Reply: Health{},
+			Handle: func(c echo.Context, _ auth.Principal) error {
+				if err := s.options.Ready(c.Request().Context()); err != nil {
+					// Without its cause, so that an unknown caller cannot fill the operator's log.
+					return problem.From(err).Because(nil)
+				}
+				return Reply(c, http.StatusOK, Health{"ready"})
+			},
+		},
+		{
+			Method: http.MethodGet, Path: "/metrics", Summary: "Metrics for Prometheus",
+			Roles: []string{auth.RoleMonitor, auth.RoleAuthor, auth.RoleAuditor}, Reply: Raw("text/plain"),
+			Handle: func(c echo.Context, _ auth.Principal) error {
+				s.options.Metrics.ServeHTTP(c.Response(), c.Request())
+				return nil
+			},
+		},
+		{
+			Method: http.MethodGet, Path: "/openapi.json", Summary: "This description", Reply: map[string]any{},
+			Handle: func(c echo.Context, _ auth.Principal) error {
+				body, err := document()
+				if err != nil {
+					return err
+				}
+				return Reply(c, http.StatusOK, body)
+			},
+		},
+	}
+}

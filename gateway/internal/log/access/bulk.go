@@ -1,0 +1,84 @@
+package access
+
+import (
+	"bytes"
+	"context"
+	"io"
+
+	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/export"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/predicate"
+)
+
+// detail is the payload of an access record.
+type detail struct {
+	Token    string   `json:"token,omitempty"`
+	Payloads []string `json:"payloads,omitempty"`
+	Format   string   `json:"format,omitempty"`
+	Filter   string   `json:"filter,omitempty"`
+	// Candidate is the policy of a replay in the gateway.
+	Candidate *client.Candidate `json:"candidate,omitempty"`
+}
+
+func (v View) note(ctx context.Context, leaf audit.Leaf, d detail) error {
+	leaf.Kind, leaf.Principal, leaf.Door, d.Token = audit.KindAccess, v.who.Name, v.door, v.who.Token
+	payloads, err := ledger.Detail(d)
+	if err == nil {
+		_, err = v.log.Ledger.Append(ctx, ledger.Entry{Leaf: leaf, Payloads: payloads})
+	}
+	return err
+}
+
+// Inputs calls fn for each decision that matches, with its stored input and messages
+// unless they were erased. One record covers the whole scan. It ignores the filter's limit.
+func (v View) Inputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
+	if err := need(v.MayRead(audit.KindDecision, audit.PayloadInput), "auditor or admin"); err != nil {
+		return err
+	}
+	f.Kind = audit.KindDecision
+	names := []string{audit.PayloadInput, audit.PayloadMessages}
+	if err := v.note(ctx, audit.Leaf{Action: audit.ActionReplay}, detail{Payloads: names, Filter: f.Query().Encode()}); err != nil {
+		return err
+	}
+	return v.scanInputs(ctx, f, fn)
+}
+
+// FullInputs is [View.Inputs] with the attestation predicates put back. An input that
+// gains one is no longer the stored text, so it comes without its salt.
+func (v View) FullInputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
+	predicates := predicate.NewCache(v.log.Ledger.Predicate)
+	return v.Inputs(ctx, f, func(record audit.Record) error {
+		stored := record.Payloads[audit.PayloadInput]
+		full, err := predicates.RestoreJSON(ctx, stored)
+		if err != nil {
+			return err
+		}
+		if !bytes.Equal(full, stored) {
+			record.Payloads[audit.PayloadInput] = full
+			delete(record.Salts, audit.PayloadInput)
+		}
+		return fn(record)
+	})
+}
+
+func (v View) scanInputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
+	v.rights = rights{payloads: map[string][]string{audit.KindDecision: {audit.PayloadInput, audit.PayloadMessages}}}
+	return v.log.Ledger.Scan(ctx, f, true, func(record audit.Record) error { return fn(v.withhold(record)) })
+}
+
+// Export records an export, and then writes it. A refusal comes before the first byte.
+func (v View) Export(ctx context.Context, w io.Writer, format string, f audit.Filter, progress audit.Progress) error {
+	if err := need(v.rights.export, "auditor or admin"); err != nil {
+		return err
+	}
+	job, err := export.Plan(format, f)
+	if err != nil {
+		return err
+	}
+	if err := v.note(ctx, audit.Leaf{Action: audit.ActionExport}, detail{Format: job.Format, Filter: f.Query().Encode()}); err != nil {
+		return err
+	}
+	return job.Write(ctx, w, v.log.Ledger.Reader, progress)
+}

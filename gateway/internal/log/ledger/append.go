@@ -1,0 +1,130 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+	"sync"
+
+	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
+)
+
+// A commit takes no more entries once it has this many, or this many bytes.
+const (
+	maxBatchEntries = 512
+	maxBatchBytes   = 8 << 20
+)
+
+var errClosed = errors.New("it is closed")
+
+// batch is the entries of one commit. Its results may be read once done is closed.
+type batch struct {
+	entries []*prepared
+	bytes   int
+	done    chan struct{}
+	commit  *commit
+	err     error
+}
+
+// queue gathers entries while the writer is busy. Each caller waits for its own
+// entry, so the queue is as bounded as the callers are, and drops nothing.
+type queue struct {
+	mu      sync.Mutex
+	batches []*batch
+	closed  bool
+	wake    chan struct{}
+}
+
+// add returns nil once the queue is closed.
+func (q *queue) add(entries []*prepared) *batch {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed {
+		return nil
+	}
+	if n := len(q.batches); n == 0 || len(q.batches[n-1].entries) >= maxBatchEntries || q.batches[n-1].bytes >= maxBatchBytes {
+		q.batches = append(q.batches, &batch{done: make(chan struct{})})
+	}
+	b := q.batches[len(q.batches)-1]
+	for _, p := range entries {
+		b.entries, b.bytes = append(b.entries, p), b.bytes+len(p.row.Body)
+	}
+	select {
+	case q.wake <- struct{}{}:
+	default:
+	}
+	return b
+}
+
+func (q *queue) take() []*batch {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	batches := q.batches
+	q.batches = nil
+	return batches
+}
+
+func (q *queue) close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closed = true
+	close(q.wake)
+}
+
+// Append records an entry and returns its receipt once it is on disk. It waits
+// for the commit even if ctx has ended, since an outcome must be recorded after
+// its caller has gone. Errors wrap [ErrUnavailable]. An outcome whose commit fails
+// is kept and written as soon as the log can take it, so do not append it again.
+func (l *Ledger) Append(_ context.Context, e Entry) (audit.Receipt, error) {
+	if e.Leaf.Kind == audit.KindKey || e.Leaf.Kind == audit.KindErasure {
+		return audit.Receipt{}, unavailable(errors.New("only the log itself writes key and erasure records"))
+	}
+	if e.Leaf.Executes && l.overdue.count() >= maxOverdue {
+		return audit.Receipt{}, unavailable(errBacklog)
+	}
+	entries := make([]*prepared, 0, len(e.Chunks)+1)
+	for _, each := range append(slices.Clip(e.Chunks), e) {
+		p, err := l.prepare(each)
+		if err != nil {
+			return audit.Receipt{}, unavailable(err)
+		}
+		p.useReserve = e.UseReserve || e.Leaf.Kind == audit.KindOutcome
+		entries = append(entries, p)
+	}
+	p := entries[len(entries)-1]
+	b := l.queue.add(entries)
+	if b == nil {
+		return audit.Receipt{}, unavailable(errClosed)
+	}
+	<-b.done
+	if p.refused == nil && b.err != nil {
+		e.Leaf = p.leaf
+		l.overdue.add(e)
+	}
+	if err := cmp.Or(p.refused, b.err); err != nil {
+		return audit.Receipt{}, unavailable(err)
+	}
+	for _, each := range entries {
+		l.usage.add(p.leaf.Principal, each.storedBytes(), l.now())
+	}
+	proof, err := b.commit.growth.Prove(p.row.Seq)
+	if err != nil {
+		return audit.Receipt{}, unavailable(err)
+	}
+	return newReceipt(p.row, proof, b.commit.head.checkpoint), nil
+}
+
+func (l *Ledger) writeQueued() {
+	for range l.queue.wake {
+		// Callers that are ready to run get to join this commit.
+		runtime.Gosched()
+		for _, b := range l.queue.take() {
+			l.keepRoom(b.entries)
+			b.commit, b.err = l.write(func(tx *store.Tx, h *head) (*commit, error) { return l.extend(tx, h, b.entries) })
+			close(b.done)
+		}
+	}
+}

@@ -1,0 +1,114 @@
+package ledger
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
+)
+
+const (
+	retentionCursor    = "retention"
+	retentionPrincipal = "system:retention"
+)
+
+// Retain erases payloads older than keep, at once and then from time to time, until ctx ends.
+func (l *Ledger) Retain(ctx context.Context, keep time.Duration) {
+	ticker := time.NewTicker(min(max(keep/10, time.Second), time.Hour))
+	defer ticker.Stop()
+	for {
+		if erased, err := l.Expire(ctx, l.now().Add(-keep)); err != nil && ctx.Err() == nil {
+			l.log.Error("cannot erase payloads that are past their retention", "error", err)
+		} else if erased > 0 {
+			l.log.Info("erased payloads that were past their retention", "records", erased)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+// Expire erases the payloads of requests from before cutoff, with those of their
+// outcomes, and returns the number of records. A sandbox's execs expire by their own age.
+func (l *Ledger) Expire(ctx context.Context, cutoff time.Time) (int, error) {
+	detail, err := Detail(map[string]time.Time{"before": cutoff.UTC()})
+	if err != nil {
+		return 0, err
+	}
+	from, err := l.db.Cursor(ctx, retentionCursor)
+	if err != nil {
+		return 0, err
+	}
+	// Everything before the first record that is too young will be done with.
+	young, err := l.List(ctx, audit.Filter{Since: cutoff, Oldest: true, Cursor: strconv.FormatInt(from, 10), Limit: 1})
+	if err != nil {
+		return 0, err
+	}
+	next, err := strconv.ParseInt(young.Follow, 10, 64)
+	if err != nil {
+		return 0, err
+	}
+	if len(young.Records) > 0 {
+		next = young.Records[0].Index
+	}
+	entry := Entry{Leaf: audit.Leaf{Kind: audit.KindErasure, Action: audit.ActionExpire, Principal: retentionPrincipal}, Payloads: detail}
+	erased, err := l.expireFrom(ctx, from, cutoff, entry)
+	if err != nil || next == from && erased == 0 {
+		return erased, err
+	}
+	// The cursor moves after the scrub, so a crash before it has the scrub done again.
+	if err := l.scrub(ctx); err != nil {
+		return erased, err
+	}
+	return erased, l.SetCursor(ctx, retentionCursor, next)
+}
+
+func (l *Ledger) expireFrom(ctx context.Context, from int64, cutoff time.Time, entry Entry) (erased int, err error) {
+	for cursor := strconv.FormatInt(from, 10); cursor != ""; {
+		page, err := l.List(ctx, audit.Filter{Until: cutoff, Oldest: true, Cursor: cursor, Limit: eraseBatch})
+		if err != nil {
+			return erased, err
+		}
+		indexes, err := l.expiring(ctx, page.Records, cutoff)
+		if err != nil {
+			return erased, err
+		}
+		if err := l.erase(ctx, entry, indexes); err != nil {
+			return erased, err
+		}
+		cursor, erased = page.Next, erased+len(indexes)
+	}
+	return erased, nil
+}
+
+// expiring returns those old records that hold payloads, and the younger ones that go with them.
+func (l *Ledger) expiring(ctx context.Context, old []audit.Record, cutoff time.Time) (indexes []int64, err error) {
+	for _, record := range old {
+		if !holdsPayloads(record) {
+			continue
+		}
+		indexes = append(indexes, record.Index)
+		if record.Leaf.Kind != audit.KindDecision {
+			continue
+		}
+		err := l.Scan(ctx, audit.Filter{Parent: record.Leaf.ID}, false, func(child audit.Record) error {
+			if holdsPayloads(child) && child.Leaf.Kind != audit.KindDecision && child.Leaf.Time.UnixMicro() >= cutoff.UnixMicro() {
+				indexes = append(indexes, child.Index)
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return indexes, nil
+}
+
+// SetCursor durably saves a named position in the log.
+func (l *Ledger) SetCursor(ctx context.Context, name string, index int64) error {
+	return l.Transact(ctx, func(tx *store.Tx) ([]Entry, error) { return nil, unavailable(tx.SetCursor(name, index)) })
+}

@@ -1,0 +1,236 @@
+package ledger
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
+)
+
+// query is a filter in the index's terms.
+type query struct {
+	terms []string
+	// since is inclusive and until exclusive, in microseconds.
+	since, until int64
+}
+
+func newQuery(f audit.Filter) query {
+	q := query{since: math.MinInt64, until: math.MaxInt64, terms: leafTerms(&audit.Leaf{
+		Kind: f.Kind, Principal: f.Principal, Door: f.Door, Action: f.Action, Parent: f.Parent, Verdict: f.Verdict,
+		Rules: []string{f.Rule}, Exceptions: []string{f.Exception}, Policy: f.Policy, Image: f.Image, Status: f.Status,
+	})}
+	if !f.Since.IsZero() {
+		q.since = f.Since.UnixMicro()
+	}
+	if !f.Until.IsZero() {
+		q.until = f.Until.UnixMicro()
+	}
+	return q
+}
+
+func (q query) timed() bool         { return q.since != math.MinInt64 || q.until != math.MaxInt64 }
+func (q query) covers(t int64) bool { return q.since <= t && t < q.until }
+
+func (q query) overlaps(span store.Block) bool {
+	return span.Latest >= q.since && span.Earliest < q.until
+}
+
+func (q query) matches(leaf *audit.Leaf) bool {
+	has := leafTerms(leaf)
+	return q.covers(leaf.Time.UnixMicro()) && !slices.ContainsFunc(q.terms, func(term string) bool { return !slices.Contains(has, term) })
+}
+
+// within returns the records of b that match.
+func (q query) within(b *block) bitmap {
+	found := firstBits(len(b.times))
+	for _, term := range q.terms {
+		found = found.and(b.terms[indexKey(term)])
+	}
+	if q.timed() {
+		var during bitmap
+		for i, t := range b.times {
+			if q.covers(t) {
+				during.set(i)
+			}
+		}
+		found = found.and(during)
+	}
+	return found
+}
+
+// withTail calls fn with the open block of the log as it is now, and returns the log's size.
+func (r *Reader) withTail(ctx context.Context, fn func(*block)) (int64, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	h, err := r.db.Head(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if r.tail, err = r.tail.caughtUp(ctx, r.db.Queries, h.Size); err != nil {
+		return 0, err
+	}
+	fn(r.tail)
+	return h.Size, nil
+}
+
+// spansOf returns the time spans of the first n blocks. Full blocks never change, so each is read once.
+func (r *Reader) spansOf(ctx context.Context, n int64) ([]store.Block, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if have := int64(len(r.spans)); have < n {
+		more, err := r.db.Spans(ctx, have, n)
+		if err != nil {
+			return nil, err
+		}
+		if have+int64(len(more)) != n {
+			return nil, errIndex
+		}
+		r.spans = append(r.spans, more...)
+	}
+	return r.spans[:n], nil
+}
+
+// postings walks the blocks that have one term, in one direction.
+type postings struct {
+	term    []byte
+	upwards bool
+	ahead   []store.Posting
+	// used counts the postings of the last read that were of use. The next read takes twice
+	// as many, so a long walk reads seldom, and one that leaps after a rarer term reads little.
+	used  int
+	ended bool
+}
+
+// seek returns the first block at or past from that has the term; -1 if there is none.
+func (p *postings) seek(ctx context.Context, q store.Queries, from int64) (int64, bitmap, error) {
+	for len(p.ahead) > 0 && p.ahead[0].Block != from && (p.ahead[0].Block < from) == p.upwards {
+		p.ahead = p.ahead[1:]
+	}
+	if len(p.ahead) == 0 && !p.ended {
+		var err error
+		fetch := min(max(2*p.used, 2), 512)
+		if p.ahead, err = q.Postings(ctx, p.term, from, p.upwards, fetch); err != nil {
+			return -1, bitmap{}, err
+		}
+		p.used, p.ended = 0, len(p.ahead) < fetch
+	}
+	if len(p.ahead) == 0 {
+		return -1, bitmap{}, nil
+	}
+	if len(p.ahead[0].Bits) != len(bitmap{}) {
+		return -1, bitmap{}, errIndex
+	}
+	if p.ahead[0].Block == from {
+		p.used++
+	}
+	return p.ahead[0].Block, bitmap(p.ahead[0].Bits), nil
+}
+
+// walk finds the matches of a query in a log of a fixed size, a block at a time.
+type walk struct {
+	query
+	db    store.Queries
+	size  int64
+	step  int64 // 1 or -1
+	tail  bitmap
+	lists []postings
+	spans []store.Block // only if the query is timed
+}
+
+func (r *Reader) newWalk(ctx context.Context, q query, upwards bool) (w *walk, err error) {
+	w = &walk{query: q, db: r.db.Queries, step: -1}
+	if upwards {
+		w.step = 1
+	}
+	if w.size, err = r.withTail(ctx, func(b *block) { w.tail = q.within(b) }); err != nil {
+		return nil, err
+	}
+	// The later terms tend to be the rarer, and the first list sets the length of each leap.
+	for _, term := range slices.Backward(q.terms) {
+		w.lists = append(w.lists, postings{term: []byte(indexKey(term)), upwards: upwards})
+	}
+	if q.timed() {
+		w.spans, err = r.spansOf(ctx, w.size/blockSize)
+	}
+	return w, err
+}
+
+// next returns the first block at or past from that has matches; -1 if there is none.
+func (w *walk) next(ctx context.Context, from int64) (int64, bitmap, error) {
+	open := w.size / blockSize
+	for from >= 0 && from <= open {
+		found, next := w.tail, from+w.step
+		if from < open {
+			var err error
+			if found, next, err = w.inFull(ctx, from); err != nil {
+				return -1, bitmap{}, err
+			}
+			next = min(next, open)
+		}
+		if found != (bitmap{}) {
+			return from, found, nil
+		}
+		from = next
+	}
+	return -1, bitmap{}, nil
+}
+
+// inFull returns the matches in a full block, and the next block that can have any.
+func (w *walk) inFull(ctx context.Context, number int64) (found bitmap, next int64, err error) {
+	next = number + w.step
+	if w.timed() && !w.overlaps(w.spans[number]) {
+		return bitmap{}, next, nil
+	}
+	found = firstBits(blockSize)
+	for i := range w.lists {
+		at, has, err := w.lists[i].seek(ctx, w.db, number)
+		if at < 0 && w.step > 0 {
+			at = math.MaxInt64
+		}
+		if err != nil || at != number {
+			return bitmap{}, at, err
+		}
+		found = found.and(has)
+	}
+	if w.timed() && found != (bitmap{}) && (!w.covers(w.spans[number].Earliest) || !w.covers(w.spans[number].Latest)) {
+		b, err := loadBlock(ctx, w.db, number)
+		if err != nil {
+			return bitmap{}, next, err
+		}
+		found = found.and(query{since: w.since, until: w.until}.within(b))
+	}
+	return found, next, nil
+}
+
+// each calls fn with the indexes of the matches at or past from, in order, and at most chunk at a time.
+func (w *walk) each(ctx context.Context, from int64, chunk int, fn func([]int64) error) error {
+	var pending []int64
+	for from >= 0 || len(pending) > 0 {
+		if from < 0 || len(pending) >= chunk {
+			n := min(chunk, len(pending))
+			if err := fn(pending[:n]); err != nil {
+				return err
+			}
+			pending = pending[n:]
+			continue
+		}
+		number, found, err := w.next(ctx, from/blockSize)
+		if err != nil {
+			return err
+		}
+		indexes := slices.DeleteFunc(found.indexes(number), func(index int64) bool { return (index-from)*w.step < 0 })
+		switch {
+		case number < 0:
+			from = -1
+		case w.step > 0:
+			from = (number + 1) * blockSize
+		default:
+			from = number*blockSize - 1
+			slices.Reverse(indexes)
+		}
+		pending = append(pending, indexes...)
+	}
+	return nil
+}

@@ -1,0 +1,177 @@
+package ledger
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/tree"
+)
+
+// Stream calls fn for every record, in order and with its payloads, and returns the checkpoint that covers them.
+func (r *Reader) Stream(ctx context.Context, progress audit.Progress, fn func(audit.Record) error) ([]byte, error) {
+	h, _, err := r.stream(ctx, progress, func(_ store.Row, record audit.Record) error { return fn(record) })
+	return h.Checkpoint, err
+}
+
+// stream holds no transaction, so an erasure may overtake it. It then reads on,
+// as far as the record which explains the payloads that it found gone.
+func (r *Reader) stream(ctx context.Context, progress audit.Progress, fn func(store.Row, audit.Record) error) (h store.Head, unfinished []string, err error) {
+	for again := true; again; {
+		from, sawErased := h.Size, false
+		if h, unfinished, err = r.db.Unfinished(ctx); err != nil {
+			return h, nil, err
+		}
+		err = scanRows(ctx, r.db.Queries, from, h.Size, true, func(row store.Row) error {
+			record, err := r.decode(row)
+			if err != nil {
+				return err
+			}
+			sawErased = sawErased || record.Erased
+			progress.Report(row.Seq+1, h.Size)
+			return fn(row, record)
+		})
+		if again = false; err == nil && sawErased {
+			var later audit.Page
+			later, err = r.List(ctx, audit.Filter{Kind: audit.KindErasure, Oldest: true, Cursor: strconv.FormatInt(h.Size, 10), Limit: 1})
+			again = len(later.Records) > 0
+		}
+	}
+	return h, unfinished, err
+}
+
+// Verify checks every record, payload and signature, and also all that is stored
+// beside the leaves, since an edit there could hide a record from a search.
+func (r *Reader) Verify(ctx context.Context, trust audit.Trust, progress audit.Progress) (audit.Report, error) {
+	v, err := audit.NewVerifier(trust)
+	if err != nil {
+		return audit.Report{}, err
+	}
+	derived := derivedCheck{db: r.db.Queries, open: newBlock(0), running: map[string]bool{}}
+	// What is derived is reported last, since an edited record makes it wrong too.
+	var mismatch error
+	h, unfinished, err := r.stream(ctx, progress, func(row store.Row, record audit.Record) error {
+		if mismatch == nil {
+			mismatch = derived.add(ctx, row, &record.Leaf)
+		}
+		return v.Add(record)
+	})
+	if err != nil {
+		return audit.Report{}, err
+	}
+	report, err := v.Finish(h.Checkpoint)
+	if err == nil {
+		err = mismatch
+	}
+	if err == nil {
+		err = derived.finish(ctx, unfinished)
+	}
+	if err != nil {
+		return audit.Report{}, err
+	}
+	return report, nil
+}
+
+// derivedCheck works out from the leaves what the other columns and tables must hold.
+type derivedCheck struct {
+	db      store.Queries
+	edge    tree.Edge
+	open    *block
+	running map[string]bool
+	// postings is the XOR of the hashes of the index's rows, which come in another order than the records.
+	postings [sha256.Size]byte
+	salt     string
+}
+
+func (d *derivedCheck) add(ctx context.Context, row store.Row, leaf *audit.Leaf) error {
+	if !bytes.Equal(d.edge.Append(tlog.Hash(row.Hashes)), row.Hashes) {
+		return damaged(row.Seq, errors.New("the tree's hashes stored with it are wrong"))
+	}
+	if leaf.Executes {
+		d.running[leaf.ID] = true
+	} else if leaf.Kind == audit.KindOutcome {
+		delete(d.running, leaf.Parent)
+	}
+	if d.open.add(leaf, leafTerms(leaf)); len(d.open.times) < blockSize {
+		return nil
+	}
+	want, postings := d.open.stored()
+	got, err := d.db.Block(ctx, want.Number)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	if got.Earliest != want.Earliest || got.Latest != want.Latest || !bytes.Equal(got.Summary, want.Summary) {
+		return fmt.Errorf("%w from %d on", errIndex, want.Number*blockSize)
+	}
+	for _, p := range postings {
+		d.toggle(p)
+	}
+	if err := d.checkIDs(ctx); err != nil {
+		return err
+	}
+	d.open = newBlock(want.Number + 1)
+	return nil
+}
+
+// toggle salts the hash, so that nobody can prepare rows whose hashes cancel out.
+func (d *derivedCheck) toggle(p store.Posting) {
+	if d.salt == "" {
+		d.salt = NewID()
+	}
+	sum := sha256.Sum256(append(binary.AppendVarint(appendField([]byte(d.salt), p.Term), p.Block), p.Bits...))
+	for i := range sum {
+		d.postings[i] ^= sum[i]
+	}
+}
+
+func (d *derivedCheck) checkIDs(ctx context.Context) error {
+	found, err := d.db.Findable(ctx, d.open.number*blockSize, d.open.end())
+	if err == nil && found != int64(len(d.open.times)) {
+		return fmt.Errorf("%w: a record before %d cannot be found by its id", errIndex, d.open.end())
+	}
+	return err
+}
+
+func (d *derivedCheck) finish(ctx context.Context, unfinished []string) error {
+	if err := d.checkIDs(ctx); err != nil {
+		return err
+	}
+	if before, err := d.db.Rows(ctx, math.MinInt64, 0, false); err != nil {
+		return err
+	} else if len(before) > 0 {
+		return damaged(before[0].Seq, errors.New("it is outside the tree"))
+	}
+	for after := (*store.Posting)(nil); ; {
+		page, err := d.db.PostingsAfter(ctx, after)
+		if err != nil {
+			return err
+		}
+		if len(page) == 0 {
+			break
+		}
+		for _, p := range page {
+			if p.Block < d.open.number {
+				d.toggle(p)
+			}
+		}
+		after = &page[len(page)-1]
+	}
+	if d.postings != [sha256.Size]byte{} {
+		return errIndex
+	}
+	if !slices.Equal(slices.Sorted(maps.Keys(d.running)), slices.Sorted(slices.Values(unfinished))) {
+		return fmt.Errorf("%w: the list of unfinished decisions does not match the records", audit.ErrInvalid)
+	}
+	return nil
+}

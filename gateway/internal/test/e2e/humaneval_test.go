@@ -1,0 +1,82 @@
+//go:build corpus
+
+package e2e
+
+import (
+	"compress/gzip"
+	"encoding/json"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/sallyport-dev/sallyport/gateway/client"
+	gt "github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
+)
+
+// humanEval reads OpenAI's HumanEval from the file that HUMANEVAL names, as programs that exit 0.
+func humanEval(t *testing.T) (programs []string) {
+	t.Helper()
+	file, err := os.Open(os.Getenv("HUMANEVAL"))
+	if err != nil {
+		t.Fatalf("set HUMANEVAL to the path of HumanEval.jsonl.gz: %v", err)
+	}
+	defer file.Close()
+	lines, err := gzip.NewReader(file)
+	gt.Must(t, err)
+	for decoder := json.NewDecoder(lines); decoder.More(); {
+		var p map[string]string
+		gt.Must(t, decoder.Decode(&p))
+		programs = append(programs, p["prompt"]+p["canonical_solution"]+"\n"+p["test"]+"\ncheck("+p["entry_point"]+")\n")
+	}
+	if len(programs) != 164 {
+		t.Fatalf("the corpus has %d programs", len(programs))
+	}
+	return programs
+}
+
+// runCorpus runs every program and then a broken one, under the default profile, and returns what each gave.
+func runCorpus(t *testing.T, g *gt.Gateway, beforeEach func()) (results []client.Result) {
+	t.Helper()
+	programs := humanEval(t)
+	for i, program := range append(programs, strings.Replace(programs[0], "return True", "return False", 1)) {
+		beforeEach()
+		result := mustRun(t, g.Agent, python(program))
+		if i < len(programs) && (result.ExitCode == nil || *result.ExitCode != 0) {
+			t.Errorf("HumanEval/%d: %s", i, toJSON(t, result))
+		}
+		result.DurationMS, result.Usage = 0, client.Usage{}
+		results = append(results, result)
+	}
+	broken := results[len(programs)]
+	wantExit(t, broken, 1, "")
+	if !strings.HasPrefix(broken.Stderr, "Traceback (most recent call last):\n  File \"/workspace/main.py\"") || !strings.HasSuffix(broken.Stderr, "AssertionError\n") {
+		t.Errorf("the broken program's traceback is %q", broken.Stderr)
+	}
+	return results
+}
+
+func TestCorpusPassesAlikeWarmAndCold(t *testing.T) {
+	t.Parallel()
+	cold := runCorpus(t, gt.Start(t, gt.Options{}), func() {})
+	g := gt.Start(t, gt.Options{Pool: 2})
+	warm := runCorpus(t, g, func() {
+		gt.Eventually(t, "a warm container", func() bool { return g.Metric("sallyport_pool_ready") > 0 })
+	})
+	if starts := g.Metric(warmStarts); starts != float64(len(warm)) {
+		t.Errorf("%g of %d runs were warm", starts, len(warm))
+	}
+	if diff := cmp.Diff(cold, warm); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestCorpusPassesUnderGVisor(t *testing.T) {
+	t.Parallel()
+	g := gt.Start(t, gt.Options{Pool: 2, Config: "isolation: {default: gvisor}\n"})
+	if kernel := mustRun(t, g.Agent, shell("dmesg")); !strings.Contains(kernel.Stdout, "gVisor") {
+		t.Fatalf("this is not gVisor: %+v", kernel)
+	}
+	runCorpus(t, g, func() {})
+}
