@@ -87,7 +87,7 @@ test-kill:
 
 bench:
 	.ci/tools bench
-	$(GOTEST) -run '^$$' -bench Replay -benchtime 1x ./gateway
+	$(GOTEST) -run '^$$' -bench Replay -benchtime 1x ./gateway/internal/log/replay
 	SALLYPORT_BENCH_RECORDS=1000000 $(GOTEST) -timeout 0 -run '^$$' -bench LargeLog -benchtime 1x ./gateway/internal/log/access
 	$(ENGINE) $(GOTEST) -timeout 1h -run '^$$' -bench . -benchtime 1x ./gateway/internal/test/bench
 

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
 	"sync/atomic"
 
 	"github.com/labstack/echo/v4"
@@ -17,71 +15,61 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/contracts"
+	"github.com/sallyport-dev/sallyport/gateway/internal/core"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/state"
 )
 
-// installContracts installs the example once. One that is then edited, renamed or deleted stays so.
-func (s *State) installContracts() error {
-	marker := filepath.Join(contractsDir, ".installed")
-	if _, err := os.Lstat(s.path(marker)); err == nil {
-		return nil
-	}
-	if err := s.ensureFile(filepath.Join(contractsDir, contracts.ExampleFile), []byte(contracts.Example)); err != nil {
-		return err
-	}
-	return s.ensureFile(marker, []byte(contracts.ExampleFile+"\n"))
-}
-
 // openContracts loads and records the contracts, and keeps them in step with their folder.
-func (c *core) openContracts(ctx context.Context) (*contracts.Validator, []rest.Route, error) {
+func (c *server) openContracts(ctx context.Context) (*contracts.Validator, []rest.Route, error) {
 	w := &contractWatch{core: c}
-	files, state, err := w.look()
+	files, fingerprint, err := w.look()
 	if err == nil {
 		err = w.activate(ctx, files)
 	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("loading the contracts in %s: %w", c.path(contractsDir), err)
+		return nil, nil, fmt.Errorf("loading the contracts in %s: %w", c.Path(state.ContractsDir), err)
 	}
-	w.loaded = state
-	c.metrics.ReloadBroken.WithLabelValues(contractsDir).Set(0)
-	c.every(reloadInterval, w.poll)
-	validator := &contracts.Validator{Desk: c.desk, Log: c.ledger, InForce: w.set.Load}
+	w.loaded = fingerprint
+	c.Metrics.ReloadBroken.WithLabelValues(state.ContractsDir).Set(0)
+	c.Every(core.ReloadInterval, w.poll)
+	validator := &contracts.Validator{Desk: c.Desk, Log: c.Ledger, InForce: w.set.Load}
 	return validator, validationRoutes(validator), nil
 }
 
 // contractWatch sees to it that contracts are in the log before any verdict
 // under them. A broken change leaves the last good ones in force.
 type contractWatch struct {
-	core *core
+	core *server
 	set  atomic.Pointer[contracts.Set]
 	// loaded and seen are the states of the folder at the last load and the last look.
 	loaded, seen string
 }
 
 // look reads the folder. Its state is text that changes whenever the files or the error do.
-func (w *contractWatch) look() (files contracts.Files, state string, err error) {
-	files, err = contracts.Read(w.core.path(contractsDir))
+func (w *contractWatch) look() (files contracts.Files, fingerprint string, err error) {
+	files, err = contracts.Read(w.core.Path(state.ContractsDir))
 	return files, fmt.Sprint(files.Hashes(), err), err
 }
 
 func (w *contractWatch) poll(ctx context.Context) {
-	files, state, err := w.look()
-	settled := state == w.seen
-	if w.seen = state; !settled || state == w.loaded {
+	files, fingerprint, err := w.look()
+	settled := fingerprint == w.seen
+	if w.seen = fingerprint; !settled || fingerprint == w.loaded {
 		return
 	}
 	if err == nil {
 		err = w.activate(ctx, files)
 	}
 	if err != nil && !errors.Is(err, ledger.ErrUnavailable) {
-		rejected := audit.Leaf{Kind: audit.KindContract, Action: actionReject}
-		err = errors.Join(err, w.core.record(ctx, rejected, map[string]any{"error": err.Error()}, nil))
+		rejected := audit.Leaf{Kind: audit.KindContract, Action: core.ActionReject}
+		err = errors.Join(err, w.core.Record(ctx, rejected, map[string]any{"error": err.Error()}, nil))
 	}
-	w.core.reloaded(contractsDir, err)
+	w.core.Reloaded(state.ContractsDir, err)
 	if !errors.Is(err, ledger.ErrUnavailable) {
-		w.loaded = state
+		w.loaded = fingerprint
 	}
 }
 
@@ -94,8 +82,8 @@ func (w *contractWatch) activate(ctx context.Context, files contracts.Files) err
 	if err != nil {
 		return err
 	}
-	leaf := audit.Leaf{Kind: audit.KindContract, Action: actionActivate}
-	if err := w.core.record(ctx, leaf, map[string]any{"files": files.Hashes()}, map[string][]byte{audit.PayloadRevision: revision}); err != nil {
+	leaf := audit.Leaf{Kind: audit.KindContract, Action: core.ActionActivate}
+	if err := w.core.Record(ctx, leaf, map[string]any{"files": files.Hashes()}, map[string][]byte{audit.PayloadRevision: revision}); err != nil {
 		return err
 	}
 	w.set.Store(set)

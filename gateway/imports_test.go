@@ -3,47 +3,96 @@ package gateway_test
 import (
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
 
-func TestImportsRunOneWay(t *testing.T) {
-	const (
-		module   = "github.com/sallyport-dev/sallyport/"
-		doors    = `gateway/internal/(api|dockerapi|mcp|console)`
-		backEnds = `runner/(docker|kube|guest|image)`
-	)
-	// Each rule says what may not import what; the exception is by importer.
-	rules := []struct{ importer, imported, except string }{
-		{`cmd/sallyport`, `runner/(docker|kube|guest|pool)`, ``},
-		{`cmd/sallyport-guest`, `(gateway|policies|signing).*|net/http`, ``},
-		{`gateway/.+`, `gateway|cmd/.*`, `gateway/internal/\w+test`},
-		{doors, backEnds + `|runner/pool`, ``},
-		{`gateway/internal/.+`, backEnds, `gateway/internal/(\w+test|doctor)`},
-		{`gateway/internal/(admission|jobs|request|sandboxes|egress|ledger|store|auth)`, doors, ``},
-		{`gateway/internal/(ledger|store|auth)`, `gateway/internal/admission|policies|signing|runner.*`, ``},
-		{`gateway/(audit|client)`, `gateway/internal/(admission|ledger|store|auth)|policies|signing|runner.*`, ``},
-		{`(policies|signing|runner).*`, `gateway.*`, ``},
-		{`(signing|runner).*`, `policies.*`, ``},
-		{`.*`, `github.com/docker/docker/client`, `runner/docker`},
-		{`.*`, `k8s.io/client-go/.*`, `runner/kube.*|gateway/internal/test/clustertest`},
-		{`.*`, `github.com/open-policy-agent/opa/.*`, `policies.*`},
-	}
+const module = "github.com/sallyport-dev/sallyport/"
+
+func matches(pattern, name string) bool {
+	return regexp.MustCompile(`^(` + pattern + `)$`).MatchString(name)
+}
+
+// productImports maps each package to its imports. Test rigs are left out, since they may import anything.
+func productImports(t *testing.T) map[string][]string {
 	out, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, module+"...").Output()
-	if err != nil || !strings.Contains(string(out), module+"gateway/internal/admission ") {
+	if err != nil {
 		t.Fatalf("listing the packages: %v", err)
 	}
-	matches := func(pattern, name string) bool { return regexp.MustCompile(`^(` + pattern + `)$`).MatchString(name) }
-	for line := range strings.Lines(strings.ReplaceAll(string(out), module, "")) {
-		names := strings.Fields(line)
-		for _, rule := range rules {
-			if !matches(rule.importer, names[0]) || matches(rule.except, names[0]) {
-				continue
+	imports := map[string][]string{}
+	for line := range strings.Lines(strings.NewReplacer(module+"gateway/internal/", "./", module, "./").Replace(string(out))) {
+		if names := strings.Fields(line); !matches(`\./test/.*|.*\w+test`, names[0]) {
+			imports[names[0]] = names[1:]
+		}
+	}
+	return imports
+}
+
+func TestImportsRunOneWay(t *testing.T) {
+	// A package may import its own layer and those below it.
+	layers := []string{
+		`cmd/.*`,
+		`gateway/cli`,
+		`gateway|admin(/.*)?`,
+		`core|doors/.*`,
+		`contracts|egress`,
+		`sandboxes|jobs`,
+		`admission`,
+		`state|replica|request|connlimit|log/(access|replay|export|forward|predicate)`,
+		`auth|config|problem|metrics`,
+		`policies(/.*)?`,
+		`signing|runner(/.*)?|log/(ledger|store)`,
+		`gateway/(client|audit)`,
+		`log/tree|textfile`,
+	}
+	layerOf := func(name string) int {
+		return slices.IndexFunc(layers, func(layer string) bool { return matches(`\./(`+layer+`)`, name) })
+	}
+	all := productImports(t)
+	for i, layer := range layers {
+		found := false
+		for name := range all {
+			found = found || layerOf(name) == i
+		}
+		if !found {
+			t.Errorf("no package is in the layer %s", layer)
+		}
+	}
+	for name, imports := range all {
+		if layerOf(name) < 0 {
+			t.Errorf("%s is in no layer", name)
+		}
+		for _, imported := range imports {
+			if strings.HasPrefix(imported, "./") && layerOf(imported) < layerOf(name) {
+				t.Errorf("%s imports %s, which is not below it", name, imported)
 			}
-			for _, imported := range names[1:] {
-				if matches(rule.imported, imported) {
-					t.Errorf("%s imports %s", names[0], imported)
+		}
+	}
+}
+
+func TestOnlyOwnersImportWhatTheyWrap(t *testing.T) {
+	for name, imports := range productImports(t) {
+		for _, rule := range []struct{ imported, onlyBy string }{
+			{`\./runner/(docker|kube)`, `state|admin|runner/image`}, // admin builds images with Docker
+			{`\./runner/kube`, `state`},
+			{`\./runner/guest.*`, `runner/.*|cmd/sallyport-guest`},
+			{`\./runner/pool`, `core|admission`},
+			{`\./doors/.*`, `gateway(/cli)?|doors/.*`},
+			{`github.com/docker/docker/client`, `runner/docker`},
+			{`k8s.io/client-go/.*`, `runner/kube`},
+			{`github.com/open-policy-agent/opa/.*`, `policies(/.*)?`},
+		} {
+			for _, imported := range imports {
+				if matches(rule.imported, imported) && !matches(`\./(`+rule.onlyBy+`)`, name) {
+					t.Errorf("%s imports %s", name, imported)
 				}
+			}
+		}
+		for _, imported := range imports {
+			if matches(`\./(policies|signing|runner).*`, name) && matches(`\./.*`, imported) && !matches(`\./(policies|signing|runner).*`, imported) ||
+				matches(`\./(cmd/sallyport-guest|runner/guest.*)`, name) && matches(`net/http|\./(policies|signing).*`, imported) {
+				t.Errorf("%s imports %s", name, imported)
 			}
 		}
 	}

@@ -5,27 +5,16 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/connlimit"
-	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
-	"github.com/sallyport-dev/sallyport/gateway/internal/replica"
 )
 
-// join makes the core a replica if its log is shared. Init and doctor join too, so that nobody closes their work.
-func (c *core) join() (err error) {
-	if c.ledger.Shared() {
-		c.replica, err = replica.Join(replica.Options{Ledger: c.ledger, Lease: time.Duration(c.config.Replica.Lease), Logger: c.logger})
-	}
-	return err
-}
-
 // listenForReplicas returns nil for a gateway that stands alone.
-func (c *core) listenForReplicas() (net.Listener, error) {
-	if c.replica == nil {
+func (c *server) listenForReplicas() (net.Listener, error) {
+	if c.Replica == nil {
 		return nil, nil
 	}
-	settings := c.config.Replica
+	settings := c.Config.Replica
 	address, err := net.ResolveTCPAddr("tcp", cmp.Or(settings.Listen, settings.Address))
 	if err != nil {
 		return nil, fmt.Errorf("replica.address: %w", err)
@@ -38,30 +27,26 @@ func (c *core) listenForReplicas() (net.Listener, error) {
 	if port == "0" {
 		_, port, _ = net.SplitHostPort(tcp.Addr().String())
 	}
-	listener, err := c.replica.Listen(connlimit.NewListener(tcp, connlimit.DefaultLimits()), net.JoinHostPort(host, port))
+	listener, err := c.Replica.Listen(connlimit.NewListener(tcp, connlimit.DefaultLimits()), net.JoinHostPort(host, port))
 	if err != nil {
 		_ = tcp.Close()
 	}
 	return listener, err
 }
 
-func (c *core) router() rest.Router {
-	return rest.Router{Replica: c.replica, Sandboxes: c.desk.Sandboxes}
-}
-
 // onOneReplica runs a task until the core closes. Among replicas one runs it, and another takes over when that one goes.
-func (c *core) onOneReplica(duty string, task func(context.Context)) {
-	c.background.Go(func() {
-		if c.replica == nil || c.replica.AwaitDuty(c.running, duty) {
-			task(c.running)
+func (c *server) onOneReplica(duty string, task func(context.Context)) {
+	c.Go(func(ctx context.Context) {
+		if c.Replica == nil || c.Replica.AwaitDuty(ctx, duty) {
+			task(ctx)
 		}
 	})
 }
 
 // givenUp is closed when the other replicas have closed this one's work.
-func (c *core) givenUp() <-chan struct{} {
-	if c.replica == nil {
+func (c *server) givenUp() <-chan struct{} {
+	if c.Replica == nil {
 		return nil
 	}
-	return c.replica.Done()
+	return c.Replica.Done()
 }

@@ -1,3 +1,4 @@
+// Package gateway opens a state folder, wires the parts of a Sallyport gateway together, and serves it.
 package gateway
 
 import (
@@ -8,30 +9,30 @@ import (
 	"net"
 	"net/http"
 	"os/exec"
-	"slices"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
 	"github.com/sallyport-dev/sallyport/gateway/internal/connlimit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/core"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/access"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
-	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/replay"
+	"github.com/sallyport-dev/sallyport/gateway/internal/state"
 )
 
 const (
-	reloadInterval = 250 * time.Millisecond
-	engineInterval = 5 * time.Second
-	sweepInterval  = 30 * time.Second
-	pruneInterval  = 6 * time.Hour
 	// stopGrace is how long work in hand may go on once a stop is asked for,
 	// and replyGrace how long its callers then have to read that it was cancelled.
 	stopGrace  = 5 * time.Second
 	replyGrace = 3 * time.Second
 )
 
-// ServeOptions override the configuration for one [State.Serve]. All may be left out.
+// ServeOptions override the configuration for one [Serve]. All may be left out.
 type ServeOptions struct {
+	// Logger is the operator's log.
+	Logger          *slog.Logger
 	Listen          string
 	Pool            *int
 	TLSCert, TLSKey string
@@ -39,7 +40,7 @@ type ServeOptions struct {
 	UnsafePlainHTTP bool
 	// Listening is called with the gateway's URL once it takes requests.
 	Listening func(url string)
-	// ReplayWorker returns a command that calls [RunReplayWorker]. Without it, authors cannot replay.
+	// ReplayWorker returns a command that runs "sallyport replay-worker". Without it, authors cannot replay.
 	ReplayWorker func(context.Context) *exec.Cmd
 }
 
@@ -56,40 +57,48 @@ func (o ServeOptions) apply(c config.Config) (config.Config, error) {
 	return c, c.Validate()
 }
 
+// server is a core with its doors.
+type server struct {
+	*core.Core
+	audit access.Log
+}
+
 // Serve runs the gateway until ctx ends. It then gives work in hand a few seconds,
 // cancels the rest, and returns once every container is removed and its outcome recorded.
-func (s *State) Serve(ctx context.Context, o ServeOptions) error {
-	settings, err := o.apply(s.config)
+func Serve(ctx context.Context, dir string, o ServeOptions) error {
+	s, err := state.Open(dir, o.Logger)
 	if err != nil {
 		return err
 	}
-	s = &State{dir: s.dir, config: settings, logger: s.logger}
-	if err := s.checkPrivate(); err != nil {
+	if s.Config, err = o.apply(s.Config); err != nil {
 		return err
 	}
-	lock, err := s.lock()
+	if err := s.CheckPrivate(); err != nil {
+		return err
+	}
+	lock, err := s.Lock()
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	listener, url, err := s.listen(o.UnsafePlainHTTP)
+	listener, url, err := listen(s, o.UnsafePlainHTTP)
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	log, err := s.openLedger(ctx)
+	log, err := s.OpenLedger(ctx)
 	if err != nil {
 		return err
 	}
-	if err := s.resume(ctx, log, o); err != nil {
+	if err := resume(ctx, s, log, o); err != nil {
 		return errors.Join(err, log.Close())
 	}
-	c, err := s.assembleOn(ctx, log, settings.Pool)
+	parts, err := core.OpenOn(ctx, s, log, s.Config.Pool)
 	if err != nil {
 		return err
 	}
-	defer c.close()
-	c.audit.Replayer = newReplayRunner(o.ReplayWorker)
+	defer parts.Close()
+	c := &server{Core: parts, audit: access.Log{Replayer: replay.NewRunner(o.ReplayWorker)}}
 	handler, err := c.openDoors(ctx)
 	if err != nil {
 		return err
@@ -98,7 +107,7 @@ func (s *State) Serve(ctx context.Context, o ServeOptions) error {
 	if err != nil {
 		return err
 	}
-	c.startHousekeeping()
+	c.StartHousekeeping()
 	if o.Listening != nil {
 		o.Listening(url)
 	}
@@ -106,15 +115,15 @@ func (s *State) Serve(ctx context.Context, o ServeOptions) error {
 }
 
 // resume closes what an earlier gateway left open, and records this one's configuration.
-func (s *State) resume(ctx context.Context, log *ledger.Ledger, o ServeOptions) error {
+func resume(ctx context.Context, s *state.Folder, log *ledger.Ledger, o ServeOptions) error {
 	unfinished, err := log.CloseUnfinished(ctx)
 	if err != nil {
 		return err
 	}
 	if unfinished > 0 {
-		s.logger.Warn("the last gateway did not stop cleanly; its unfinished work is recorded as unknown", "outcomes", unfinished)
+		s.Logger.Warn("the last gateway did not stop cleanly; its unfinished work is recorded as unknown", "outcomes", unfinished)
 	}
-	settings, err := s.config.Recordable()
+	settings, err := s.Config.Recordable()
 	if err != nil {
 		return err
 	}
@@ -122,69 +131,15 @@ func (s *State) resume(ctx context.Context, log *ledger.Ledger, o ServeOptions) 
 	if err != nil {
 		return err
 	}
-	_, err = log.Append(ctx, ledger.Entry{Leaf: audit.Leaf{Kind: audit.KindConfig, Action: "start", Principal: localPrincipal()}, Payloads: payloads})
+	_, err = log.Append(ctx, ledger.Entry{Leaf: audit.Leaf{Kind: audit.KindConfig, Action: "start", Principal: state.LocalPrincipal()}, Payloads: payloads})
 	return err
 }
 
-func (c *core) openDoors(ctx context.Context) (http.Handler, error) {
-	if err := c.trustIssuers(); err != nil {
-		return nil, err
-	}
-	if err := c.startAudit(); err != nil {
-		return nil, err
-	}
-	server := rest.New(rest.Options{
-		Desk: c.desk, Router: c.router(), Tokens: c.tokens, Ledger: c.ledger, Audit: c.audit, Metrics: c.metrics.Handler(),
-		Ready: c.ready, Version: Version(), Logger: c.logger,
-	})
-	c.every(rest.ReplySweepInterval, server.SweepReplies)
-	validator, validationRoutes, err := c.openContracts(ctx)
-	if err != nil {
-		return nil, err
-	}
-	mcpRoutes, err := c.mcpRoutes(validator)
-	if err != nil {
-		return nil, err
-	}
-	server.Add(slices.Concat(validationRoutes, mcpRoutes, c.dockerRoutes(), c.consoleRoutes())...)
-	return server, nil
-}
-
-func (c *core) ready(ctx context.Context) error {
-	if err := c.ledger.Healthy(ctx); err != nil {
-		return errors.Join(ledger.ErrUnavailable, err)
-	}
-	if len(c.host.facts().Lacks) > 0 {
-		return runner.ErrUnenforced
-	}
-	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
-	defer cancel()
-	if err := c.engine.Ping(ctx); err != nil {
-		return errors.Join(runner.ErrUnavailable, err)
-	}
-	return nil
-}
-
-func (c *core) startHousekeeping() {
-	c.exportGauges()
-	c.every(reloadInterval, c.policy.poll)
-	c.every(reloadInterval, c.trust.poll)
-	c.every(engineInterval, c.host.refresh)
-	c.background.Go(c.watchNodes)
-	// This process holds the folder's lock, so any other's containers are left over.
-	c.background.Go(func() { c.swept(c.engine.RemoveOthers(c.running)) })
-	c.every(sweepInterval, c.sweep)
-	c.every(pruneInterval, c.prune)
-	if c.replica != nil {
-		c.every(c.replica.Interval(), c.gate.Republish)
-	}
-}
-
 // serveHTTP also serves the other replicas, unless their listener is nil.
-func (c *core) serveHTTP(ctx context.Context, listener, replicas net.Listener, handler http.Handler) error {
+func (c *server) serveHTTP(ctx context.Context, listener, replicas net.Listener, handler http.Handler) error {
 	requests, cancelRequests := context.WithCancel(context.Background())
 	defer cancelRequests()
-	server := &http.Server{
+	httpServer := &http.Server{
 		Handler:           handler,
 		ReadHeaderTimeout: 10 * time.Second,
 		ReadTimeout:       30 * time.Second,
@@ -196,13 +151,13 @@ func (c *core) serveHTTP(ctx context.Context, listener, replicas net.Listener, h
 			}
 			return requests
 		},
-		ErrorLog: slog.NewLogLogger(c.logger.Handler(), slog.LevelDebug),
+		ErrorLog: slog.NewLogLogger(c.Logger.Handler(), slog.LevelDebug),
 	}
-	connlimit.Configure(server)
+	connlimit.Configure(httpServer)
 	failed := make(chan error, 2)
-	go func() { failed <- server.Serve(listener) }()
+	go func() { failed <- httpServer.Serve(listener) }()
 	if replicas != nil {
-		go func() { failed <- server.Serve(replicas) }()
+		go func() { failed <- httpServer.Serve(replicas) }()
 	}
 	var err error
 	select {
@@ -210,23 +165,23 @@ func (c *core) serveHTTP(ctx context.Context, listener, replicas net.Listener, h
 		err = fmt.Errorf("serving: %w", err)
 	case <-c.givenUp():
 		// Its work has outcomes already, so none of it may go on.
-		err = c.replica.Err()
-		c.background.Go(c.gate.Close)
+		err = c.Replica.Err()
+		c.Go(func(context.Context) { c.Gate.Close() })
 	case <-ctx.Done():
 	}
-	c.logger.Info("stopping")
+	c.Logger.Info("stopping")
 	shutDown := func(grace time.Duration) {
 		ctx, cancel := context.WithTimeout(context.Background(), grace)
 		defer cancel()
-		_ = server.Shutdown(ctx) // what outlasts the grace is ended next
+		_ = httpServer.Shutdown(ctx) // what outlasts the grace is ended next
 	}
 	shutDown(stopGrace)
 	// A caller that has stopped reading must not hold up the end of its program.
-	cutOff := time.AfterFunc(stopGrace+replyGrace, func() { _ = server.Close() })
+	cutOff := time.AfterFunc(stopGrace+replyGrace, func() { _ = httpServer.Close() })
 	defer cutOff.Stop()
-	c.endWork()
+	c.EndWork()
 	cancelRequests()
 	shutDown(replyGrace)
-	_ = server.Close()
+	_ = httpServer.Close()
 	return err
 }

@@ -38,11 +38,12 @@ func (c *codec) learn(t reflect.Type) {
 	case reflect.Pointer, reflect.Slice, reflect.Map:
 		c.learn(t.Elem())
 	case reflect.Struct:
-		fields := make([]jsonField, t.NumField())
-		for i := range fields {
-			name, options, _ := strings.Cut(t.Field(i).Tag.Get("json"), ",")
-			fields[i] = jsonField{index: i, name: ast.StringTerm(name), omitEmpty: options == "omitempty"}
-			c.learn(t.Field(i).Type)
+		var fields []jsonField
+		for i := range t.NumField() {
+			if name, options, _ := strings.Cut(t.Field(i).Tag.Get("json"), ","); name != "-" {
+				fields = append(fields, jsonField{index: i, name: ast.StringTerm(name), omitEmpty: options == "omitempty"})
+				c.learn(t.Field(i).Type)
+			}
 		}
 		c.structs[t] = fields
 	}

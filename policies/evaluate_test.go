@@ -32,7 +32,7 @@ func TestAPlainRunFoldsToTheDefaultProfile(t *testing.T) {
 		Namespaces: runner.Namespaces{PID: "private", IPC: "none", UTS: "private", User: "private", Cgroup: "private"},
 		Tmpfs:      []runner.Tmpfs{{Target: "/tmp", SizeBytes: 16 * mib}, {Target: "/workspace", SizeBytes: 16 * mib}},
 		Limits:     runner.ContainerLimits{MemoryBytes: 64 * mib, Millicores: 500, PIDs: 16},
-		Overhead:   runner.OverheadFor("container"),
+		Overhead:   runner.DefaultOverhead("container"),
 	}
 	if diff := cmp.Diff(container, in.Spec.Container); diff != "" {
 		t.Error(diff)

@@ -25,8 +25,10 @@ type profile struct {
 func (p *profile) fold(in *Input) {
 	in.Profile = p.Name
 	if in.Sandbox == nil {
-		in.Spec.Container = p.container(&in.Request, in.Image.Volumes)
-		weaken(&in.Spec.Container, in.Host.Unenforced)
+		c := p.container(&in.Request, in.Image.Volumes)
+		c.Overhead = overhead(in, c.Isolation)
+		weaken(&c, in.Host.Unenforced)
+		in.Spec.Container = c
 	}
 	if in.Request.Program.StdinStreamed {
 		in.Request.Program.StdinBytes = p.Limits.TransferBytes
@@ -62,12 +64,20 @@ func (p *profile) container(request *Request, volumes []string) runner.Container
 		Millicores:  or(request.Limits.Millicores, p.Limits.Millicores),
 		PIDs:        or(request.Limits.PIDs, p.Limits.PIDs),
 	}
-	c.Overhead = runner.OverheadFor(c.Isolation)
 	c.Mounts = mounts(request)
 	c.Tmpfs = p.tmpfs(request, volumes, c.Mounts)
 	p.sizeTmpfs(c.Tmpfs, c.Limits.MemoryBytes)
 	fillContainer(&c)
 	return c
+}
+
+// overhead is the back end's figure for a tier. An input from the log has that only for the tier that it got.
+func overhead(in *Input, tier string) runner.Overhead {
+	var recorded runner.Overhead
+	if in.Spec.Container.Isolation == tier {
+		recorded = in.Spec.Container.Overhead
+	}
+	return cmp.Or(in.Host.Overheads[tier], recorded, runner.DefaultOverhead(tier))
 }
 
 // weaken says in the container what the back end will really give, for the rules to judge.

@@ -183,6 +183,8 @@ type Host struct {
 	Tiers     []string `json:"tiers"`
 	// Unenforced names what the back end cannot hold from outside. Docker leaves it out.
 	Unenforced []string `json:"unenforced,omitempty"`
+	// Overheads has what each tier needs for itself. Rules see only the chosen tier's, in the spec.
+	Overheads map[string]runner.Overhead `json:"-"`
 }
 
 // Sandbox identifies a container that was admitted before.

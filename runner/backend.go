@@ -3,9 +3,7 @@ package runner
 import (
 	"context"
 	"errors"
-	"io"
-	"io/fs"
-	"net"
+	"fmt"
 	"time"
 )
 
@@ -21,136 +19,113 @@ var (
 	ErrTooManyExecs = errors.New("the sandbox is running as many programs as it can")
 )
 
-// Backend starts containers.
+// ErrCanaryLeak is the result of a canary whose connection got through.
+var ErrCanaryLeak = errors.New("the deny-all NetworkPolicy is not enforced; use a network plugin that enforces it")
+
+// Unenforced returns [ErrUnenforced] with its reason.
+func Unenforced(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrUnenforced, fmt.Sprintf(format, args...))
+}
+
+// Backend is where sandboxes run, and is all that the gateway knows of that place.
+// Its methods are safe for concurrent use.
 type Backend interface {
-	// Start returns once the guest answers. On an error nothing is left running.
-	// The sandbox outlives ctx.
+	// Facts describes the back end. With an error it may still return what was last known.
+	Facts(ctx context.Context) (Facts, error)
+	// Ping reports whether the back end answers.
+	Ping(ctx context.Context) error
+	// Diagnose examines the back end for an operator, once any first canaries have finished.
+	// The facts are empty unless it can start sandboxes.
+	Diagnose(ctx context.Context, defaultTier string) (Facts, []Diagnosis)
+	// Watch runs the back end's canaries, if it has any, until ctx ends. It calls admit before each.
+	Watch(ctx context.Context, admit AdmitCanary)
+
+	// Provide fetches an image ahead of its first start, if the back end keeps images.
+	Provide(ctx context.Context, image Image) error
+	// Start refuses a launch that fails [Launch.Check], and returns once the guest answers.
+	// On an error nothing is left running. The sandbox outlives ctx.
 	Start(ctx context.Context, launch Launch) (Sandbox, error)
-}
 
-// Launch is the order for one container.
-type Launch struct {
-	// Decision is the id of the record that admitted this start.
-	Decision  string
-	Image     Image
-	Container Container
-	// Deadline is when the container ends by itself and a sweeper may remove it.
-	Deadline time.Time
-}
-
-// Image names verified bytes.
-type Image struct {
-	Repository string
-	// Manifest and Config are digests. One of them is the engine's ID for the image.
-	Manifest string
-	Config   string
-	// Open returns the image as a tar that is both an OCI layout and a Docker
-	// archive. A back end calls it only when the engine lacks the image.
-	Open func(ctx context.Context) (io.ReadCloser, error)
-	// GuestFrom is the image from which the guest is mounted; nil when this one holds it.
-	GuestFrom *Image
-}
-
-// Sandbox is a started container. Its methods are safe for concurrent use.
-// Paths are absolute, or relative to the workspace.
-type Sandbox interface {
-	// Run runs one program to its end, and ends its descendants if a limit or ctx
-	// stops it. Whatever the program does is a Result; an error means that it did not start.
-	Run(ctx context.Context, program Program, io IO) (Result, error)
-	// Prime starts the program's interpreter ahead of time, if the guest knows how.
-	// It changes nothing but the speed of the next Run.
-	Prime(ctx context.Context, program Program, env map[string]string) error
-
-	// Put makes a file, folder or symbolic link, and its missing parents.
-	// A file appears whole or not at all.
-	Put(ctx context.Context, entry Entry, content io.Reader) error
-	// Get opens a regular file. The reader fails unless it yields exactly Entry.Size bytes.
-	Get(ctx context.Context, path string) (Entry, io.ReadCloser, error)
-	// Stat describes a path, without following a final symbolic link.
-	Stat(ctx context.Context, path string) (Entry, error)
-	// List describes what a folder holds.
-	List(ctx context.Context, path string) ([]Entry, error)
-
-	// Listen has the guest listen at [ProxyAddress] and yields the connections made
-	// to it. They have a CloseWrite method.
-	Listen(ctx context.Context) (net.Listener, error)
-
-	// Done is closed when the container has ended, for any reason.
-	Done() <-chan struct{}
-	// EndCause says why, once Done is closed and unless Close ended it.
-	EndCause() EndCause
-	// Close ends and removes the container. It may be called again.
+	// Sweep removes the containers that are past their deadline, and returns their names.
+	Sweep(ctx context.Context, now time.Time) (removed []string, err error)
+	// RemoveOthers removes what this gateway's earlier processes left. The caller must know that those have ended.
+	RemoveOthers(ctx context.Context) (removed []string, err error)
+	// ImagesInUse returns the manifest or config digests of the kept images that containers use.
+	ImagesInUse(ctx context.Context) (map[string]bool, error)
+	// Prune removes the kept images that are not in use, unless keep wants their digest.
+	Prune(ctx context.Context, keep func(digest string) bool) (removed []string, err error)
+	// Close releases connections. It ends no sandbox.
 	Close() error
 }
 
-// EndCause says why a container ended that nobody closed.
-type EndCause string
-
-// The causes of a container's end.
-const (
-	// EndDied means that the guest's stream ended: the container exited, or the engine dropped it.
-	EndDied EndCause = "died"
-	// EndUnresponsive means that it was destroyed because the guest, or the engine between, stopped answering.
-	EndUnresponsive EndCause = "unresponsive"
-	// EndProtocolError means that it was destroyed because the guest broke the protocol.
-	EndProtocolError EndCause = "protocol_error"
-	// EndEvicted means that the back end ended it, because its node was lost or no longer safe.
-	EndEvicted EndCause = "evicted"
-)
-
-// ProxyAddress is where a program finds the egress proxy, on its own loopback.
-const ProxyAddress = "127.0.0.1:3128"
-
-// MaxOutputWait is how long in all a program may wait for [IO]'s writers before that counts
-// as wall time. A single write that takes as long ends the container of an [IO.Last] run.
-const MaxOutputWait = time.Minute
-
-// IO carries what a [Program] only names, and its streams.
-type IO struct {
-	// Script is the content of [Program.Script].
-	Script []byte
-	// Env has a value for each name in [Program.Env].
-	Env map[string]string
-	// Files has the content of each of [Program.Files], by path.
-	Files map[string][]byte
-	// Stdin may be nil. Run does not wait for it to end. If it fails, the program
-	// sees no end of input: it is killed, and the status is [StatusFailed].
-	Stdin io.Reader
-	// With a terminal, all output goes to Stdout. Neither is written after Run returns,
-	// so Run waits for a write in progress. They may block; see [MaxOutputWait].
-	Stdout, Stderr io.Writer
-	// Controls, if not nil, is read while the program runs. A resize that is
-	// already waiting sets the size that the terminal starts with.
-	Controls <-chan Control
-	// Started, if not nil, is called once the program is running.
-	Started func()
-	// Collecting, if not nil, is called with the size of each collected file, name included,
-	// before it is read. It may block as the writers may. An error ends the run as cancelled.
-	Collecting func(size int64) error
-	// Last says that the sandbox will be closed after this program, so nothing
-	// that the program leaves running needs to be kept.
-	Last bool
-	// Main says that when this program ends, every other one in the sandbox is
-	// killed before the result is given. The sandbox and its files stay.
-	Main bool
+// Facts describes a back end.
+type Facts struct {
+	// Remote says that sandboxes run on other machines. Those pull images from a
+	// registry themselves, and take no sandbox until they have passed a canary.
+	Remote bool
+	// Tiers are the isolation tiers on offer, weakest first, and Overheads has what each needs for itself.
+	Tiers     []string
+	Overheads map[string]Overhead
+	// Arch is spelled as in an image's platform, such as "amd64".
+	Arch        string
+	MemoryBytes int64
+	// Kernel has the kernel release of each machine that runs sandboxes.
+	Kernel string
+	// Sockets are the paths at which the back end is known to listen, as given and with symbolic links resolved.
+	Sockets []string
+	// PlainAddress is the network address at which it listens without TLS, if it does.
+	PlainAddress string
+	// DataDir is where it keeps images, on its own machine.
+	DataDir string
+	// Unenforced names what it cannot hold from outside, for policy to accept or not.
+	Unenforced []string
+	// Lacks says why nothing can start.
+	Lacks []string
+	// Testing says that some first canary has not finished, which may end the lack.
+	Testing bool
 }
 
-// Control sends a signal to a running program, or resizes its terminal.
-type Control struct {
-	Signal     int
-	Rows, Cols uint16
+// Diagnosis is the result of one check of a back end. It passed unless it has a Fix.
+type Diagnosis struct {
+	Check, Detail, Fix string
+	// Warning says that the gateway works without the fix.
+	Warning bool
 }
 
-// Entry describes a file in a sandbox.
-type Entry struct {
-	// Path is the whole path in a call, and the bare name in the result of List.
-	Path    string
-	Size    int64
-	Mode    fs.FileMode
-	ModTime time.Time
-	// Link is the target of a symbolic link.
-	Link string
-	// KeepMode has Put keep the permission bits of a regular file that it replaces.
-	// Mode is then used only for a new file.
-	KeepMode bool
+// AdmitCanary records that a tier is about to be tested on a node.
+type AdmitCanary func(ctx context.Context, node, tier string) (Canary, error)
+
+// Canary permits one test of a node's network isolation.
+type Canary struct {
+	// Decision is the id of the record that was made ahead of it.
+	Decision string
+	// Image is the verified sandbox image.
+	Image Image
+	// End records the result, which is nil for a pass. A pass counts only if End succeeds.
+	End func(result error) error
+	// Counted, if not nil, is called once [Backend.Facts] reflects the result.
+	Counted func()
+}
+
+// DefaultOverhead returns what a tier needs beyond the program's own limits, under runc or runsc.
+//
+// The guest makes exactly as many threads as a plain container's overhead has
+// process ids. gVisor takes about 30 host tasks, and two for each process inside;
+// its figure leaves room for a limit of 512, since reaching the host's limit ends the sandbox.
+func DefaultOverhead(tier string) Overhead {
+	if tier == IsolationContainer {
+		return Overhead{MemoryBytes: 8 << 20, PIDs: 12}
+	}
+	return Overhead{MemoryBytes: 64 << 20, PIDs: 640}
+}
+
+// FactsForTiers returns the facts of a back end that offers the tiers that has accepts, at their default overheads.
+func FactsForTiers(has func(tier string) bool) Facts {
+	facts := Facts{Tiers: []string{}, Overheads: map[string]Overhead{}}
+	for _, tier := range []string{IsolationContainer, IsolationGVisor, IsolationMicroVM} {
+		if has(tier) {
+			facts.Tiers, facts.Overheads[tier] = append(facts.Tiers, tier), DefaultOverhead(tier)
+		}
+	}
+	return facts
 }

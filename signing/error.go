@@ -70,3 +70,11 @@ func isKind(err error, kind Kind) bool {
 	var e *Error
 	return errors.As(err, &e) && e.Kind == kind
 }
+
+// WithCause shows the operator what a refusal hides from agents.
+func WithCause(err error) error {
+	if refusal, ok := errors.AsType[*Error](err); ok {
+		return errors.Join(err, refusal.Unwrap())
+	}
+	return err
+}

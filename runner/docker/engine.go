@@ -28,9 +28,10 @@ import (
 
 // The longest that each kind of engine work may take.
 const (
-	callTimeout  = time.Minute
-	loadTimeout  = 30 * time.Minute
-	eventTimeout = 15 * time.Second
+	callTimeout     = time.Minute
+	loadTimeout     = 30 * time.Minute
+	eventTimeout    = 15 * time.Second
+	diagnoseTimeout = 10 * time.Second
 )
 
 // Options configures an [Engine].
@@ -60,7 +61,7 @@ type Engine struct {
 	flights  singleflight.Group
 
 	mu      sync.Mutex
-	facts   Facts
+	facts   engineFacts
 	factsAt time.Time
 	images  map[string]localImage // by manifest digest
 	volumes map[volumeKey]filledVolume
@@ -129,10 +130,6 @@ func (e *Engine) failed(doing string, err error) error {
 	// It may come back with other settings.
 	e.forgetFacts()
 	return fmt.Errorf("%w: %s: %w", runner.ErrUnavailable, doing, err)
-}
-
-func unenforced(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", runner.ErrUnenforced, fmt.Sprintf(format, args...))
 }
 
 // shared runs work once for all who ask for the same key at the same time. A

@@ -1,7 +1,10 @@
 package docker
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -9,6 +12,7 @@ import (
 
 	"github.com/docker/docker/api/types/system"
 	"github.com/docker/docker/api/types/versions"
+	"github.com/docker/docker/client"
 
 	"github.com/sallyport-dev/sallyport/runner"
 )
@@ -22,39 +26,39 @@ const (
 	hooklessAPI = "1.48"
 )
 
-// Facts is what an engine says of itself.
-type Facts struct {
-	// Sockets are the paths at which the engine is known to listen, as given and
-	// with symbolic links resolved.
-	Sockets []string
-	// Tiers are the isolation tiers whose runtime the engine has, weakest first.
-	Tiers      []string
-	Version    string
-	APIVersion string
-	// Arch is spelled as in an image's platform, such as "amd64".
-	Arch          string
-	MemoryBytes   int64
-	CPUs          int
-	CgroupVersion string
-	// Kernel is the release of the kernel of the engine's machine.
-	Kernel string
-	// RootDir is where the engine keeps images, on its own machine.
-	RootDir  string
-	Rootless bool
-	// Lacks names what every sandbox needs and the engine cannot give. Nothing
-	// starts unless it is empty.
-	Lacks []string
+// engineFacts is what an engine says of itself.
+type engineFacts struct {
+	runner.Facts
+	Version, APIVersion, CgroupVersion string
+	Rootless                           bool
 }
 
-// Facts asks the engine about itself.
-func (e *Engine) Facts(ctx context.Context) (Facts, error) {
-	return shared(ctx, e, "facts", callTimeout, func(ctx context.Context) (Facts, error) {
+// Assumed returns the facts that are known without asking an engine.
+func Assumed(o Options) runner.Facts {
+	facts := runner.FactsForTiers(func(tier string) bool { return o.Runtimes[tier] != "" })
+	if host := cmp.Or(o.Host, os.Getenv(client.EnvOverrideHost)); host != "" {
+		facts.Sockets = sockets(host, system.Info{})
+	}
+	return facts
+}
+
+// Facts implements [runner.Backend].
+func (e *Engine) Facts(ctx context.Context) (runner.Facts, error) {
+	facts, err := e.askFacts(ctx)
+	return facts.Facts, err
+}
+
+func (e *Engine) askFacts(ctx context.Context) (engineFacts, error) {
+	return shared(ctx, e, "facts", callTimeout, func(ctx context.Context) (engineFacts, error) {
 		info, err := e.api.Info(ctx)
 		if err != nil {
-			return Facts{}, e.failed("asking the engine about itself", err)
+			return engineFacts{}, e.failed("asking the engine about itself", err)
 		}
-		facts := factsFrom(info, e.api.ClientVersion(), e.runtimes)
-		facts.Sockets = sockets(e.api.DaemonHost(), info)
+		facts, host := factsFrom(info, e.api.ClientVersion(), e.runtimes), e.api.DaemonHost()
+		facts.Sockets = sockets(host, info)
+		if strings.HasPrefix(host, "tcp://") && os.Getenv(client.EnvOverrideCertPath) == "" {
+			facts.PlainAddress = host
+		}
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		e.facts, e.factsAt = facts, time.Now()
@@ -62,14 +66,40 @@ func (e *Engine) Facts(ctx context.Context) (Facts, error) {
 	})
 }
 
-func (e *Engine) recentFacts(ctx context.Context) (Facts, error) {
+// Diagnose implements [runner.Backend].
+func (e *Engine) Diagnose(ctx context.Context, defaultTier string) (runner.Facts, []runner.Diagnosis) {
+	ctx, cancel := context.WithTimeout(ctx, diagnoseTimeout)
+	defer cancel()
+	facts, err := e.askFacts(ctx)
+	if err != nil {
+		return runner.Facts{}, []runner.Diagnosis{{Check: "engine", Detail: err.Error(),
+			Fix: "start Docker, let this user reach its socket, and check engine.host in config.yaml and DOCKER_HOST"}}
+	}
+	if len(facts.Lacks) > 0 {
+		return runner.Facts{}, []runner.Diagnosis{{Check: "engine", Detail: "the engine lacks " + strings.Join(facts.Lacks, ", "),
+			Fix: `use Docker 20.10 or later with its default seccomp profile, on cgroup v2 or with swapaccount=1; "docker info" lists what is missing`}}
+	}
+	found := []runner.Diagnosis{{Check: "engine",
+		Detail: fmt.Sprintf("Docker %s on cgroup v%s, with the tiers %s", facts.Version, facts.CgroupVersion, strings.Join(facts.Tiers, ", "))}}
+	if !slices.Contains(facts.Tiers, defaultTier) {
+		found = append(found, runner.Diagnosis{Check: "engine.tier",
+			Detail: fmt.Sprintf("the engine has no runtime %q for the default tier, %s", e.runtimes[defaultTier], defaultTier),
+			Fix:    `add it to the engine's runtimes, or choose another tier with "sallyport init --isolation"`})
+	}
+	return facts.Facts, found
+}
+
+// Watch returns at once. A container with no network interface needs no canary.
+func (*Engine) Watch(context.Context, runner.AdmitCanary) {}
+
+func (e *Engine) recentFacts(ctx context.Context) (engineFacts, error) {
 	e.mu.Lock()
 	facts, at := e.facts, e.factsAt
 	e.mu.Unlock()
 	if time.Since(at) < factsLife {
 		return facts, nil
 	}
-	return e.Facts(ctx)
+	return e.askFacts(ctx)
 }
 
 func (e *Engine) forgetFacts() {
@@ -78,26 +108,15 @@ func (e *Engine) forgetFacts() {
 	e.factsAt = time.Time{}
 }
 
-func factsFrom(info system.Info, api string, runtimes map[string]string) Facts {
-	facts := Facts{
-		Tiers:         []string{},
-		Version:       info.ServerVersion,
-		APIVersion:    api,
-		Arch:          imageArch(info.Architecture),
-		MemoryBytes:   info.MemTotal,
-		CPUs:          info.NCPU,
-		CgroupVersion: info.CgroupVersion,
-		Kernel:        info.KernelVersion,
-		RootDir:       info.DockerRootDir,
-		Rootless:      slices.Contains(info.SecurityOptions, "name=rootless"),
-		Lacks:         lacks(info, api),
-	}
-	for _, tier := range []string{runner.IsolationContainer, runner.IsolationGVisor, runner.IsolationMicroVM} {
-		if _, ok := info.Runtimes[runtimes[tier]]; ok {
-			facts.Tiers = append(facts.Tiers, tier)
-		}
-	}
-	return facts
+func factsFrom(info system.Info, api string, runtimes map[string]string) engineFacts {
+	facts := runner.FactsForTiers(func(tier string) bool {
+		_, has := info.Runtimes[runtimes[tier]]
+		return has
+	})
+	facts.Arch, facts.MemoryBytes, facts.Kernel = imageArch(info.Architecture), info.MemTotal, info.KernelVersion
+	facts.DataDir, facts.Lacks = info.DockerRootDir, lacks(info, api)
+	return engineFacts{Facts: facts, Version: info.ServerVersion, APIVersion: api, CgroupVersion: info.CgroupVersion,
+		Rootless: slices.Contains(info.SecurityOptions, "name=rootless")}
 }
 
 func lacks(info system.Info, api string) []string {

@@ -78,7 +78,7 @@ func (e *Engine) findImage(ctx context.Context, image runner.Image) (local local
 			local.env = got.Config.Env
 			for _, target := range slices.Sorted(maps.Keys(got.Config.Volumes)) {
 				if !path.IsAbs(target) {
-					return local, false, unenforced("the image's volume %q is not an absolute path", target)
+					return local, false, runner.Unenforced("the image's volume %q is not an absolute path", target)
 				}
 				local.volumes = append(local.volumes, path.Clean(target))
 			}
@@ -120,7 +120,7 @@ func (e *Engine) load(ctx context.Context, image runner.Image) (localImage, erro
 	}
 	local, found, err := e.findImage(ctx, image)
 	if err == nil && !found {
-		err = unenforced("the engine loaded an image other than the verified %s", image.Manifest)
+		err = runner.Unenforced("the engine loaded an image other than the verified %s", image.Manifest)
 	}
 	return local, err
 }

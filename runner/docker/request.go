@@ -107,7 +107,7 @@ func resources(c runner.Container) container.Resources {
 		// The engine's limit counts the runtime's own threads, and reaching it ends
 		// the sandbox. Its own kernel can refuse a process instead, and counts no
 		// other container's.
-		tasks := c.Limits.PIDs + runner.OverheadFor(runner.IsolationContainer).PIDs
+		tasks := c.Limits.PIDs + runner.DefaultOverhead(runner.IsolationContainer).PIDs
 		ulimits = append(ulimits, &container.Ulimit{Name: "nproc", Soft: tasks, Hard: tasks})
 	}
 	return container.Resources{
@@ -134,7 +134,7 @@ func mounts(c runner.Container, at placement) (all []mount.Mount) {
 	if at.guest.name != "" {
 		// If the volume has been removed the engine makes an empty one. Without
 		// NoCopy it would fill that from this image, for every later container.
-		all = append(all, mount.Mount{Type: mount.TypeVolume, Source: at.guest.name, Target: path.Dir(guest.Path),
+		all = append(all, mount.Mount{Type: mount.TypeVolume, Source: at.guest.name, Target: runner.GuestDir,
 			ReadOnly: true, VolumeOptions: &mount.VolumeOptions{NoCopy: true, Labels: at.owner.labels()}})
 	}
 	return all

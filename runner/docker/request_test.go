@@ -158,17 +158,17 @@ func TestWhatAnEngineLacks(t *testing.T) {
 
 func TestTheNetworkShortcutIsTakenOnlyWhereItIsAGain(t *testing.T) {
 	for name, c := range map[string]struct {
-		edit func(*runner.Container, *Facts)
+		edit func(*runner.Container, *engineFacts)
 		want bool
 	}{
-		"Docker 27":      {func(*runner.Container, *Facts) {}, true},
-		"Docker 28":      {func(_ *runner.Container, f *Facts) { f.APIVersion = "1.48" }, false},
-		"rootless":       {func(_ *runner.Container, f *Facts) { f.Rootless = true }, false},
-		"gVisor":         {func(c *runner.Container, _ *Facts) { c.Isolation = runner.IsolationGVisor }, false},
-		"a network":      {func(c *runner.Container, _ *Facts) { c.Network = "bridge" }, false},
-		"its hosts file": {func(c *runner.Container, _ *Facts) { c.Mounts[0].Target = "/etc/hosts" }, false},
+		"Docker 27":      {func(*runner.Container, *engineFacts) {}, true},
+		"Docker 28":      {func(_ *runner.Container, f *engineFacts) { f.APIVersion = "1.48" }, false},
+		"rootless":       {func(_ *runner.Container, f *engineFacts) { f.Rootless = true }, false},
+		"gVisor":         {func(c *runner.Container, _ *engineFacts) { c.Isolation = runner.IsolationGVisor }, false},
+		"a network":      {func(c *runner.Container, _ *engineFacts) { c.Network = "bridge" }, false},
+		"its hosts file": {func(c *runner.Container, _ *engineFacts) { c.Mounts[0].Target = "/etc/hosts" }, false},
 	} {
-		box, facts := sampleLaunch().Container, Facts{APIVersion: "1.47"}
+		box, facts := sampleLaunch().Container, engineFacts{APIVersion: "1.47"}
 		c.edit(&box, &facts)
 		if got := skipsNetworkSetup(box, facts); got != c.want {
 			t.Errorf("%s: got %v", name, got)

@@ -43,8 +43,8 @@ func (e *Engine) Start(ctx context.Context, launch runner.Launch) (runner.Sandbo
 // Provide does the slow part of a first start ahead of it: it loads the image if
 // the engine lacks it, and fills its guest's volume. Once done, it costs nothing.
 func (e *Engine) Provide(ctx context.Context, image runner.Image) error {
-	if reasons := imageReasons(image); len(reasons) > 0 {
-		return unenforced("%s", reasons[0])
+	if !image.Pinned() {
+		return runner.Unenforced("the image is not named by its digests")
 	}
 	return e.provide(ctx, image, &placement{})
 }
@@ -65,35 +65,28 @@ func (e *Engine) place(ctx context.Context, launch runner.Launch) (placement, er
 		return at, err
 	}
 	if len(facts.Lacks) > 0 {
-		return at, unenforced("the engine lacks %s", strings.Join(facts.Lacks, ", "))
+		return at, runner.Unenforced("the engine lacks %s", strings.Join(facts.Lacks, ", "))
 	}
 	if !slices.Contains(facts.Tiers, tier) {
-		return at, unenforced("the engine has no runtime %q for the isolation tier %q", at.runtime, tier)
+		return at, runner.Unenforced("the engine has no runtime %q for the isolation tier %q", at.runtime, tier)
 	}
 	if err := e.provide(ctx, launch.Image, &at); err != nil {
 		return at, err
 	}
 	if e.shortcut && skipsNetworkSetup(launch.Container, facts) {
-		at.hosts, err = e.volume(ctx, hostsVolume, guestSource(launch.Image))
+		at.hosts, err = e.volume(ctx, hostsVolume, launch.Image.GuestSource())
 	}
 	return at, err
 }
 
 // skipsNetworkSetup reports whether NetworkDisabled is a gain. The container has
 // its own network namespace either way, and runc brings up its loopback.
-func skipsNetworkSetup(c runner.Container, facts Facts) bool {
+func skipsNetworkSetup(c runner.Container, facts engineFacts) bool {
 	ownHosts := slices.ContainsFunc(c.Mounts, func(m runner.Mount) bool {
 		return strings.HasPrefix(hostsPath+"/", path.Clean(m.Target)+"/")
 	})
 	return c.Network == "none" && c.Isolation == runner.IsolationContainer && !ownHosts &&
 		!facts.Rootless && versions.LessThan(facts.APIVersion, hooklessAPI)
-}
-
-func guestSource(image runner.Image) runner.Image {
-	if image.GuestFrom != nil {
-		return *image.GuestFrom
-	}
-	return image
 }
 
 // forgetLost drops from the caches what the engine no longer has, and reports

@@ -91,7 +91,7 @@ func (e *Engine) makeVolume(ctx context.Context, key volumeKey, source localImag
 // fill mounts the volume in a container that is never started. The engine copies
 // the image's folder into an empty volume when it creates the container.
 func (e *Engine) fill(ctx context.Context, kind volumeKind, name string, source localImage) (err error) {
-	folder := path.Dir(guest.Path)
+	folder := runner.GuestDir
 	filler := &host{engine: e, name: newName()}
 	defer func() { err = errors.Join(err, filler.Destroy()) }()
 	_, err = e.api.ContainerCreate(ctx,

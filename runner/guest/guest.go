@@ -13,11 +13,12 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/runner/internal/podguest"
 )
 
 // Path is where the guest's binary lies in a container.
-const Path = "/.sallyport/guest"
+const Path = runner.GuestDir + "/guest"
 
 // Args returns a container's entrypoint, [Path] included. The guest exits at
 // the deadline or when its stdin ends, and the container ends with it.

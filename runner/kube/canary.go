@@ -15,9 +15,6 @@ import (
 	"github.com/sallyport-dev/sallyport/runner/internal/podguest"
 )
 
-// ErrLeak is the result of a canary that got through.
-var ErrLeak = errors.New("the deny-all NetworkPolicy is not enforced; use a network plugin that enforces it")
-
 const (
 	canaryPort = "8421"
 	// canaryLife covers the first pull of the image.
@@ -36,13 +33,13 @@ type peer struct {
 // canary starts three Pods on a node. One is like any sandbox. Two are witnesses,
 // whom policy lets talk to every Pod of the namespace, so that only the first one's
 // own policy can be in the way. They must reach each other, or silence proves nothing.
-func (c *Cluster) canary(ctx context.Context, t trial, order Canary) (nodeCgroups bool, err error) {
+func (c *Cluster) canary(ctx context.Context, t trial, admitted runner.Canary) (nodeCgroups bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, canaryLife)
 	defer cancel()
 	var canary, witness, control peer
 	var starts errgroup.Group
 	for p, k := range map[*peer]kind{&canary: kindCanary, &witness: kindWitness, &control: kindWitness} {
-		starts.Go(func() error { return p.start(ctx, c, t, k, order) })
+		starts.Go(func() error { return p.start(ctx, c, t, k, admitted) })
 		defer p.close()
 	}
 	if err := starts.Wait(); err != nil {
@@ -65,12 +62,12 @@ func (c *Cluster) canary(ctx context.Context, t trial, order Canary) (nodeCgroup
 
 func onPort(ip string) string { return net.JoinHostPort(ip, canaryPort) }
 
-func (p *peer) start(ctx context.Context, c *Cluster, t trial, k kind, order Canary) error {
-	launch := runner.Launch{Decision: order.Decision, Image: order.Image, Deadline: time.Now().Add(canaryLife), Container: runner.Container{
+func (p *peer) start(ctx context.Context, c *Cluster, t trial, k kind, admitted runner.Canary) error {
+	launch := runner.Launch{Decision: admitted.Decision, Image: admitted.Image, Deadline: time.Now().Add(canaryLife), Container: runner.Container{
 		Isolation: t.tier, Hostname: string(k), User: "65534:65534", ReadOnly: true,
 		Namespaces: runner.Namespaces{IPC: "none"},
 		Limits:     runner.ContainerLimits{MemoryBytes: 32 << 20, Millicores: 500},
-		Overhead:   runner.OverheadFor(t.tier),
+		Overhead:   runner.DefaultOverhead(t.tier),
 	}}
 	sandbox, pod, err := c.start(ctx, c.podFor(k, launch, []string{t.name}), func(n *node) error {
 		if n != t.node {
@@ -132,7 +129,7 @@ func (p *peer) mustReach(ctx context.Context, other *peer) error {
 func (p *peer) mustMiss(ctx context.Context, other *peer, direction string) error {
 	reached, err := p.reaches(ctx, other)
 	if reached {
-		return fmt.Errorf("a connection got %s the canary: %w", direction, ErrLeak)
+		return fmt.Errorf("a connection got %s the canary: %w", direction, runner.ErrCanaryLeak)
 	}
 	return err
 }

@@ -21,7 +21,7 @@ import (
 
 func plainLaunch() runner.Launch {
 	return runner.Launch{
-		Image:     runner.Image{Repository: "registry.test/sandbox", Manifest: "sha256:" + strings.Repeat("0", 64)},
+		Image:     runner.Image{Repository: "registry.test/sandbox", Manifest: "sha256:" + strings.Repeat("0", 64), Config: "sha256:" + strings.Repeat("1", 64)},
 		Container: backendtest.PodContainer(everyPodsGaps()), Deadline: time.Now().Add(time.Minute),
 	}
 }
@@ -36,18 +36,19 @@ func wantRefusal(t *testing.T, err error, want string) {
 func TestWhatAPodCannotBeIsRefused(t *testing.T) {
 	wantRefusal(t, refuse(plainLaunch()), "")
 	for want, edit := range map[string]func(*runner.Launch){
-		"repository and digest": func(l *runner.Launch) { l.Image.GuestFrom = &runner.Image{Repository: "guest", Manifest: "latest"} },
-		"no deadline":           func(l *runner.Launch) { l.Deadline = time.Time{} },
-		"was not admitted with": func(l *runner.Launch) { l.Container.Unenforced = []string{gapNetwork, gapTmpfs} },
-		"closed by policy":      func(l *runner.Launch) { l.Container.Network = "none" },
-		"or is root":            func(l *runner.Launch) { l.Container.User = "00:5" },
-		"never gains":           func(l *runner.Launch) { l.Container.NoNewPrivileges = false },
-		"no capabilities":       func(l *runner.Launch) { l.Container.CapAdd = []string{"CHOWN"} },
-		"shares no namespace":   func(l *runner.Launch) { l.Container.Namespaces.PID = "host" },
-		"no host path":          func(l *runner.Launch) { l.Container.Mounts = make([]runner.Mount, 1) },
-		"one DNS label":         func(l *runner.Launch) { l.Container.Hostname = "a.b" },
-		"a limit is missing":    func(l *runner.Launch) { l.Container.Limits.MemoryBytes = 0 },
-		"would hide the guest":  func(l *runner.Launch) { l.Container.Tmpfs[0].Target = "/tmp/../.sallyport" },
+		"by its repository":        func(l *runner.Launch) { l.Image.Repository = "" },
+		"by its digests":           func(l *runner.Launch) { l.Image.GuestFrom = &runner.Image{Repository: "guest", Manifest: "latest"} },
+		"no deadline":              func(l *runner.Launch) { l.Deadline = time.Time{} },
+		"was not admitted with":    func(l *runner.Launch) { l.Container.Unenforced = []string{gapNetwork, gapTmpfs} },
+		"closed by policy":         func(l *runner.Launch) { l.Container.Network = "none" },
+		"or is root":               func(l *runner.Launch) { l.Container.User = "00:5" },
+		"never gains":              func(l *runner.Launch) { l.Container.NoNewPrivileges = false },
+		"no capabilities":          func(l *runner.Launch) { l.Container.CapAdd = []string{"CHOWN"} },
+		"never shares a namespace": func(l *runner.Launch) { l.Container.Namespaces.PID = "host" },
+		"no host path":             func(l *runner.Launch) { l.Container.Mounts = make([]runner.Mount, 1) },
+		"one DNS label":            func(l *runner.Launch) { l.Container.Hostname = "a.b" },
+		"a limit is missing":       func(l *runner.Launch) { l.Container.Limits.MemoryBytes = 0 },
+		"would hide the guest":     func(l *runner.Launch) { l.Container.Tmpfs[0].Target = "/tmp/../.sallyport" },
 	} {
 		launch := plainLaunch()
 		edit(&launch)

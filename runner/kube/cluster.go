@@ -4,7 +4,7 @@
 // token and has a deadline. It is created behind a scheduling gate, and gets a
 // program only if what the cluster stored is what was sent. It runs only on a node
 // where a canary has lately shown that the deny-all NetworkPolicy is enforced. What a
-// Pod cannot hold is named in [Facts.Unenforced], and a launch that does not carry
+// Pod cannot hold is named in [runner.Facts.Unenforced], and a launch that does not carry
 // those names is refused. The guest is reached over pods/exec, so nothing that a
 // program is given or writes reaches a node's log.
 package kube
@@ -12,11 +12,9 @@ package kube
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"maps"
 	"runtime"
-	"slices"
 	"sync"
 	"time"
 
@@ -73,6 +71,8 @@ type Cluster struct {
 	unguarded error
 }
 
+var _ runner.Backend = (*Cluster)(nil)
+
 // Open makes a client. It does not need the cluster to be up.
 func Open(o Options) (*Cluster, error) {
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
@@ -87,64 +87,7 @@ func Open(o Options) (*Cluster, error) {
 	return &Cluster{options: o, api: api, looking: make(chan struct{}, 1), nodes: map[string]*node{}}, nil
 }
 
-// Facts is what is known of a cluster.
-type Facts struct {
-	// Tiers are the isolation tiers that are configured, weakest first.
-	Tiers []string
-	Arch  string
-	// MemoryBytes is what the nodes have for Pods, together.
-	MemoryBytes int64
-	// Unenforced names, in order, what no usable node can hold.
-	Unenforced []string
-	// Nodes are those that take sandboxes now. If there are none, Lacks says why.
-	Nodes, Lacks []string
-	// Unfit says why each other ready node takes none.
-	Unfit map[string]string
-	// Testing says that some node has yet to finish a first canary.
-	Testing bool
-	// Kernels are the releases that the nodes run.
-	Kernels []string
-}
-
-// Facts reads the nodes and the NetworkPolicies. With an error it still returns what was last known.
-func (c *Cluster) Facts(ctx context.Context) (Facts, error) {
-	err := c.look(ctx)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	facts := Assumed(c.options.RuntimeClasses)
-	facts.Arch, facts.Unfit = c.options.NodeSelector[corev1.LabelArchStable], map[string]string{}
-	var ownCgroups bool
-	for _, name := range slices.Sorted(maps.Keys(c.nodes)) {
-		n := c.nodes[name]
-		facts.MemoryBytes += n.memoryBytes
-		facts.Kernels = append(facts.Kernels, n.kernel)
-		facts.Testing = facts.Testing || c.unguarded == nil && !n.closed &&
-			slices.ContainsFunc(facts.Tiers, func(tier string) bool { return n.proofs[tier].isAwaited() })
-		if slices.ContainsFunc(facts.Tiers, func(tier string) bool { return c.unfit(n, tier, true) == nil }) {
-			facts.Nodes = append(facts.Nodes, name)
-			ownCgroups = ownCgroups || c.unfit(n, runner.IsolationContainer, false) == nil
-		} else {
-			facts.Unfit[name] = c.unfit(n, runner.IsolationContainer, true).Error()
-		}
-	}
-	switch {
-	case len(facts.Nodes) == 0:
-		facts.Lacks = []string{c.whyNoNode(runner.IsolationContainer, true)}
-	case !ownCgroups:
-		facts.Unenforced = slices.Insert(facts.Unenforced, 0, gapCgroups)
-	}
-	return facts, err
-}
-
-// Assumed returns the tiers and the gaps that are known without asking a cluster.
-func Assumed(runtimeClasses map[string]string) Facts {
-	tiers := slices.DeleteFunc([]string{runner.IsolationContainer, runner.IsolationGVisor, runner.IsolationMicroVM}, func(tier string) bool {
-		return tier != runner.IsolationContainer && runtimeClasses[tier] == ""
-	})
-	return Facts{Tiers: tiers, Unenforced: everyPodsGaps()}
-}
-
-func (c *Cluster) tiers() []string { return Assumed(c.options.RuntimeClasses).Tiers }
+func (c *Cluster) tiers() []string { return Assumed(c.options).Tiers }
 
 // Ping reports whether the API server has answered in the last few seconds.
 func (c *Cluster) Ping(ctx context.Context) error { return c.look(ctx) }
@@ -155,6 +98,11 @@ func (c *Cluster) Close() error {
 	return nil
 }
 
-func unenforced(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", runner.ErrUnenforced, fmt.Sprintf(format, args...))
-}
+// Provide has nothing to do, since a node pulls for itself.
+func (*Cluster) Provide(context.Context, runner.Image) error { return nil }
+
+// ImagesInUse returns none, since the kubelet keeps a node's images.
+func (*Cluster) ImagesInUse(context.Context) (map[string]bool, error) { return nil, nil }
+
+// Prune removes nothing, since the kubelet does that.
+func (*Cluster) Prune(context.Context, func(string) bool) ([]string, error) { return nil, nil }

@@ -10,6 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/sallyport-dev/sallyport/runner"
 )
 
 // compare returns [runner.ErrUnenforced], naming each field, unless the cluster holds the Pod that was sent.
@@ -17,7 +19,7 @@ func compare(sent *corev1.Pod, stored *storedPod, allowed []string) error {
 	strict := json.NewDecoder(bytes.NewReader(stored.rawSpec))
 	strict.DisallowUnknownFields()
 	if err := strict.Decode(new(corev1.PodSpec)); err != nil {
-		return unenforced("the cluster added to the Pod what this release cannot judge (%v); upgrade Sallyport", err)
+		return runner.Unenforced("the cluster added to the Pod what this release cannot judge (%v); upgrade Sallyport", err)
 	}
 	changed := differences("spec", reflect.ValueOf(significant(&sent.Spec)), reflect.ValueOf(significant(&stored.Spec)))
 	bound := sent.Spec.NodeName != ""
@@ -34,7 +36,7 @@ func compare(sent *corev1.Pod, stored *storedPod, allowed []string) error {
 		changed = append(changed, "metadata.finalizers")
 	}
 	if len(changed) > 0 {
-		return unenforced("the cluster changed the Pod's %s; exempt the namespace from whatever does that", strings.Join(changed, ", "))
+		return runner.Unenforced("the cluster changed the Pod's %s; exempt the namespace from whatever does that", strings.Join(changed, ", "))
 	}
 	return nil
 }

@@ -85,7 +85,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 
 func imageIn(variable string) runner.Image {
 	repository, digest, _ := strings.Cut(os.Getenv(variable), "@")
-	return runner.Image{Repository: repository, Manifest: digest}
+	return runner.Image{Repository: repository, Manifest: digest, Config: digest} // a node uses only the manifest's
 }
 
 // watched is a back end whose canaries run until the test ends.
@@ -109,8 +109,8 @@ func watch(t *testing.T, o kube.Options) *watched {
 	var watching sync.WaitGroup
 	t.Cleanup(watching.Wait)
 	watching.Go(func() {
-		cluster.Watch(t.Context(), func(_ context.Context, node, _ string) (kube.Canary, error) {
-			return kube.Canary{Decision: "canary", Image: imageIn("SANDBOX_IMAGE"), End: func(result error) error {
+		cluster.Watch(t.Context(), func(_ context.Context, node, _ string) (runner.Canary, error) {
+			return runner.Canary{Decision: "canary", Image: imageIn("SANDBOX_IMAGE"), End: func(result error) error {
 				t.Logf("canary on %s: %v", node, result)
 				w.mu.Lock()
 				defer w.mu.Unlock()
@@ -128,9 +128,9 @@ func (w *watched) result(node string) error {
 	return w.results[node]
 }
 
-func (w *watched) facts(t *testing.T) kube.Facts {
+func (w *watched) facts(t *testing.T) kube.Status {
 	t.Helper()
-	facts, err := w.Facts(t.Context())
+	facts, err := w.Status(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -148,7 +148,7 @@ func (w *watched) launch(t *testing.T) runner.Launch {
 	return launchFor(t.Name(), w.facts(t))
 }
 
-func launchFor(decision string, facts kube.Facts) runner.Launch {
+func launchFor(decision string, facts kube.Status) runner.Launch {
 	return runner.Launch{Decision: decision, Image: imageIn("SANDBOX_IMAGE"),
 		Container: backendtest.PodContainer(facts.Unenforced), Deadline: time.Now().Add(10 * time.Minute)}
 }

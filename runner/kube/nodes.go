@@ -14,6 +14,8 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/sallyport-dev/sallyport/runner"
 )
 
 const (
@@ -178,7 +180,7 @@ func (c *Cluster) fitNodes(tier string, nodeCgroups bool) (names []string, err e
 		}
 	}
 	if len(names) == 0 {
-		return nil, unenforced("%s", c.whyNoNode(tier, nodeCgroups))
+		return nil, runner.Unenforced("%s", c.whyNoNode(tier, nodeCgroups))
 	}
 	rand.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
 	return names[:min(len(names), mostChoices)], nil
@@ -206,10 +208,10 @@ func (c *Cluster) settle(h *host, name string, unfit func(*node) error) error {
 	defer c.mu.Unlock()
 	n := c.nodes[name]
 	if n == nil {
-		return unenforced("the Pod is on the node %q, which is not in use", name)
+		return runner.Unenforced("the Pod is on the node %q, which is not in use", name)
 	}
 	if err := unfit(n); err != nil {
-		return unenforced("the Pod is on the node %q: %v", name, err)
+		return runner.Unenforced("the Pod is on the node %q: %v", name, err)
 	}
 	h.node, n.pods[h] = n, true
 	return nil

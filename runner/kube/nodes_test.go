@@ -13,7 +13,6 @@ import (
 
 	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/runner/internal/enginetest"
-	"github.com/sallyport-dev/sallyport/runner/kube"
 )
 
 func (w *watched) refuses(t *testing.T, want string) {
@@ -37,7 +36,7 @@ func TestTheCanaryBothWays(t *testing.T) {
 	t.Cleanup(func() { _ = os.Remove(lapse) })
 	t.Run("without enforcement, work goes to the other node", func(t *testing.T) {
 		both := watch(t, options())
-		eventually(t, "the canary has got through", func() bool { return errors.Is(both.result("node-2"), kube.ErrLeak) })
+		eventually(t, "the canary has got through", func() bool { return errors.Is(both.result("node-2"), runner.ErrCanaryLeak) })
 		if said := both.result("node-2").Error(); !strings.Contains(said, "out of") || !strings.Contains(said, "into") {
 			t.Errorf("got %q, want both directions", said)
 		}

@@ -121,7 +121,7 @@ func addContainers(spec *corev1.PodSpec, launch runner.Launch) {
 	// The termination log is a world-writable file on the node's disk, so it goes where the user cannot reach it.
 	main.TerminationMessagePath = path.Join(closedFolder, ".termination-log")
 	if launch.Image.GuestFrom != nil || mounted(closedFolder) {
-		home := path.Dir(guest.Path)
+		home := runner.GuestDir
 		spec.InitContainers = []corev1.Container{installer(launch, mount(home, true, corev1.EmptyDirVolumeSource{}))}
 		main.TerminationMessagePath = path.Join(home, podguest.ClosedFile)
 	}
@@ -132,7 +132,7 @@ func addContainers(spec *corev1.PodSpec, launch runner.Launch) {
 // installer copies the guest into a volume, as another user than the program's.
 func installer(launch runner.Launch, volume string) corev1.Container {
 	const target = "/.install"
-	c := container("guest", guestSource(launch.Image), launch.Container)
+	c := container("guest", launch.Image.GuestSource(), launch.Container)
 	c.Command = guestCommand(podguest.Install, target)
 	c.VolumeMounts = []corev1.VolumeMount{{Name: volume, MountPath: target}}
 	c.SecurityContext.RunAsUser = new(*c.SecurityContext.RunAsUser%(1<<16-3) + 1)
@@ -167,11 +167,4 @@ func container(name string, image runner.Image, c runner.Container) corev1.Conta
 
 func guestCommand(args ...string) []string {
 	return append([]string{guest.Path, podguest.Flag}, args...)
-}
-
-func guestSource(image runner.Image) runner.Image {
-	if image.GuestFrom != nil {
-		return *image.GuestFrom
-	}
-	return image
 }

@@ -154,12 +154,12 @@ func doomedGateway(decision string) error {
 	if err != nil {
 		return err
 	}
-	go cluster.Watch(ctx, func(context.Context, string, string) (kube.Canary, error) {
-		return kube.Canary{Image: imageIn("SANDBOX_IMAGE"), End: func(error) error { return nil }}, nil
+	go cluster.Watch(ctx, func(context.Context, string, string) (runner.Canary, error) {
+		return runner.Canary{Image: imageIn("SANDBOX_IMAGE"), End: func(error) error { return nil }}, nil
 	})
-	var facts kube.Facts
+	var facts kube.Status
 	for giveUp := time.Now().Add(3 * time.Minute); len(facts.Nodes) == 0 && time.Now().Before(giveUp); time.Sleep(100 * time.Millisecond) {
-		facts, _ = cluster.Facts(ctx)
+		facts, _ = cluster.Status(ctx)
 	}
 	sandbox, err := cluster.Start(ctx, launchFor(decision, facts))
 	if err == nil {

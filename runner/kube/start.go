@@ -26,7 +26,7 @@ func (c *Cluster) Start(ctx context.Context, launch runner.Launch) (runner.Sandb
 	}
 	tier, nodeCgroups := launch.Container.Isolation, slices.Contains(launch.Container.Unenforced, gapCgroups)
 	if !slices.Contains(c.tiers(), tier) {
-		return nil, unenforced("no RuntimeClass is configured for the isolation tier %q", tier)
+		return nil, runner.Unenforced("no RuntimeClass is configured for the isolation tier %q", tier)
 	}
 	if !c.lookedWithin(staleAfter) {
 		if err := c.look(ctx); err != nil {

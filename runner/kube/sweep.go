@@ -40,6 +40,11 @@ func (c *Cluster) Sweep(ctx context.Context, now time.Time) (removed []string, e
 	return removed, errors.Join(failures...)
 }
 
+// RemoveOthers only sweeps. Other gateways may be alive, and a dead one's Pods end by themselves.
+func (c *Cluster) RemoveOthers(ctx context.Context) ([]string, error) {
+	return c.Sweep(ctx, time.Now())
+}
+
 func isAbandoned(pod *corev1.Pod, now time.Time) bool {
 	deadline, err := time.Parse(time.RFC3339Nano, pod.Annotations[annotationDeadline])
 	switch {

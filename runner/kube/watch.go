@@ -16,18 +16,6 @@ const (
 	firstRetry = 5 * time.Second
 )
 
-// Canary is the order to test one node.
-type Canary struct {
-	// Decision is the id of the record that was made ahead of it.
-	Decision string
-	// Image is the verified sandbox image.
-	Image runner.Image
-	// End records the result, which is nil for a pass. A pass counts only if End succeeds.
-	End func(result error) error
-	// Counted, if not nil, is called once [Cluster.Facts] reflects the result.
-	Counted func()
-}
-
 // proof is what canaries have shown of one tier on one node.
 type proof struct {
 	passed      time.Time
@@ -45,7 +33,7 @@ func (p *proof) isAwaited() bool { return p == nil || p.passed.IsZero() && p.pro
 
 // Watch follows the nodes until ctx ends, and tests each when it appears and from
 // then on. It calls admit before it starts a canary's Pods.
-func (c *Cluster) Watch(ctx context.Context, admit func(ctx context.Context, node, tier string) (Canary, error)) {
+func (c *Cluster) Watch(ctx context.Context, admit runner.AdmitCanary) {
 	var tests sync.WaitGroup
 	defer tests.Wait()
 	room := make(chan struct{}, mostCanaries)
@@ -95,21 +83,21 @@ func (c *Cluster) dueTrials() (due []trial) {
 	return due
 }
 
-func (c *Cluster) try(ctx context.Context, t trial, admit func(context.Context, string, string) (Canary, error)) {
+func (c *Cluster) try(ctx context.Context, t trial, admit runner.AdmitCanary) {
 	var nodeCgroups bool
-	order, err := admit(ctx, t.name, t.tier)
+	admitted, err := admit(ctx, t.name, t.tier)
 	if err == nil {
-		if nodeCgroups, err = c.canary(ctx, t, order); errors.Is(err, ErrLeak) {
+		if nodeCgroups, err = c.canary(ctx, t, admitted); errors.Is(err, runner.ErrCanaryLeak) {
 			c.closeLeak(t, err) // ahead of the record, which may be slow
 		}
-		err = errors.Join(err, order.End(err))
+		err = errors.Join(err, admitted.End(err))
 	}
 	if ctx.Err() != nil {
 		return
 	}
 	c.count(t, nodeCgroups, err)
-	if order.Counted != nil {
-		order.Counted()
+	if admitted.Counted != nil {
+		admitted.Counted()
 	}
 }
 

@@ -56,13 +56,6 @@ type Images interface {
 	GuestSource(ctx context.Context, image *signing.Image) (*signing.Image, error)
 }
 
-// Backend starts containers.
-type Backend interface {
-	runner.Backend
-	// Provide fetches an image if the back end lacks it.
-	Provide(ctx context.Context, image runner.Image) error
-}
-
 // Pool holds containers that were started ahead, and removes used ones.
 type Pool interface {
 	Take(want runner.Launch) (sandbox runner.Sandbox, warmDecision string, ok bool)
@@ -83,7 +76,7 @@ type Options struct {
 	Log    Log
 	// Storage is nil for a gate that only builds policy inputs, and keeps nothing.
 	Storage Storage
-	Backend Backend
+	Backend runner.Backend
 	Pool    Pool
 	// LastWarm reports whether a pool of several has only one container ready. It may be nil.
 	LastWarm func() bool

@@ -29,6 +29,7 @@ import (
 // witness stands for all that is around a gate, and notes what reaches it in what order.
 // No door misuses a grant or lets one lie, so the end-to-end tests cannot show these cases.
 type witness struct {
+	runner.Backend
 	mu      sync.Mutex
 	events  []string
 	logDown bool

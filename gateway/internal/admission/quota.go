@@ -42,7 +42,7 @@ func (c Capacity) limits() limits {
 // defaultQuota is the memory quota of a principal for which policy data sets none.
 // The largest container that the principal may ask for always fits in it.
 func (c Capacity) defaultQuota(allowance policies.Allowance) int64 {
-	largest := allowance.Ceilings.MemoryBytes + runner.OverheadFor(runner.IsolationGVisor).MemoryBytes
+	largest := allowance.Ceilings.MemoryBytes + runner.DefaultOverhead(runner.IsolationGVisor).MemoryBytes
 	return max(c.MemoryBytes/2, leastDefaultQuota, largest)
 }
 

@@ -59,7 +59,7 @@ func Container(tier string) runner.Container {
 		Namespaces:      runner.Namespaces{PID: "private", IPC: "none", UTS: "private", User: "private", Cgroup: "private"},
 		Tmpfs:           []runner.Tmpfs{{Target: "/tmp", SizeBytes: 16 << 20}, {Target: runner.Workspace, SizeBytes: 16 << 20}},
 		Limits:          runner.ContainerLimits{MemoryBytes: 64 << 20, Millicores: 500, PIDs: 16},
-		Overhead:        runner.OverheadFor(tier),
+		Overhead:        runner.DefaultOverhead(tier),
 	}
 }
 

@@ -108,11 +108,11 @@ func TestSockets(t *testing.T) {
 	}{{0o755, 0o660, nil}, {0o700, 0o666, nil}, {0o755, 0o666, []string{"chmod 660 " + socket}}} {
 		must(t, os.Chmod(dir, c.folder))
 		must(t, os.Chmod(socket, c.socket))
-		if diff := cmp.Diff(c.want, mends(Sockets("unix://"+socket, false, []string{socket}))); diff != "" {
+		if diff := cmp.Diff(c.want, mends(Sockets("", []string{socket}))); diff != "" {
 			t.Errorf("%+v (-want +got):\n%s", c, diff)
 		}
 	}
-	if Sockets("tcp://127.0.0.1:1", false, nil)[0].Status != Fail || Sockets("tcp://127.0.0.1:1", true, nil)[0].Status != OK {
+	if Sockets("tcp://127.0.0.1:1", nil)[0].Status != Fail || Sockets("", nil)[0].Status != OK {
 		t.Error("TCP must fail without TLS, and only then")
 	}
 }

@@ -103,10 +103,10 @@ func Disk(check, dir string, least int64, mend string) Finding {
 }
 
 // Sockets checks that the engine is not open to every user. Host is its address.
-func Sockets(host string, encrypted bool, sockets []string) []Finding {
+func Sockets(plainAddress string, sockets []string) []Finding {
 	var found []Finding
-	if strings.HasPrefix(host, "tcp://") && !encrypted {
-		found = append(found, Failed("engine.access", "the engine listens at "+host+" without TLS, and whoever reaches it is an administrator",
+	if plainAddress != "" {
+		found = append(found, Failed("engine.access", "the engine listens at "+plainAddress+" without TLS, and whoever reaches it is an administrator",
 			"use its Unix socket, or TLS with DOCKER_TLS_VERIFY and DOCKER_CERT_PATH"))
 	}
 	for _, socket := range sockets {

@@ -133,7 +133,7 @@ func judge(tier string, result client.Result) (found []Finding) {
 
 // kills passes each limit that ends a program, by a bounded amount.
 func (p Prober) kills(ctx context.Context, tier string, allowed policies.Allowance) (found []Finding) {
-	memory := (64<<20 + runner.OverheadFor(tier).MemoryBytes) * 3 / 2
+	memory := (64<<20 + runner.DefaultOverhead(tier).MemoryBytes) * 3 / 2
 	output := allowed.Profiles[allowed.Profile].OutputBytes>>16 + 2
 	for _, kill := range []struct {
 		status      runner.Status

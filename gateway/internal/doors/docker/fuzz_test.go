@@ -156,7 +156,7 @@ func engineRequest(c runner.Container, image string) engine.CreateRequest {
 	if c.Seccomp != "default" {
 		h.SecurityOpt = append(h.SecurityOpt, "seccomp="+c.Seccomp)
 	}
-	if tasks := c.Limits.PIDs + runner.OverheadFor("container").PIDs; c.Isolation != "container" {
+	if tasks := c.Limits.PIDs + runner.DefaultOverhead("container").PIDs; c.Isolation != "container" {
 		h.Ulimits = append(h.Ulimits, &engine.Ulimit{Name: "nproc", Soft: tasks, Hard: tasks})
 	}
 	for _, m := range c.Mounts {

@@ -18,6 +18,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway"
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/dockerproxy"
 	gt "github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 	"github.com/sallyport-dev/sallyport/runner"
 )
@@ -210,7 +211,7 @@ func (s *site) dockerDoor(t *testing.T) {
 	socket := filepath.Join(os.Getenv("CLUSTER_DIR"), "door.sock")
 	listener, err := net.Listen("unix", socket)
 	gt.Must(t, err)
-	go func() { _ = s.at(0, s.agent).ServeDocker(t.Context(), listener) }() // the command below fails if this does
+	go func() { _ = dockerproxy.Serve(t.Context(), s.at(0, s.agent), listener) }() // the command below fails if this does
 	if got := shell(t, `echo through the door | docker --host "unix://$1" run --rm -i "$SANDBOX_IMAGE" cat`, socket); got != "through the door" {
 		t.Errorf("got %q", got)
 	}

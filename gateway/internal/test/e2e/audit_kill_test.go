@@ -9,9 +9,9 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/sallyport-dev/sallyport/gateway"
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
 	gt "github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 )
 
@@ -30,7 +30,7 @@ func TestAuditKillUnderLoadLosesNoReceipt(t *testing.T) {
 	last := serveCold(t, dir)
 	waitForNoContainers(t, last)
 	last.Stop()
-	report, err := gateway.VerifyLog(t.Context(), dir, trust, nil)
+	report, err := admin.VerifyLog(t.Context(), dir, trust, nil)
 	if err != nil || report.Unfinished != 0 || len(trust.Receipts) < 20*rounds {
 		t.Fatalf("with %d receipts: %+v, %v", len(trust.Receipts), report, err)
 	}

@@ -12,9 +12,9 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	"github.com/sallyport-dev/sallyport/gateway"
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
 	gt "github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 	"github.com/sallyport-dev/sallyport/policies"
 )
@@ -90,7 +90,7 @@ func TestAuditPayloadsTakeTurnsAndBreakOffWhenErased(t *testing.T) {
 	other := g.Client("other", "agent")
 	auditMust(other.AuditRecord(ctx, auditDenial(t, other).ID))
 
-	auditMust(g.State.AuditErase(ctx, put, "asked"))
+	auditMust(g.Admin.AuditErase(ctx, put, "asked"))
 	if n, err := io.Copy(io.Discard, paused[0]); !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Errorf("the download ended after %d bytes with %v", n, err)
 	}
@@ -116,7 +116,7 @@ func TestAuditReadersSeeAPredicateThatIsStoredOnce(t *testing.T) {
 		policyWant(t, policyCommandAs(t, team.Dir, token, "replay", candidate, "--url", team.URL), 1, "replayed 3: 3 newly denied")
 	}
 	policyWant(t, policyCommand(t, team.Dir, "replay", candidate), 1, "replayed 3: 3 newly denied")
-	if e := auditMust(gateway.EvalDecision(ctx, auditor, candidate, decision.ID)); e.Verdict.Allow || e.Error != "" {
+	if e := auditMust(admin.EvalDecision(ctx, auditor, candidate, decision.ID)); e.Verdict.Allow || e.Error != "" {
 		t.Errorf("eval gave %+v", e.Verdict)
 	}
 	var inputs []policies.Input

@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sallyport-dev/sallyport/gateway"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
 	gt "github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 )
 
@@ -131,7 +131,7 @@ func TestInitIsSafeToRepeatAndTheFolderMoves(t *testing.T) {
 		return content
 	}
 	before := kept(g.Dir)
-	report := fromJSON[gateway.InitReport](t, sallyport(t, g, "", "init", "--json").stdout)
+	report := fromJSON[admin.InitReport](t, sallyport(t, g, "", "init", "--json").stdout)
 	if kept(g.Dir) != before || report.Image.Base.Ref != os.Getenv("BASE") {
 		t.Errorf("init changed the folder, and reported %+v", report)
 	}

@@ -136,7 +136,7 @@ func TestInteropHostileTextStaysTextInChromium(t *testing.T) {
 		"policies/data.yaml": fmt.Sprintf("exceptions: [{id: E-1, rule: limits.pids, principal: mallory, reason: %q, approver: %[1]q, expires: %s}]\n",
 			markup, time.Now().AddDate(0, 0, 7).Format(time.DateOnly)),
 	}})
-	token, err := g.State.CreateToken(t.Context(), client.TokenRequest{Name: "mallory", Role: "agent", Labels: map[string]string{"team": markup}})
+	token, err := g.Admin.CreateToken(t.Context(), client.TokenRequest{Name: "mallory", Role: "agent", Labels: map[string]string{"team": markup}})
 	gt.Must(t, err)
 	mallory := &client.Client{URL: g.URL, Token: token.Secret}
 	request := patient(shell("cat; cat */* >&2 # " + hostile))

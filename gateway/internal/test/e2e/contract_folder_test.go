@@ -12,6 +12,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway"
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
 	gt "github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 )
 
@@ -48,7 +49,7 @@ func TestContractsReloadAndTheManualsExampleHolds(t *testing.T) {
 	gt.Eventually(t, "the contract to go", listed(1))
 	g.Stop()
 	gt.WriteFile(t, file, "version: 1\nchecks: 7\n")
-	if err := g.State.Serve(t.Context(), gateway.ServeOptions{Listen: "127.0.0.1:0", Pool: new(0)}); err == nil || !strings.Contains(err.Error(), "pricing.yaml:2: expected a list") {
+	if err := gateway.Serve(t.Context(), g.Dir, gateway.ServeOptions{Listen: "127.0.0.1:0", Pool: new(0)}); err == nil || !strings.Contains(err.Error(), "pricing.yaml:2: expected a list") {
 		t.Errorf("serving with a broken contract: %v", err)
 	}
 }
@@ -74,13 +75,13 @@ func TestContractIsInstalledOnce(t *testing.T) {
 	file := filepath.Join(dir, "contracts", "retry-policy.yaml")
 	edited := contractRead(t, file) + "# ours\n"
 	gt.WriteFile(t, file, edited)
-	_, err := gateway.Init(t.Context(), dir, gateway.InitOptions{})
+	_, err := admin.Init(t.Context(), dir, admin.InitOptions{})
 	gt.Must(t, err)
 	if contractRead(t, file) != edited {
 		t.Error("init replaced an edited contract")
 	}
 	gt.Must(t, os.Remove(file))
-	_, err = gateway.Init(t.Context(), dir, gateway.InitOptions{})
+	_, err = admin.Init(t.Context(), dir, admin.InitOptions{})
 	gt.Must(t, err)
 	if _, err := os.Stat(file); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("init brought back a deleted contract: %v", err)

@@ -67,7 +67,7 @@ func TestDockerACallerHasOnlyItsOwnContainers(t *testing.T) {
 	other.must(t, "run", "--name", "done", dockerImage, "true")
 	attached := other.send(t, "/containers/done/attach?stream=1&stdout=1", true, "", "")
 	dockerEqual(t, attached.head(t), "HTTP/1.1 101 UPGRADED")
-	_, err := d.State.RevokeToken(t.Context(), "other")
+	_, err := d.Admin.RevokeToken(t.Context(), "other")
 	gt.Must(t, err)
 	other.fails(t, []string{"ps"}, "the token was revoked")
 	attached.output(t)

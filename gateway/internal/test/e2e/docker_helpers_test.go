@@ -29,6 +29,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/dockerproxy"
 	gt "github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 	"github.com/sallyport-dev/sallyport/signing"
 )
@@ -131,7 +132,7 @@ func dockerProxy(t testing.TB, g *gt.Gateway, holder *client.Client) dockerDoor 
 	gt.Must(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
-	go func() { ended <- holder.ServeDocker(ctx, listener) }()
+	go func() { ended <- dockerproxy.Serve(ctx, holder, listener) }()
 	t.Cleanup(func() {
 		cancel()
 		gt.Must(t, <-ended)

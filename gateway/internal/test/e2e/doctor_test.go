@@ -18,9 +18,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/sallyport-dev/sallyport/gateway"
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
 	"github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 )
 
@@ -33,14 +33,14 @@ const (
 // doctorRun returns the names of the checks, by status.
 func doctorRun(t *testing.T, dir string) map[string][]string {
 	t.Helper()
-	state, err := gateway.Open(dir, nil)
+	state, err := admin.Open(dir, nil)
 	gatewaytest.Must(t, err)
 	report, err := state.Doctor(t.Context(), nil)
 	gatewaytest.Must(t, err)
 	return doctorChecks(t, report)
 }
 
-func doctorChecks(t *testing.T, report gateway.DoctorReport) map[string][]string {
+func doctorChecks(t *testing.T, report admin.DoctorReport) map[string][]string {
 	t.Helper()
 	checks := map[string][]string{}
 	for _, finding := range report.Findings {
@@ -109,7 +109,7 @@ modes:
 	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 1 {
 		t.Fatalf("got %v, want the exit code 1", err)
 	}
-	var report gateway.DoctorReport
+	var report admin.DoctorReport
 	gatewaytest.Must(t, json.Unmarshal(output, &report))
 	doctorWantFailed(t, doctorChecks(t, report),
 		"modes", "modes", "policy.user.non_root", "policy.filesystem.tmpfs_options", "container.tmp_exec")

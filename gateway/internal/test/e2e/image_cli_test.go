@@ -13,9 +13,9 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	"github.com/sallyport-dev/sallyport/gateway"
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
 	"github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 	"github.com/sallyport-dev/sallyport/signing"
 )
@@ -80,7 +80,7 @@ func TestImageCommandsOfTheManual(t *testing.T) {
 func TestImageVerifyRecomputesTheSandboxImagesHashes(t *testing.T) {
 	rig := newImageRig(t, gatewaytest.Options{})
 	guest := os.Getenv("SALLYPORT_GUEST")
-	var report gateway.ImageReport
+	var report admin.ImageReport
 	gatewaytest.Must(t, json.Unmarshal([]byte(rig.cli(0, "image verify --json")), &report))
 	signed := report.Sources.Signed
 	if signed != report.Sources.Recomputed || signed.Guest != imageFileDigest(t, guest) || signed.Dockerfile != imageFileDigest(t, "../../../../Dockerfile.sandbox") ||

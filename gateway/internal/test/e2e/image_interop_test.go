@@ -13,7 +13,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
-	"github.com/sallyport-dev/sallyport/gateway"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
 	"github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 	"github.com/sallyport-dev/sallyport/signing/signingtest"
 )
@@ -46,7 +46,7 @@ func TestInteropStockCosignVerifiesWhatTheCommandsSign(t *testing.T) {
 	newMottoImage(t, v1.Config{}).load(t, ref)
 	rig.cli(0, "image sign --push "+ref, "from its registry")
 	rig.cli(0, "image sign "+ref, "from the store")
-	var list struct{ Images []gateway.StoredImage }
+	var list struct{ Images []admin.StoredImage }
 	gatewaytest.Must(t, json.Unmarshal([]byte(rig.cli(0, "image list --json")), &list))
 	if len(list.Images) != 2 || !list.Images[1].Sandbox {
 		t.Fatalf("the store holds %+v", list.Images)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
 	gt "github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 )
 
@@ -18,7 +19,7 @@ func TestGVisorBecomesTheDefaultAndServesPoolAndSandboxes(t *testing.T) {
 	t.Parallel()
 	gt.NewState(t, gt.Options{}) // builds the guest, for Init to find
 	dir := filepath.Join(t.TempDir(), "state")
-	report, err := gateway.Init(t.Context(), dir, gateway.InitOptions{Base: os.Getenv("BASE")})
+	report, err := admin.Init(t.Context(), dir, admin.InitOptions{Base: os.Getenv("BASE")})
 	if err != nil || report.Isolation != "gvisor" {
 		t.Fatalf("got %+v, %v", report, err)
 	}
@@ -38,7 +39,7 @@ func TestGVisorBecomesTheDefaultAndServesPoolAndSandboxes(t *testing.T) {
 func TestGVisorAsTheDefaultIsTheLeastTierAtEveryDoor(t *testing.T) {
 	t.Parallel()
 	dir := dockerState(t, "principals: {trusted: {isolation: container}}")
-	_, err := gateway.Init(t.Context(), dir, gateway.InitOptions{Isolation: "gvisor"})
+	_, err := admin.Init(t.Context(), dir, admin.InitOptions{Isolation: "gvisor"})
 	gt.Must(t, err)
 	g := serveCold(t, dir)
 	weaker := python("print(1)")
@@ -54,7 +55,7 @@ func TestGVisorAsTheDefaultIsTheLeastTierAtEveryDoor(t *testing.T) {
 		}
 	}
 	g.Stop()
-	if report, err := gateway.Init(t.Context(), dir, gateway.InitOptions{Isolation: "container"}); err != nil || report.Isolation != "container" {
+	if report, err := admin.Init(t.Context(), dir, admin.InitOptions{Isolation: "container"}); err != nil || report.Isolation != "container" {
 		t.Errorf("init cannot lower the default again: %+v, %v", report, err)
 	}
 }

@@ -8,9 +8,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/sallyport-dev/sallyport/gateway"
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
 	gt "github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 	"github.com/sallyport-dev/sallyport/policies"
 )
@@ -88,8 +88,8 @@ func TestPolicyEvalSeesWhatTheGatewaySaw(t *testing.T) {
 		decision, err := g.Agent.CheckJSON(t.Context(), []byte(body))
 		gt.Must(t, err)
 		gt.WriteFile(t, file, body)
-		past := fromJSON[gateway.Evaluation](t, policyCommand(t, g.Dir, "eval", "--json", decision.ID).stdout)
-		fresh := fromJSON[gateway.Evaluation](t, policyCommand(t, g.Dir, "eval", "--json", file).stdout)
+		past := fromJSON[admin.Evaluation](t, policyCommand(t, g.Dir, "eval", "--json", decision.ID).stdout)
+		fresh := fromJSON[admin.Evaluation](t, policyCommand(t, g.Dir, "eval", "--json", file).stdout)
 		if past.Recorded != audit.VerdictDeny || past.Policy != decision.Policy || !cmp.Equal(policies.RuleIDs(past.Verdict.Violations), gt.Rules(decision)) {
 			t.Errorf("got %+v for %+v", past, decision)
 		}
@@ -110,7 +110,7 @@ func TestPolicyReplayOfEveryActionHereAndByURL(t *testing.T) {
 	readFile(t, g.Agent, sandbox, "a")
 	mustExec(t, g.Agent, sandbox, patient(shell("curl --version || true")))
 	erased := policyAsk(t, g, "curl").ID
-	_, err := g.State.AuditErase(t.Context(), erased, "test")
+	_, err := g.Admin.AuditErase(t.Context(), erased, "test")
 	gt.Must(t, err)
 
 	author, auditor := g.Client("author", "author").Token, g.Client("auditor", "auditor").Token

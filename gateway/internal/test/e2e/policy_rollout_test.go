@@ -66,11 +66,9 @@ func policyRejection(t *testing.T, g *gt.Gateway, n int) string {
 
 func policyStartError(t *testing.T, dir string) string {
 	t.Helper()
-	state, err := gateway.Open(dir, nil)
-	gt.Must(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	return fmt.Sprint(state.Serve(ctx, gateway.ServeOptions{Listen: "127.0.0.1:0", Pool: new(0), Listening: func(string) { cancel() }}))
+	return fmt.Sprint(gateway.Serve(ctx, dir, gateway.ServeOptions{Listen: "127.0.0.1:0", Pool: new(0), Listening: func(string) { cancel() }}))
 }
 
 func TestPolicyReloadUnderLoadNeverMixesRevisions(t *testing.T) {
@@ -291,7 +289,7 @@ func TestPolicyOnlyFromASignedBundle(t *testing.T) {
 func TestPolicyGivesALabelItsOwnRate(t *testing.T) {
 	t.Parallel()
 	g := gt.Start(t, gt.Options{Files: map[string]string{"policies/data.yaml": "labels: {tier=trial: {rate: 0.001, burst: 2}}"}})
-	token, err := g.State.CreateToken(t.Context(), client.TokenRequest{Name: "trial", Role: "agent", Labels: map[string]string{"tier": "trial"}})
+	token, err := g.Admin.CreateToken(t.Context(), client.TokenRequest{Name: "trial", Role: "agent", Labels: map[string]string{"tier": "trial"}})
 	gt.Must(t, err)
 	for _, want := range []int{http.StatusOK, http.StatusOK, http.StatusTooManyRequests} {
 		if got := g.Do(token.Secret, http.MethodPost, "/v1/decisions", `{"command": ["true"]}`); got.Status != want || !policyAsk(t, g, "true").Allow {

@@ -15,9 +15,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sallyport-dev/sallyport/gateway"
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
 	gt "github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 )
 
@@ -99,7 +99,7 @@ func (l *replicaLoad) verify(g *gt.Gateway) {
 	auditor := g.Client("auditor", "auditor")
 	gt.Eventually(l.t, "every action to have its outcome", func() bool { return auditMust(auditor.AuditState(l.t.Context())).Unfinished == 0 })
 	key := auditKey(g.Dir)
-	report, err := gateway.VerifyLog(l.t.Context(), g.Dir, audit.Trust{Key: &key, Receipts: l.receipts}, nil)
+	report, err := admin.VerifyLog(l.t.Context(), g.Dir, audit.Trust{Key: &key, Receipts: l.receipts}, nil)
 	gt.Must(l.t, err)
 	closed := map[string]bool{}
 	for _, outcome := range g.Records(audit.Filter{Kind: audit.KindOutcome}) {
@@ -138,7 +138,7 @@ func TestReplicasLoseNoReceiptWhenOneIsKilled(t *testing.T) {
 
 	// Neither that start nor a sweep has touched the live replica's sandbox, and the dead one's quota is free.
 	for _, g := range []*gt.Gateway{a, b} {
-		if removed := auditMust(g.State.Sweep(t.Context())); len(removed) > 0 {
+		if removed := auditMust(g.Admin.Sweep(t.Context())); len(removed) > 0 {
 			t.Errorf("a sweep removed %v", removed)
 		}
 	}

@@ -125,7 +125,7 @@ func TestReplicasShareOneQuota(t *testing.T) {
 		wantExit(t, mustRun(t, g.Agent, patient(shell("true"))), 0, "")
 	}
 	// A token that is revoked through one replica ends its sandbox on any.
-	auditMust(b.State.RevokeToken(t.Context(), "agent"))
+	auditMust(b.Admin.RevokeToken(t.Context(), "agent"))
 	if status := a.Outcome(held[1].ID); status != "revoked" {
 		t.Errorf("the sandbox ended as %s", status)
 	}

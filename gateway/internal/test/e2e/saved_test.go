@@ -81,10 +81,8 @@ func TestYAMLFaultsThatAreHardToSeeAreNamed(t *testing.T) {
 		"line 1 has a no-break space":   "a:\u00a01\nb: 2\n",
 	} {
 		for _, name := range []string{"config.yaml", "policies/data.yaml", "contracts/price.yaml"} {
-			state, err := gateway.Open(gt.NewState(t, gt.Options{Files: map[string]string{name: text}}), nil)
-			if err == nil {
-				err = state.Serve(t.Context(), gateway.ServeOptions{Listen: "127.0.0.1:0", Pool: new(0), Listening: func(string) { t.Fatalf("%s was accepted", name) }})
-			}
+			dir := gt.NewState(t, gt.Options{Files: map[string]string{name: text}})
+			err := gateway.Serve(t.Context(), dir, gateway.ServeOptions{Listen: "127.0.0.1:0", Pool: new(0), Listening: func(string) { t.Fatalf("%s was accepted", name) }})
 			if err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("%s: got %v, want %q", name, err, want)
 			}

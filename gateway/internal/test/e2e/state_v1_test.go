@@ -13,9 +13,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sallyport-dev/sallyport/gateway"
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/replay"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/store/storetest"
 	gt "github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 )
@@ -65,7 +66,7 @@ func TestStateFromVersion1OpensWhole(t *testing.T) {
 	t.Parallel()
 	ctx, dir := t.Context(), v1State(t)
 	trust, ids := v1Trust()
-	if report := auditMust(gateway.VerifyLog(ctx, dir, trust, nil)); report.Witnessed != 260 || report.Payloads != 277 || report.Erased != 2 || len(report.Keys) != 2 {
+	if report := auditMust(admin.VerifyLog(ctx, dir, trust, nil)); report.Witnessed != 260 || report.Payloads != 277 || report.Erased != 2 || len(report.Keys) != 2 {
 		t.Fatalf("got %+v", report)
 	}
 	if leaf := auditMust(trust.Receipts[0].Verify(*trust.Key)); leaf.Version != 1 {
@@ -114,7 +115,7 @@ func TestStateFromVersion1OpensWhole(t *testing.T) {
 			t.Errorf("the page of %s:\n%s", name, page)
 		}
 	}
-	for _, read := range []func(context.Context, io.Writer, string, string) error{agent.AuditPayload, g.State.AuditPayload} {
+	for _, read := range []func(context.Context, io.Writer, string, string) error{agent.AuditPayload, g.Admin.AuditPayload} {
 		var got strings.Builder
 		if err := read(ctx, &got, ids["long"], "stdout"); got.String() != strings.Repeat("x", 128<<10) || !strings.HasSuffix(fmt.Sprint(err), "131072 of 200001 bytes") {
 			t.Errorf("output that was cut: %d bytes, %v", got.Len(), err)
@@ -125,8 +126,8 @@ func TestStateFromVersion1OpensWhole(t *testing.T) {
 	if report := auditMust(as("author").AuditReplay(ctx, audit.Filter{}, client.ReplayRequest{})); report.Replayed != 12 || report.Unchanged != 12 || report.Erased != 1 {
 		t.Errorf("under their own revisions: %+v", report)
 	}
-	gt.Must(t, g.State.WithHistory(ctx, func(history gateway.History) error {
-		report, err := gateway.Replay(ctx, history, gateway.ReplayOptions{Candidate: filepath.Join(dir, "policies")})
+	gt.Must(t, g.Admin.WithHistory(ctx, func(history replay.History) error {
+		report, err := replay.Run(ctx, history, replay.Options{Candidate: filepath.Join(dir, "policies")})
 		if report.Replayed != 12 || report.NewlyAllowed != 0 || report.NewlyDenied != 1 || report.Differences[0].Examples[0] != ids["dry"] {
 			t.Errorf("under today's rules: %+v", report)
 		}
@@ -142,10 +143,10 @@ func TestStateFromVersion1OpensWhole(t *testing.T) {
 	}
 	gt.Problem(t, agent.AuditPayload(ctx, io.Discard, ids["exec"], "stdout"), http.StatusGone, "payload_erased")
 	backup := filepath.Join(t.TempDir(), "backup")
-	auditMust(g.State.BackUpLog(ctx, backup))
+	auditMust(g.Admin.BackUpLog(ctx, backup))
 	evidence := auditMust(auditor.AuditExport(ctx, "evidence", audit.Filter{}))
 	defer evidence.Close()
 	auditMust(audit.VerifyEvidence(evidence, trust, nil))
-	auditMust(gateway.VerifyLog(ctx, backup, trust, nil))
-	auditMust(gateway.VerifyLog(ctx, dir, trust, nil))
+	auditMust(admin.VerifyLog(ctx, backup, trust, nil))
+	auditMust(admin.VerifyLog(ctx, dir, trust, nil))
 }

@@ -15,12 +15,13 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
 )
 
 // Gateway is a running gateway. It stops when the test ends.
 type Gateway struct {
 	Dir, URL string
-	State    *gateway.State
+	Admin    *admin.Admin
 	// Agent calls it as the principal "agent".
 	Agent *client.Client
 	// PID is that of a gateway started by [Spawn].
@@ -48,8 +49,8 @@ func Serve(t testing.TB, dir string, o gateway.ServeOptions) *Gateway {
 	ctx, cancel := context.WithCancel(context.Background())
 	listening, ended := make(chan string, 1), make(chan error, 1)
 	o.Listen, o.Listening = "127.0.0.1:0", func(url string) { listening <- url }
-	o.ReplayWorker = replayWorker
-	go func() { ended <- g.State.Serve(ctx, o) }()
+	o.ReplayWorker, o.Logger = replayWorker, g.Admin.Logger
+	go func() { ended <- gateway.Serve(ctx, g.Dir, o) }()
 	select {
 	case g.URL = <-listening:
 	case err := <-ended:
@@ -103,7 +104,7 @@ func newGateway(t testing.TB, dir string) *Gateway {
 		}
 	})
 	var err error
-	g.State, err = gateway.Open(dir, slog.New(slog.NewTextHandler(&g.operator, nil)))
+	g.Admin, err = admin.Open(dir, slog.New(slog.NewTextHandler(&g.operator, nil)))
 	Must(t, err)
 	return g
 }
@@ -136,7 +137,7 @@ func (g *Gateway) CloseIdleConnections() { g.http.CloseIdleConnections() }
 // Client returns a client with a new token.
 func (g *Gateway) Client(name, role string) *client.Client {
 	g.t.Helper()
-	token, err := g.State.CreateToken(context.Background(), client.TokenRequest{Name: name, Role: role})
+	token, err := g.Admin.CreateToken(context.Background(), client.TokenRequest{Name: name, Role: role})
 	Must(g.t, err)
 	return &client.Client{URL: g.URL, Token: token.Secret, HTTP: g.http}
 }

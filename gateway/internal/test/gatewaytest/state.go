@@ -18,7 +18,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sallyport-dev/sallyport/gateway"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/store/storetest"
 	"github.com/sallyport-dev/sallyport/runner"
@@ -91,7 +91,7 @@ func NewState(t testing.TB, o Options) string {
 		database = fmt.Sprintf("database: {url: %q}\n", url)
 		WriteFile(t, filepath.Join(dir, "config.yaml"), database)
 	}
-	_, err = gateway.Init(context.Background(), dir, gateway.InitOptions{})
+	_, err = admin.Init(context.Background(), dir, admin.InitOptions{})
 	Must(t, err)
 	WriteFile(t, filepath.Join(dir, "config.yaml"), database+o.Config)
 	for name, content := range o.Files {
@@ -230,7 +230,7 @@ func makeTemplate() (string, error) {
 		if err := os.RemoveAll(state); err != nil {
 			return err
 		}
-		_, err := gateway.Init(context.Background(), state, gateway.InitOptions{Base: base, Isolation: runner.IsolationContainer})
+		_, err := admin.Init(context.Background(), state, admin.InitOptions{Base: base, Isolation: runner.IsolationContainer})
 		return err
 	})
 }

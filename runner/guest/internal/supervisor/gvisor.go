@@ -61,5 +61,5 @@ func (g gvisor) overMemory(peakBytes int64) bool {
 		return false
 	}
 	free := int64(info.Freeram) * int64(info.Unit)
-	return free-peakBytes < runner.OverheadFor(runner.IsolationGVisor).MemoryBytes-ours
+	return free-peakBytes < runner.DefaultOverhead(runner.IsolationGVisor).MemoryBytes-ours
 }

@@ -45,7 +45,7 @@ func becomeInit() (*processes, error) {
 	if err := dropSignalHandlers(); err != nil {
 		return nil, fmt.Errorf("resetting signals: %w", err)
 	}
-	threads, err := makeThreads(int(runner.OverheadFor(runner.IsolationContainer).PIDs))
+	threads, err := makeThreads(int(runner.DefaultOverhead(runner.IsolationContainer).PIDs))
 	if err != nil {
 		return nil, fmt.Errorf("counting threads: %w", err)
 	}

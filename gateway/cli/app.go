@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
+	"github.com/sallyport-dev/sallyport/gateway/internal/state"
+)
+
+// app holds the flags that every command takes.
+type app struct {
+	dir, url string
+	json     bool
+}
+
+func (a *app) stateDir() (string, error) {
+	if a.dir != "" {
+		return a.dir, nil
+	}
+	return state.DefaultDir()
+}
+
+// logger writes the operator's log to standard error.
+func (a *app) logger() *slog.Logger {
+	if a.json {
+		return slog.New(slog.NewJSONHandler(os.Stderr, nil))
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, nil))
+}
+
+// state opens the state folder of a local command.
+func (a *app) state() (*admin.Admin, error) {
+	dir, err := a.stateDir()
+	if err != nil {
+		return nil, err
+	}
+	return admin.Open(dir, a.logger())
+}
+
+// local makes the body of a command that works only on the state folder.
+func (a *app) local(run func(cmd *cobra.Command, args []string, local *admin.Admin) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if a.url != "" {
+			return fmt.Errorf("%q works on the state folder, and cannot take --url", cmd.CommandPath())
+		}
+		local, err := a.state()
+		if err != nil {
+			return err
+		}
+		return run(cmd, args, local)
+	}
+}
+
+// client returns the client of a remote command. SALLYPORT_CA may name the PEM file of a private authority.
+func (a *app) client() (*client.Client, error) {
+	c := &client.Client{URL: cmp.Or(a.url, os.Getenv("SALLYPORT_URL"), client.DefaultURL)}
+	if parsed, err := url.Parse(c.URL); err != nil || (parsed.Scheme != "http" && parsed.Scheme != "https") || parsed.Host == "" {
+		return nil, fmt.Errorf("%q is not a gateway's URL; write it like %s", c.URL, client.DefaultURL)
+	}
+	if err := setToken(c); err != nil {
+		return nil, err
+	}
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	if file := os.Getenv("SALLYPORT_CA"); file != "" {
+		certificates, err := os.ReadFile(file)
+		if err != nil {
+			return nil, fmt.Errorf("SALLYPORT_CA: %w", err)
+		}
+		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
+		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(asUTF8(certificates)) {
+			return nil, fmt.Errorf("SALLYPORT_CA: %s holds no PEM certificate", file)
+		}
+	}
+	c.HTTP = &http.Client{Transport: transport}
+	return c, nil
+}

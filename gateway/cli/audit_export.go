@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/sallyport-dev/sallyport/gateway/audit"
+)
+
+func (a *app) auditExport() *cobra.Command {
+	cmd := &cobra.Command{Use: "export --format opa|ocsf|csv|evidence", Short: "Write the log out for other tools; this is recorded", Args: cobra.NoArgs}
+	format := cmd.Flags().String("format", "", "opa, ocsf, csv, or evidence, which audit verify checks on any machine")
+	output := cmd.Flags().StringP("output", "o", "-", "the `file` to write; it appears only when it is whole")
+	_ = cmd.MarkFlagRequired("format") // the flag exists
+	filter, progress := auditFilterFlags(cmd), newAuditProgress(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		f, err := filter()
+		if err != nil {
+			return err
+		}
+		defer progress.clear()
+		write := func(w io.Writer) error { return a.exportLog(cmd.Context(), w, *format, f, progress) }
+		if *output != "-" {
+			return writeWholeFile(*output, write)
+		}
+		if term.IsTerminal(int(os.Stdout.Fd())) {
+			if strings.EqualFold(*format, "evidence") {
+				return errors.New("evidence is compressed; name a file with --output")
+			}
+			progress.shown = false
+		}
+		return write(cmd.OutOrStdout())
+	}
+	return cmd
+}
+
+func (a *app) exportLog(ctx context.Context, w io.Writer, format string, f audit.Filter, progress *auditProgress) error {
+	if a.url == "" {
+		local, err := a.state()
+		if err != nil {
+			return err
+		}
+		return local.AuditExport(ctx, w, format, f, progress.records)
+	}
+	return a.download(ctx, format, f, func(export io.Reader) error {
+		if _, err := io.Copy(io.MultiWriter(w, progress), export); err != nil {
+			return fmt.Errorf("the export is incomplete: %w", err)
+		}
+		return nil
+	})
+}
+
+func (a *app) download(ctx context.Context, format string, f audit.Filter, read func(io.Reader) error) error {
+	remote, err := a.client()
+	if err != nil {
+		return err
+	}
+	export, err := remote.AuditExport(ctx, format, f)
+	if err != nil {
+		return err
+	}
+	defer export.Close()
+	return read(export)
+}
+
+// writeWholeFile leaves an earlier file as it was unless write succeeds. Only the user can read the new one.
+func writeWholeFile(path string, write func(io.Writer) error) error {
+	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a plain file; name one, or leave --output out and redirect", path)
+	}
+	file, err := os.CreateTemp(filepath.Dir(path), ".sallyport-export-*")
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	defer os.Remove(file.Name())
+	if err := errors.Join(write(file), file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
+}

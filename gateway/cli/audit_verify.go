@@ -1,0 +1,122 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
+)
+
+func (a *app) auditVerify() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "verify [EVIDENCE|BACKUP|RECEIPT]",
+		Short: "Check that the log is whole and unchanged",
+		Long: "Check every record, payload and signature of the state folder's log, of a gateway's with --url, of an\n" +
+			"evidence file or of a backup; or check one receipt. Give a key and a checkpoint that you obtained\n" +
+			"separately: without them, a log can only be checked against itself.",
+		Args: cobra.MaximumNArgs(1),
+	}
+	trusted, progress := auditTrustFlags(cmd), newAuditProgress(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		trust, err := trusted()
+		if err != nil {
+			return err
+		}
+		report, err := a.verifyLog(cmd.Context(), args, trust, progress.records)
+		progress.clear()
+		if errors.Is(err, audit.ErrNotEvidence) && len(args) == 1 {
+			return a.verifyReceipt(cmd, args[0], trust)
+		}
+		if errors.Is(err, audit.ErrInvalid) && a.json {
+			return errors.Join(err, printJSON(cmd.OutOrStdout(), map[string]any{"ok": false, "error": err.Error()}))
+		} else if err != nil {
+			return err
+		}
+		return a.print(cmd, struct {
+			OK bool `json:"ok"`
+			audit.Report
+		}{true, report}, func(w io.Writer) { printVerification(w, report) })
+	}
+	return cmd
+}
+
+func (a *app) verifyLog(ctx context.Context, args []string, trust audit.Trust, progress audit.Progress) (report audit.Report, err error) {
+	verify := func(evidence io.Reader) (err error) {
+		report, err = audit.VerifyEvidence(evidence, trust, progress)
+		return err
+	}
+	switch {
+	case a.url != "" && len(args) > 0:
+		return report, errors.New("name a file or give --url, not both")
+	case a.url != "":
+		// The gateway is not asked for its opinion: its evidence is checked here.
+		err = a.download(ctx, "evidence", audit.Filter{}, verify)
+		return report, err
+	case len(args) == 0:
+		dir, err := a.stateDir()
+		if err != nil {
+			return report, err
+		}
+		return admin.VerifyLog(ctx, dir, trust, progress)
+	}
+	if info, err := os.Stat(args[0]); err == nil && info.IsDir() {
+		return admin.VerifyLog(ctx, args[0], trust, progress)
+	} else if err == nil && filepath.Base(args[0]) == "audit.db" {
+		return admin.VerifyLog(ctx, filepath.Dir(args[0]), trust, progress)
+	}
+	file, err := os.Open(args[0])
+	if err != nil {
+		return report, err
+	}
+	defer file.Close()
+	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
+	if err = verify(file); ctx.Err() != nil {
+		err = ctx.Err()
+	}
+	return report, err
+}
+
+func (a *app) verifyReceipt(cmd *cobra.Command, path string, trust audit.Trust) error {
+	var found audit.Trust
+	if withProofFile(path, func(data []byte) error { return addProof(&found, data) }) != nil || len(found.Receipts) == 0 {
+		return fmt.Errorf(`%s is not a receipt, and %w`, path, audit.ErrNotEvidence)
+	}
+	if trust.Key == nil || trust.Witnessed() > 0 {
+		return errors.New("a receipt is checked with --key alone; to see that the log still holds it, give it as --receipt")
+	}
+	leaf, err := found.Receipts[0].Verify(*trust.Key)
+	if err != nil {
+		return err
+	}
+	record := audit.Record{Index: found.Receipts[0].Index, Leaf: leaf}
+	return a.print(cmd, map[string]any{"ok": true, "index": record.Index, "leaf": leaf}, func(w io.Writer) {
+		fmt.Fprintf(w, "verified: this is record %d of %s\n", record.Index, printable(trust.Key.Origin()))
+		if leaf.Executes {
+			record.Outcome = "(a receipt does not hold the outcome)"
+		}
+		printRecordTable(w, []audit.Record{record})
+	})
+}
+
+func printVerification(w io.Writer, r audit.Report) {
+	fmt.Fprintf(w, "verified %d records of %s\n", r.Records, printable(r.Origin))
+	fmt.Fprintf(w, "payloads checked: %d; records erased: %d; outcomes still to come: %d; keys: %d\n", r.Payloads, r.Erased, r.Unfinished, len(r.Keys))
+	for _, index := range r.Restores {
+		fmt.Fprintf(w, "warning: a backup of %d records was restored; any that had followed them are lost\n", index)
+	}
+	if !r.KeyTrusted {
+		fmt.Fprintln(w, "warning: no --key was given, so a log that was replaced together with its key would pass")
+	}
+	if r.Witnessed == 0 {
+		fmt.Fprintln(w, "warning: no --checkpoint was given, so a log that was shortened, or rewritten by the key's holder, could pass")
+	} else {
+		fmt.Fprintf(w, "the first %d are those of the checkpoint given\n", r.Witnessed)
+	}
+}

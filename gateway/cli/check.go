@@ -1,0 +1,78 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sallyport-dev/sallyport/gateway/client"
+)
+
+// maxRequestBytes is the gateway's bound on a request. Reading stops there, so a huge or endless file fails at once.
+const maxRequestBytes = 1 << 20
+
+func (a *app) checkCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "check REQUEST.json",
+		Short: "Have a request decided and recorded without running it; exits 126 when denied",
+		Long:  "Have a request decided and recorded without running it. The file holds the body of POST /v1/runs;\n- reads it from standard input. Exits 0 when allowed, 126 when denied, and 125 on an error.",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			decision, err := a.check(cmd, args[0])
+			if err != nil {
+				return exit{exitGatewayError, err}
+			}
+			if err := a.print(cmd, client.Response{Decision: decision}, func(w io.Writer) { printDecision(w, decision) }); err != nil || decision.Allow {
+				return err
+			}
+			return exit{code: exitDenied}
+		},
+	}
+}
+
+func (a *app) check(cmd *cobra.Command, file string) (client.Decision, error) {
+	body, err := readInput(cmd, file)
+	if err != nil {
+		return client.Decision{}, err
+	}
+	gateway, err := a.client()
+	if err != nil {
+		return client.Decision{}, err
+	}
+	return gateway.CheckJSON(cmd.Context(), asUTF8(body))
+}
+
+// readInput reads a file that goes into a request, or standard input for "-".
+func readInput(cmd *cobra.Command, name string) ([]byte, error) {
+	source := cmd.InOrStdin()
+	if name == "-" {
+		name = "standard input"
+	} else {
+		file, err := os.Open(name)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		source = file
+	}
+	type read struct {
+		data []byte
+		err  error
+	}
+	done := make(chan read, 1)
+	go func() {
+		data, err := io.ReadAll(io.LimitReader(source, maxRequestBytes+1))
+		done <- read{data, err}
+	}()
+	select {
+	case <-cmd.Context().Done():
+		return nil, fmt.Errorf("interrupted while reading %s", name)
+	case r := <-done:
+		if len(r.data) > maxRequestBytes {
+			return nil, fmt.Errorf("%s is larger than 1 MiB, the most that a request can hold", name)
+		}
+		return r.data, r.err
+	}
+}

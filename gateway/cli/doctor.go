@@ -1,0 +1,45 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin/doctor"
+)
+
+func (a *app) doctorCommands() []*cobra.Command {
+	return []*cobra.Command{{
+		Use:   "doctor",
+		Short: "Prove the set-up from inside real sandboxes, and say how to mend it",
+		Long: "Doctor checks the engine, keys, file modes, disk, log and policy, then runs probes in each\n" +
+			"isolation tier, recorded as system:doctor. It exits with 1 if a check fails; a warning does not.",
+		Args: cobra.NoArgs,
+		RunE: a.local(func(cmd *cobra.Command, _ []string, local *admin.Admin) error {
+			counts := map[string]int{}
+			report, err := local.Doctor(cmd.Context(), func(finding doctor.Finding) {
+				if counts[finding.Status]++; !a.json {
+					printFinding(cmd.OutOrStdout(), finding)
+				}
+			})
+			if err == nil {
+				err = a.print(cmd, report, func(w io.Writer) {
+					fmt.Fprintf(w, "\n%d ok, %d to look at, %d failed\n", counts["ok"], counts["warn"], counts["fail"])
+				})
+			}
+			if err == nil && !report.OK {
+				return exit{code: 1}
+			}
+			return err
+		}),
+	}}
+}
+
+func printFinding(w io.Writer, finding doctor.Finding) {
+	fmt.Fprintf(w, "%-4s  %-23s  %s\n", finding.Status, finding.Check, printable(finding.Detail))
+	if finding.Mend != "" {
+		fmt.Fprintf(w, "      %-23s  to mend: %s\n", "", printable(finding.Mend))
+	}
+}

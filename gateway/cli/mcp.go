@@ -1,0 +1,28 @@
+package cli
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sallyport-dev/sallyport/gateway"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/mcp"
+)
+
+func (a *app) mcpCommands() []*cobra.Command {
+	return []*cobra.Command{{
+		Use:   "mcp",
+		Short: "Speak MCP on standard input and output, as the holder of $SALLYPORT_TOKEN",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			remote, err := a.client()
+			if err != nil {
+				return err
+			}
+			if err := mcp.Bridge(cmd.Context(), remote, gateway.Version(), os.Stdin, os.Stdout); cmd.Context().Err() == nil {
+				return err
+			}
+			return nil
+		},
+	}}
+}

@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sallyport-dev/sallyport/gateway/client"
+)
+
+// print writes a result: as JSON with --json, and else through text, whose tabs align as columns.
+func (a *app) print(cmd *cobra.Command, result any, text func(w io.Writer)) error {
+	if a.json {
+		return printJSON(cmd.OutOrStdout(), result)
+	}
+	columns := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+	text(columns)
+	return columns.Flush()
+}
+
+// printJSON escapes, beyond what JSON asks, every character that a terminal might act on.
+func printJSON(w io.Writer, value any) error {
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	var safe strings.Builder
+	for _, r := range encoded.String() {
+		if r == '\n' || unicode.IsGraphic(r) {
+			safe.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&safe, `\u%04x`, unit)
+		}
+	}
+	_, err := io.WriteString(w, safe.String())
+	return err
+}
+
+// printable keeps someone else's text as text, on one line: control characters,
+// line breaks, tabs and direction marks are shown as escapes.
+func printable(text string) string {
+	var safe strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) {
+			safe.WriteRune(r)
+		} else {
+			safe.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		}
+	}
+	return safe.String()
+}
+
+// printableLines is printable for text whose line breaks and tabs are wanted.
+func printableLines(text string) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = printable(strings.ReplaceAll(line, "\t", "    "))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func printDecision(w io.Writer, decision client.Decision) {
+	verdict := "denied"
+	if decision.Allow {
+		verdict = "allowed"
+	}
+	fmt.Fprintf(w, "%s: decision %s, profile %s\n", verdict, printable(decision.ID), printable(decision.Profile))
+	printViolations(w, "", decision.Violations)
+	printViolations(w, "warning ", decision.Warnings)
+	if len(decision.Fix) > 0 {
+		patch, _ := json.Marshal(decision.Fix) // it was decoded from JSON
+		fmt.Fprintf(w, "fix: %s\n", printable(string(patch)))
+	}
+}
+
+func printViolations(w io.Writer, label string, violations []client.Violation) {
+	for _, v := range violations {
+		fmt.Fprintf(w, "  %s%s: %s\n", label, printable(v.Rule), printable(v.Message))
+		if v.Hint != "" {
+			fmt.Fprintf(w, "    %s\n", printable(v.Hint))
+		}
+	}
+}

@@ -1,0 +1,79 @@
+// Package cli is the sallyport command line: flags and printing. The work is done by package admin, or by a gateway.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// exit ends the program with a code. A nil err prints nothing.
+type exit struct {
+	code int
+	err  error
+}
+
+func (e exit) Error() string { return fmt.Sprintf("exit %d: %v", e.code, e.err) }
+
+// Main runs the command that args name, and returns its exit code.
+func Main(args []string) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// A second signal ends the program at once.
+	context.AfterFunc(ctx, stop)
+	root := rootCommand(&app{})
+	root.SetArgs(args)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	code := 1
+	if cmd.Name() == "run" {
+		// Any smaller code could be the program's own.
+		code = exitGatewayError
+	}
+	if chosen, ok := errors.AsType[exit](err); ok {
+		code, err = chosen.code, chosen.err
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "sallyport:", printableLines(err.Error()))
+	}
+	return code
+}
+
+func rootCommand(a *app) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "sallyport",
+		Short: "Check, record and sandbox the code that agents run",
+		Long: "Sallyport checks a request's container and signed image against Rego policy, records the\n" +
+			"decision in a tamper-evident log, and only then runs it in a hardened container.",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.dir, "dir", "", "state folder (default $SALLYPORT_DIR, or sallyport in the XDG state folder)")
+	flags.StringVar(&a.url, "url", "", "gateway to call, with the token in $SALLYPORT_TOKEN (default $SALLYPORT_URL for remote commands)")
+	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
+	root.AddCommand(
+		a.initCommand(), a.serveCommand(), a.tokenCommand(), a.sweepCommand(), a.versionCommand(),
+		a.runCommand(), a.checkCommand(), replayWorkerCommand(),
+	)
+	for _, commands := range [][]*cobra.Command{
+		a.imageCommands(), a.policyCommands(), a.auditCommands(), a.doctorCommands(), a.validateCommands(), a.dockerCommands(), a.mcpCommands(),
+	} {
+		root.AddCommand(commands...)
+	}
+	return root
+}
+
+// group is a command that only holds others. Naming one that it lacks is an error.
+func group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}

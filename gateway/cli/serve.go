@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"path/filepath"
+	"runtime"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sallyport-dev/sallyport/gateway"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
+)
+
+func (a *app) initCommand() *cobra.Command {
+	var options admin.InitOptions
+	cmd := &cobra.Command{
+		Use:   "init",
+		Short: "Make the keys, the log, the configuration and the signed sandbox image; safe to repeat",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			dir, err := a.stateDir()
+			if err != nil {
+				return err
+			}
+			options.Logger = a.logger()
+			report, err := admin.Init(cmd.Context(), dir, options)
+			if err != nil {
+				return err
+			}
+			return a.print(cmd, report, func(w io.Writer) {
+				fmt.Fprintf(w, "State folder\t%s\nSandbox image\t%s\nBase\t%s (%s)\nIsolation\t%s\nKey for auditors\t%s\n",
+					report.Dir, report.Image.Reference, report.Image.Base.Ref, report.Image.Base.Digest, report.Isolation, report.LogKey)
+				fmt.Fprint(w, "\nWhoever can read this folder or reach the engine is an administrator.\n"+
+					"For real work, run \"sallyport serve\" as a user of its own, apart from the agents.\n"+
+					"\nNext: sallyport token create --name NAME --role agent, then sallyport serve\n")
+			})
+		},
+	}
+	cmd.Flags().StringVar(&options.Base, "base", "", "base of the sandbox image (default: the one kept, or python:3.13-slim)")
+	cmd.Flags().StringVar(&options.Isolation, "isolation", "", "default tier: container, gvisor or microvm (default: gvisor if it passes a trial run)")
+	return cmd
+}
+
+func (a *app) serveCommand() *cobra.Command {
+	options := gateway.ServeOptions{ReplayWorker: replayWorker}
+	var pool int
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the gateway",
+		Args:  cobra.NoArgs,
+		RunE: a.local(func(cmd *cobra.Command, _ []string, local *admin.Admin) (err error) {
+			if cmd.Flags().Changed("pool") {
+				options.Pool = &pool
+			}
+			for _, path := range []*string{&options.TLSCert, &options.TLSKey} {
+				if *path != "" {
+					if *path, err = filepath.Abs(*path); err != nil {
+						return err
+					}
+				}
+			}
+			options.Listening = func(url string) {
+				_ = a.print(cmd, map[string]string{"url": url}, func(w io.Writer) { fmt.Fprintln(w, "listening on", url) }) // serving does not depend on it
+			}
+			options.Logger = local.Logger
+			go paceGC(cmd.Context())
+			return gateway.Serve(cmd.Context(), local.Dir, options)
+		}),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.Listen, "listen", "", "HOST:PORT to listen on (default: the configuration's, 127.0.0.1:8420)")
+	flags.IntVar(&pool, "pool", 0, "containers to keep warm; 0 turns the pool off (default: the configuration's, 4)")
+	flags.StringVar(&options.TLSCert, "tls-cert", "", "certificate chain, in PEM")
+	flags.StringVar(&options.TLSKey, "tls-key", "", "private key, in PEM")
+	flags.BoolVar(&options.UnsafePlainHTTP, "unsafe-plain-http", false, "listen beyond loopback without TLS, so that tokens cross the network in the clear")
+	return cmd
+}
+
+func (a *app) sweepCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "sweep",
+		Short: "Remove this gateway's overdue containers",
+		Args:  cobra.NoArgs,
+		RunE: a.local(func(cmd *cobra.Command, _ []string, local *admin.Admin) error {
+			removed, err := local.Sweep(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return a.print(cmd, map[string][]string{"removed": append([]string{}, removed...)}, func(w io.Writer) {
+				fmt.Fprintf(w, "overdue containers removed: %d\n", len(removed))
+			})
+		}),
+	}
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the version",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			version, platform := gateway.Version(), runtime.GOOS+"/"+runtime.GOARCH
+			return a.print(cmd, map[string]string{"version": version, "go": runtime.Version(), "platform": platform}, func(w io.Writer) {
+				fmt.Fprintln(w, "sallyport", version, runtime.Version(), platform)
+			})
+		},
+	}
+}

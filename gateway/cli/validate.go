@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sallyport-dev/sallyport/gateway/client"
+)
+
+// exitRejected is the exit code of a module that fails its contract.
+const exitRejected = 1
+
+type validateFlags struct {
+	contract, data, stable string
+	list                   bool
+}
+
+func (a *app) validateCommands() []*cobra.Command {
+	var flags validateFlags
+	cmd := &cobra.Command{
+		Use:   "validate --contract NAME FILE",
+		Short: "Check a Python module against a contract; exits 1 when it fails",
+		Long: "Check a Python module against one of the gateway's contracts; - reads a file from standard input.\n" +
+			"Exits 0 when it passes, 1 when it fails, 126 when policy denies its containers, and 125 on an error.",
+		Example: "  sallyport validate --contract retry-policy --stable stable.py candidate.py\n  sallyport validate --list",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			passed, err := a.validate(cmd, flags, args)
+			if problem, ok := errors.AsType[*client.Problem](err); ok {
+				err = a.runRefused(cmd, problem)
+			}
+			if _, chosen := errors.AsType[exit](err); err != nil && !chosen {
+				return exit{exitGatewayError, err}
+			}
+			if err == nil && !passed {
+				return exit{code: exitRejected}
+			}
+			return err
+		},
+	}
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return exit{exitGatewayError, err} })
+	cmd.Flags().StringVar(&flags.contract, "contract", "", "the contract's `name`")
+	cmd.Flags().StringVar(&flags.data, "data", "", "`file` of records (JSON, JSON lines or CSV) to use in place of the contract's; makes the verdict advisory")
+	cmd.Flags().StringVar(&flags.stable, "stable", "", "`file` of the module now in use, for rollback checks and to compare metrics")
+	cmd.Flags().BoolVar(&flags.list, "list", false, "list the contracts and what they require")
+	return []*cobra.Command{cmd}
+}
+
+func (a *app) validate(cmd *cobra.Command, flags validateFlags, args []string) (passed bool, err error) {
+	gateway, err := a.client()
+	if err != nil {
+		return false, err
+	}
+	if flags == (validateFlags{list: true}) && len(args) == 0 {
+		contracts, err := gateway.Contracts(cmd.Context())
+		if err != nil {
+			return false, err
+		}
+		return true, a.print(cmd, client.ContractList{Contracts: contracts}, func(w io.Writer) { printContracts(w, contracts) })
+	}
+	if flags.list || flags.contract == "" || len(args) != 1 {
+		return false, errors.New("give --contract NAME and one file, or --list alone to see the contracts")
+	}
+	request, err := flags.request(cmd, args[0])
+	if err != nil {
+		return false, err
+	}
+	verdict, err := gateway.Validate(cmd.Context(), request)
+	if err != nil {
+		return false, err
+	}
+	return verdict.Pass, a.print(cmd, verdict, func(w io.Writer) { printValidation(w, verdict) })
+}
+
+func (f validateFlags) request(cmd *cobra.Command, file string) (request client.ValidationRequest, err error) {
+	if files := []string{file, f.stable, f.data}; len(slices.DeleteFunc(files, func(name string) bool { return name != "-" })) > 1 {
+		return request, errors.New("only one file can come from standard input")
+	}
+	request.Contract = f.contract
+	if request.Code, err = readValidated(cmd, file); err != nil {
+		return request, err
+	}
+	if cmd.Flags().Changed("stable") {
+		if request.Stable, err = readValidated(cmd, f.stable); err != nil {
+			return request, err
+		}
+	}
+	if !cmd.Flags().Changed("data") {
+		return request, nil
+	}
+	text, err := readValidated(cmd, f.data)
+	if err == nil {
+		request.Data, err = json.Marshal(text)
+	}
+	return request, err
+}
+
+// readValidated reads a file that must arrive byte for byte, since its hash is recorded.
+func readValidated(cmd *cobra.Command, name string) (string, error) {
+	content, err := readInput(cmd, name)
+	switch {
+	case err != nil:
+		return "", err
+	case len(content) == 0:
+		return "", fmt.Errorf("%s is empty", name)
+	case !utf8.Valid(content) || bytes.IndexByte(content, 0) >= 0:
+		return "", fmt.Errorf("%s is not UTF-8 text; save it as that", name)
+	}
+	return string(content), nil
+}

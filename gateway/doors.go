@@ -1,0 +1,103 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/console"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/docker"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/mcp"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/access"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/forward"
+	"github.com/sallyport-dev/sallyport/gateway/internal/state"
+)
+
+func (c *server) openDoors(ctx context.Context) (http.Handler, error) {
+	if err := c.trustIssuers(); err != nil {
+		return nil, err
+	}
+	if err := c.startAudit(); err != nil {
+		return nil, err
+	}
+	handler := rest.New(rest.Options{
+		Desk: c.Desk, Router: c.router(), Tokens: c.Tokens, Ledger: c.Ledger, Audit: c.audit, Metrics: c.Metrics.Handler(),
+		Ready: c.Ready, Version: Version(), Logger: c.Logger,
+	})
+	c.Every(rest.ReplySweepInterval, handler.SweepReplies)
+	validator, validationRoutes, err := c.openContracts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	mcpRoutes, err := mcp.Routes(mcp.Options{Desk: c.Desk, Router: c.router(), Validator: validator, Version: Version()})
+	if err != nil {
+		return nil, err
+	}
+	handler.Add(slices.Concat(validationRoutes, mcpRoutes, c.dockerRoutes(), c.consoleRoutes())...)
+	return handler, nil
+}
+
+func (c *server) router() rest.Router {
+	return rest.Router{Replica: c.Replica, Sandboxes: c.Desk.Sandboxes}
+}
+
+func (c *server) dockerRoutes() []rest.Route {
+	door := docker.New(docker.Options{
+		Gate: c.Gate, Router: c.router(), Parser: c.Parser(), Tokens: c.Tokens, Version: Version(), Logger: c.Logger,
+		Arch: func() string { return c.BackendState.Facts().Arch }, Running: c.Running, Now: time.Now,
+	})
+	c.Every(docker.TendInterval, door.Tend)
+	return []rest.Route{door.Route()}
+}
+
+func (c *server) consoleRoutes() []rest.Route {
+	routes := console.Routes(console.Options{
+		Log: c.audit, Logger: c.Logger, Now: time.Now,
+		Authenticate: func(r *http.Request, token string) (auth.Principal, error) {
+			asBearer := &http.Request{Header: http.Header{"Authorization": {"Bearer " + token}}}
+			return rest.Authenticate(asBearer.WithContext(r.Context()), c.Tokens)
+		},
+	})
+	// Sessions are kept in memory, so one replica has them all.
+	for i, route := range routes {
+		routes[i] = route.Before(func(e echo.Context, _ auth.Principal) (bool, error) { return c.router().ToDuty(e, "console") })
+	}
+	return routes
+}
+
+// trustIssuers makes the doors accept the configured issuers' tokens, and keeps their keys fresh.
+func (c *server) trustIssuers() error {
+	issuers, err := c.Tokens.Trust(c.Config.OIDC, c.Path, c.Logger)
+	if err != nil {
+		return fmt.Errorf("%s: %w", c.Path(state.ConfigFile), err)
+	}
+	c.Go(issuers.Refresh)
+	c.Every(auth.KeyInterval, issuers.Refresh)
+	return nil
+}
+
+// startAudit starts retention and the forwarder, if they are configured, and sets c.audit for the doors.
+func (c *server) startAudit() error {
+	settings := c.Config.Audit
+	c.audit.Ledger, c.audit.Retention, c.audit.Limits = c.Ledger, time.Duration(settings.Retention), access.NewLimits()
+	if sink := settings.Forward; sink.URL != "" {
+		forwarder, err := forward.New(c.Ledger, forward.Options{
+			URL: sink.URL, TokenFile: c.Path(sink.TokenFile), CAFile: c.Path(sink.CAFile), Log: c.Logger,
+		})
+		if err != nil {
+			return fmt.Errorf("audit.forward: %w", err)
+		}
+		c.audit.Forwarding = forwarder.Status
+		c.onOneReplica(forwarder.Name(), forwarder.Run)
+	}
+	if keep := c.audit.Retention; keep > 0 {
+		c.onOneReplica("retention", func(ctx context.Context) { c.Ledger.Retain(ctx, keep) })
+	}
+	return nil
+}

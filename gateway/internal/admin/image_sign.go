@@ -1,0 +1,113 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/state"
+	"github.com/sallyport-dev/sallyport/signing"
+)
+
+// SignOptions are the choices of [Admin.SignImage]. All may be left out.
+type SignOptions struct {
+	// Key is the path of a cosign private key. The default is the folder's own.
+	Key string
+	// Push signs in the image's registry, and not in the store.
+	Push bool
+}
+
+// SignImage signs the engine's image named ref, or with Push and a digest, the one in
+// a registry. It records that first. The report says whether the image now verifies.
+func (a *Admin) SignImage(ctx context.Context, ref string, o SignOptions) (ImageReport, error) {
+	ref, err := ownImageName(ref)
+	if err != nil {
+		return ImageReport{}, err
+	}
+	verifier, err := a.openVerifier(ctx)
+	if err != nil {
+		return ImageReport{}, err
+	}
+	var img v1.Image
+	detail := map[string]any{"reference": ref, "push": o.Push}
+	if !strings.Contains(ref, "@") {
+		var cleanup func()
+		if img, cleanup, err = a.exportImage(ctx, ref); err != nil {
+			return ImageReport{}, err
+		}
+		defer cleanup()
+		if detail["config"], err = img.ConfigName(); err != nil {
+			return ImageReport{}, err
+		}
+	} else if !o.Push {
+		return ImageReport{}, errors.New("the store keeps images by tag; name a tag, or add --push to sign that digest in its registry")
+	}
+	if err := a.RecordImageChange(ctx, "sign", detail); err != nil {
+		return ImageReport{}, err
+	}
+	key, signed := cmp.Or(o.Key, a.Path(state.ImageKeyFile)), ref
+	if o.Push {
+		signed, err = verifier.Push(ctx, ref, img, key)
+	} else {
+		_, err = a.ImageStore().Sign(ctx, ref, img, key)
+	}
+	if err != nil {
+		return ImageReport{}, signing.WithCause(err)
+	}
+	return explainImage(ctx, verifier, signed), nil
+}
+
+// ownImageName completes the name of an image that the operator may sign or remove.
+func ownImageName(ref string) (string, error) {
+	ref, err := signing.Normalize(ref)
+	if err != nil {
+		return "", signing.WithCause(err)
+	}
+	if strings.HasPrefix(ref, signing.LocalRepository+":") || strings.HasPrefix(ref, signing.LocalRepository+"@") {
+		return "", fmt.Errorf(`%s is kept for the sandbox image, which only "sallyport image build" changes; use another name`, signing.LocalRepository)
+	}
+	return ref, nil
+}
+
+func (a *Admin) exportImage(ctx context.Context, ref string) (v1.Image, func(), error) {
+	engine, err := a.OpenEngine()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer engine.Close()
+	return engine.Export(ctx, ref)
+}
+
+// RemoveImage takes a tag out of the store, with its earlier images, and returns them.
+// New work in sandboxes that use one is then denied.
+func (a *Admin) RemoveImage(ctx context.Context, ref string) ([]signing.Entry, error) {
+	ref, err := ownImageName(ref)
+	if err != nil {
+		return nil, err
+	}
+	removed, err := a.PruneStore(ctx, func(e signing.Entry) bool { return e.Reference != ref })
+	if err == nil && len(removed) == 0 {
+		err = fmt.Errorf(`the store has no tag %s; "sallyport image list" shows those that it has`, ref)
+	}
+	return removed, err
+}
+
+// PruneImages removes the images and volumes that this gateway put in the engine, and
+// from the store earlier sandbox images and those whose tag was signed again. It keeps
+// the sandbox image, the default image, and whatever a container uses.
+func (a *Admin) PruneImages(ctx context.Context) (state.Pruned, error) {
+	verifier, err := a.openVerifier(ctx)
+	if err != nil {
+		return state.Pruned{}, err
+	}
+	engine, err := a.OpenEngine()
+	if err != nil {
+		return state.Pruned{}, err
+	}
+	defer engine.Close()
+	return a.Prune(ctx, engine, verifier, true)
+}

@@ -1,0 +1,205 @@
+package admin
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/config"
+	"github.com/sallyport-dev/sallyport/gateway/internal/contracts"
+	"github.com/sallyport-dev/sallyport/gateway/internal/core"
+	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/state"
+	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
+	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/signing"
+)
+
+// InitOptions are the choices of [Init]. All may be left out.
+type InitOptions struct {
+	// Base names the sandbox image's base. Once resolved it is kept, until another is named.
+	Base string
+	// Isolation sets the default tier. Without it a new folder gets gVisor if that passes a trial run.
+	Isolation string
+	Logger    *slog.Logger
+}
+
+// InitReport says what a state folder has.
+type InitReport struct {
+	Dir       string             `json:"dir"`
+	Image     state.SandboxImage `json:"image"`
+	Isolation string             `json:"isolation"`
+	// LogKey is the path of the public key that auditors need.
+	LogKey string `json:"log_key"`
+}
+
+// Init makes a state folder, or whatever one lacks: keys, the log, the
+// configuration and the signed sandbox image. It replaces no key and no record.
+func Init(ctx context.Context, dir string, o InitOptions) (InitReport, error) {
+	if o.Isolation != "" {
+		wanted := config.Default()
+		wanted.Isolation.Default = o.Isolation
+		if err := wanted.Validate(); err != nil {
+			return InitReport{}, err
+		}
+	}
+	a, err := layOut(ctx, dir, o.Logger)
+	if err != nil {
+		return InitReport{}, err
+	}
+	_, err = a.SandboxImage()
+	first := errors.Is(err, fs.ErrNotExist)
+	image, err := a.BuildImage(ctx, o.Base)
+	if err != nil {
+		return InitReport{}, err
+	}
+	if err := a.chooseIsolation(ctx, o.Isolation, first); err != nil {
+		return InitReport{}, err
+	}
+	return InitReport{Dir: a.Dir, Image: image, Isolation: a.Config.Isolation.Default, LogKey: a.Path(ledger.PublicKeyFile)}, nil
+}
+
+// layOut makes all of a state folder that needs no engine.
+func layOut(ctx context.Context, dir string, logger *slog.Logger) (*Admin, error) {
+	if err := makePrivate(dir); err != nil {
+		return nil, err
+	}
+	if err := (&state.Folder{Dir: dir}).EnsureFile(state.ConfigFile, []byte(config.Initial)); err != nil {
+		return nil, err
+	}
+	a, err := Open(dir, logger)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range []string{state.KeysDir, state.TrustDir, state.PoliciesDir, state.ContractsDir, state.ImagesDir} {
+		if err := os.MkdirAll(a.Path(name), 0o700); err != nil {
+			return nil, err
+		}
+	}
+	if err := a.createLedger(ctx); err != nil {
+		return nil, err
+	}
+	return a, errors.Join(
+		signing.GenerateKey(a.Path(state.ImageKeyFile), a.Path(state.ImagePublicFile)),
+		a.EnsureFile(filepath.Join(state.TrustDir, "local.yaml"), signing.LocalTrust(state.ImagePublicFile)),
+		a.EnsureFile(state.IdentityFile, []byte(strings.ToLower(rand.Text()[:16])+"\n")),
+		a.installContracts(),
+	)
+}
+
+func (a *Admin) createLedger(ctx context.Context) error {
+	if url := a.Config.Database.URL; url != "" {
+		return ledger.CreateShared(ctx, a.Dir, url)
+	}
+	return ledger.Create(ctx, a.Dir)
+}
+
+// makePrivate makes a folder with mode 0700. It will not close off a shared folder that holds other things.
+func makePrivate(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	if (&state.Folder{Dir: dir}).CheckPrivate() == nil {
+		return nil
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	ours := []string{state.ConfigFile, state.IdentityFile, state.KeysDir, state.TrustDir, state.PoliciesDir, state.ContractsDir, "lost+found"}
+	if len(entries) > 0 && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return slices.Contains(ours, e.Name()) }) {
+		return fmt.Errorf("%s holds other files and others can read it; name a new folder with --dir", dir)
+	}
+	return os.Chmod(dir, 0o700)
+}
+
+func (a *Admin) chooseIsolation(ctx context.Context, wanted string, first bool) error {
+	if wanted != "" {
+		if err := a.trialRun(ctx, wanted); err != nil {
+			return fmt.Errorf("the %s tier failed its trial run, so it was not made the default: %w", wanted, err)
+		}
+		return a.setIsolation(wanted)
+	}
+	if !first || a.Config.Isolation.Default != runner.IsolationContainer {
+		return nil
+	}
+	if err := a.trialRun(ctx, runner.IsolationGVisor); err != nil {
+		a.Logger.Info("gVisor is not the default isolation", "why", err)
+		return ctx.Err()
+	}
+	return a.setIsolation(runner.IsolationGVisor)
+}
+
+func (a *Admin) setIsolation(tier string) error {
+	if tier == a.Config.Isolation.Default {
+		return nil
+	}
+	file, err := textfile.Read(a.Path(state.ConfigFile))
+	if err == nil {
+		file, err = config.WithIsolation(file, tier)
+	}
+	if err != nil {
+		return err
+	}
+	a.Config.Isolation.Default = tier
+	return a.ReplaceFile(state.ConfigFile, file)
+}
+
+// trialRun runs a small program in a tier, through the gate like any other.
+func (a *Admin) trialRun(ctx context.Context, tier string) error {
+	if err := a.checkTier(ctx, tier); err != nil {
+		return err
+	}
+	// The tier is tried as the default, since policy denies one that is weaker than the default.
+	defer func(configured string) { a.Config.Isolation.Default = configured }(a.Config.Isolation.Default)
+	a.Config.Isolation.Default = tier
+	c, err := core.Open(ctx, a.Folder, 0)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	caller := jobs.Caller{Principal: auth.Principal{Name: "system:init", Role: auth.RoleAgent}, Door: admission.DoorInternal}
+	trial := client.Request{Language: "python", Code: "print(6 * 7)", Container: client.Container{Isolation: &tier}}
+	response, err := c.Desk.Run(ctx, caller, trial, client.Stream{})
+	if err != nil {
+		return errors.Join(err, errors.Unwrap(err))
+	}
+	if result := response.Result; result.Stdout != "42\n" {
+		return fmt.Errorf("it ended as %s %s, with the error output %.300q", result.Status, result.Detail, result.Stderr)
+	}
+	return nil
+}
+
+func (a *Admin) checkTier(ctx context.Context, tier string) error {
+	if a.AssumedFacts().Remote {
+		return errors.New(`init tries no tier on a cluster; set isolation.default in config.yaml, and run "sallyport doctor" in a replica`)
+	}
+	facts, err := a.askFacts(ctx)
+	if err == nil && !slices.Contains(facts.Tiers, tier) {
+		err = fmt.Errorf("the engine has no runtime named %q", a.Config.Isolation.Runtimes[tier])
+	}
+	return err
+}
+
+// installContracts installs the example once. One that is then edited, renamed or deleted stays so.
+func (a *Admin) installContracts() error {
+	marker := filepath.Join(state.ContractsDir, ".installed")
+	if _, err := os.Lstat(a.Path(marker)); err == nil {
+		return nil
+	}
+	if err := a.EnsureFile(filepath.Join(state.ContractsDir, contracts.ExampleFile), []byte(contracts.Example)); err != nil {
+		return err
+	}
+	return a.EnsureFile(marker, []byte(contracts.ExampleFile+"\n"))
+}

@@ -1,0 +1,130 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/config"
+	"github.com/sallyport-dev/sallyport/gateway/internal/request"
+	"github.com/sallyport-dev/sallyport/gateway/internal/state"
+	"github.com/sallyport-dev/sallyport/policies"
+)
+
+// OpenForPolicy is [Open] for the commands that work on a policy folder. An author
+// or a CI job may have no state folder, and the default configuration then applies.
+func OpenForPolicy(dir string, logger *slog.Logger) (*Admin, error) {
+	if _, err := os.Stat(filepath.Join(dir, state.ConfigFile)); !errors.Is(err, fs.ErrNotExist) {
+		return Open(dir, logger)
+	}
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	return &Admin{&state.Folder{Dir: request.ResolvePath(dir), Config: config.Default(), Logger: cmp.Or(logger, slog.New(slog.DiscardHandler))}}, nil
+}
+
+func (a *Admin) initialised() bool {
+	_, err := os.Stat(a.Path(state.ConfigFile))
+	return err == nil
+}
+
+// policyFolder is dir, or the state's own folder if dir is empty.
+func (a *Admin) policyFolder(dir string) (string, error) {
+	if dir == "" && !a.initialised() {
+		return "", fmt.Errorf(`%s is not a state folder; name a policy folder, or run "sallyport init"`, a.Dir)
+	}
+	return cmp.Or(dir, a.Path(state.PoliciesDir)), nil
+}
+
+func (a *Admin) openSuite(dir string) (*policies.Suite, error) {
+	dir, err := a.policyFolder(dir)
+	if err != nil {
+		return nil, err
+	}
+	return policies.OpenSuite(dir)
+}
+
+// ScaffoldPolicy writes a new rule and its tests into dir, and returns their paths.
+// In the state's own folder, which a gateway enforces at once, the rule only warns.
+func (a *Admin) ScaffoldPolicy(dir, name string) ([]string, error) {
+	dir, err := a.policyFolder(dir)
+	if err != nil {
+		return nil, err
+	}
+	absolute, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	return policies.Scaffold(dir, name, request.ResolvePath(absolute) == request.ResolvePath(a.Path(state.PoliciesDir)))
+}
+
+// PolicyCheck is what checking a folder that compiles has found.
+type PolicyCheck struct {
+	// Policy is the digest that a gateway would record for it.
+	Policy  string               `json:"policy"`
+	Cases   int                  `json:"cases"`
+	Expired []policies.Exception `json:"expired"`
+}
+
+// CheckPolicy compiles a folder and its tests as a gateway would; "" is the state's own.
+func (a *Admin) CheckPolicy(dir string, now time.Time) (PolicyCheck, error) {
+	suite, err := a.openSuite(dir)
+	if err != nil {
+		return PolicyCheck{}, err
+	}
+	for _, c := range suite.Cases {
+		if _, err := a.parseCase(c); err != nil {
+			return PolicyCheck{}, fmt.Errorf("%s:%d: %w", c.File, c.Line, err)
+		}
+	}
+	expired, err := suite.Expired(now)
+	return PolicyCheck{Policy: suite.Revision.Digest(), Cases: len(suite.Cases), Expired: expired}, err
+}
+
+// PolicyTests is the result of a folder's tests.
+type PolicyTests struct {
+	Results  []policies.TestResult `json:"results"`
+	Failed   int                   `json:"failed"`
+	Coverage policies.Coverage     `json:"coverage"`
+}
+
+// TestPolicy runs a folder's Rego tests and request cases; "" is the state's own.
+func (a *Admin) TestPolicy(ctx context.Context, dir string, now time.Time) (tests PolicyTests, err error) {
+	suite, err := a.openSuite(dir)
+	if err != nil {
+		return tests, err
+	}
+	if tests.Results, err = suite.RunRego(ctx); err != nil {
+		return tests, err
+	}
+	for _, c := range suite.Cases {
+		tests.Results = append(tests.Results, a.testCase(ctx, suite, c, now))
+	}
+	for _, result := range tests.Results {
+		if !result.Passed {
+			tests.Failed++
+		}
+	}
+	tests.Coverage, err = suite.Coverage()
+	return tests, cmp.Or(err, ctx.Err())
+}
+
+// testCase fails a case on which policy fails, even one that expects a denial.
+func (a *Admin) testCase(ctx context.Context, suite *policies.Suite, c policies.Case, now time.Time) policies.TestResult {
+	in, err := a.rehearse(ctx, suite.Revision, c, now, assumedImage)
+	var verdict policies.Verdict
+	if err == nil {
+		verdict, err = suite.Evaluate(ctx, in)
+	}
+	if err != nil {
+		return policies.TestResult{Name: c.Name, File: c.File, Line: c.Line, Detail: err.Error()}
+	}
+	return c.Judge(verdict)
+}

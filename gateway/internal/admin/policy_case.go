@@ -1,0 +1,110 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
+	"github.com/sallyport-dev/sallyport/gateway/internal/request"
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/signing"
+)
+
+// rehearsal stands in for the log and the images of a gate that has no back end, and so can start nothing.
+type rehearsal struct {
+	verify verifyFunc
+	input  policies.Input
+}
+
+type verifyFunc func(ctx context.Context, ref string) (*signing.Image, error)
+
+func (r *rehearsal) Verify(ctx context.Context, ref string) (*signing.Image, error) {
+	return r.verify(ctx, ref)
+}
+
+func (r *rehearsal) GuestSource(context.Context, *signing.Image) (*signing.Image, error) {
+	return nil, nil
+}
+
+func (r *rehearsal) Append(_ context.Context, entry ledger.Entry) (audit.Receipt, error) {
+	return audit.Receipt{}, json.Unmarshal(entry.Payloads[audit.PayloadInput], &r.input)
+}
+
+func (a *Admin) parseCase(c policies.Case) (admission.Request, error) {
+	req := admission.Request{Action: cmp.Or(c.Action, policies.ActionRun), Door: cmp.Or(c.Door, admission.DoorREST), DryRun: true}
+	var body client.Request
+	err := request.Decode(c.Request, &body)
+	if err == nil {
+		req.Request, err = a.Parser().Parse(req.Action, body)
+	}
+	if err != nil {
+		return req, fmt.Errorf("a gateway would refuse this request before policy saw it: %w", err)
+	}
+	return req, nil
+}
+
+// rehearse returns the policy input that a gateway would make of a case. It has the
+// gate itself make it, so that the two cannot drift apart.
+func (a *Admin) rehearse(ctx context.Context, revision *policies.Revision, c policies.Case, now time.Time, verify verifyFunc) (*policies.Input, error) {
+	req, err := a.parseCase(c)
+	if err != nil {
+		return nil, err
+	}
+	r := &rehearsal{verify: verify}
+	gate := admission.New(admission.Options{
+		Policy: func() (active, shadow *policies.Revision) { return revision, nil },
+		Host:   func() policies.Host { return a.Host(a.AssumedFacts()) }, Images: r, Log: r,
+		Metrics: metrics.New(), Logger: slog.New(slog.DiscardHandler), Now: func() time.Time { return now },
+	})
+	defer gate.Close()
+	who := auth.Principal{Name: cmp.Or(c.Principal, "agent"), Role: auth.RoleAgent, Labels: c.Labels}
+	if _, _, err := gate.Admit(ctx, who, req); err != nil {
+		return nil, err
+	}
+	r.input.Time, r.input.Usage.Containers = cmp.Or(c.Time, r.input.Time), c.Containers
+	if c.Unverified {
+		r.input.Image = policies.Image{Repository: r.input.Image.Repository, Manifest: r.input.Image.Manifest}
+	}
+	return &r.input, nil
+}
+
+// assumedImage takes any image as verified, so that a test needs no key and no registry.
+func assumedImage(_ context.Context, ref string) (*signing.Image, error) {
+	parsed, err := name.ParseReference(cmp.Or(ref, signing.LocalRepository))
+	if err != nil {
+		return nil, fmt.Errorf("/image: %w", err)
+	}
+	image := &signing.Image{Repository: parsed.Context().Name(), Manifest: "sha256:" + strings.Repeat("0", 64)}
+	if digest, pinned := parsed.(name.Digest); pinned {
+		image.Manifest = digest.DigestStr()
+	}
+	return image, nil
+}
+
+// trustedImage verifies an image as the gateway does.
+func (a *Admin) trustedImage(ctx context.Context, ref string) (*signing.Image, error) {
+	if ref = cmp.Or(ref, a.Config.Image.Default); ref == "" {
+		sandbox, err := a.SandboxImage()
+		if err != nil {
+			return nil, err
+		}
+		ref = sandbox.Pinned()
+	}
+	verifier, err := signing.NewVerifier(signing.Options{StateDir: a.Dir})
+	if err != nil {
+		return nil, err
+	}
+	return verifier.Verify(ctx, ref)
+}

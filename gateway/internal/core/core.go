@@ -1,0 +1,219 @@
+// Package core is a gateway without its doors: the log, the back end, the policy and trust
+// in force, the pool, the gate and the sandbox service. Serving adds the doors; init and doctor use it as it is.
+package core
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/egress"
+	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
+	"github.com/sallyport-dev/sallyport/gateway/internal/replica"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
+	"github.com/sallyport-dev/sallyport/gateway/internal/state"
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/runner/pool"
+)
+
+// gatewayPrincipal is in whose name the gateway records what it loads.
+const gatewayPrincipal = "system:gateway"
+
+// ReloadInterval is how often policy, trust and contract files are checked for changes.
+const ReloadInterval = 250 * time.Millisecond
+
+// fallbackBudget is the memory budget when none is configured and the engine did not say what it has.
+const fallbackBudget = 4 << 30
+
+// Core is the running parts. Its fields are read-only.
+type Core struct {
+	*state.Folder
+	Ledger *ledger.Ledger
+	// Replica is nil unless the log is shared.
+	Replica      *replica.Replica
+	Tokens       *auth.Tokens
+	Backend      runner.Backend
+	Metrics      *metrics.Metrics
+	BackendState *BackendWatch
+	policy       *policyWatch
+	Trust        *TrustWatch
+	pool         *pool.Pool
+	Gate         *admission.Gate
+	Desk         *jobs.Desk
+
+	// Running ends at close, which then waits for the background work.
+	Running    context.Context
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+// Open opens the log and the engine, loads and records policy and trust, and opens the gate.
+func Open(ctx context.Context, s *state.Folder, poolSize int) (*Core, error) {
+	log, err := s.OpenLedger(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return OpenOn(ctx, s, log, poolSize)
+}
+
+// OpenOn is [Open], but takes over an open log, and closes it on failure.
+func OpenOn(ctx context.Context, s *state.Folder, log *ledger.Ledger, poolSize int) (_ *Core, err error) {
+	c := &Core{Folder: s, Ledger: log, Tokens: auth.New(log), Metrics: metrics.New()}
+	c.Running, c.stop = context.WithCancel(context.Background())
+	defer func() {
+		if err != nil {
+			c.Close()
+		}
+	}()
+	if err := c.join(); err != nil {
+		return nil, err
+	}
+	if c.Backend, err = s.OpenBackend(); err != nil {
+		return nil, err
+	}
+	c.BackendState = newBackendWatch(ctx, c)
+	if c.policy, err = newPolicyWatch(ctx, c); err != nil {
+		return nil, err
+	}
+	if c.Trust, err = newTrustWatch(ctx, c); err != nil {
+		return nil, err
+	}
+	return c, c.openGate(poolSize)
+}
+
+func (c *Core) openGate(poolSize int) error {
+	// The pool is made ready for the commonest request: Python code with no settings.
+	example, err := c.Parser().Parse(policies.ActionRun, client.Request{Language: "python", Code: "\n"})
+	if err != nil {
+		return err
+	}
+	opened := make(chan struct{})
+	defer close(opened)
+	c.pool = pool.New(pool.Options{Size: poolSize, Log: c.Logger, Now: time.Now, Admit: func(ctx context.Context) (*pool.Order, error) {
+		<-opened
+		if err := c.awaitNode(ctx); err != nil {
+			return nil, err
+		}
+		return c.Gate.AdmitWarm(ctx, example)
+	}})
+	bounds, proxy := c.Config.Capacity, egress.New(c.Config.Egress)
+	tunnel := func(gate *admission.Gate, container *admission.Container, listener net.Listener) {
+		proxy.Serve(egress.GateOf(gate, container), container.Spec.Program.Egress, listener)
+	}
+	options := admission.Options{
+		Policy: c.policy.current, Host: c.BackendState.current, Images: c.Trust, Log: c.Ledger, Storage: c.Ledger, Backend: c.Backend, Pool: c.pool,
+		Tokens: c.Tokens, Tunnel: tunnel, Metrics: c.Metrics, Logger: c.Logger, Now: time.Now,
+		LastWarm: func() bool { return poolSize > 1 && c.pool.Stats().Ready == 1 },
+		Capacity: admission.Capacity{
+			Containers: bounds.Containers, Queue: bounds.Queue, QueueWait: time.Duration(bounds.QueueWait),
+			MemoryBytes: cmp.Or(int64(bounds.Memory), c.BackendState.Facts().MemoryBytes/2, fallbackBudget),
+		},
+	}
+	var peers sandboxes.Peers
+	if c.Replica != nil {
+		options.Peers, peers = c.Replica, c.Replica
+	}
+	c.Gate = admission.New(options)
+	c.Desk = &jobs.Desk{Gate: c.Gate, Parser: c.Parser(), Sandboxes: sandboxes.New(peers)}
+	return nil
+}
+
+// join makes the core a replica if its log is shared. Init and doctor join too, so that nobody closes their work.
+func (c *Core) join() (err error) {
+	if c.Ledger.Shared() {
+		c.Replica, err = replica.Join(replica.Options{Ledger: c.Ledger, Lease: time.Duration(c.Config.Replica.Lease), Logger: c.Logger})
+	}
+	return err
+}
+
+// Go runs a task in the background. Its context ends when the core closes, which then waits for it.
+func (c *Core) Go(task func(context.Context)) { c.background.Go(func() { task(c.Running) }) }
+
+// Every runs task at an interval until the core closes.
+func (c *Core) Every(interval time.Duration, task func(context.Context)) {
+	c.background.Go(func() {
+		ticker := time.NewTicker(interval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-c.Running.Done():
+				return
+			case <-ticker.C:
+				task(c.Running)
+			}
+		}
+	})
+}
+
+// Record appends one of the gateway's own records, with its particulars and any other payloads.
+func (c *Core) Record(ctx context.Context, leaf audit.Leaf, detail any, more map[string][]byte) error {
+	payloads, err := ledger.Detail(detail)
+	if err != nil {
+		return err
+	}
+	for name, payload := range more {
+		payloads[name] = payload
+	}
+	leaf.Principal = gatewayPrincipal
+	if _, err = c.Ledger.Append(ctx, ledger.Entry{Leaf: leaf, Payloads: payloads}); err != nil {
+		c.Metrics.LogFailures.Inc()
+	}
+	return err
+}
+
+// Reloaded reports how loading a changed source went, in the metrics and to the operator.
+func (c *Core) Reloaded(source string, err error) {
+	if err != nil {
+		c.Metrics.Reloads.WithLabelValues(source, "failed").Inc()
+		c.Metrics.ReloadBroken.WithLabelValues(source).Set(1)
+		c.Logger.Error("a change could not be loaded", "source", source, "error", err)
+		return
+	}
+	c.Metrics.Reloads.WithLabelValues(source, "ok").Inc()
+	c.Metrics.ReloadBroken.WithLabelValues(source).Set(0)
+}
+
+// drain replaces the warm containers, which were admitted under something that has changed.
+func (c *Core) drain() {
+	if c.pool != nil {
+		c.pool.Drain()
+	}
+}
+
+// EndWork ends every container, and waits until each has its outcome. It may be called again.
+func (c *Core) EndWork() {
+	c.stop()
+	if c.Gate != nil {
+		// The gate waits for the pool's members, whose outcomes come when the pool closes.
+		c.pool.Close()
+		c.Gate.Close()
+	}
+	c.background.Wait()
+}
+
+// Close ends all work, and closes the back end and the log.
+func (c *Core) Close() {
+	c.EndWork()
+	if c.Backend != nil {
+		if err := c.Backend.Close(); err != nil {
+			c.Logger.Warn("closing the engine", "error", err)
+		}
+	}
+	if c.Replica != nil {
+		if err := c.Replica.Leave(); err != nil {
+			c.Logger.Error("this replica could not sign off; the others will close its work after its lease", "error", err)
+		}
+	}
+	if err := c.Ledger.Close(); err != nil {
+		c.Logger.Error("closing the log", "error", err)
+	}
+}

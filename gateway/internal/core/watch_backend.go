@@ -1,0 +1,64 @@
+package core
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/runner"
+)
+
+// engineTimeout bounds a question to the engine about itself.
+const engineTimeout = 10 * time.Second
+
+// BackendWatch keeps what the engine last said of itself. A gateway starts and decides
+// without its engine; whatever it then allows fails with "engine_unavailable".
+type BackendWatch struct {
+	core *Core
+	last atomic.Pointer[runner.Facts]
+	up   atomic.Bool
+	// refreshing keeps an old answer from replacing a newer.
+	refreshing sync.Mutex
+}
+
+func newBackendWatch(ctx context.Context, c *Core) *BackendWatch {
+	h := &BackendWatch{core: c}
+	h.last.Store(&runner.Facts{Remote: c.AssumedFacts().Remote, Tiers: []string{c.Config.Isolation.Default}})
+	h.up.Store(true)
+	h.Refresh(ctx)
+	if !slices.Contains(h.Facts().Tiers, c.Config.Isolation.Default) {
+		c.Logger.Error("the engine lacks the default isolation tier, so requests for it are denied", "tier", c.Config.Isolation.Default)
+	}
+	return h
+}
+
+// Refresh asks the back end again.
+func (h *BackendWatch) Refresh(ctx context.Context) {
+	h.refreshing.Lock()
+	defer h.refreshing.Unlock()
+	asking, cancel := context.WithTimeout(ctx, engineTimeout)
+	defer cancel()
+	facts, err := h.core.Backend.Facts(asking)
+	if ctx.Err() != nil {
+		return
+	}
+	if wasUp := h.up.Swap(err == nil); err != nil && wasUp {
+		h.core.Logger.Error("the container engine does not answer", "error", err)
+	}
+	// A cluster knows its tiers and what it cannot enforce even while it does not answer.
+	if err != nil && len(facts.Tiers) == 0 {
+		return
+	}
+	before := h.last.Swap(&facts)
+	if err == nil && len(facts.Lacks) > 0 && !facts.Testing && !slices.Equal(before.Lacks, facts.Lacks) {
+		h.core.Logger.Error("nothing will start until the engine can enforce what every sandbox needs", "lacks", facts.Lacks)
+	}
+}
+
+// Facts is the last answer.
+func (h *BackendWatch) Facts() *runner.Facts { return h.last.Load() }
+
+func (h *BackendWatch) current() policies.Host { return h.core.Folder.Host(*h.Facts()) }

@@ -1,0 +1,198 @@
+// Package dockerproxy is the agent's end of the Docker door: a local socket whose calls go to a gateway.
+package dockerproxy
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/sallyport-dev/sallyport/gateway/client"
+)
+
+// Serve answers Docker clients on listener as the token's holder, until ctx ends.
+// Whoever can connect acts as that holder. It adds the token and carries bytes; every
+// check is the gateway's.
+func Serve(ctx context.Context, c *client.Client, listener net.Listener) error {
+	door, err := url.Parse(strings.TrimRight(c.URL, "/") + "/docker")
+	if err != nil {
+		return err
+	}
+	p := &proxy{ctx: ctx, door: door, token: c.Bearer, transport: http1Transport(c)}
+	quiet := log.New(io.Discard, "", 0) // what net/http logs may quote a request
+	p.plain = &httputil.ReverseProxy{
+		Rewrite: func(r *httputil.ProxyRequest) { p.address(r.Out) }, Transport: p.transport, FlushInterval: -1, ErrorLog: quiet,
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			w.Header().Set("Content-Type", "application/json")
+			w.WriteHeader(http.StatusBadGateway)
+			_, _ = w.Write(p.unreachable(err))
+		},
+	}
+	server := &http.Server{Handler: p, ReadHeaderTimeout: time.Minute, ErrorLog: quiet}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.Serve(listener); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// http1Transport speaks only HTTP/1.1, since no other can hand a connection over.
+func http1Transport(c *client.Client) http.RoundTripper {
+	base := http.DefaultTransport
+	if c.HTTP != nil && c.HTTP.Transport != nil {
+		base = c.HTTP.Transport
+	}
+	transport, ok := base.(*http.Transport)
+	if !ok {
+		return base
+	}
+	transport = transport.Clone()
+	transport.Protocols, transport.TLSNextProto = new(http.Protocols), nil
+	transport.Protocols.SetHTTP1(true)
+	if transport.TLSClientConfig != nil {
+		transport.TLSClientConfig.NextProtos = nil
+	}
+	transport.DisableCompression, transport.MaxIdleConnsPerHost = true, 16
+	return transport
+}
+
+type proxy struct {
+	ctx       context.Context
+	door      *url.URL
+	token     func() string
+	transport http.RoundTripper
+	plain     *httputil.ReverseProxy
+}
+
+// takesConnection matches the calls after which a connection carries a program's streams.
+var takesConnection = regexp.MustCompile(`^(/v[0-9.]+)?/(containers/[^/]+/attach|exec/[^/]+/start)$`)
+
+func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	switch path := r.URL.Path + "/"; {
+	case !strings.HasPrefix(path, "/") || strings.Contains(path, "/../"):
+		// A server in front of the gateway might resolve it, and so lend the token to another route.
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(http.StatusBadRequest)
+		_, _ = w.Write(dockerMessage(`the path has ".." in it; write it plainly`))
+	case r.Method == http.MethodPost && takesConnection.MatchString(r.URL.Path):
+		p.splice(w, r)
+	default:
+		// The gateway may refuse an upload that is still being sent.
+		_ = http.NewResponseController(w).EnableFullDuplex()
+		p.plain.ServeHTTP(w, r)
+	}
+}
+
+// address points a request at the door. A client's registry passwords stay here.
+func (p *proxy) address(r *http.Request) {
+	target := *p.door
+	target.Path, target.RawPath, target.RawQuery = p.door.Path+r.URL.Path, p.door.EscapedPath()+r.URL.EscapedPath(), r.URL.RawQuery
+	r.URL, r.Host, r.RequestURI = &target, "", ""
+	r.Header.Set("Authorization", "Bearer "+p.token())
+	r.Header.Del("X-Registry-Auth")
+	r.Header.Del("X-Registry-Config")
+}
+
+func dockerMessage(text string) []byte {
+	body, _ := json.Marshal(map[string]string{"message": text}) // text always encodes
+	return body
+}
+
+func (p *proxy) unreachable(err error) []byte {
+	return dockerMessage("sallyport docker-proxy cannot reach the gateway at " + p.door.Host + "; check that it runs, and SALLYPORT_URL: " + err.Error())
+}
+
+// splice has the gateway upgrade, whether or not the client asked to, and carries both directions to their own ends.
+func (p *proxy) splice(w http.ResponseWriter, r *http.Request) {
+	var body []byte
+	// dockerode announces chunks for an attach, and then sends raw input.
+	if r.ContentLength >= 0 || !strings.HasSuffix(r.URL.Path, "/attach") {
+		var err error
+		if body, err = io.ReadAll(io.LimitReader(r.Body, 2<<20)); err != nil {
+			panic(http.ErrAbortHandler)
+		}
+	}
+	conn, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		panic(http.ErrAbortHandler)
+	}
+	defer conn.Close()
+	defer context.AfterFunc(p.ctx, func() { _ = conn.Close() })()
+	response := p.upgrade(r, body)
+	defer response.Body.Close()
+	gateway, upgraded := response.Body.(io.ReadWriteCloser)
+	if response.StatusCode != http.StatusSwitchingProtocols || !upgraded {
+		response.Close = true
+		_ = response.Write(conn) // a client that has left cannot be told
+		return
+	}
+	head := "HTTP/1.1 200 OK\r\nConnection: close\r\n"
+	if r.Header.Get("Upgrade") != "" {
+		head = "HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
+	}
+	if _, err := io.WriteString(conn, head+"Content-Type: "+response.Header.Get("Content-Type")+"\r\n\r\n"); err != nil {
+		return
+	}
+	early, _ := buffered.Peek(buffered.Reader.Buffered())
+	carry(conn, early, gateway)
+}
+
+// upgrade does not use the request's context, which a half-close would cancel.
+func (p *proxy) upgrade(r *http.Request, body []byte) *http.Response {
+	out := r.Clone(p.ctx)
+	out.Body, out.ContentLength, out.TransferEncoding, out.Close = http.NoBody, int64(len(body)), nil, false
+	if len(body) > 0 {
+		out.Body = io.NopCloser(bytes.NewReader(body))
+	}
+	p.address(out)
+	out.Header.Set("Connection", "Upgrade")
+	out.Header.Set("Upgrade", "tcp")
+	response, err := p.transport.RoundTrip(out)
+	if err == nil {
+		return response
+	}
+	text := p.unreachable(err)
+	return &http.Response{
+		StatusCode: http.StatusBadGateway, ProtoMajor: 1, ProtoMinor: 1, Header: http.Header{"Content-Type": {"application/json"}},
+		Body: io.NopCloser(bytes.NewReader(text)), ContentLength: int64(len(text)),
+	}
+}
+
+// closeWrite passes on the end of one direction.
+func closeWrite(conn io.Writer) error {
+	if half, ok := conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}
+
+func carry(conn net.Conn, early []byte, gateway io.ReadWriter) {
+	sent := make(chan struct{})
+	go func() {
+		defer close(sent)
+		_, _ = io.Copy(gateway, io.MultiReader(bytes.NewReader(early), conn)) // however it ends, the input has ended
+		_ = closeWrite(gateway)
+		_, _ = io.Copy(io.Discard, conn)
+	}()
+	// docker-py drops any output that it reads along with the head.
+	awaitRead(conn)
+	if _, err := io.Copy(conn, gateway); err == nil && closeWrite(conn) == nil {
+		// To close with input unread could lose the client the end of its output.
+		select {
+		case <-sent:
+		case <-time.After(30 * time.Second):
+		}
+	}
+}
+
+// headPause is the time that a client gets to read the head, where the system cannot say when it has.
+const headPause = 50 * time.Millisecond

@@ -1,0 +1,147 @@
+package replay
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/policies"
+)
+
+const replayExamples = 3
+
+// The ways in which a decision can differ on replay, gravest first. The first two are flips.
+const (
+	changeAllowed = "newly_allowed"
+	changeDenied  = "newly_denied"
+	changeWarned  = "newly_warned"
+	changeSpec    = "other_spec"
+	changeReasons = "other_reasons"
+)
+
+// Limits on the report that an author gets.
+const (
+	computedRule       = "(computed)"
+	maxRuleIDBytes     = 200
+	maxRulesReported   = 3
+	maxReportedChanges = 1000
+)
+
+// confidentialRules returns the rule ids that may be reported for one decision. An id that
+// policy computed may quote the input, and a long list of fixed ids could spell it out.
+func confidentialRules(ids []string, allowed func(string) bool) (shown []string) {
+	computed := false
+	for _, id := range ids {
+		if allowed(id) && len(id) <= maxRuleIDBytes {
+			shown = append(shown, id)
+		} else {
+			computed = true
+		}
+	}
+	if computed {
+		shown = append(shown, computedRule)
+	}
+	return shown[:min(len(shown), maxRulesReported)]
+}
+
+// replayed is one decision, then and now.
+type replayed struct {
+	leaf                   audit.Leaf
+	verdict                policies.Verdict
+	failure                error
+	sameSpec, sameMessages bool
+	// fixedRules, if not nil, are the only ids that may be reported beside those in the leaf.
+	fixedRules map[string]bool
+}
+
+// difference returns the gravest way in which the two differ, or "", and the rules behind it.
+func (r replayed) difference() (change string, rules []string) {
+	wasAllowed, denying := r.leaf.Verdict == audit.VerdictAllow, policies.RuleIDs(r.verdict.Violations)
+	warned := notIn(policies.RuleIDs(r.verdict.Warnings), r.leaf.Warnings)
+	switch {
+	case r.verdict.Allow && !wasAllowed:
+		return changeAllowed, r.leaf.Rules
+	case wasAllowed && !r.verdict.Allow:
+		return changeDenied, denying
+	case len(warned) > 0:
+		return changeWarned, warned
+	case wasAllowed && !r.sameSpec:
+		return changeSpec, nil
+	case !r.sameMessages || !r.sameSpec:
+		return changeReasons, append(notIn(denying, r.leaf.Rules), notIn(r.leaf.Rules, denying)...)
+	}
+	return "", nil
+}
+
+func notIn(ids, others []string) []string {
+	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return slices.Contains(others, id) })
+}
+
+type reportBuilder struct {
+	mu     sync.Mutex
+	report client.ReplayReport
+	groups map[[3]string]*client.Difference
+}
+
+func newReportBuilder() *reportBuilder {
+	return &reportBuilder{groups: map[[3]string]*client.Difference{}}
+}
+
+func (t *reportBuilder) erased() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.report.Erased++
+}
+
+func (t *reportBuilder) add(r replayed) {
+	change, rules := r.difference()
+	if r.fixedRules != nil {
+		rules = confidentialRules(rules, func(id string) bool { return r.fixedRules[id] || slices.Contains(r.leaf.Rules, id) })
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.report.Replayed++
+	if r.failure != nil {
+		t.report.Failure = r.failure.Error()
+	}
+	switch change {
+	case "":
+		t.report.Unchanged++
+		return
+	case changeAllowed:
+		t.report.NewlyAllowed++
+	case changeDenied:
+		t.report.NewlyDenied++
+	default:
+		t.report.Changed++
+	}
+	if len(rules) == 0 {
+		rules = []string{""}
+	}
+	for _, rule := range rules {
+		key := [3]string{change, rule, r.leaf.Principal}
+		if t.groups[key] == nil {
+			t.groups[key] = &client.Difference{Change: change, Rule: rule, Principal: r.leaf.Principal}
+		}
+		group := t.groups[key]
+		group.Count++
+		group.Examples = append(group.Examples, r.leaf.ID)
+		slices.SortFunc(group.Examples, func(a, b string) int { return cmp.Compare(b, a) })
+		group.Examples = group.Examples[:min(len(group.Examples), replayExamples)]
+	}
+}
+
+func (t *reportBuilder) finish() client.ReplayReport {
+	order := []string{changeAllowed, changeDenied, changeWarned, changeSpec, changeReasons}
+	t.report.Differences = []client.Difference{}
+	for _, group := range t.groups {
+		t.report.Differences = append(t.report.Differences, *group)
+	}
+	slices.SortFunc(t.report.Differences, func(a, b client.Difference) int {
+		return cmp.Or(slices.Index(order, a.Change)-slices.Index(order, b.Change),
+			b.Count-a.Count, cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Principal, b.Principal))
+	})
+	return t.report
+}

@@ -1,0 +1,75 @@
+package state
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/runner/docker"
+	"github.com/sallyport-dev/sallyport/runner/kube"
+)
+
+// backend is the one place that chooses the back end.
+func (f *Folder) backend() (assumed runner.Facts, open func() (runner.Backend, error)) {
+	if k := f.Config.Kubernetes; k.Enabled() {
+		o := kube.Options{
+			Namespace: k.Namespace, Kubeconfig: f.Path(k.Kubeconfig), RuntimeClasses: k.RuntimeClasses, NodeSelector: k.NodeSelector,
+			CanaryInterval: time.Duration(k.CanaryInterval), AllowMetadata: k.AllowMetadata, Log: f.Logger,
+		}
+		return kube.Assumed(o), func() (runner.Backend, error) { return kube.Open(o) }
+	}
+	return docker.Assumed(f.engineOptions()), func() (runner.Backend, error) { return f.OpenEngine() }
+}
+
+// OpenBackend opens the configured back end, which need not be up.
+func (f *Folder) OpenBackend() (runner.Backend, error) {
+	_, open := f.backend()
+	backend, err := open()
+	if err != nil {
+		return nil, err // and not a nil pointer inside the interface
+	}
+	return backend, nil
+}
+
+// AssumedFacts is what the configuration says of the back end, which is not asked.
+func (f *Folder) AssumedFacts() runner.Facts {
+	assumed, _ := f.backend()
+	return assumed
+}
+
+// Host is what policy is told of a back end with these facts.
+func (f *Folder) Host(facts runner.Facts) policies.Host {
+	return policies.Host{StateDir: f.Dir, Sockets: facts.Sockets, Isolation: f.Config.Isolation.Default, Tiers: facts.Tiers,
+		Unenforced: facts.Unenforced, Overheads: facts.Overheads}
+}
+
+// OpenEngine opens the Docker engine that builds and exports images, whichever back end runs them.
+func (f *Folder) OpenEngine() (_ *docker.Engine, err error) {
+	o := f.engineOptions()
+	if o.Gateway, err = f.identity(); err != nil {
+		return nil, err
+	}
+	return docker.Open(o)
+}
+
+func (f *Folder) engineOptions() docker.Options {
+	return docker.Options{Host: f.Config.Engine.Host, PlainNetworkNone: f.Config.Engine.PlainNetworkNone, Runtimes: f.Config.Isolation.Runtimes, Log: f.Logger}
+}
+
+// identity marks what this gateway owns in the engine. It takes in the inode of its
+// file, so that a folder that is moved keeps it, and a copy never sweeps the original's containers.
+func (f *Folder) identity() (string, error) {
+	id, err := os.ReadFile(f.Path(IdentityFile))
+	if err != nil {
+		return "", fmt.Errorf(`%w; run "sallyport init" again`, err)
+	}
+	info, err := os.Stat(f.Path(IdentityFile))
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%s-%x", strings.TrimSpace(string(id)), info.Sys().(*syscall.Stat_t).Ino), nil
+}

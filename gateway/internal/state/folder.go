@@ -1,0 +1,193 @@
+// Package state opens a state folder: its configuration, log, images and back end.
+// The gateway and the local commands share it. Whoever can read the folder is an administrator.
+package state
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/config"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/request"
+	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
+	"github.com/sallyport-dev/sallyport/policies"
+)
+
+// What a state folder holds.
+const (
+	ConfigFile      = "config.yaml"
+	IdentityFile    = "id"
+	lockFile        = "serve.lock"
+	SandboxFile     = "sandbox.json"
+	KeysDir         = "keys"
+	TrustDir        = "trust"
+	PoliciesDir     = "policies"
+	ContractsDir    = "contracts"
+	ImagesDir       = "images"
+	ImageKeyFile    = "keys/image.key"
+	ImagePublicFile = "keys/image.pub"
+)
+
+// Folder is an opened state folder. It holds nothing that needs closing.
+type Folder struct {
+	// Dir is absolute, with its symbolic links resolved.
+	Dir    string
+	Config config.Config
+	Logger *slog.Logger
+}
+
+// DefaultDir is SALLYPORT_DIR, or else "sallyport" in the user's XDG state folder.
+func DefaultDir() (string, error) {
+	if dir := os.Getenv("SALLYPORT_DIR"); dir != "" {
+		return dir, nil
+	}
+	if base := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(base) {
+		return filepath.Join(base, "sallyport"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("%w; name a state folder with --dir or SALLYPORT_DIR", err)
+	}
+	return filepath.Join(home, ".local", "state", "sallyport"), nil
+}
+
+// Open reads a state folder's configuration. The logger, which is the operator's, may be nil.
+func Open(dir string, logger *slog.Logger) (*Folder, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	if logger == nil {
+		logger = slog.New(slog.DiscardHandler)
+	}
+	f := &Folder{Dir: request.ResolvePath(dir), Logger: logger}
+	f.Config, err = config.Load(f.Path(ConfigFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf(`%s is not a state folder: it has no %s; make it with "sallyport init", or name another with --dir`, dir, ConfigFile)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// Path resolves a name that is relative to the folder. An empty name stays empty.
+func (f *Folder) Path(name string) string {
+	if name == "" || filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(f.Dir, name)
+}
+
+// Parser parses requests under the configured languages and caches.
+func (f *Folder) Parser() request.Parser {
+	return request.Parser{Languages: f.Config.Languages, Caches: f.Config.Caches}
+}
+
+// OpenLedger opens the log for writing.
+func (f *Folder) OpenLedger(ctx context.Context) (*ledger.Ledger, error) {
+	return ledger.Open(ctx, ledger.Options{StateDir: f.Dir, DatabaseURL: f.Config.Database.URL, Log: f.Logger, MinFreeBytes: int64(f.Config.Audit.MinFree)})
+}
+
+// WithLedger opens the log for the length of one local command.
+func WithLedger[T any](ctx context.Context, f *Folder, use func(*ledger.Ledger) (T, error)) (T, error) {
+	log, err := f.OpenLedger(ctx)
+	if err != nil {
+		var none T
+		return none, err
+	}
+	result, err := use(log)
+	return result, errors.Join(err, log.Close())
+}
+
+// CheckPrivate fails if other users can read the folder.
+func (f *Folder) CheckPrivate() error {
+	info, err := os.Stat(f.Dir)
+	if err != nil {
+		return err
+	}
+	if info.Mode().Perm()&0o077 != 0 {
+		return fmt.Errorf("the state folder has mode %04o, and whoever can read it is an administrator; run: chmod 700 %q", info.Mode().Perm(), f.Dir)
+	}
+	return nil
+}
+
+// Lock makes this process the folder's one gateway, until the file is closed or the process ends.
+func (f *Folder) Lock() (*os.File, error) {
+	file, err := os.OpenFile(f.Path(lockFile), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		_ = file.Close()
+		return nil, fmt.Errorf("another gateway is serving %s; stop it first: %w", f.Dir, err)
+	}
+	return file, nil
+}
+
+// ReplaceFile writes a file of the folder so that a crash leaves the old content or the new.
+func (f *Folder) ReplaceFile(name string, content []byte) error {
+	file, err := os.CreateTemp(filepath.Dir(f.Path(name)), ".new-*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.Write(content)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), f.Path(name))
+}
+
+// EnsureFile writes a file of the folder unless it exists.
+func (f *Folder) EnsureFile(name string, content []byte) error {
+	if _, err := os.Lstat(f.Path(name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return f.ReplaceFile(name, content)
+}
+
+// LocalPrincipal names, in the log, whoever runs a local command. No token can have such a name.
+func LocalPrincipal() string {
+	if current, err := user.Current(); err == nil {
+		return "local:" + current.Username
+	}
+	return "local:" + strconv.Itoa(os.Getuid())
+}
+
+// KeyPair loads the configured TLS certificate.
+func (f *Folder) KeyPair() (tls.Certificate, error) {
+	certFile, keyFile := f.Path(f.Config.TLS.Cert), f.Path(f.Config.TLS.Key)
+	certificate, err := textfile.Read(certFile)
+	if err != nil {
+		return tls.Certificate{}, fmt.Errorf("tls.cert: %w", err)
+	}
+	key, err := textfile.Read(keyFile)
+	if err != nil {
+		return tls.Certificate{}, fmt.Errorf("tls.key: %w", err)
+	}
+	pair, err := tls.X509KeyPair(certificate, key)
+	if err != nil {
+		return tls.Certificate{}, fmt.Errorf("%s with %s: %w", certFile, keyFile, err)
+	}
+	return pair, nil
+}
+
+// LoadSignedBundle loads the configured bundle, and returns the key that verified it.
+func (f *Folder) LoadSignedBundle() (*policies.Revision, []byte, error) {
+	key, err := textfile.Read(f.Path(f.Config.Policy.BundleKey))
+	if err != nil {
+		return nil, nil, fmt.Errorf("policy.bundle_key: %w", err)
+	}
+	revision, err := policies.LoadBundle(f.Path(f.Config.Policy.Bundle), key)
+	return revision, key, err
+}

@@ -1,0 +1,127 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// GuestDir is the folder of a container that holds the guest.
+const GuestDir = "/.sallyport"
+
+// Launch is the request to start one container.
+type Launch struct {
+	// Decision is the id of the record that admitted this start.
+	Decision  string
+	Image     Image
+	Container Container
+	// Deadline is when the container ends by itself and a sweeper may remove it.
+	Deadline time.Time
+}
+
+// Image names verified bytes.
+type Image struct {
+	Repository string
+	// Manifest and Config are digests. One of them is the engine's ID for the image.
+	Manifest string
+	Config   string
+	// Open returns the image as a tar that is both an OCI layout and a Docker
+	// archive. A back end calls it only when the engine lacks the image.
+	Open func(ctx context.Context) (io.ReadCloser, error)
+	// GuestFrom is the image from which the guest is mounted; nil when this one holds it.
+	GuestFrom *Image
+}
+
+var (
+	numericUser  = regexp.MustCompile(`^[0-9]{1,10}:[0-9]{1,10}$`)
+	sha256Digest = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+)
+
+// GuestSource returns the image that holds the guest.
+func (i Image) GuestSource() Image {
+	if i.GuestFrom != nil {
+		return *i.GuestFrom
+	}
+	return i
+}
+
+// Pinned reports whether the image and the source of its guest are both named by their digests.
+func (i Image) Pinned() bool {
+	digests := []string{i.Manifest, i.Config, i.GuestSource().Manifest, i.GuestSource().Config}
+	return !slices.ContainsFunc(digests, func(digest string) bool { return !sha256Digest.MatchString(digest) })
+}
+
+// Requirement is a condition that a launch must meet, and the reason to give if it does not.
+type Requirement struct {
+	Met    bool
+	Reason string
+}
+
+// Check is the last check before any back end starts a container. It returns [ErrUnenforced] for a launch that
+// policy can never allow, which points to a fault in the gate, or that fails one of the back end's own requirements.
+func (l Launch) Check(own ...Requirement) error {
+	const largest = 1 << 50 // sums and changes of unit stay within an int64
+	c := l.Container
+	limits, overhead := c.Limits, c.Overhead
+	private := Namespaces{PID: "private", IPC: c.Namespaces.IPC, UTS: "private", User: "private", Cgroup: "private"}
+	common := []Requirement{
+		{l.Image.Pinned(), "the image is not named by its digests"},
+		{!l.Deadline.IsZero(), "the container has no deadline"},
+		{!c.Privileged, "a container is never privileged"},
+		{c.Namespaces == private && (private.IPC == "private" || private.IPC == "none"), "a container never shares a namespace"},
+		// A name would be looked up in the image.
+		{numericUser.MatchString(c.User), fmt.Sprintf("the user %q is not uid:gid", c.User)},
+		{c.Seccomp == "default" || c.Seccomp == "unconfined", fmt.Sprintf("the seccomp filter %q is not supported", c.Seccomp)},
+		{len(c.Devices) == 0, "devices are not supported"},
+		{len(c.Unsupported) == 0, fmt.Sprintf("the options %q are not supported", c.Unsupported)},
+		// Engines read zero and below as "unlimited".
+		{min(limits.MemoryBytes, limits.Millicores, limits.PIDs) > 0 && min(overhead.MemoryBytes, overhead.PIDs) >= 0, "a limit is missing"},
+		{max(limits.MemoryBytes, limits.SwapBytes, limits.PIDs, overhead.MemoryBytes, overhead.PIDs) <= largest && limits.Millicores <= largest/1_000_000,
+			"a limit is out of range"},
+	}
+	reasons := mountReasons(c)
+	for _, requirement := range append(common, own...) {
+		if !requirement.Met {
+			reasons = append(reasons, requirement.Reason)
+		}
+	}
+	if len(reasons) > 0 {
+		return Unenforced("%s", strings.Join(reasons, "; "))
+	}
+	return nil
+}
+
+func mountReasons(c Container) (reasons []string) {
+	var targets []string
+	for _, m := range c.Mounts {
+		targets = append(targets, m.Target)
+		if m.Type != "bind" || !path.IsAbs(m.Source) || (m.Kind != "folder" && m.Kind != "file") {
+			reasons = append(reasons, fmt.Sprintf("the mount at %q is not a bind of a file or folder", m.Target))
+		}
+	}
+	for _, t := range c.Tmpfs {
+		targets = append(targets, t.Target)
+		if t.SizeBytes <= 0 {
+			reasons = append(reasons, fmt.Sprintf("the tmpfs at %q has no size", t.Target))
+		}
+	}
+	seen := map[string]bool{}
+	for _, target := range targets {
+		target = path.Clean(target)
+		switch {
+		case !path.IsAbs(target):
+			reasons = append(reasons, fmt.Sprintf("the target %q is not an absolute path", target))
+		case target == "/" || strings.HasPrefix(target+"/", GuestDir+"/"):
+			reasons = append(reasons, fmt.Sprintf("a mount at %q would hide the guest", target))
+		case seen[target]:
+			reasons = append(reasons, fmt.Sprintf("there are two mounts at %q", target))
+		}
+		seen[target] = true
+	}
+	return reasons
+}

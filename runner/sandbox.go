@@ -1,0 +1,113 @@
+package runner
+
+import (
+	"context"
+	"io"
+	"io/fs"
+	"net"
+	"time"
+)
+
+// Sandbox is a started container. Its methods are safe for concurrent use.
+// Paths are absolute, or relative to the workspace.
+type Sandbox interface {
+	// Run runs one program to its end, and ends its descendants if a limit or ctx
+	// stops it. Whatever the program does is a Result; an error means that it did not start.
+	Run(ctx context.Context, program Program, io IO) (Result, error)
+	// Prime starts the program's interpreter ahead of time, if the guest knows how.
+	// It changes nothing but the speed of the next Run.
+	Prime(ctx context.Context, program Program, env map[string]string) error
+
+	// Put makes a file, folder or symbolic link, and its missing parents.
+	// A file appears whole or not at all.
+	Put(ctx context.Context, entry Entry, content io.Reader) error
+	// Get opens a regular file. The reader fails unless it yields exactly Entry.Size bytes.
+	Get(ctx context.Context, path string) (Entry, io.ReadCloser, error)
+	// Stat describes a path, without following a final symbolic link.
+	Stat(ctx context.Context, path string) (Entry, error)
+	// List describes what a folder holds.
+	List(ctx context.Context, path string) ([]Entry, error)
+
+	// Listen has the guest listen at [ProxyAddress] and yields the connections made
+	// to it. They have a CloseWrite method.
+	Listen(ctx context.Context) (net.Listener, error)
+
+	// Done is closed when the container has ended, for any reason.
+	Done() <-chan struct{}
+	// EndCause says why, once Done is closed and unless Close ended it.
+	EndCause() EndCause
+	// Close ends and removes the container. It may be called again.
+	Close() error
+}
+
+// EndCause says why a container ended that nobody closed.
+type EndCause string
+
+// The causes of a container's end.
+const (
+	// EndDied means that the guest's stream ended: the container exited, or the engine dropped it.
+	EndDied EndCause = "died"
+	// EndUnresponsive means that it was destroyed because the guest, or the engine between, stopped answering.
+	EndUnresponsive EndCause = "unresponsive"
+	// EndProtocolError means that it was destroyed because the guest broke the protocol.
+	EndProtocolError EndCause = "protocol_error"
+	// EndEvicted means that the back end ended it, because its node was lost or no longer safe.
+	EndEvicted EndCause = "evicted"
+)
+
+// ProxyAddress is where a program finds the egress proxy, on its own loopback.
+const ProxyAddress = "127.0.0.1:3128"
+
+// MaxOutputWait is how long in all a program may wait for [IO]'s writers before that counts
+// as wall time. A single write that takes as long ends the container of an [IO.Last] run.
+const MaxOutputWait = time.Minute
+
+// IO carries what a [Program] only names, and its streams.
+type IO struct {
+	// Script is the content of [Program.Script].
+	Script []byte
+	// Env has a value for each name in [Program.Env].
+	Env map[string]string
+	// Files has the content of each of [Program.Files], by path.
+	Files map[string][]byte
+	// Stdin may be nil. Run does not wait for it to end. If it fails, the program
+	// sees no end of input: it is killed, and the status is [StatusFailed].
+	Stdin io.Reader
+	// With a terminal, all output goes to Stdout. Neither is written after Run returns,
+	// so Run waits for a write in progress. They may block; see [MaxOutputWait].
+	Stdout, Stderr io.Writer
+	// Controls, if not nil, is read while the program runs. A resize that is
+	// already waiting sets the size that the terminal starts with.
+	Controls <-chan Control
+	// Started, if not nil, is called once the program is running.
+	Started func()
+	// Collecting, if not nil, is called with the size of each collected file, name included,
+	// before it is read. It may block as the writers may. An error ends the run as cancelled.
+	Collecting func(size int64) error
+	// Last says that the sandbox will be closed after this program, so nothing
+	// that the program leaves running needs to be kept.
+	Last bool
+	// Main says that when this program ends, every other one in the sandbox is
+	// killed before the result is given. The sandbox and its files stay.
+	Main bool
+}
+
+// Control sends a signal to a running program, or resizes its terminal.
+type Control struct {
+	Signal     int
+	Rows, Cols uint16
+}
+
+// Entry describes a file in a sandbox.
+type Entry struct {
+	// Path is the whole path in a call, and the bare name in the result of List.
+	Path    string
+	Size    int64
+	Mode    fs.FileMode
+	ModTime time.Time
+	// Link is the target of a symbolic link.
+	Link string
+	// KeepMode has Put keep the permission bits of a regular file that it replaces.
+	// Mode is then used only for a new file.
+	KeepMode bool
+}
