@@ -13,7 +13,7 @@ CLUSTER := ./runner/kube ./gateway/internal/test/clustertest
 IN_CLUSTER := $(ENGINE) .ci/cluster .ci/with-postgres .ci/cluster-test
 TAGS := interop,gvisor,corpus,cluster,postgres,package
 
-.PHONY: build dist test-package demo serve lint test test-interop test-gvisor test-corpus test-postgres test-cluster test-soak test-kill bench bench-cluster cluster-modules clean
+.PHONY: build dist test-package demo serve lint test test-race fuzz test-interop test-gvisor test-corpus test-postgres test-cluster test-soak test-kill bench bench-cluster cluster-modules clean
 
 build:
 	go build -o bin/sallyport ./cmd/sallyport
@@ -37,6 +37,21 @@ lint:
 test:
 	.ci/tools tests
 	$(ENGINE) $(GOTEST) ./...
+
+# The race detector, on the packages that share state between goroutines, and on a whole gateway under load through every door.
+RACE_PACKAGES := $(addprefix ./gateway/internal/,admission auth connlimit doors/... egress log/ledger log/access log/forward sandboxes) \
+	./policies ./signing ./runner/pool ./runner/guest/internal/wire
+RACE_E2E := ^Test(MixedRuns|RecordRebuilds|PolicyReloadUnderLoad|Docker|Sandbox|MCP)
+RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(ENGINE) $(GOTEST) -race
+test-race:
+	.ci/tools race
+	$(RACE) $(RACE_PACKAGES)
+	$(RACE) -run '$(RACE_E2E)' $(E2E)
+
+# Runs each fuzz target for FUZZTIME. FUZZ is a pattern that selects some.
+FUZZTIME := 1m
+fuzz:
+	.ci/fuzz $(FUZZTIME) $(FUZZ)
 
 # Against other people's programs: cosign, OPA, Docker clients, MCP clients, Chromium.
 test-interop:

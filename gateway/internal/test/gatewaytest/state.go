@@ -45,7 +45,7 @@ type Options struct {
 var (
 	binDir   = sync.OnceValues(makeBinDir)
 	guest    = sync.OnceValues(func() (string, error) { return build("sallyport-guest", []string{"GOOS=linux"}, "-trimpath") })
-	binary   = sync.OnceValues(func() (string, error) { return build("sallyport", nil) })
+	binary   = sync.OnceValues(buildSallyport)
 	template = sync.OnceValues(makeTemplate)
 )
 
@@ -183,7 +183,15 @@ func makeBinDir() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return cacheDir("bin", goMod)
+	return cacheDir("bin", fmt.Sprint(goMod, raceDetector))
+}
+
+// buildSallyport follows the tests' own build. A program that has seen a race exits with 66, which fails its test.
+func buildSallyport() (string, error) {
+	if raceDetector {
+		return build("sallyport", []string{"CGO_ENABLED=1"}, "-race")
+	}
+	return build("sallyport", nil)
 }
 
 func build(name string, env []string, flags ...string) (string, error) {
