@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -14,6 +13,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/docker"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/mcp"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
+	"github.com/sallyport-dev/sallyport/gateway/internal/idempotency"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/access"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/forward"
 	"github.com/sallyport-dev/sallyport/gateway/internal/state"
@@ -26,37 +26,34 @@ func (c *server) openDoors(ctx context.Context) (http.Handler, error) {
 	if err := c.startAudit(); err != nil {
 		return nil, err
 	}
-	handler := rest.New(rest.Options{
-		Desk: c.Desk, Router: c.router(), Tokens: c.Tokens, Ledger: c.Ledger, Audit: c.audit, Metrics: c.Metrics.Handler(),
-		Ready: c.Ready, Version: Version(), Logger: c.Logger,
+	validator, err := c.WatchContracts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	router, responses := rest.Router{Replica: c.Replica, Sandboxes: c.Service}, idempotency.New(c.Ledger)
+	c.Every(idempotency.SweepInterval, func(ctx context.Context) {
+		if err := responses.Sweep(ctx); err != nil && ctx.Err() == nil {
+			c.Logger.Debug("kept responses were not checked for erasure", "error", err)
+		}
 	})
-	c.Every(rest.ReplySweepInterval, handler.SweepReplies)
-	validator, validationRoutes, err := c.openContracts(ctx)
+	handler := rest.New(rest.Options{
+		Service: c.Service, Validator: validator, Idempotency: responses, Router: router, Tokens: c.Tokens, Audit: c.audit,
+		Metrics: c.Metrics.Handler(), Ready: c.Ready, Version: Version(), Logger: c.Logger,
+	})
+	mcpRoutes, err := mcp.Routes(mcp.Options{Service: c.Service, Router: router, Validator: validator, Version: Version()})
 	if err != nil {
 		return nil, err
 	}
-	mcpRoutes, err := mcp.Routes(mcp.Options{Desk: c.Desk, Router: c.router(), Validator: validator, Version: Version()})
-	if err != nil {
-		return nil, err
-	}
-	handler.Add(slices.Concat(validationRoutes, mcpRoutes, c.dockerRoutes(), c.consoleRoutes())...)
+	handler.Add(mcpRoutes...)
+	handler.Add(docker.Route(docker.Options{
+		Service: c.Service, Router: router, Version: Version(), Logger: c.Logger, Arch: func() string { return c.BackendState.Facts().Arch },
+		Authenticate: func(r *http.Request) (auth.Principal, error) { return rest.Authenticate(r, c.Tokens) },
+	}))
+	handler.Add(c.consoleRoutes(router)...)
 	return handler, nil
 }
 
-func (c *server) router() rest.Router {
-	return rest.Router{Replica: c.Replica, Sandboxes: c.Desk.Sandboxes}
-}
-
-func (c *server) dockerRoutes() []rest.Route {
-	door := docker.New(docker.Options{
-		Gate: c.Gate, Router: c.router(), Parser: c.Parser(), Tokens: c.Tokens, Version: Version(), Logger: c.Logger,
-		Arch: func() string { return c.BackendState.Facts().Arch }, Running: c.Running, Now: time.Now,
-	})
-	c.Every(docker.TendInterval, door.Tend)
-	return []rest.Route{door.Route()}
-}
-
-func (c *server) consoleRoutes() []rest.Route {
+func (c *server) consoleRoutes(router rest.Router) []rest.Route {
 	routes := console.Routes(console.Options{
 		Log: c.audit, Logger: c.Logger, Now: time.Now,
 		Authenticate: func(r *http.Request, token string) (auth.Principal, error) {
@@ -66,7 +63,7 @@ func (c *server) consoleRoutes() []rest.Route {
 	})
 	// Sessions are kept in memory, so one replica has them all.
 	for i, route := range routes {
-		routes[i] = route.Before(func(e echo.Context, _ auth.Principal) (bool, error) { return c.router().ToDuty(e, "console") })
+		routes[i] = route.Before(func(e echo.Context, _ auth.Principal) (bool, error) { return router.ToDuty(e, "console") })
 	}
 	return routes
 }

@@ -37,14 +37,15 @@ func TestImportsRunOneWay(t *testing.T) {
 		`gateway|admin(/.*)?`,
 		`core|doors/.*`,
 		`contracts|egress`,
-		`sandboxes|jobs`,
+		`sandboxes|idempotency`,
 		`admission`,
-		`state|replica|request|connlimit|log/(access|replay|export|forward|predicate)`,
+		`state|wire|replica|request|connlimit|log/(access|replay|export|forward|predicate)`,
 		`auth|config|problem|metrics`,
+		`decision`,
 		`policies(/.*)?`,
 		`signing|runner(/.*)?|log/(ledger|store)`,
 		`gateway/(client|audit)`,
-		`log/tree|textfile`,
+		`log/tree|textfile|iofunc`,
 	}
 	layerOf := func(name string) int {
 		return slices.IndexFunc(layers, func(layer string) bool { return matches(`\./(`+layer+`)`, name) })

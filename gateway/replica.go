@@ -9,7 +9,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/connlimit"
 )
 
-// listenForReplicas returns nil for a gateway that stands alone.
+// listenForReplicas returns nil for a gateway without replicas.
 func (c *server) listenForReplicas() (net.Listener, error) {
 	if c.Replica == nil {
 		return nil, nil
@@ -43,8 +43,8 @@ func (c *server) onOneReplica(duty string, task func(context.Context)) {
 	})
 }
 
-// givenUp is closed when the other replicas have closed this one's work.
-func (c *server) givenUp() <-chan struct{} {
+// declaredLost is closed when the other replicas have declared this one lost, and recorded outcomes for its work.
+func (c *server) declaredLost() <-chan struct{} {
 	if c.Replica == nil {
 		return nil
 	}

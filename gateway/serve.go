@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	// stopGrace is how long work in hand may go on once a stop is asked for,
+	// stopGrace is how long work in progress may go on once a stop is asked for,
 	// and replyGrace how long its callers then have to read that it was cancelled.
 	stopGrace  = 5 * time.Second
 	replyGrace = 3 * time.Second
@@ -63,7 +63,7 @@ type server struct {
 	audit access.Log
 }
 
-// Serve runs the gateway until ctx ends. It then gives work in hand a few seconds,
+// Serve runs the gateway until ctx ends. It then gives work in progress a few seconds,
 // cancels the rest, and returns once every container is removed and its outcome recorded.
 func Serve(ctx context.Context, dir string, o ServeOptions) error {
 	s, err := state.Open(dir, o.Logger)
@@ -163,7 +163,7 @@ func (c *server) serveHTTP(ctx context.Context, listener, replicas net.Listener,
 	select {
 	case err = <-failed:
 		err = fmt.Errorf("serving: %w", err)
-	case <-c.givenUp():
+	case <-c.declaredLost():
 		// Its work has outcomes already, so none of it may go on.
 		err = c.Replica.Err()
 		c.Go(func(context.Context) { c.Gate.Close() })

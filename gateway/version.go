@@ -1,8 +1,6 @@
 package gateway
 
-import (
-	"runtime/debug"
-)
+import "runtime/debug"
 
 // Version is the release that this program was built from, or "(devel)".
 func Version() string {

@@ -18,7 +18,7 @@ import (
 // accountIdleTime is how long an account must be unused before it can be dropped.
 const accountIdleTime = time.Minute
 
-// account is what one principal holds, and how fast it has been calling.
+// account is one principal's usage and rate limits.
 type account struct {
 	gate     *Gate
 	name     string
@@ -30,7 +30,7 @@ type account struct {
 	lastUsed time.Time
 
 	starting sync.Mutex
-	// elsewhere is what the principal held on other replicas when the present start began.
+	// elsewhere is the principal's usage on other replicas when the current start began.
 	elsewhere policies.Usage
 	// unpublished says that the last update to the peers failed.
 	unpublished bool
@@ -78,7 +78,7 @@ func (g *Gate) dropIdleAccounts() {
 	}
 }
 
-// idle reports whether a new account could take this one's place and give its principal nothing more.
+// idle reports whether the account can be dropped without resetting any limit.
 func (a *account) idle(now time.Time) bool {
 	if a.deciding > 0 || now.Sub(a.lastUsed) < accountIdleTime || !a.starting.TryLock() {
 		return false
@@ -90,13 +90,13 @@ func (a *account) idle(now time.Time) bool {
 	return a.usage == policies.Usage{} && !a.unpublished && full(a.requests) && full(a.refusals)
 }
 
-// pace holds a principal to the rate and the log budget that policy data gives it, and returns its allowance.
-func (g *Gate) pace(ctx context.Context, who auth.Principal, a *account) (policies.Allowance, error) {
+// checkRate enforces a principal's rate limit and log budget, and returns its allowance.
+func (g *Gate) checkRate(ctx context.Context, who auth.Principal, a *account) (policies.Allowance, error) {
 	allowance, err := g.Allowance(context.WithoutCancel(ctx), who)
 	if err != nil {
 		return allowance, err
 	}
-	if err := g.checkLogBudget(who, allowance); err != nil {
+	if err := g.fitsLogBudget(who, allowance, 0); err != nil {
 		return allowance, err
 	}
 	limit, now := rate.Limit(allowance.RatePerSecond), g.options.Now()
@@ -113,4 +113,9 @@ func (g *Gate) pace(ctx context.Context, who auth.Principal, a *account) (polici
 	}
 	wait := min(math.Ceil(1/allowance.RatePerSecond), 3600)
 	return allowance, problem.New(http.StatusTooManyRequests, "rate_limited", "%s may make %g requests a second; slow down", who.Name, allowance.RatePerSecond).Retry(int(wait))
+}
+
+// Usage is a principal's current containers and memory, through every door.
+func (g *Gate) Usage(who auth.Principal) policies.Usage {
+	return g.account(who.Name).held()
 }

@@ -48,7 +48,7 @@ func TestIdleAccountsAreDropped(t *testing.T) {
 		}
 		holder := &claim{account: g.account("holder"), capacity: g.capacity, quota: 1 << 30}
 		holder.reserve(mib)
-		waiter, _ := g.enter(agent("waiter"), Request{})
+		waiter, _ := g.enter(Caller{Principal: agent("waiter")}, Request{})
 		spent := g.account("spent")
 		spent.requests = rate.NewLimiter(rate.Every(time.Hour), 1)
 		spent.requests.Allow()
@@ -70,7 +70,7 @@ func TestIdleAccountsAreDropped(t *testing.T) {
 func TestOnePrincipalCannotFillTheGate(t *testing.T) {
 	g := bareGate(t)
 	enter := func(name string) error {
-		a, err := g.enter(agent(name), Request{})
+		a, err := g.enter(Caller{Principal: agent(name)}, Request{})
 		if err == nil {
 			t.Cleanup(func() { g.leave(a) })
 		}
@@ -168,7 +168,7 @@ func TestParsedCommandsCountAgainstTheShare(t *testing.T) {
 	g, code := bareGate(t), strings.Repeat("a|", 1000)+"a"
 	command := policies.ParseShell(code)
 	var err error
-	for held := int64(0); err == nil; held += commandSize(command) {
+	for held := int64(0); err == nil; held += CommandSize(command) {
 		if held > requestBytesEach {
 			t.Fatalf("requests of %d bytes hold %d bytes of commands", len(code), held)
 		}
@@ -184,7 +184,7 @@ func TestShadowQueueIsBoundedInBytes(t *testing.T) {
 	g := bareGate(t)
 	g.shadows.served = true // as if the worker were busy
 	queue := func(name string) (waiting int) {
-		r := &ruling{who: agent(name)}
+		r := &evaluation{who: Caller{Principal: agent(name)}}
 		r.req.Script = make([]byte, mib)
 		g.compareShadow(r)
 		return len(g.shadows.waiting)

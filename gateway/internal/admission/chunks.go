@@ -6,22 +6,22 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 )
 
 const (
 	// chunkBytes is the size of a full chunk. One takes the log's writer about a millisecond.
 	chunkBytes = 256 << 10
-	// chunkCopies is how many times over its bytes are in memory while it is committed.
+	// chunkCopies is how many copies of a chunk are in memory while it is committed.
 	chunkCopies = 3
-	// previewBytes is how much of the start of each of a program's streams its outcome holds itself.
+	// previewBytes is how much of the start of each stream is stored in the outcome record itself.
 	previewBytes = 128 << 10
 	// chunkDelay is how long output may wait for its chunk to fill, and so the most that a crash loses.
 	chunkDelay = 250 * time.Millisecond
 )
 
-// chunkWriter records one payload of a grant, piece by piece.
+// chunkWriter records one payload of a grant as a series of chunks.
 type chunkWriter struct {
 	grant *Grant
 	name  string
@@ -30,7 +30,7 @@ type chunkWriter struct {
 	previewLimit int
 
 	mu sync.Mutex
-	// pending follows the offset bytes that are in the log.
+	// offset bytes are in the log, and pending comes after them.
 	offset  int64
 	pending []byte
 	preview []byte
@@ -80,16 +80,16 @@ func (w *chunkWriter) Write(p []byte) (int, error) {
 }
 
 func (w *chunkWriter) commit() error {
-	gate, r := w.grant.gate, w.grant.ruling
+	gate, r := w.grant.gate, w.grant.eval
 	for rest := w.pending; len(rest) > 0; {
 		piece := rest[:min(len(rest), 2*chunkBytes)]
 		if w.input {
-			if err := gate.CheckLogBudget(context.Background(), r.who, 0); err != nil {
+			if err := gate.CheckLogBudget(context.Background(), r.who.Principal, 0); err != nil {
 				return err
 			}
 		}
 		chunk := ledger.Chunk(r.recorded, w.name, w.offset, piece)
-		chunk.UseReserve = !w.input && r.req.Transfer == nil
+		chunk.UseReserve = !w.input && r.req.transfer == nil
 		if _, err := gate.append(context.Background(), chunk, nil); err != nil {
 			w.pending = rest
 			return err
@@ -101,11 +101,11 @@ func (w *chunkWriter) commit() error {
 	return nil
 }
 
-// recordedStream is what is left to do when a payload has ended.
+// recordedStream describes a payload that has ended.
 type recordedStream struct {
 	size int64
-	// preview, in encoding, is the payload's start.
-	preview, encoding string
+	// preview is the payload's start.
+	preview []byte
 	// last is to be committed with the outcome. It is empty if the preview is the whole, and no chunk came before.
 	last []ledger.Entry
 }
@@ -118,15 +118,14 @@ func (w *chunkWriter) close() recordedStream {
 	}
 	s, rest := recordedStream{size: w.offset + int64(len(w.pending))}, w.pending
 	w.closed, w.pending = true, nil
-	preview := w.preview[:min(int64(len(w.preview)), s.size)] // input that was refused does not count
-	if int64(len(preview)) < s.size {
-		preview = preview[:WholeCharacters(preview)]
+	s.preview = w.preview[:min(int64(len(w.preview)), s.size)] // input that was refused does not count
+	if int64(len(s.preview)) < s.size {
+		s.preview = s.preview[:wire.WholeCharacters(s.preview)]
 	} else if w.offset == 0 {
 		rest = nil
 	}
-	s.preview, s.encoding = client.Encode(preview)
 	for piece := range slices.Chunk(rest, chunkBytes) {
-		s.last = append(s.last, ledger.Chunk(w.grant.ruling.recorded, w.name, w.offset, piece))
+		s.last = append(s.last, ledger.Chunk(w.grant.eval.recorded, w.name, w.offset, piece))
 		w.offset += int64(len(piece))
 	}
 	return s

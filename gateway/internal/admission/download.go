@@ -9,19 +9,13 @@ import (
 	"strings"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/iofunc"
+	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
 // maxDigestNamesBytes bounds the names in an outcome's list of files. The download has them all.
 const maxDigestNamesBytes = 256 << 10
-
-// FileDigest describes a file that a caller was given, as it was before masking.
-type FileDigest struct {
-	Path      string `json:"path"`
-	SizeBytes int64  `json:"size_bytes"`
-	// SHA256 is empty if a value was masked in the file, since a short one could be guessed from it.
-	SHA256 string `json:"sha256"`
-}
 
 // downloadRecorder records the files that leave a sandbox, as one masked tar archive.
 // For a principal whose files are kept by digest, each entry is empty and has its file's size and digest in PAX records.
@@ -39,13 +33,13 @@ type downloadRecorder struct {
 	digest hash.Hash
 
 	count, names int
-	digests      []FileDigest
+	digests      []wire.FileDigest
 }
 
 func (g *Grant) recordDownload(secrets *matcher, digestOnly bool) *downloadRecorder {
 	d := &downloadRecorder{digestOnly: digestOnly, chunks: chunkWriter{grant: g, name: audit.PayloadDownload}}
 	// Write reports an error of the log. The bytes are kept, so the archive goes on.
-	d.archive = tar.NewWriter(writerFunc(func(p []byte) (int, error) {
+	d.archive = tar.NewWriter(iofunc.Writer(func(p []byte) (int, error) {
 		_, err := d.chunks.Write(p)
 		d.failure = err
 		return len(p), nil
@@ -74,7 +68,7 @@ func (d *downloadRecorder) begin(file runner.Entry) error {
 func (d *downloadRecorder) writeHeader(size int64, records map[string]string) error {
 	return d.archive.WriteHeader(&tar.Header{
 		Typeflag: tar.TypeReg, Name: strings.TrimPrefix(d.file.Path, "/"), Size: size,
-		Mode: int64(d.file.Mode.Perm() | 0o400), ModTime: d.chunks.grant.ruling.at, PAXRecords: records,
+		Mode: int64(d.file.Mode.Perm() | 0o400), ModTime: d.chunks.grant.eval.at, PAXRecords: records,
 	})
 }
 
@@ -88,7 +82,7 @@ func (d *downloadRecorder) Write(p []byte) (int, error) {
 
 func (d *downloadRecorder) end() error {
 	err := d.mask.flush()
-	digest := FileDigest{Path: d.file.Path, SizeBytes: d.file.Size}
+	digest := wire.FileDigest{Path: d.file.Path, SizeBytes: d.file.Size}
 	if d.masked = d.masked || d.mask.masked; !d.mask.masked {
 		digest.SHA256 = fmt.Sprintf("%x", d.digest.Sum(nil))
 	}

@@ -8,25 +8,28 @@ import (
 	"strings"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/runner"
 )
 
 // maxRememberedBytes bounds the values that a sandbox remembers of its programs' variables. The oldest go first.
 const maxRememberedBytes = 256 << 10
 
 // commitVariables returns what the log keeps of the variables that a caller set.
-func commitVariables(env map[string]string) []audit.Variable {
-	return convert(slices.Sorted(maps.Keys(env)), func(name string) audit.Variable {
+func commitVariables(env map[string]string) (variables []audit.Variable) {
+	for _, name := range slices.Sorted(maps.Keys(env)) {
 		salt := make([]byte, audit.SaltSize)
 		_, _ = rand.Read(salt) // it never fails
-		return audit.Variable{Name: name, SizeBytes: len(env[name]), Salt: salt, Commitment: audit.Commit(salt, []byte(env[name]))}
-	})
+		variables = append(variables, audit.Variable{Name: name, SizeBytes: len(env[name]), Salt: salt, Commitment: audit.Commit(salt, []byte(env[name]))})
+	}
+	return variables
 }
 
 // secrets returns a matcher for the values that must not reach the log through this grant's output: the
 // request's, its sandbox's, and those of earlier programs there, which may have left them in a file.
 func (g *Grant) secrets(ctx context.Context) (*matcher, error) {
-	values := slices.Collect(maps.Values(g.ruling.req.Env))
-	if c := g.ruling.req.In; c != nil {
+	values := slices.Collect(maps.Values(g.eval.req.Env))
+	if c := g.eval.req.in; c != nil {
 		values = append(c.remember(values), values...)
 	}
 	if g.Spec().Program.TTY {
@@ -54,17 +57,56 @@ func (c *Container) remember(values []string) []string {
 	defer c.mu.Unlock()
 	if c.Ended() == "" {
 		for _, value := range values {
-			if len(value) >= minMaskedBytes && !slices.Contains(c.hidden, value) {
-				c.hidden = append(c.hidden, value)
+			if len(value) >= minMaskedBytes && !slices.Contains(c.secrets, value) {
+				c.secrets = append(c.secrets, value)
 			}
 		}
 	}
 	// Those of the create request are never forgotten.
-	all, keep := slices.AppendSeq(slices.Clone(c.hidden), maps.Values(c.env)), len(c.hidden)
+	all, keep := slices.AppendSeq(slices.Clone(c.secrets), maps.Values(c.env)), len(c.secrets)
 	// A value counts as 64 bytes at least, which keeps the list short.
 	for size := 0; keep > 0 && size < maxRememberedBytes; keep-- {
-		size += max(len(c.hidden[keep-1]), 64)
+		size += max(len(c.secrets[keep-1]), 64)
 	}
-	c.hidden = slices.Delete(c.hidden, 0, keep)
+	c.secrets = slices.Delete(c.secrets, 0, keep)
 	return all
+}
+
+// environment layers the gateway's defaults, the image's variables, the sandbox's and the request's.
+func (r *evaluation) environment() map[string]string {
+	env := map[string]string{
+		"PATH": policies.DefaultPath,
+		"HOME": policies.DefaultHome,
+		"LANG": "C.UTF-8",
+		// Buffered output would be lost when a limit kills the program.
+		"PYTHONUNBUFFERED":        "1",
+		"PYTHONDONTWRITEBYTECODE": "1",
+	}
+	if r.req.Facts.Program.TTY {
+		env["TERM"] = "xterm"
+	}
+	maps.Copy(env, r.imageEnvironment())
+	if len(r.req.Facts.Program.Egress) > 0 {
+		for _, name := range []string{"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"} {
+			env[name] = "http://" + runner.ProxyAddress
+		}
+		env["NO_PROXY"], env["no_proxy"] = "localhost,127.0.0.1,::1", "localhost,127.0.0.1,::1"
+	}
+	if r.req.in != nil {
+		maps.Copy(env, r.req.in.variables())
+	}
+	maps.Copy(env, r.req.Env)
+	return env
+}
+
+func (r *evaluation) imageEnvironment() map[string]string {
+	env := map[string]string{}
+	if r.image != nil {
+		for _, pair := range r.image.Settings.Env {
+			if name, value, ok := strings.Cut(pair, "="); ok && name != "" {
+				env[name] = value
+			}
+		}
+	}
+	return env
 }

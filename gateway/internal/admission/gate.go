@@ -16,23 +16,14 @@ import (
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
-	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
-	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/signing"
-)
-
-// The doors through which requests come.
-const (
-	DoorREST     = "rest"
-	DoorMCP      = "mcp"
-	DoorDocker   = "docker"
-	DoorInternal = "internal"
 )
 
 // Log is the durable record.
@@ -40,7 +31,7 @@ type Log interface {
 	Append(ctx context.Context, entry ledger.Entry) (audit.Receipt, error)
 }
 
-// Storage is the rest of what a gate that serves callers needs of its log. See [ledger.Ledger].
+// Storage is what a gate that serves callers needs of its log besides [Log]. See [ledger.Ledger].
 type Storage interface {
 	StorePredicate(ctx context.Context, digest string, encode func() ([]byte, error)) error
 	Recorded(principal string, limit int64) (bytes int64, wait time.Duration)
@@ -48,28 +39,28 @@ type Storage interface {
 	SpoolDir() string
 }
 
-// Images verifies images under the trust that is in force now.
+// Images verifies images against the current trust folder.
 type Images interface {
 	// Verify takes "" for the default image.
 	Verify(ctx context.Context, ref string) (*signing.Image, error)
-	// GuestSource returns the image that lends its guest, or nil if image has that guest itself.
+	// GuestSource returns the image to take the guest from, or nil if image has that guest itself.
 	GuestSource(ctx context.Context, image *signing.Image) (*signing.Image, error)
 }
 
-// Pool holds containers that were started ahead, and removes used ones.
+// Pool has warm containers, which were started in advance, and removes used ones.
 type Pool interface {
 	Take(want runner.Launch) (sandbox runner.Sandbox, warmDecision string, ok bool)
 	Discard(sandbox runner.Sandbox)
 }
 
-// Tokens says whether a token is still good.
+// Tokens says whether a token is still valid.
 type Tokens interface {
 	Live(ctx context.Context, tokenID string) error
 }
 
-// Options is what a gate is made of.
+// Options configures a gate.
 type Options struct {
-	// Policy returns the revision in force, and the shadow candidate or nil.
+	// Policy returns the active revision, and the shadow candidate or nil.
 	Policy func() (active, shadow *policies.Revision)
 	Host   func() policies.Host
 	Images Images
@@ -81,7 +72,7 @@ type Options struct {
 	// LastWarm reports whether a pool of several has only one container ready. It may be nil.
 	LastWarm func() bool
 	Tokens   Tokens
-	// Peers is nil for a gateway that stands alone.
+	// Peers is nil for a gateway without replicas.
 	Peers Peers
 	// Tunnel serves the connections of a container that was admitted with egress, until the listener closes.
 	Tunnel   func(gate *Gate, container *Container, listener net.Listener)
@@ -99,7 +90,7 @@ type Gate struct {
 	turns      turns
 	shadows    shadowQueue
 	logBudgets logBudgets
-	// stopping ends when the gate closes; work counts what must finish before Close returns.
+	// stopping is cancelled when the gate closes, and work counts what must finish before Close returns.
 	stopping context.Context
 	stop     context.CancelFunc
 	work     sync.WaitGroup
@@ -129,30 +120,8 @@ func New(options Options) *Gate {
 	return g
 }
 
-// Request is a parsed request, and how it came.
-type Request struct {
-	request.Request
-	Action string
-	Door   string
-	// DryRun asks for the decision alone.
-	DryRun bool
-	// Preview, with DryRun, leaves an allow out of the log. It is for a request that
-	// is completed and decided again before anything is done. A denial is final, and recorded.
-	Preview bool
-	// In is the container of a start, exec, put, get or connect.
-	In         *Container
-	Transfer   *policies.Transfer
-	Connection *policies.Connection
-	// Upload is the body of a put, from Gate.Receive.
-	Upload *Upload
-	// FromImage, if not nil, completes the request from the verified image's settings, before the decision.
-	FromImage func(*request.Request, signing.Settings) error
-	// Once, if not nil, is stored with the decision of work that starts, so that a retry can find it.
-	Once []byte
-}
-
-// maxDeciding bounds the requests that are inside Admit at one time.
-// One principal never has more of them than it leaves free.
+// maxDeciding limits the requests that are inside Admit at one time.
+// One principal may never take more of them than remain free.
 const maxDeciding = 2048
 
 // maxVerificationAge is how long a request may wait for its turn before its image is verified again.
@@ -161,34 +130,43 @@ const maxVerificationAge = 250 * time.Millisecond
 // Admit decides a request and records the decision. It returns a Grant only after
 // the record is durable, so a crash at any point here starts nothing. A denial or
 // a dry run has no grant and no error.
-func (g *Gate) Admit(ctx context.Context, who auth.Principal, req Request) (client.Decision, *Grant, error) {
+func (g *Gate) Admit(ctx context.Context, who Caller, req Request) (decision.Decision, *Grant, error) {
 	account, err := g.enter(who, req)
 	if err != nil {
-		return client.Decision{}, nil, err
+		return decision.Decision{}, nil, err
 	}
 	defer g.leave(account)
-	// The Docker door makes every container with a create, though most run one program and go.
-	claim := &claim{account: account, capacity: g.capacity, sandbox: req.Action == policies.ActionCreate && req.Door != DoorDocker}
+	// The Docker door makes every container with a create, though most run one program and exit.
+	claim := &claim{account: account, capacity: g.capacity, sandbox: req.action == policies.ActionCreate && who.Door != DoorDocker}
 	defer func() { claim.turn.Release() }()
-	ruling, err := g.decideInTurn(ctx, who, req, claim)
-	if err == nil && req.DryRun && req.Preview && ruling.verdict.Allow {
-		return client.Decision{Allow: true}, nil, nil
+	e, err := g.decideAndReserve(ctx, who, req, claim)
+	if err == nil && req.preview && e.verdict.Allow {
+		return decision.Decision{Verdict: e.verdict}, nil, nil
 	}
-	var decision client.Decision
+	var recorded decision.Decision
 	if err == nil {
-		decision, err = g.record(ctx, ruling)
+		recorded, err = g.record(ctx, e)
 	}
-	if err != nil || !ruling.executes() {
+	if err != nil || !e.executes() {
 		claim.release()
-		return decision, nil, err
+		return recorded, nil, err
 	}
-	return decision, g.grant(ruling, decision, claim), nil
+	return recorded, g.grant(e, recorded, claim), nil
 }
 
-// decideInTurn returns a ruling for which all that it needs is reserved in claim.
-// If it has to wait for room it decides again, since the wait may outlast a policy, a key or a token.
-func (g *Gate) decideInTurn(ctx context.Context, who auth.Principal, req Request, claim *claim) (*ruling, error) {
-	allowance, err := g.pace(ctx, who, claim.account)
+// Require is [Gate.Admit] with a denial as an error, made by [problem.Denied]. An allowed dry run has no grant.
+func (g *Gate) Require(ctx context.Context, who Caller, req Request) (*Grant, error) {
+	recorded, grant, err := g.Admit(ctx, who, req)
+	if err == nil && !recorded.Allow {
+		err = problem.Denied(recorded)
+	}
+	return grant, err
+}
+
+// decideAndReserve evaluates a request, and reserves in claim all that it needs. If it has to wait
+// for capacity it evaluates again, since the policy, a key or the token may have changed meanwhile.
+func (g *Gate) decideAndReserve(ctx context.Context, who Caller, req Request, claim *claim) (*evaluation, error) {
+	allowance, err := g.checkRate(ctx, who.Principal, claim.account)
 	if err != nil {
 		return nil, err
 	}
@@ -197,38 +175,38 @@ func (g *Gate) decideInTurn(ctx context.Context, who auth.Principal, req Request
 		return nil, err
 	}
 	for {
-		ruling, err := g.prepare(ctx, who, req)
+		e, err := g.prepare(ctx, who, req)
 		if err != nil {
 			return nil, err
 		}
 		verified := time.Now()
 		claim.turn, err = g.commitTurn(ctx, who.Name, req.size())
 		if err == nil && time.Since(verified) > maxVerificationAge {
-			ruling, err = g.prepare(ctx, who, req)
+			e, err = g.prepare(ctx, who, req)
 		}
 		if err != nil {
 			return nil, err
 		}
-		if settled, err := g.decide(ctx, ruling, claim); settled || err != nil {
-			return ruling, err
+		if settled, err := g.decide(ctx, e, claim); settled || err != nil {
+			return e, err
 		}
 		claim.turn.Release()
 		if err := g.queue(ctx, claim); err != nil {
 			return nil, err
 		}
-		if g.tokenEnded(ctx, who) {
+		if g.TokenEnded(ctx, who.Principal) {
 			return nil, problem.New(http.StatusUnauthorized, "token_revoked", "the token ended while the request waited")
 		}
 	}
 }
 
 // enter refuses what no policy could allow, and counts the request as in progress until leave.
-func (g *Gate) enter(who auth.Principal, req Request) (*account, error) {
+func (g *Gate) enter(who Caller, req Request) (*account, error) {
 	if who.Role != auth.RoleAgent && who.Role != auth.RoleAdmin {
 		return nil, problem.New(http.StatusForbidden, "role_forbidden", "the %s role may not run code; use an agent's token", who.Role)
 	}
-	if req.In != nil {
-		if err := req.In.usableBy(who); err != nil {
+	if req.in != nil {
+		if err := req.in.usableBy(who.Principal); err != nil {
 			return nil, err
 		}
 	}
@@ -243,7 +221,7 @@ func (g *Gate) enter(who auth.Principal, req Request) (*account, error) {
 	case a.deciding >= maxDeciding-g.deciding:
 		return nil, shareProblem(errOverShare, who.Name, "places for requests that are being decided")
 	}
-	if req.Door != DoorInternal {
+	if who.Door != DoorInternal {
 		g.noteCaller(who.Name)
 	}
 	g.deciding++
@@ -264,8 +242,8 @@ func errStopping() *problem.Error {
 	return problem.New(http.StatusServiceUnavailable, "stopping", "the gateway is stopping").Retry(5)
 }
 
-// explain is [problem.From], but tells a caller whose request the gateway's stop cut short to try again.
-func (g *Gate) explain(err error) *problem.Error {
+// problemFor is [problem.From], but tells a caller to retry if the gateway's shutdown cancelled its request.
+func (g *Gate) problemFor(err error) *problem.Error {
 	if errors.Is(err, context.Canceled) && g.stopping.Err() != nil {
 		stopped := errStopping()
 		stopped.Decision = problem.From(err).Decision

@@ -15,7 +15,6 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
-	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger/ledgertest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
@@ -26,9 +25,9 @@ import (
 	"github.com/sallyport-dev/sallyport/signing"
 )
 
-// witness stands for all that is around a gate, and notes what reaches it in what order.
-// No door misuses a grant or lets one lie, so the end-to-end tests cannot show these cases.
-type witness struct {
+// recorder fakes everything around a gate, and notes what reaches it in what order.
+// No door misuses a grant or leaves one unused, so the end-to-end tests cannot show these cases.
+type recorder struct {
 	runner.Backend
 	mu      sync.Mutex
 	events  []string
@@ -36,13 +35,13 @@ type witness struct {
 	gate    *admission.Gate
 }
 
-func (w *witness) note(event string) {
+func (w *recorder) note(event string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.events = append(w.events, event)
 }
 
-func (w *witness) want(t *testing.T, events ...string) {
+func (w *recorder) want(t *testing.T, events ...string) {
 	t.Helper()
 	synctest.Wait()
 	w.mu.Lock()
@@ -52,7 +51,7 @@ func (w *witness) want(t *testing.T, events ...string) {
 	}
 }
 
-func (w *witness) Append(_ context.Context, entry ledger.Entry) (audit.Receipt, error) {
+func (w *recorder) Append(_ context.Context, entry ledger.Entry) (audit.Receipt, error) {
 	if w.logDown {
 		return audit.Receipt{}, ledger.ErrUnavailable
 	}
@@ -60,22 +59,24 @@ func (w *witness) Append(_ context.Context, entry ledger.Entry) (audit.Receipt, 
 	return audit.Receipt{}, nil
 }
 
-func (w *witness) Start(context.Context, runner.Launch) (runner.Sandbox, error) {
+func (w *recorder) Start(context.Context, runner.Launch) (runner.Sandbox, error) {
 	w.note("start")
 	return nil, runner.ErrUnavailable
 }
 
-func (*witness) Verify(context.Context, string) (*signing.Image, error) {
+func (*recorder) Verify(context.Context, string) (*signing.Image, error) {
 	return &signing.Image{
 		Repository: "registry.example/python", Manifest: ledgertest.Digest("manifest"), Config: ledgertest.Digest("config"),
 		Signers: []signing.Signer{{Key: ledgertest.Digest("key")}},
 	}, nil
 }
 
-func (*witness) GuestSource(context.Context, *signing.Image) (*signing.Image, error) { return nil, nil }
-func (*witness) Provide(context.Context, runner.Image) error                         { return nil }
-func (*witness) Take(runner.Launch) (runner.Sandbox, string, bool)                   { return nil, "", false }
-func (*witness) Discard(runner.Sandbox)                                              {}
+func (*recorder) GuestSource(context.Context, *signing.Image) (*signing.Image, error) {
+	return nil, nil
+}
+func (*recorder) Provide(context.Context, runner.Image) error       { return nil }
+func (*recorder) Take(runner.Launch) (runner.Sandbox, string, bool) { return nil, "", false }
+func (*recorder) Discard(runner.Sandbox)                            {}
 
 func TestGrants(t *testing.T) {
 	revision, err := policies.Load(t.TempDir())
@@ -88,8 +89,8 @@ func TestGrants(t *testing.T) {
 		_, err := grant.Run(t.Context(), admission.Streams{})
 		return problem.From(err).Code
 	}
-	for name, test := range map[string]func(*testing.T, *witness, admit){
-		"of many racing uses one starts, after the record": func(t *testing.T, w *witness, admit admit) {
+	for name, test := range map[string]func(*testing.T, *recorder, admit){
+		"of many racing uses one starts, after the record": func(t *testing.T, w *recorder, admit admit) {
 			grant, _ := admit(plain)
 			codes := make([]string, 8)
 			var all sync.WaitGroup
@@ -103,7 +104,7 @@ func TestGrants(t *testing.T) {
 			}
 			w.want(t, "allow", "start", "not_started")
 		},
-		"an unused one lapses, on the record": func(t *testing.T, w *witness, admit admit) {
+		"an unused one lapses, on the record": func(t *testing.T, w *recorder, admit admit) {
 			grant, _ := admit(plain)
 			time.Sleep(9 * time.Second)
 			w.want(t, "allow")
@@ -113,7 +114,7 @@ func TestGrants(t *testing.T) {
 			}
 			w.want(t, "allow", "not_started")
 		},
-		"it serves no other action": func(t *testing.T, w *witness, admit admit) {
+		"it serves no other action": func(t *testing.T, w *recorder, admit admit) {
 			grant, _ := admit(plain)
 			defer grant.Abandon()
 			if err := grant.Pull(t.Context(), nil); err == nil || err.Error() != "a grant to run cannot be used to pull" {
@@ -121,24 +122,24 @@ func TestGrants(t *testing.T) {
 			}
 			w.want(t, "allow")
 		},
-		"what a stop cuts short may be tried again": func(t *testing.T, w *witness, admit admit) {
+		"what a stop cuts short may be tried again": func(t *testing.T, w *recorder, admit admit) {
 			grant, _ := admit(plain)
 			go w.gate.Close()
 			synctest.Wait()
 			admitted := run(t, grant)
-			undecided := w.gate.Refuse(t.Context(), auth.Principal{Name: "agent"}, admission.DoorREST, "POST /v1/runs", context.Canceled).Code
+			undecided := w.gate.Refuse(t.Context(), caller("agent"), "POST /v1/runs", context.Canceled).Code
 			if admitted != "stopping" || undecided != "stopping" {
 				t.Errorf("admitted work ended in %q, and a request before its decision in %q", admitted, undecided)
 			}
 			w.want(t, "allow", "not_started", "stopping")
 		},
-		"a denial makes none": func(t *testing.T, w *witness, admit admit) {
+		"a denial makes none": func(t *testing.T, w *recorder, admit admit) {
 			if grant, err := admit(client.Request{Command: plain.Command, Container: client.Container{Privileged: new(true)}}); grant != nil || err != nil {
 				t.Errorf("got the grant %v and the error %v", grant, err)
 			}
 			w.want(t, "deny")
 		},
-		"a failed record makes none": func(t *testing.T, w *witness, admit admit) {
+		"a failed record makes none": func(t *testing.T, w *recorder, admit admit) {
 			w.logDown = true
 			if grant, err := admit(plain); grant != nil || !errors.Is(err, ledger.ErrUnavailable) {
 				t.Errorf("got the grant %v and the error %v", grant, err)
@@ -148,7 +149,7 @@ func TestGrants(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				w := &witness{}
+				w := &recorder{}
 				tier := runner.IsolationContainer
 				gate := admission.New(admission.Options{
 					Policy: func() (_, _ *policies.Revision) { return revision, nil },
@@ -163,8 +164,7 @@ func TestGrants(t *testing.T) {
 					if err != nil {
 						t.Fatal(err)
 					}
-					who := auth.Principal{Name: "agent", Role: auth.RoleAgent}
-					_, grant, err := gate.Admit(t.Context(), who, admission.Request{Request: parsed, Action: policies.ActionRun, Door: admission.DoorREST})
+					_, grant, err := gate.Admit(t.Context(), caller("agent"), admission.NewRun(parsed))
 					return grant, err
 				})
 				if load := gate.Load(); load.Containers != 0 || load.ReservedBytes != 0 {

@@ -1,33 +1,78 @@
 package admission
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"net/http"
+	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/signing"
 )
 
-// InspectImage verifies an image at the caller's rate, and permits nothing.
+// InspectImage verifies an image, within the caller's rate limit, and grants nothing.
 // One that does not verify gives a [*signing.Error].
 func (g *Gate) InspectImage(ctx context.Context, who auth.Principal, ref string) (*signing.Image, error) {
-	account, err := g.enter(who, Request{})
+	account, err := g.enter(Caller{Principal: who}, Request{})
 	if err != nil {
 		return nil, err
 	}
 	defer g.leave(account)
-	if _, err := g.pace(ctx, who, account); err != nil {
+	if _, err := g.checkRate(ctx, who, account); err != nil {
 		return nil, err
 	}
 	return g.verifyImage(ctx, ref)
 }
 
-// Usage is what a principal holds now, through every door.
-func (g *Gate) Usage(who auth.Principal) policies.Usage {
-	return g.account(who.Name).held()
+// verify fills in the image's facts. An image that does not verify is not an error: policy denies it, on the record.
+// A registry that cannot be reached is one, since it says nothing about the image.
+func (g *Gate) verify(ctx context.Context, r *evaluation, ref string) error {
+	defer g.options.Metrics.Stage(metrics.StageVerify, time.Now())
+	image, err := g.verifyImage(ctx, ref)
+	if err == nil {
+		r.image, r.input.Image = image, ImageFacts(image)
+		return nil
+	}
+	refusal, ok := errors.AsType[*signing.Error](err)
+	if !ok || ctx.Err() != nil {
+		return cmp.Or(ctx.Err(), err)
+	}
+	if cause := errors.Unwrap(refusal); cause != nil {
+		g.options.Logger.Warn("image not verified", "decision", r.id, "error", cause)
+	}
+	r.input.Image = policies.Image{Repository: refusal.Repository, Manifest: refusal.Manifest, Problem: refusal.Error()}
+	return nil
 }
 
-// TokenEnded reports whether the caller's token has been revoked or has expired.
-func (g *Gate) TokenEnded(ctx context.Context, who auth.Principal) bool {
-	return g.tokenEnded(ctx, who)
+// verifyImage gives a [*signing.Error] for an image that does not verify, and a 503 when its registry is unavailable.
+func (g *Gate) verifyImage(ctx context.Context, ref string) (*signing.Image, error) {
+	image, err := g.options.Images.Verify(ctx, ref)
+	if failure, ok := errors.AsType[*signing.Error](err); ok && failure.Kind == signing.Unreachable {
+		// The cause leaves the signing.Error out, so that no caller takes this for a refusal.
+		unavailable := problem.New(http.StatusServiceUnavailable, "image_unavailable", "%v", failure).Retry(5).Because(failure.Unwrap())
+		return nil, cmp.Or[error](ctx.Err(), unavailable)
+	}
+	return image, err
+}
+
+// ImageFacts is what policy is told about a verified image.
+func ImageFacts(image *signing.Image) policies.Image {
+	facts := policies.Image{
+		Repository: image.Repository, Index: image.Index, Manifest: image.Manifest, Config: image.Config,
+		Verified: true, Volumes: image.Settings.Volumes, UnreadAttestations: image.UnreadAttestations,
+	}
+	for _, signer := range image.Signers {
+		facts.Signers = append(facts.Signers, policies.Signer(signer))
+	}
+	for _, a := range image.Attestations {
+		facts.Attestations = append(facts.Attestations, policies.Attestation{
+			PredicateType: a.PredicateType, Predicate: a.Predicate, Signer: policies.Signer(a.Signer), Time: a.Time,
+			PredicateSHA256: a.PredicateSHA256, PredicateBytes: a.PredicateBytes, Unread: a.Unread,
+		})
+	}
+	return facts
 }

@@ -8,14 +8,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/signing"
 )
 
-// A container's deadline lies past its own limit by both of these.
+// A container's hard deadline is its own time limit plus both of these.
 const (
 	// startAllowance is how long it may take to start.
 	startAllowance = 90 * time.Second
@@ -24,10 +23,10 @@ const (
 )
 
 // launch gets the admitted container, warm or cold, to last for lifetime.
-func (g *Grant) launch(ctx context.Context, lifetime time.Duration, progress func(client.Progress)) (*Container, error) {
+func (g *Grant) launch(ctx context.Context, lifetime time.Duration, progress Progress) (*Container, error) {
 	options := g.gate.options
 	defer options.Metrics.Stage(metrics.StageStart, time.Now())
-	ctx, cancel := until(ctx, g.gate.stopping)
+	ctx, cancel := cancelWith(ctx, g.gate.stopping)
 	defer cancel()
 	image, err := g.runnerImage(ctx, nil)
 	if err == nil {
@@ -37,7 +36,7 @@ func (g *Grant) launch(ctx context.Context, lifetime time.Duration, progress fun
 		return nil, err
 	}
 	kind := "warm"
-	sandbox, warm, ok := g.gate.takeWarm(g.ruling.who.Name, g.order(image, lifetime))
+	sandbox, warm, ok := g.gate.takeWarm(g.eval.who.Name, g.launchFor(image, lifetime))
 	if !ok {
 		kind = "cold"
 		if sandbox, _, err = g.startCold(ctx, lifetime, progress); err != nil {
@@ -53,23 +52,23 @@ func (g *Grant) launch(ctx context.Context, lifetime time.Duration, progress fun
 	return c, nil
 }
 
-func (g *Grant) order(image runner.Image, lifetime time.Duration) runner.Launch {
+func (g *Grant) launchFor(image runner.Image, lifetime time.Duration) runner.Launch {
 	return runner.Launch{
-		Decision: g.ruling.id, Image: image, Container: g.Spec().Container,
+		Decision: g.eval.id, Image: image, Container: g.Spec().Container,
 		Deadline: g.gate.options.Now().Add(lifetime + startAllowance + resultAllowance),
 	}
 }
 
-func (g *Grant) startCold(ctx context.Context, lifetime time.Duration, progress func(client.Progress)) (runner.Sandbox, runner.Launch, error) {
+func (g *Grant) startCold(ctx context.Context, lifetime time.Duration, progress Progress) (runner.Sandbox, runner.Launch, error) {
 	image, err := g.provide(ctx, progress)
 	if err != nil {
 		return nil, runner.Launch{}, err
 	}
 	// An engine with a socket here starts containers on the gateway's own cores.
-	if len(g.ruling.input.Host.Sockets) > 0 {
-		defer g.gate.workTurn(ctx, g.ruling.who.Name)()
+	if len(g.eval.input.Host.Sockets) > 0 {
+		defer g.gate.workTurn(ctx, g.eval.who.Name)()
 	}
-	launch := g.order(image, lifetime)
+	launch := g.launchFor(image, lifetime)
 	starting, cancel := context.WithTimeout(ctx, startAllowance)
 	defer cancel()
 	sandbox, err := g.gate.options.Backend.Start(starting, launch)
@@ -84,20 +83,20 @@ func (g *Grant) startCold(ctx context.Context, lifetime time.Duration, progress 
 }
 
 // provide has the back end fetch the image if it must.
-func (g *Grant) provide(ctx context.Context, progress func(client.Progress)) (runner.Image, error) {
+func (g *Grant) provide(ctx context.Context, progress Progress) (runner.Image, error) {
 	var fetched atomic.Bool
-	image, err := g.runnerImage(ctx, func(p client.Progress) {
+	image, err := g.runnerImage(ctx, func(read, total int64) {
 		fetched.Store(true)
 		if progress != nil && ctx.Err() == nil {
-			progress(p)
+			progress(read, total)
 		}
 	})
 	if err == nil {
 		err = g.gate.options.Backend.Provide(ctx, image)
 	}
 	if err == nil && fetched.Load() {
-		// A fetch can outlast the trust under which it began.
-		_, err = g.gate.options.Images.Verify(ctx, g.ruling.image.Pinned())
+		// The trust folder may have changed during the fetch.
+		_, err = g.gate.options.Images.Verify(ctx, g.eval.image.Pinned())
 	}
 	if err == nil || ctx.Err() != nil || errors.Is(err, runner.ErrUnavailable) || errors.Is(err, runner.ErrUnenforced) {
 		return image, errors.Join(ctx.Err(), err)
@@ -113,10 +112,10 @@ func errImageUnavailable(cause error) error {
 	return problem.New(http.StatusServiceUnavailable, "image_unavailable", "an image that the container needs could not be fetched: %s", detail).Because(cause)
 }
 
-// runnerImage names the verified image, and the one that lends it a guest, for the back end.
-func (g *Grant) runnerImage(ctx context.Context, progress func(client.Progress)) (runner.Image, error) {
-	image := describeImage(g.ruling.image, progress)
-	source, err := g.gate.options.Images.GuestSource(ctx, g.ruling.image)
+// runnerImage describes the verified image, and the one that supplies its guest, for the back end.
+func (g *Grant) runnerImage(ctx context.Context, progress Progress) (runner.Image, error) {
+	image := describeImage(g.eval.image, progress)
+	source, err := g.gate.options.Images.GuestSource(ctx, g.eval.image)
 	if err != nil {
 		return runner.Image{}, errImageUnavailable(err)
 	}
@@ -126,7 +125,7 @@ func (g *Grant) runnerImage(ctx context.Context, progress func(client.Progress))
 	return image, nil
 }
 
-func describeImage(image *signing.Image, progress func(client.Progress)) runner.Image {
+func describeImage(image *signing.Image, progress Progress) runner.Image {
 	return runner.Image{
 		Repository: image.Repository, Manifest: image.Manifest, Config: image.Config,
 		Open: func(ctx context.Context) (io.ReadCloser, error) {
@@ -142,7 +141,7 @@ func describeImage(image *signing.Image, progress func(client.Progress)) runner.
 // progressReader reports at its first read, at its end, and a few times a second between.
 type progressReader struct {
 	io.ReadCloser
-	report      func(client.Progress)
+	report      Progress
 	read, total int64
 	last        time.Time
 }
@@ -152,7 +151,7 @@ func (r *progressReader) Read(p []byte) (int, error) {
 	r.read += int64(n)
 	if errors.Is(err, io.EOF) || time.Since(r.last) > 200*time.Millisecond {
 		r.last = time.Now()
-		r.report(client.Progress{Bytes: min(r.read, r.total), Total: r.total})
+		r.report(min(r.read, r.total), r.total)
 	}
 	return n, err
 }

@@ -10,7 +10,7 @@ import (
 // Peers shares each principal's usage among replicas.
 type Peers interface {
 	UsageElsewhere(ctx context.Context, principal string) (policies.Usage, error)
-	// Reserve publishes what decide returns, and keeps every other replica's Reserve for that principal out meanwhile.
+	// Reserve publishes what decide returns, under a lock on that principal that all replicas share.
 	Reserve(ctx context.Context, principal string, decide func(elsewhere policies.Usage) (here policies.Usage)) error
 	Publish(principal string, here policies.Usage) error
 	Published(ctx context.Context) (map[string]policies.Usage, error)
@@ -56,20 +56,20 @@ func (a *account) held() policies.Usage {
 	return a.usage
 }
 
-// publish tells the other replicas what the principal holds here. After a failure it
-// does so only when told to insist, so that work which ends does not queue for a dead database.
-func (a *account) publish(insist bool) {
+// publish sends the principal's usage here to the other replicas. After a failure it does so
+// only with force, so that work which ends does not queue for a database that is down.
+func (a *account) publish(force bool) {
 	if a.peers == nil {
 		return
 	}
 	a.starting.Lock()
 	defer a.starting.Unlock()
-	if insist || !a.unpublished {
+	if force || !a.unpublished {
 		a.unpublished = a.peers.Publish(a.name, a.held()) != nil
 	}
 }
 
-// Republish corrects what a failure of the database left the other replicas believing. A replica calls it from time to time.
+// Republish corrects usage that a database failure left stale. A replica calls it periodically.
 func (g *Gate) Republish(ctx context.Context) {
 	published, err := g.options.Peers.Published(ctx)
 	if err != nil {

@@ -12,6 +12,8 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/gateway/internal/request"
+	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/runner"
 )
@@ -68,7 +70,7 @@ func (g *Gate) beforeTransfer(ctx context.Context, who auth.Principal, in *Conta
 	}
 	allowance, err := g.Allowance(ctx, who)
 	if err == nil {
-		err = g.checkLogBudget(who, allowance)
+		err = g.fitsLogBudget(who, allowance, 0)
 	}
 	if err != nil {
 		return policies.Allowance{}, nil, err
@@ -93,7 +95,7 @@ func (g *Gate) newPlan(ctx context.Context, who auth.Principal, in *Container, a
 		action: action, root: root, in: in, digestOnly: allowance.Uploads == policies.UploadsDigest,
 		facts: &policies.Transfer{Path: root}, limit: g.TransferLimit(ctx, who, in), release: []func(){done},
 	}
-	p.reserve = func(names int) error { return ShareOf(ctx).ReserveAnswer(ctx, int64(names+entryBytes)) }
+	p.reserve = func(names int) error { return ShareOf(ctx).ReserveResponse(ctx, int64(names+entryBytes)) }
 	return p, nil
 }
 
@@ -152,9 +154,9 @@ func (g *Gate) PlanGet(ctx context.Context, who auth.Principal, in *Container, r
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := until(ctx, in.life)
+	ctx, cancel := cancelWith(ctx, in.ctx)
 	p.release = append(p.release, cancel)
-	err = p.survey(ctx, in.sandbox, scope)
+	err = p.walk(ctx, in.sandbox, scope)
 	if err == nil && !p.digestOnly {
 		err = g.CheckLogBudget(ctx, who, p.facts.SizeBytes)
 	}
@@ -168,8 +170,8 @@ func (g *Gate) PlanGet(ctx context.Context, who auth.Principal, in *Container, r
 	return p, nil
 }
 
-// survey believes nothing that the sandbox says of names.
-func (p *Plan) survey(ctx context.Context, sandbox runner.Sandbox, scope Scope) (err error) {
+// walk lists the root and what the scope takes below it. The names that the sandbox returns are untrusted.
+func (p *Plan) walk(ctx context.Context, sandbox runner.Sandbox, scope Scope) (err error) {
 	if scope == ScopeStat {
 		return nil
 	}
@@ -221,7 +223,7 @@ func transferable(e runner.Entry) bool {
 }
 
 func (p *Plan) add(e runner.Entry) error {
-	if err := p.covers(e.Path); err != nil {
+	if err := p.checkPath(e.Path); err != nil {
 		return err
 	}
 	described, names := describeEntry(e), jsonBytes(e.Path)+jsonBytes(e.Link)
@@ -242,8 +244,8 @@ func (p *Plan) add(e runner.Entry) error {
 	return nil
 }
 
-func (p *Plan) covers(name string) error {
-	if name != path.Clean(name) || (name != p.root && !strings.HasPrefix(name, strings.TrimSuffix(p.root, "/")+"/")) {
+func (p *Plan) checkPath(name string) error {
+	if name != path.Clean(name) || !request.Within(name, p.root) {
 		return problem.New(http.StatusBadRequest, "path_not_admitted", "%.200q lies outside the path that was admitted", name)
 	}
 	return nil
@@ -261,16 +263,16 @@ func describeEntry(e runner.Entry) policies.TransferEntry {
 
 // jsonBytes is the length of text in the stored input.
 func jsonBytes(text string) int {
-	encoded, _ := marshal(text) // a string encodes
+	encoded, _ := wire.Marshal(text) // a string encodes
 	return len(encoded) - len(`""`)
 }
 
-// Request is what to ask the gate, once the door is filled in.
+// Request is the put or get to admit.
 func (p *Plan) Request() Request {
-	return Request{Action: p.action, In: p.in, Transfer: p.facts, Upload: p.upload}
+	return Request{action: p.action, in: p.in, transfer: p.facts, upload: p.upload}
 }
 
-// Close gives back what the plan holds, but not its upload.
+// Close releases the plan's resources, but not its upload.
 func (p *Plan) Close() {
 	if p.opened != nil {
 		_ = p.opened.Close() // it was only read

@@ -29,13 +29,13 @@ func (t listedTree) List(_ context.Context, name string) ([]runner.Entry, error)
 	return t.folders[name], nil
 }
 
-func surveyTree(t *testing.T, root string, folders map[string][]runner.Entry) (*Plan, error) {
+func walkTree(t *testing.T, root string, folders map[string][]runner.Entry) (*Plan, error) {
 	p := &Plan{root: root, facts: &policies.Transfer{}, limit: 100, reserve: func(int) error { return nil }}
-	return p, p.survey(t.Context(), listedTree{folders: folders}, ScopeTree)
+	return p, p.walk(t.Context(), listedTree{folders: folders}, ScopeTree)
 }
 
 func TestAGetListsEveryPathAndTheTrueSize(t *testing.T) {
-	p, err := surveyTree(t, "/d", map[string][]runner.Entry{
+	p, err := walkTree(t, "/d", map[string][]runner.Entry{
 		"/d":     {{Path: "sub", Mode: fs.ModeDir, Size: 4096}, {Path: "a", Size: 7}, {Path: "pipe", Mode: fs.ModeNamedPipe}},
 		"/d/sub": {{Path: "l", Mode: fs.ModeSymlink, Link: "../a", Size: 4}, {Path: "b", Size: 5}},
 	})
@@ -50,7 +50,7 @@ func TestAGetListsEveryPathAndTheTrueSize(t *testing.T) {
 
 func TestAGetRefusesWhatNoFolderCouldHold(t *testing.T) {
 	for _, e := range []runner.Entry{{}, {Path: "."}, {Path: ".."}, {Path: "/"}, {Path: "../x"}, {Path: "a/b"}, {Path: "/x"}, {Path: "negative", Size: -1}} {
-		if _, err := surveyTree(t, "/d", map[string][]runner.Entry{"/d": {e}}); !errors.Is(err, fs.ErrInvalid) {
+		if _, err := walkTree(t, "/d", map[string][]runner.Entry{"/d": {e}}); !errors.Is(err, fs.ErrInvalid) {
 			t.Errorf("%+v: got %v", e, err)
 		}
 	}
@@ -66,7 +66,7 @@ func TestAPlanIsBounded(t *testing.T) {
 		"a long root":   {strings.Repeat("/folder", 500), slices.Repeat([]runner.Entry{{Path: "f"}}, 5000)},
 		"escaped names": {"/d", slices.Repeat([]runner.Entry{{Path: strings.Repeat("\x01", 255)}}, 12000)},
 	} {
-		if _, err := surveyTree(t, test.root, map[string][]runner.Entry{test.root: test.entries}); problem.From(err).Code != "transfer_too_large" {
+		if _, err := walkTree(t, test.root, map[string][]runner.Entry{test.root: test.entries}); problem.From(err).Code != "transfer_too_large" {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}

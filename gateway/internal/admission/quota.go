@@ -22,7 +22,7 @@ type Capacity struct {
 }
 
 const (
-	// One part in headroomParts of the capacity is kept for principals that hold at most these.
+	// One part in headroomParts of the capacity is kept for light principals, which use at most these amounts.
 	headroomParts    = 8
 	lightContainers  = 4
 	lightMemoryBytes = 512 << 20
@@ -55,7 +55,7 @@ type claim struct {
 	quota   int64
 	sandbox bool
 
-	// usage is what it has added to the account; held says that room has that much reserved.
+	// usage is what it has added to the account, and held says that room has reserved that much capacity.
 	usage policies.Usage
 	room  *Reservation
 	held  bool
@@ -100,7 +100,7 @@ func (c *claim) reserve(memory int64) bool {
 	return c.held
 }
 
-// checkSize refuses a container for which the end of the runs on this gateway would not make room.
+// checkSize refuses a container that would not fit even after every run on this gateway had ended.
 func (c *claim) checkSize(memory int64) error {
 	c.account.mu.Lock()
 	lasting := c.account.sandboxBytes + c.account.elsewhere.MemoryBytes
@@ -155,8 +155,8 @@ func (g *Gate) queue(ctx context.Context, c *claim) error {
 	return err
 }
 
-// takeWarm takes a container from the pool. On a contended gateway, a principal that
-// starts container after container leaves the last, or all the others would start cold.
+// takeWarm takes a container from the pool. On a contended gateway, a principal that also started
+// the previous container may not take the last one, or all other principals would start cold.
 func (g *Gate) takeWarm(principal string, want runner.Launch) (sandbox runner.Sandbox, warmDecision string, ok bool) {
 	g.mu.Lock()
 	again := g.lastStarter == principal
@@ -173,19 +173,19 @@ type Load struct {
 	// Waiting and ReservedBytes are of the capacity for containers.
 	Containers, Waiting, ReservedBytes int64
 	// These are the bytes that count against principals' shares of the gateway's own memory.
-	RequestBytes, AnswerBytes int64
-	Accounts                  int64
+	RequestBytes, ResponseBytes int64
+	Accounts                    int64
 }
 
 // Load returns the present load.
 func (g *Gate) Load() Load {
 	reserved, waiting := g.capacity.load()
 	requests, _ := g.requests.load()
-	answers, _ := g.answers.load()
+	responses, _ := g.responses.load()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return Load{
 		Containers: int64(len(g.containers)), Waiting: int64(waiting), ReservedBytes: reserved.bytes,
-		RequestBytes: requests.bytes, AnswerBytes: answers.bytes, Accounts: int64(len(g.accounts)),
+		RequestBytes: requests.bytes, ResponseBytes: responses.bytes, Accounts: int64(len(g.accounts)),
 	}
 }

@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,41 +9,36 @@ import (
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
-	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
+	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// Sent is the "files" payload of a decision.
-type Sent struct {
-	Stdin         string        `json:"stdin"`
-	StdinEncoding string        `json:"stdin_encoding"`
-	Files         []client.File `json:"files"`
-}
-
-// record makes a ruling durable. If the commit fails it may still have persisted:
-// the log then holds an allow that never ran, and gives it that outcome.
-func (g *Gate) record(ctx context.Context, r *ruling) (client.Decision, error) {
+// record commits a decision. If the commit fails it may still have persisted:
+// the log then has an allow that never ran, and gives it that outcome.
+func (g *Gate) record(ctx context.Context, r *evaluation) (decision.Decision, error) {
 	start := time.Now()
 	entry := ledger.Entry{Leaf: r.leaf(audit.KindDecision, r.revision, r.verdict)}
 	entry.Leaf.ID, entry.Leaf.Time, entry.Leaf.Executes = r.id, r.at, r.executes()
 	// A preview that is recorded is the denial of a real attempt.
-	entry.Leaf.DryRun = r.req.DryRun && !r.req.Preview
-	if r.req.In != nil {
-		entry.Leaf.Parent = r.req.In.ID
+	entry.Leaf.DryRun = r.req.dryRun && !r.req.preview
+	if r.req.in != nil {
+		entry.Leaf.Parent = r.req.in.ID
 	}
 	if r.executes() {
-		entry.Once = r.req.Once
+		entry.Once = r.who.IdempotencyKey
 	}
 	entry.Leaf.Partial = r.partial()
 	input, err := g.storePredicates(ctx, r.input)
 	if err != nil {
-		return client.Decision{}, err
+		return decision.Decision{}, err
 	}
 	receipt, err := g.append(ctx, entry, r.payloads(&input))
 	if err != nil {
-		return client.Decision{}, err
+		return decision.Decision{}, err
 	}
 	g.options.Metrics.Stage(metrics.StageRecord, start)
 	r.recorded = entry.Leaf
@@ -71,15 +65,6 @@ func (g *Gate) storePredicates(ctx context.Context, input policies.Input) (polic
 	return input, nil
 }
 
-// marshal leaves "<", ">" and "&" as they are, where [json.Marshal] spends six bytes on each.
-func marshal(value any) ([]byte, error) {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(value)
-	return bytes.TrimSuffix(text.Bytes(), []byte("\n")), err
-}
-
 // append writes one record, with more payloads. One that is not bytes is stored as JSON.
 func (g *Gate) append(ctx context.Context, entry ledger.Entry, payloads map[string]any) (audit.Receipt, error) {
 	if entry.Payloads == nil {
@@ -89,7 +74,7 @@ func (g *Gate) append(ctx context.Context, entry ledger.Entry, payloads map[stri
 		data, isBytes := payload.([]byte)
 		if !isBytes {
 			var err error
-			if data, err = marshal(payload); err != nil {
+			if data, err = wire.Marshal(payload); err != nil {
 				return audit.Receipt{}, fmt.Errorf("encoding the %s payload: %w", name, err)
 			}
 		}
@@ -102,10 +87,10 @@ func (g *Gate) append(ctx context.Context, entry ledger.Entry, payloads map[stri
 	return receipt, err
 }
 
-func (r *ruling) leaf(kind string, revision *policies.Revision, verdict policies.Verdict) audit.Leaf {
+func (r *evaluation) leaf(kind string, revision *policies.Revision, verdict policies.Verdict) audit.Leaf {
 	leaf := audit.Leaf{
-		Kind: kind, Principal: r.who.Name, Door: r.req.Door, Action: r.req.Action, Verdict: audit.VerdictDeny,
-		Rules: ruleIDs(verdict.Violations), Warnings: ruleIDs(verdict.Warnings), Exceptions: exceptionIDs(verdict.Exceptions),
+		Kind: kind, Principal: r.who.Name, Door: r.who.Door, Action: r.req.action, Verdict: audit.VerdictDeny,
+		Rules: policies.RuleIDs(verdict.Violations), Warnings: policies.RuleIDs(verdict.Warnings), Exceptions: decision.ExceptionIDs(verdict),
 		Policy: revision.Digest(), Image: r.input.Image.Manifest,
 	}
 	if verdict.Allow {
@@ -114,89 +99,48 @@ func (r *ruling) leaf(kind string, revision *policies.Revision, verdict policies
 	return leaf
 }
 
-func ruleIDs(violations []policies.Violation) []string {
-	return distinct(violations, func(v policies.Violation) string { return v.Rule })
-}
-
-func exceptionIDs(exceptions []policies.Exception) []string {
-	return distinct(exceptions, func(e policies.Exception) string { return e.ID })
-}
-
-func distinct[T any](items []T, id func(T) string) []string {
-	ids := convert(items, id)
-	slices.Sort(ids)
-	return slices.Compact(ids)
-}
-
-// convert never returns nil, so that JSON shows an empty list.
-func convert[From, To any](items []From, change func(From) To) []To {
-	converted := make([]To, len(items))
-	for i, item := range items {
-		converted[i] = change(item)
-	}
-	return converted
-}
-
 // partial names what the decision's record leaves out.
-func (r *ruling) partial() (names []string) {
+func (r *evaluation) partial() (names []string) {
 	if len(r.req.Env) > 0 {
 		names = append(names, audit.PartialEnv)
 	}
-	if upload := r.req.Upload; r.req.Action == policies.ActionPut && (!r.executes() || upload != nil && upload.digestOnly) {
+	if upload := r.req.upload; r.req.action == policies.ActionPut && (!r.executes() || upload != nil && upload.digestOnly) {
 		names = append(names, audit.PartialUpload)
 	}
-	if r.req.Action == policies.ActionConnect && r.executes() {
+	if r.req.action == policies.ActionConnect && r.executes() {
 		names = append(names, audit.PartialNetwork)
 	}
 	return names
 }
 
-func (r *ruling) payloads(input *policies.Input) map[string]any {
+func (r *evaluation) payloads(input *policies.Input) map[string]any {
 	payloads := map[string]any{audit.PayloadInput: input, audit.PayloadMessages: &r.verdict}
 	if len(r.req.Env) > 0 {
 		payloads[audit.PayloadEnv] = commitVariables(r.req.Env)
 	}
-	if upload := r.req.Upload; upload != nil {
+	if upload := r.req.upload; upload != nil {
 		payloads[audit.PayloadDetail] = uploadDetail{SizeBytes: upload.size, SHA256: upload.sha256}
 	}
 	if len(r.req.Script) > 0 {
 		payloads[audit.PayloadCode] = r.req.Script
 	}
 	if len(r.req.Stdin) > 0 || len(r.req.Files) > 0 {
-		var sent Sent
-		sent.Stdin, sent.StdinEncoding = client.Encode(r.req.Stdin)
+		var files []runner.Collected
 		for _, file := range r.req.Facts.Program.Files {
-			sent.Files = append(sent.Files, wireFile(file.Path, r.req.Files[file.Path]))
+			files = append(files, runner.Collected{Path: file.Path, Content: r.req.Files[file.Path]})
 		}
-		payloads[audit.PayloadFiles] = sent
+		payloads[audit.PayloadFiles] = wire.NewSent(r.req.Stdin, files)
 	}
 	return payloads
 }
 
-func wireFile(path string, content []byte) client.File {
-	file := client.File{Path: path}
-	file.Content, file.Encoding = client.Encode(content)
-	return file
-}
-
-func (r *ruling) decision(receipt audit.Receipt) client.Decision {
-	violation := func(v policies.Violation) client.Violation {
-		return client.Violation{Rule: v.Rule, Field: v.Field, Message: v.Message, Hint: v.Hint}
+func (r *evaluation) decision(receipt audit.Receipt) decision.Decision {
+	image, requested := r.input.Image, r.req.Facts
+	return decision.Decision{
+		Verdict: r.verdict, ID: r.id, Action: r.req.action, Policy: r.revision.Digest(), Receipt: receipt.String(),
+		Image:     policies.Image{Repository: image.Repository, Index: image.Index, Manifest: image.Manifest, Config: image.Config},
+		Requested: policies.Request{Limits: requested.Limits, Container: requested.Container},
 	}
-	image := r.input.Image
-	decision := client.Decision{
-		ID: r.id, Allow: r.verdict.Allow, Policy: r.revision.Digest(), Receipt: receipt.String(),
-		Profile: r.verdict.Profile, ProfileReason: r.verdict.ProfileReason,
-		Image:      client.Image{Repository: image.Repository, Manifest: image.Manifest, Config: image.Config},
-		Violations: convert(r.verdict.Violations, violation),
-		Warnings:   convert(r.verdict.Warnings, violation),
-		Exceptions: exceptionIDs(r.verdict.Exceptions),
-		Fix:        convert(r.verdict.Fix, func(op policies.PatchOp) client.PatchOp { return client.PatchOp(op) }),
-	}
-	if image.Index != "" {
-		decision.Image.Index = &image.Index
-	}
-	return decision
 }
 
 func (g *Gate) count(leaf audit.Leaf) {

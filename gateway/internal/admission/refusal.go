@@ -11,18 +11,18 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 )
 
-// The most refusals of one principal that get a record each. Past that they are
-// counted in the next record, so that a caller cannot fill the disk with nonsense.
+// The rate at which one principal's refusals get a record each. Above it they are only
+// counted in the next record, so that a caller cannot fill the disk with bad requests.
 // Past the principal's log budget, each record costs a whole burst.
 const (
 	refusalsPerSecond = 20
 	refusalBurst      = 500
 )
 
-// Refuse records that a known caller's request was turned away before policy saw
-// it, and returns what to tell the caller. Route must not hold a raw URL.
-func (g *Gate) Refuse(ctx context.Context, who auth.Principal, door, route string, err error) *problem.Error {
-	return g.refuse(ctx, who, audit.Leaf{Door: door}, route, err)
+// Refuse records that a known caller's request failed before policy saw it,
+// and returns the problem to send. Route must not contain a raw URL.
+func (g *Gate) Refuse(ctx context.Context, who Caller, route string, err error) *problem.Error {
+	return g.refuse(ctx, who.Principal, audit.Leaf{Door: who.Door}, route, err)
 }
 
 // RefuseIn is [Gate.Refuse] for what a container's program asked. The record may quote
@@ -32,7 +32,7 @@ func (g *Gate) RefuseIn(ctx context.Context, c *Container, route string, err err
 }
 
 func (g *Gate) refuse(ctx context.Context, who auth.Principal, leaf audit.Leaf, route string, err error) *problem.Error {
-	p := g.explain(err)
+	p := g.problemFor(err)
 	if p.Decision != nil {
 		if p.Cause != nil {
 			g.options.Logger.Error("admitted work failed", "decision", p.Decision.ID, "code", p.Code, "error", p.Cause)

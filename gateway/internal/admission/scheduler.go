@@ -37,10 +37,10 @@ var (
 	errReleased  = errors.New("the reservation was released")
 )
 
-// scheduler divides one resource among principals. Waiters are served oldest first,
-// but what fits passes what does not. So that a large waiter is served in the end, once
-// it has waited a quarter of its time it is passed only by principals that hold less
-// than its own does, and by light ones within the headroom.
+// scheduler divides one resource among principals. Waiters are served oldest first, but one
+// that fits may overtake one that does not. So that a large waiter is not starved, once it has
+// waited a quarter of its time it is overtaken only by principals that hold less than its own
+// does, and by light ones within the headroom.
 type scheduler struct {
 	limits
 	stopping context.Context

@@ -131,13 +131,13 @@ func TestAWaiterOverItsShareHoldsNobodyBack(t *testing.T) {
 	})
 }
 
-// Many answers grow in steps, far past the share and the total, and a few of their readers leave.
+// Many responses grow in steps, far past the share and the total, and a few of their readers leave.
 func TestGrowingAnswersFinishWithinTheBound(t *testing.T) {
-	const answerBytes = 10 * mib
+	const responseBytes = 10 * mib
 	for _, principals := range []int{1, 12} {
 		synctest.Test(t, func(t *testing.T) {
-			s := newResources(t.Context()).answers
-			bound := min(int64(principals)*answerBytesEach, answerBytesTotal) + int64(min(principals, answerOverdrafts))*answerBytes
+			s := newResources(t.Context()).responses
+			bound := min(int64(principals)*responseBytesEach, responseBytesTotal) + int64(min(principals, responseOverdrafts))*responseBytes
 			var mu sync.Mutex
 			var held int64
 			add := func(n int64) {
@@ -157,11 +157,11 @@ func TestGrowingAnswersFinishWithinTheBound(t *testing.T) {
 						time.AfterFunc(5*time.Millisecond, leave)
 					}
 					var mine int64
-					for mine < answerBytes {
-						step := min(1+random.Int64N(mib), answerBytes-mine)
+					for mine < responseBytes {
+						step := min(1+random.Int64N(mib), responseBytes-mine)
 						if err := r.grow(ctx, amount{bytes: step}); err != nil {
 							if ctx.Err() == nil {
-								t.Errorf("answer %d: %v", n, err)
+								t.Errorf("response %d: %v", n, err)
 							}
 							break
 						}

@@ -16,7 +16,7 @@ func shadowLimits() limits {
 	return limits{total: amount{1024, 16 << 20}, share: amount{512, 4 << 20}, headroom: amount{128, 2 << 20}, light: amount{16, 1 << 20}}
 }
 
-// shadowQueue takes a candidate policy off the request's path. One worker serves it,
+// shadowQueue evaluates the candidate policy in the background. It has one worker,
 // so even a runaway candidate delays no caller and takes one core at most.
 type shadowQueue struct {
 	room *scheduler
@@ -27,17 +27,17 @@ type shadowQueue struct {
 }
 
 type shadowJob struct {
-	*ruling
+	*evaluation
 	room *Reservation
 }
 
 // compareShadow has the candidate policy decide the same input, later. A decision
 // for which the queue has no room is counted as skipped; a replay can still cover it.
-func (g *Gate) compareShadow(r *ruling) {
+func (g *Gate) compareShadow(r *evaluation) {
 	q := &g.shadows
 	// The copy leaves the request's code and files behind.
-	job := &shadowJob{&ruling{id: r.id, who: r.who, input: r.input, verdict: r.verdict, shadow: r.shadow}, q.room.reservation(r.who.Name)}
-	job.req.Door, job.req.Action = r.req.Door, r.req.Action
+	job := &shadowJob{&evaluation{id: r.id, who: r.who, input: r.input, verdict: r.verdict, shadow: r.shadow}, q.room.reservation(r.who.Name)}
+	job.req.action = r.req.action
 	if !job.room.tryGrow(amount{1, r.req.size()}) {
 		g.options.Metrics.ShadowSkipped.Inc()
 		return
@@ -66,7 +66,7 @@ func (q *shadowQueue) next() *shadowJob {
 func (g *Gate) serveShadow() {
 	failing := false
 	for r := g.shadows.next(); r != nil; r = g.shadows.next() {
-		// A stop waits for a sound candidate, and not for one time-out after another.
+		// Shutdown waits for a working candidate, but not for one timeout after another.
 		if failing && g.stopping.Err() != nil {
 			g.options.Metrics.ShadowSkipped.Inc()
 			r.room.Release()
@@ -87,13 +87,13 @@ func (g *Gate) serveShadow() {
 		}
 		g.work.Go(func() {
 			defer r.room.Release()
-			g.recordDisagreement(r.ruling, verdict)
+			g.recordDisagreement(r.evaluation, verdict)
 		})
 	}
 }
 
-// recordDisagreement records another verdict, or other rules behind the same one.
-func (g *Gate) recordDisagreement(r *ruling, verdict policies.Verdict) {
+// recordDisagreement records that the candidate gave another verdict, or the same one by other rules.
+func (g *Gate) recordDisagreement(r *evaluation, verdict policies.Verdict) {
 	leaf := r.leaf(audit.KindShadow, r.shadow, verdict)
 	leaf.Parent = r.id
 	g.options.Metrics.ShadowDisagreements.WithLabelValues(leaf.Verdict).Inc()

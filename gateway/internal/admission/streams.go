@@ -74,7 +74,3 @@ func (in *inputRecorder) Read(p []byte) (int, error) {
 	}
 	return n, err
 }
-
-type writerFunc func([]byte) (int, error)
-
-func (f writerFunc) Write(p []byte) (int, error) { return f(p) }

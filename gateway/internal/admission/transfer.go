@@ -12,6 +12,7 @@ import (
 	"net/http"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/iofunc"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/runner"
@@ -33,14 +34,14 @@ type Files struct {
 
 // Transfer has move carry out the admitted put or get, whose request came from plan.
 func (g *Grant) Transfer(ctx context.Context, plan *Plan, move func(context.Context, *Files) error) error {
-	if plan.facts != g.ruling.req.Transfer {
+	if plan.facts != g.eval.req.transfer {
 		return errors.New("the grant is for another transfer")
 	}
 	if err := g.use(policies.ActionPut, policies.ActionGet); err != nil {
 		return err
 	}
 	c := plan.in
-	ctx, cancel := until(ctx, c.life)
+	ctx, cancel := cancelWith(ctx, c.ctx)
 	defer cancel()
 	files := &Files{grant: g, plan: plan, digest: sha256.New()}
 	err := plan.failure
@@ -55,7 +56,7 @@ func (g *Grant) Transfer(ctx context.Context, plan *Plan, move func(context.Cont
 	} else if err != nil {
 		err = problem.FromFile(err)
 	}
-	return g.conclude(err, files.outcome())
+	return g.finishWith(err, files.outcome())
 }
 
 func (f *Files) outcome() outcome {
@@ -75,7 +76,7 @@ func (f *Files) outcome() outcome {
 
 // Stat describes a path at or below the admitted one.
 func (f *Files) Stat(ctx context.Context, name string) (runner.Entry, error) {
-	if err := f.plan.covers(name); err != nil {
+	if err := f.plan.checkPath(name); err != nil {
 		return runner.Entry{}, err
 	}
 	return f.plan.in.sandbox.Stat(ctx, name)
@@ -106,7 +107,7 @@ func (s sandboxSink) Put(ctx context.Context, entry runner.Entry, content io.Rea
 	if s.written++; !entry.Mode.IsRegular() {
 		return s.plan.in.sandbox.Put(ctx, entry, nil)
 	}
-	return s.plan.in.sandbox.Put(ctx, entry, io.TeeReader(io.LimitReader(content, entry.Size), writerFunc(s.count)))
+	return s.plan.in.sandbox.Put(ctx, entry, io.TeeReader(io.LimitReader(content, entry.Size), iofunc.Writer(s.count)))
 }
 
 func (f *Files) count(p []byte) (int, error) {
@@ -143,10 +144,10 @@ func (f *Files) Read(ctx context.Context, index int, deliver func(size int64, co
 		f.download = f.grant.recordDownload(secrets, p.digestOnly)
 	}
 	// A container that has ended has forgotten what to mask.
-	if err := cmp.Or(p.in.life.Err(), f.download.begin(file)); err != nil {
+	if err := cmp.Or(p.in.ctx.Err(), f.download.begin(file)); err != nil {
 		return err
 	}
-	if err := deliver(file.Size, io.TeeReader(content, io.MultiWriter(f.download, writerFunc(f.count)))); err != nil {
+	if err := deliver(file.Size, io.TeeReader(content, io.MultiWriter(f.download, iofunc.Writer(f.count)))); err != nil {
 		return err
 	}
 	return f.download.end()
@@ -156,7 +157,7 @@ func (f *Files) Read(ctx context.Context, index int, deliver func(size int64, co
 func (g *Grant) placeFiles(ctx context.Context, c *Container) error {
 	for _, file := range c.Spec.Program.Files {
 		entry := runner.Entry{Path: file.Path, Size: file.SizeBytes, Mode: 0o644}
-		if err := c.sandbox.Put(ctx, entry, bytes.NewReader(g.ruling.req.Files[file.Path])); err != nil {
+		if err := c.sandbox.Put(ctx, entry, bytes.NewReader(g.eval.req.Files[file.Path])); err != nil {
 			return err
 		}
 	}

@@ -18,15 +18,15 @@ const (
 	workWait = shareWait / 2
 )
 
-// turns limit how much of the cores and of the log one principal keeps busy. A principal that
-// is alone may use all. On a contended gateway it leaves half the cores idle and each commit
-// small, because a Go process with no idle core notices network input only every 10 ms.
+// turns are semaphores that limit how many cores and log commits one principal keeps busy. A principal
+// that is alone may use all. On a contended gateway it must leave half the cores idle and keep each
+// commit small, because a Go process with no idle core notices network input only every 10 ms.
 type turns struct {
 	cores int64
-	// large has a large request while it is parsed, and from its evaluation to its commit.
-	// computing and committing have the same two stages of a small one.
+	// A large request holds a turn of large while it is parsed, and from its evaluation to its commit.
+	// A small one holds computing and committing for the same two stages.
 	large, computing, committing *scheduler
-	// working has the steps of admitted work that keep a core busy.
+	// working is for the CPU-bound steps of admitted work.
 	working *scheduler
 }
 

@@ -16,12 +16,13 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/iofunc"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
-// Upload is the body of a put. It waits in a file until it is decided, so that policy is told
-// what it really holds. The file has no name and a key of its own, so nothing outlives it.
+// Upload is the body of a put. It is spooled to a file until it is decided, so that policy is told what it
+// really contains. The file is unlinked and encrypted with a key of its own, so nothing is left behind.
 type Upload struct {
 	gate       *Gate
 	who        auth.Principal
@@ -62,7 +63,7 @@ func (g *Gate) Receive(ctx context.Context, who auth.Principal, in *Container, b
 		return nil, errSpool(err)
 	}
 	digest, encrypted := sha256.New(), cipher.StreamWriter{S: u.keystream(), W: u.file}
-	_, err = io.Copy(io.MultiWriter(digest, writerFunc(func(p []byte) (int, error) {
+	_, err = io.Copy(io.MultiWriter(digest, iofunc.Writer(func(p []byte) (int, error) {
 		if err := errors.Join(ctx.Err(), in.usableBy(who)); err != nil {
 			return 0, err
 		}
@@ -120,7 +121,7 @@ func (u *Upload) record(ctx context.Context, g *Grant) error {
 		return err
 	}
 	chunks := &chunkWriter{grant: g, name: audit.PayloadUpload, input: true}
-	_, err := io.CopyBuffer(writerFunc(func(p []byte) (int, error) {
+	_, err := io.CopyBuffer(iofunc.Writer(func(p []byte) (int, error) {
 		if ctx.Err() != nil {
 			return 0, ctx.Err()
 		}

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
-	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/runner"
@@ -16,26 +15,23 @@ import (
 // pool and then a sandbox with the default ttl; anything longer starts cold.
 const warmLifetime = time.Hour
 
-// poolPrincipal is in whose name warm containers are started.
+// poolPrincipal is the principal that starts warm containers.
 const poolPrincipal = "system:pool"
 
-// AdmitWarm admits one container for the pool, made ready for programs like example.
-func (g *Gate) AdmitWarm(ctx context.Context, example request.Request) (*pool.Order, error) {
-	who := auth.Principal{Name: poolPrincipal, Role: auth.RoleAgent}
-	decision, grant, err := g.Admit(ctx, who, Request{Request: example, Action: policies.ActionWarm, Door: DoorInternal})
+// AdmitWarm admits one container for the pool, prepared for programs like example.
+func (g *Gate) AdmitWarm(ctx context.Context, example request.Parsed) (*pool.Order, error) {
+	who := Caller{Principal: auth.Principal{Name: poolPrincipal, Role: auth.RoleAgent}, Door: DoorInternal}
+	grant, err := g.Require(ctx, who, Request{action: policies.ActionWarm, Parsed: example})
 	if err != nil {
 		return nil, err
-	}
-	if grant == nil {
-		return nil, problem.Denied(decision)
 	}
 	if err := grant.use(policies.ActionWarm); err != nil {
 		return nil, err
 	}
 	return &pool.Order{
-		Key:     decision.Policy + " " + decision.Image.Manifest,
+		Key:     grant.decision.Policy + " " + grant.decision.Image.Manifest,
 		Program: grant.Spec().Program,
-		Env:     grant.ruling.env,
+		Env:     grant.eval.env,
 		Start: func(ctx context.Context) (runner.Sandbox, runner.Launch, error) {
 			return grant.startCold(ctx, warmLifetime, nil)
 		},

@@ -19,13 +19,13 @@ func (c *Core) WatchBackend() {
 	c.background.Go(func() { c.Backend.Watch(c.Running, c.admitCanary) })
 }
 
-// awaitNode holds the pool back until a cluster can take a Pod, since each failed try is a record.
+// awaitNode delays the pool until a cluster can take a Pod, since each failed attempt adds a record.
 func (c *Core) awaitNode(ctx context.Context) error {
 	for c.BackendState.Facts().Remote && len(c.BackendState.Facts().Lacks) > 0 {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(ReloadInterval):
+		case <-time.After(reloadInterval):
 		}
 	}
 	return nil
@@ -48,9 +48,9 @@ func (c *Core) admitCanary(ctx context.Context, node, tier string) (runner.Canar
 		if errors.Is(result, runner.ErrCanaryLeak) {
 			leaf.Status = "failed"
 		}
-		return c.Record(context.WithoutCancel(ctx), leaf, detail, nil)
+		return c.record(context.WithoutCancel(ctx), leaf, detail, nil)
 	}
 	canary := runner.Canary{Decision: id, Image: runner.Image{Repository: image.Repository, Manifest: image.Manifest, Config: image.Config}, End: end}
 	canary.Counted = func() { c.BackendState.Refresh(ctx) }
-	return canary, c.Record(ctx, leaf, detail, nil)
+	return canary, c.record(ctx, leaf, detail, nil)
 }

@@ -5,6 +5,7 @@ package core
 import (
 	"cmp"
 	"context"
+	"maps"
 	"net"
 	"sync"
 	"time"
@@ -14,7 +15,6 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/egress"
-	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/replica"
@@ -25,11 +25,8 @@ import (
 	"github.com/sallyport-dev/sallyport/runner/pool"
 )
 
-// gatewayPrincipal is in whose name the gateway records what it loads.
+// gatewayPrincipal is the principal of the gateway's own records.
 const gatewayPrincipal = "system:gateway"
-
-// ReloadInterval is how often policy, trust and contract files are checked for changes.
-const ReloadInterval = 250 * time.Millisecond
 
 // fallbackBudget is the memory budget when none is configured and the engine did not say what it has.
 const fallbackBudget = 4 << 30
@@ -48,9 +45,10 @@ type Core struct {
 	Trust        *TrustWatch
 	pool         *pool.Pool
 	Gate         *admission.Gate
-	Desk         *jobs.Desk
+	Service      *sandboxes.Service
+	reloaders    []*reloader
 
-	// Running ends at close, which then waits for the background work.
+	// Running is cancelled at close, which then waits for the background work.
 	Running    context.Context
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -123,11 +121,11 @@ func (c *Core) openGate(poolSize int) error {
 		options.Peers, peers = c.Replica, c.Replica
 	}
 	c.Gate = admission.New(options)
-	c.Desk = &jobs.Desk{Gate: c.Gate, Parser: c.Parser(), Sandboxes: sandboxes.New(peers)}
+	c.Service = sandboxes.New(sandboxes.Options{Gate: c.Gate, Parser: c.Parser(), Peers: peers, Running: c.Running, Now: time.Now})
 	return nil
 }
 
-// join makes the core a replica if its log is shared. Init and doctor join too, so that nobody closes their work.
+// join makes the core a replica if its log is shared. Init and doctor join too, so that no replica records their work as lost.
 func (c *Core) join() (err error) {
 	if c.Ledger.Shared() {
 		c.Replica, err = replica.Join(replica.Options{Ledger: c.Ledger, Lease: time.Duration(c.Config.Replica.Lease), Logger: c.Logger})
@@ -154,32 +152,18 @@ func (c *Core) Every(interval time.Duration, task func(context.Context)) {
 	})
 }
 
-// Record appends one of the gateway's own records, with its particulars and any other payloads.
-func (c *Core) Record(ctx context.Context, leaf audit.Leaf, detail any, more map[string][]byte) error {
+// record appends one of the gateway's own records, with its detail and any other payloads.
+func (c *Core) record(ctx context.Context, leaf audit.Leaf, detail any, more map[string][]byte) error {
 	payloads, err := ledger.Detail(detail)
 	if err != nil {
 		return err
 	}
-	for name, payload := range more {
-		payloads[name] = payload
-	}
+	maps.Copy(payloads, more)
 	leaf.Principal = gatewayPrincipal
 	if _, err = c.Ledger.Append(ctx, ledger.Entry{Leaf: leaf, Payloads: payloads}); err != nil {
 		c.Metrics.LogFailures.Inc()
 	}
 	return err
-}
-
-// Reloaded reports how loading a changed source went, in the metrics and to the operator.
-func (c *Core) Reloaded(source string, err error) {
-	if err != nil {
-		c.Metrics.Reloads.WithLabelValues(source, "failed").Inc()
-		c.Metrics.ReloadBroken.WithLabelValues(source).Set(1)
-		c.Logger.Error("a change could not be loaded", "source", source, "error", err)
-		return
-	}
-	c.Metrics.Reloads.WithLabelValues(source, "ok").Inc()
-	c.Metrics.ReloadBroken.WithLabelValues(source).Set(0)
 }
 
 // drain replaces the warm containers, which were admitted under something that has changed.

@@ -6,18 +6,18 @@ func (c *Core) exportGauges() {
 	m.Gauge("queue_waiting", "Requests that wait for room.", func() float64 { return float64(c.Gate.Load().Waiting) })
 	m.Gauge("memory_reserved_bytes", "Memory promised to containers.", func() float64 { return float64(c.Gate.Load().ReservedBytes) })
 	m.Gauge("request_bytes", "Bytes of requests in progress.", func() float64 { return float64(c.Gate.Load().RequestBytes) })
-	m.Gauge("answer_bytes", "Bytes of answers being built or sent.", func() float64 { return float64(c.Gate.Load().AnswerBytes) })
+	m.Gauge("answer_bytes", "Bytes of answers being built or sent.", func() float64 { return float64(c.Gate.Load().ResponseBytes) })
 	m.Gauge("principals", "Principals that hold something or have called lately.", func() float64 { return float64(c.Gate.Load().Accounts) })
 	m.Gauge("pool_size", "Warm containers wanted.", func() float64 { return float64(c.Config.Pool) })
 	m.Gauge("pool_ready", "Warm containers ready.", func() float64 { return float64(c.pool.Stats().Ready) })
 	m.Gauge("pool_starting", "Warm containers starting.", func() float64 { return float64(c.pool.Stats().Starting) })
 	m.Gauge("pool_removing", "Used containers being removed.", func() float64 { return float64(c.pool.Stats().Removing) })
 	m.Counter("pool_failures_total", "Warm starts that were denied or failed, and members that died.", func() float64 { return float64(c.pool.Stats().Failures) })
-	m.Gauge("engine_up", "1 while the container engine answers.", func() float64 { return truth(c.BackendState.up.Load()) })
-	m.Gauge("log_up", "1 while a decision could be recorded.", func() float64 { return truth(c.Ledger.Healthy(c.Running) == nil) })
+	m.Gauge("engine_up", "1 while the container engine answers.", func() float64 { return asGauge(c.BackendState.up.Load()) })
+	m.Gauge("log_up", "1 while a decision could be recorded.", func() float64 { return asGauge(c.Ledger.Healthy(c.Running) == nil) })
 }
 
-func truth(holds bool) float64 {
+func asGauge(holds bool) float64 {
 	if holds {
 		return 1
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -18,8 +19,9 @@ const (
 // StartHousekeeping starts the background work of a gateway that serves. The process must hold the folder's lock.
 func (c *Core) StartHousekeeping() {
 	c.exportGauges()
-	c.Every(ReloadInterval, c.policy.poll)
-	c.Every(ReloadInterval, c.Trust.poll)
+	c.Every(reloadInterval, c.reload)
+	c.Every(reloadInterval, c.Trust.poll)
+	c.Every(sandboxes.ReapInterval, c.Service.ReapStopped)
 	c.Every(factsInterval, c.BackendState.Refresh)
 	c.WatchBackend()
 	// This process holds the folder's lock, so any other's containers are left over.

@@ -14,8 +14,8 @@ import (
 // engineTimeout bounds a question to the engine about itself.
 const engineTimeout = 10 * time.Second
 
-// BackendWatch keeps what the engine last said of itself. A gateway starts and decides
-// without its engine; whatever it then allows fails with "engine_unavailable".
+// BackendWatch caches the back end's facts. A gateway starts and decides without
+// its engine; whatever it then allows fails with "engine_unavailable".
 type BackendWatch struct {
 	core *Core
 	last atomic.Pointer[runner.Facts]

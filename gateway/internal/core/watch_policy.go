@@ -3,25 +3,16 @@ package core
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"sync/atomic"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
-	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/state"
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
-// The actions of the records that the gateway makes of what it loads.
-const (
-	ActionActivate = "activate"
-	ActionShadow   = "shadow"
-	ActionReject   = "reject"
-)
-
-// policyWatch keeps the policy in force, and its shadow, in step with their files.
-// A revision is in the log before any decision under it, and a broken change leaves the last good one.
+// policyWatch reloads the active policy and its shadow when their files change.
+// A revision is in the log before any decision under it.
 type policyWatch struct {
 	core           *Core
 	active, shadow policySource
@@ -34,8 +25,6 @@ type policySource struct {
 	name, action, path string
 	load               func(path string) (*policies.Revision, error)
 	revision           atomic.Pointer[policies.Revision]
-	// loaded and seen are the fingerprints of the files at the last load and the last look.
-	loaded, seen string
 	// A bundle has a public key, and key is its text at the last load.
 	keyPath, key string
 }
@@ -52,12 +41,12 @@ type policyDetail struct {
 
 func newPolicyWatch(ctx context.Context, c *Core) (*policyWatch, error) {
 	w := &policyWatch{core: c}
-	w.active = policySource{name: "policy", action: ActionActivate, path: c.Path(state.PoliciesDir), load: policies.Load}
+	w.active = policySource{name: "policy", action: actionActivate, path: c.Path(state.PoliciesDir), load: policies.Load}
 	if bundle := c.Config.Policy.Bundle; bundle != "" {
 		w.active.path, w.active.keyPath, w.active.load = c.Path(bundle), c.Path(c.Config.Policy.BundleKey), w.loadBundle
 	}
 	if shadow := c.Config.Policy.Shadow; shadow != "" {
-		w.shadow = policySource{name: "shadow", action: ActionShadow, path: c.Path(shadow), load: policies.Load}
+		w.shadow = policySource{name: "shadow", action: actionShadow, path: c.Path(shadow), load: policies.Load}
 	}
 	last, found, err := c.Ledger.Last(ctx, audit.KindPolicy)
 	if err != nil {
@@ -70,25 +59,29 @@ func newPolicyWatch(ctx context.Context, c *Core) (*policyWatch, error) {
 		}
 	}
 	w.newest = detail.NewestBundle
-	for _, source := range w.sources() {
-		source.loaded = source.fingerprint()
-		revision, err := source.load(source.path)
-		if err == nil {
-			err = w.activate(ctx, source, revision)
+	for _, source := range []*policySource{&w.active, &w.shadow} {
+		if source.path == "" {
+			continue
 		}
-		if err != nil {
+		if err := c.watch(ctx, w.reloader(source)); err != nil {
 			return nil, fmt.Errorf("loading the %s: %w", source.name, err)
 		}
-		c.Metrics.ReloadBroken.WithLabelValues(source.name).Set(0)
 	}
 	return w, nil
 }
 
-func (w *policyWatch) sources() []*policySource {
-	if w.shadow.path == "" {
-		return []*policySource{&w.active}
+func (w *policyWatch) reloader(source *policySource) *reloader {
+	return &reloader{
+		source: source.name, fingerprint: source.fingerprint,
+		load: func() (activation, error) {
+			revision, err := source.load(source.path)
+			return func(ctx context.Context) error { return w.activate(ctx, source, revision) }, err
+		},
+		reject: func(ctx context.Context, cause error) error {
+			detail := policyDetail{Source: source.name, Error: cause.Error(), NewestBundle: w.newest}
+			return w.core.record(ctx, audit.Leaf{Kind: audit.KindPolicy, Action: actionReject}, detail, nil)
+		},
 	}
-	return []*policySource{&w.active, &w.shadow}
 }
 
 func (w *policyWatch) current() (active, shadow *policies.Revision) {
@@ -105,37 +98,12 @@ func (w *policyWatch) loadBundle(string) (*policies.Revision, error) {
 }
 
 func (s *policySource) fingerprint() string {
-	// An error counts as content, so that it is reported once and its mending is noticed.
+	// An error counts as content, so that it is reported once and its repair is noticed.
 	fingerprint := fmt.Sprint(policies.Fingerprint(s.path))
 	if s.keyPath != "" {
 		fingerprint += fmt.Sprint(policies.Fingerprint(s.keyPath))
 	}
 	return fingerprint
-}
-
-func (w *policyWatch) poll(ctx context.Context) {
-	for _, source := range w.sources() {
-		// Files are loaded once they have stood still from one look to the next, and only
-		// if they still do afterwards, so that a change to several is taken up as one.
-		now, before := source.fingerprint(), source.seen
-		if source.seen = now; now == source.loaded || now != before {
-			continue
-		}
-		revision, err := source.load(source.path)
-		if source.fingerprint() != now {
-			continue
-		}
-		if err == nil {
-			err = w.activate(ctx, source, revision)
-		} else {
-			detail := policyDetail{Source: source.name, Error: err.Error(), NewestBundle: w.newest}
-			err = errors.Join(err, w.core.Record(ctx, audit.Leaf{Kind: audit.KindPolicy, Action: ActionReject}, detail, nil))
-		}
-		w.core.Reloaded(source.name, err)
-		if !errors.Is(err, ledger.ErrUnavailable) {
-			source.loaded = now
-		}
-	}
 }
 
 func (w *policyWatch) activate(ctx context.Context, source *policySource, revision *policies.Revision) error {
@@ -144,7 +112,7 @@ func (w *policyWatch) activate(ctx context.Context, source *policySource, revisi
 	}
 	leaf := audit.Leaf{Kind: audit.KindPolicy, Action: source.action, Policy: revision.Digest()}
 	detail := policyDetail{Source: source.name, BundleKey: source.key, NewestBundle: max(w.newest, revision.Serial())}
-	if err := w.core.Record(ctx, leaf, detail, map[string][]byte{audit.PayloadRevision: revision.Bytes()}); err != nil {
+	if err := w.core.record(ctx, leaf, detail, map[string][]byte{audit.PayloadRevision: revision.Bytes()}); err != nil {
 		return err
 	}
 	w.newest = detail.NewestBundle

@@ -14,8 +14,8 @@ import (
 	"github.com/sallyport-dev/sallyport/signing"
 )
 
-// TrustWatch verifies images under the trust folder as it is at that moment, and
-// sees to it that each state of the folder is in the log before a decision that rests on it.
+// TrustWatch verifies images against the current trust folder. Each version of
+// the folder is in the log before any decision that depends on it.
 type TrustWatch struct {
 	core     *Core
 	verifier *signing.Verifier
@@ -74,15 +74,15 @@ func (t *TrustWatch) recordChange(ctx context.Context, broken error) error {
 	}
 	t.core.drain()
 	detail := map[string]any{"digest": digest, "trust": json.RawMessage(t.verifier.Summary())}
-	if err := t.core.Record(ctx, audit.Leaf{Kind: audit.KindTrust, Action: ActionActivate}, detail, nil); err != nil {
+	if err := t.core.record(ctx, audit.Leaf{Kind: audit.KindTrust, Action: actionActivate}, detail, nil); err != nil {
 		return err
 	}
 	t.recorded = digest
-	t.core.Reloaded("trust", broken)
+	t.core.reloaded("trust", broken)
 	return nil
 }
 
-// poll takes up changes that no request has met yet, so that stale warm containers go at once.
+// poll picks up changes that no request has seen yet, so that stale warm containers are removed at once.
 func (t *TrustWatch) poll(ctx context.Context) {
 	_, broken := t.verifier.Reload()
 	_ = t.recordChange(ctx, broken) // tried again at the next poll, and by every request

@@ -96,16 +96,16 @@ func TestConnectionsPastTheBoundWait(t *testing.T) {
 
 func TestBytesAreBoundedAcrossConnections(t *testing.T) {
 	const most = 100_000
-	greeting := hello(t, "pkg.example.org")
+	clientHello := hello(t, "pkg.example.org")
 	for name, c := range map[string]struct {
 		server func(net.Conn)
 		sent   string
 		moved  func(admission.Traffic) int64
 	}{
-		"down a tunnel": {endless, connect("pkg.example.org:443") + greeting, func(t admission.Traffic) int64 { return t.Received }},
+		"down a tunnel": {endless, connect("pkg.example.org:443") + clientHello, func(t admission.Traffic) int64 { return t.Received }},
 		"in an answer":  {endless, get("http://pkg.example.org/"), func(t admission.Traffic) int64 { return t.Received }},
 		"up a tunnel": {
-			func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) }, connect("pkg.example.org:443") + greeting + strings.Repeat("x", 2*most),
+			func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) }, connect("pkg.example.org:443") + clientHello + strings.Repeat("x", 2*most),
 			func(t admission.Traffic) int64 { return t.Sent },
 		},
 		"in a request": {

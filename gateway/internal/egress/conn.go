@@ -36,53 +36,53 @@ func closeWrite(conn net.Conn) error {
 	return conn.Close()
 }
 
-// sayLast writes last words and closes. To close on unread bytes could reset the connection and lose the words.
-func sayLast(conn net.Conn, words []byte) {
+// writeAndClose writes a last message and closes. Closing with input unread could reset the connection and lose the message.
+func writeAndClose(conn net.Conn, message []byte) {
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(linger)) // a broken connection fails the write too
-	if _, err := conn.Write(words); err == nil && closeWrite(conn) == nil {
+	if _, err := conn.Write(message); err == nil && closeWrite(conn) == nil {
 		_, _ = io.CopyN(io.Discard, conn, 1<<20)
 	}
 }
 
-// limited serves a number of connections at a time. The rest wait, in the container's own memory.
-type limited struct {
+// limitedListener serves a number of connections at a time. The rest wait, in the container's own memory.
+type limitedListener struct {
 	net.Listener
 	slots chan struct{}
 }
 
 func limit(listener net.Listener, most int) net.Listener {
-	return &limited{Listener: listener, slots: make(chan struct{}, most)}
+	return &limitedListener{Listener: listener, slots: make(chan struct{}, most)}
 }
 
-func (l *limited) Accept() (net.Conn, error) {
+func (l *limitedListener) Accept() (net.Conn, error) {
 	l.slots <- struct{}{}
 	conn, err := l.Listener.Accept()
 	if err != nil {
-		// A server would try again after some errors, and this listener has no passing ones.
+		// http.Server would retry after some errors, and this listener has no temporary ones.
 		return nil, net.ErrClosed
 	}
 	return &inbound{Conn: conn, reader: conn, closed: sync.OnceFunc(func() { <-l.slots })}, nil
 }
 
-// single is a listener with one connection. It ends when that closes.
-type single struct {
+// singleListener is a listener with one connection. It ends when that closes.
+type singleListener struct {
 	address net.Addr
 	conns   chan net.Conn
 }
 
-func listenOn(conn net.Conn, reader io.Reader) single {
-	l := single{address: conn.LocalAddr(), conns: make(chan net.Conn, 1)}
+func listenOn(conn net.Conn, reader io.Reader) singleListener {
+	l := singleListener{address: conn.LocalAddr(), conns: make(chan net.Conn, 1)}
 	l.conns <- &inbound{Conn: conn, reader: reader, closed: sync.OnceFunc(func() { close(l.conns) })}
 	return l
 }
 
-func (l single) Accept() (net.Conn, error) {
+func (l singleListener) Accept() (net.Conn, error) {
 	if conn, open := <-l.conns; open {
 		return conn, nil
 	}
 	return nil, net.ErrClosed
 }
 
-func (l single) Addr() net.Addr { return l.address }
-func (single) Close() error     { return nil }
+func (l singleListener) Addr() net.Addr { return l.address }
+func (singleListener) Close() error     { return nil }

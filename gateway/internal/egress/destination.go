@@ -56,19 +56,19 @@ func (s *session) destinationOf(r *http.Request) (destination, error) {
 // begin lets an attempt go on only if it is for an admitted host, and within the container's bounds.
 func (s *session) begin(to destination) error {
 	if to.admitted == "" {
-		return s.denyStranger(to)
+		return s.denyUnnamedHost(to)
 	}
 	if s.sent.spent() || s.received.spent() {
 		return errBytesSpent()
 	}
-	return s.ration.attempt(s.life, to.admitted)
+	return s.attempts.attempt(s.ctx, to.admitted)
 }
 
-// denyStranger has policy deny a host that the request did not name. The name
-// is not looked up, whatever policy says: a look-up would carry it out.
-func (s *session) denyStranger(to destination) error {
-	if s.ration.mayRecord("") {
-		if err := s.gate.Preview(s.life, policies.Connection{Host: to.host, Port: to.port}); err != nil {
+// denyUnnamedHost has policy deny a host that the request did not name. The name is
+// not looked up, whatever policy says: a DNS query would leak it.
+func (s *session) denyUnnamedHost(to destination) error {
+	if s.attempts.mayRecord("") {
+		if err := s.gate.Preview(s.ctx, policies.Connection{Host: to.host, Port: to.port}); err != nil {
 			return err
 		}
 	}
@@ -86,7 +86,7 @@ func (s *session) resolve(to *destination) error {
 		// The machine's search domains must not make another name of it.
 		name += "."
 	}
-	ctx, cancel := context.WithTimeout(s.life, patience)
+	ctx, cancel := context.WithTimeout(s.ctx, stepTimeout)
 	defer cancel()
 	found, err := s.Resolve(ctx, name)
 	if err != nil || len(found) == 0 {

@@ -52,7 +52,7 @@ func exchange(w http.ResponseWriter, r *http.Request, to destination, upstream n
 		}
 	}
 	proxy := &httputil.ReverseProxy{
-		Rewrite: func(p *httputil.ProxyRequest) { hold(p, to) },
+		Rewrite: func(p *httputil.ProxyRequest) { pinHost(p, to) },
 		Transport: &http.Transport{
 			DialContext:       func(context.Context, string, string) (net.Conn, error) { return upstream, nil },
 			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes,
@@ -77,8 +77,8 @@ func exchange(w http.ResponseWriter, r *http.Request, to destination, upstream n
 	return answered, err
 }
 
-// hold makes a request one for the admitted host, whatever its own Host header said.
-func hold(p *httputil.ProxyRequest, to destination) {
+// pinHost sends a request to the admitted host, whatever its own Host header said.
+func pinHost(p *httputil.ProxyRequest, to destination) {
 	out := p.Out
 	out.URL.Scheme, out.URL.Host, out.URL.RawQuery = "http", to.String(), p.In.URL.RawQuery
 	out.URL.Opaque, out.URL.User = "", nil

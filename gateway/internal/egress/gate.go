@@ -14,29 +14,22 @@ type containerGate struct {
 	container *admission.Container
 }
 
-// GateOf returns the gate as one container's connections meet it.
+// GateOf returns the gate for one container's connections.
 func GateOf(gate *admission.Gate, container *admission.Container) Gate {
 	return containerGate{gate, container}
 }
 
-func (g containerGate) admit(ctx context.Context, connection policies.Connection, preview bool) (*admission.Grant, error) {
-	decision, grant, err := g.gate.Admit(ctx, g.container.Owner, admission.Request{
-		Action: policies.ActionConnect, Door: admission.DoorInternal, In: g.container, Connection: &connection,
-		DryRun: preview, Preview: preview,
-	})
-	if err == nil && !decision.Allow {
-		err = problem.Denied(decision)
-	}
-	return grant, err
+func (g containerGate) admit(ctx context.Context, req admission.Request) (*admission.Grant, error) {
+	return g.gate.Require(ctx, admission.Caller{Principal: g.container.Owner, Door: admission.DoorInternal}, req)
 }
 
 func (g containerGate) Preview(ctx context.Context, connection policies.Connection) error {
-	_, err := g.admit(ctx, connection, true)
+	_, err := g.admit(ctx, admission.NewConnect(g.container, connection).Preview())
 	return err
 }
 
 func (g containerGate) Connect(ctx context.Context, connection policies.Connection, relay Relay) error {
-	grant, err := g.admit(ctx, connection, false)
+	grant, err := g.admit(ctx, admission.NewConnect(g.container, connection))
 	if err != nil {
 		return err
 	}

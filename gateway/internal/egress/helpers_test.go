@@ -21,9 +21,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
+	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/runner"
@@ -142,12 +142,8 @@ func (r *rig) Preview(ctx context.Context, connection policies.Connection) error
 	if err != nil || verdict.Allow {
 		return err
 	}
-	var decision client.Decision
-	for _, v := range verdict.Violations {
-		decision.Violations = append(decision.Violations, client.Violation{Rule: v.Rule, Message: v.Message})
-	}
 	r.note(&r.records, "deny %s", strings.Join(policies.RuleIDs(verdict.Violations), " "))
-	return problem.Denied(decision)
+	return problem.Denied(decision.Decision{Verdict: verdict})
 }
 
 func (r *rig) Connect(ctx context.Context, connection policies.Connection, relay Relay) error {
@@ -161,7 +157,7 @@ func (r *rig) Connect(ctx context.Context, connection policies.Connection, relay
 	r.mu.Unlock()
 	if err != nil {
 		r.note(&r.records, "failed %s", problem.From(err).Code)
-		return problem.From(err).Under(client.Decision{Allow: true})
+		return problem.From(err).Under(decision.Decision{Verdict: policies.Verdict{Allow: true}})
 	}
 	r.note(&r.records, "done")
 	return nil
@@ -285,9 +281,9 @@ func hello(t testing.TB, name string) string {
 }
 
 // inRecords spreads a ClientHello over records of a size.
-func inRecords(greeting string, size int) string {
+func inRecords(clientHello string, size int) string {
 	var records []byte
-	for part := range slices.Chunk([]byte(greeting[5:]), size) {
+	for part := range slices.Chunk([]byte(clientHello[5:]), size) {
 		records = append(append(records, recordHandshake, 3, 1, byte(len(part)>>8), byte(len(part))), part...)
 	}
 	return string(records)

@@ -4,7 +4,7 @@
 // Everything that arrives is hostile. No name is looked up unless the container
 // was admitted with it; nothing is dialled but an address on which policy has just
 // decided, on the record; and no byte leaves before the host that it is for, by its
-// TLS greeting or its HTTP request, is known. Connections, bytes, waits and
+// TLS ClientHello or its HTTP request, is known. Connections, bytes, waits and
 // records are bounded for each container.
 package egress
 
@@ -25,8 +25,8 @@ import (
 
 const (
 	maxHeaderBytes = 64 << 10
-	// patience is how long a header, a TLS greeting, a look-up or a dial may take.
-	patience = 10 * time.Second
+	// stepTimeout is how long a header, a TLS ClientHello, a look-up or a dial may take.
+	stepTimeout = 10 * time.Second
 )
 
 // Relay makes an admitted connection, and carries its bytes until it ends.
@@ -68,19 +68,19 @@ type session struct {
 	*Proxy
 	gate     Gate
 	admitted []string
-	ration   *ration
+	attempts *attemptLimiter
 	// sent and received are the bytes that it has left.
-	sent, received allowance
-	// life ends when the container does. Work counts the connections that are being served.
-	life context.Context
+	sent, received byteBudget
+	// ctx ends when the container does. Work counts the connections that are being served.
+	ctx  context.Context
 	work sync.WaitGroup
 }
 
 // Serve serves a container, which was admitted with some host:port pairs, until
 // the listener closes. It returns once each connection has ended and is recorded.
 func (p *Proxy) Serve(gate Gate, admitted []string, listener net.Listener) {
-	life, end := context.WithCancel(context.Background())
-	s := &session{Proxy: p, gate: gate, admitted: admitted, ration: newRation(p.Settings.Connections, p.Now), life: life}
+	ctx, end := context.WithCancel(context.Background())
+	s := &session{Proxy: p, gate: gate, admitted: admitted, attempts: newAttemptLimiter(p.Settings.Connections, p.Now), ctx: ctx}
 	s.sent.left.Store(int64(p.Settings.Sent))
 	s.received.left.Store(int64(p.Settings.Received))
 	server := s.server(s.handle)
@@ -88,7 +88,7 @@ func (p *Proxy) Serve(gate Gate, admitted []string, listener net.Listener) {
 	end()
 	_ = server.Close()
 	s.work.Wait()
-	if count := s.ration.unrecorded(); count > 0 {
+	if count := s.attempts.unrecorded(); count > 0 {
 		gate.Refuse(context.Background(), problem.New(http.StatusTooManyRequests, "egress_unrecorded", "%d more attempts were refused, and have no record each", count))
 	}
 }
@@ -98,9 +98,9 @@ func (s *session) server(handle http.HandlerFunc) *http.Server {
 		Handler:                      handle,
 		DisableGeneralOptionsHandler: true,
 		MaxHeaderBytes:               maxHeaderBytes,
-		ReadHeaderTimeout:            patience,
-		IdleTimeout:                  patience,
-		BaseContext:                  func(net.Listener) context.Context { return s.life },
+		ReadHeaderTimeout:            stepTimeout,
+		IdleTimeout:                  stepTimeout,
+		BaseContext:                  func(net.Listener) context.Context { return s.ctx },
 		ErrorLog:                     slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug),
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			switch state {

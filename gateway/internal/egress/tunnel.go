@@ -25,7 +25,7 @@ func (s *session) tunnel(w http.ResponseWriter, to destination) {
 		s.tunnelOpaque(w, to)
 		return
 	}
-	if err := s.gate.Preview(s.life, to.connection(to.addresses[0], "")); err != nil {
+	if err := s.gate.Preview(s.ctx, to.connection(to.addresses[0], "")); err != nil {
 		s.reply(w, to, err)
 		return
 	}
@@ -34,8 +34,8 @@ func (s *session) tunnel(w http.ResponseWriter, to destination) {
 		return
 	}
 	defer conn.Close()
-	defer context.AfterFunc(s.life, func() { _ = conn.Close() })()
-	_ = conn.SetReadDeadline(time.Now().Add(patience)) // a broken connection fails the read too
+	defer context.AfterFunc(s.ctx, func() { _ = conn.Close() })()
+	_ = conn.SetReadDeadline(time.Now().Add(stepTimeout)) // a broken connection fails the read too
 	switch first, err := reader.Peek(1); {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		_ = s.failed(to, errUnreadable(to))
@@ -54,7 +54,7 @@ func open(w http.ResponseWriter) (net.Conn, *bufio.Reader, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	_ = conn.SetWriteDeadline(time.Now().Add(patience)) // a broken connection fails the write too
+	_ = conn.SetWriteDeadline(time.Now().Add(stepTimeout)) // a broken connection fails the write too
 	if _, err := io.WriteString(conn, established); err != nil {
 		_ = conn.Close()
 		return nil, nil, err
@@ -64,11 +64,11 @@ func open(w http.ResponseWriter) (net.Conn, *bufio.Reader, error) {
 
 func errUnreadable(to destination) error {
 	return problem.New(http.StatusForbidden, "egress_unreadable",
-		"the tunnel to %s began with neither a TLS greeting nor an HTTP request; for other protocols the operator lists it in egress.opaque", to)
+		"the tunnel to %s began with neither a TLS ClientHello nor an HTTP request; for other protocols the operator lists it in egress.opaque", to)
 }
 
 func (s *session) tunnelTLS(conn net.Conn, reader io.Reader, to destination) {
-	greeting, name, err := readGreeting(reader)
+	clientHello, name, err := readClientHello(reader)
 	_ = conn.SetReadDeadline(time.Time{}) // a broken connection fails the next read too
 	_, notAddress := netip.ParseAddr(to.host)
 	var began bool
@@ -76,18 +76,18 @@ func (s *session) tunnelTLS(conn net.Conn, reader io.Reader, to destination) {
 	case err != nil:
 		err = errUnreadable(to)
 	case name == "" && notAddress != nil:
-		err = problem.New(http.StatusForbidden, "egress_server_name_missing", "the TLS greeting to %s names no server, so any site at its address could answer", to)
+		err = problem.New(http.StatusForbidden, "egress_server_name_missing", "the TLS ClientHello to %s names no server, so any site at its address could answer", to)
 	default:
 		err = s.connect(to, name, func(ctx context.Context, upstream net.Conn) error {
 			began = true
-			return splice(ctx, conn, io.MultiReader(bytes.NewReader(greeting), reader), upstream)
+			return splice(ctx, conn, io.MultiReader(bytes.NewReader(clientHello), reader), upstream)
 		})
 	}
 	if err == nil {
 		return
 	}
 	if p := s.failed(to, err); !began {
-		sayLast(conn, alert(p.Status == http.StatusForbidden))
+		writeAndClose(conn, alert(p.Status == http.StatusForbidden))
 	}
 }
 

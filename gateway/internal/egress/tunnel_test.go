@@ -32,10 +32,10 @@ func TestTLSIsCarried(t *testing.T) {
 	same(t, "look-ups", []string{"pkg.example.org."}, r.lookups)
 }
 
-func TestGreetingArrivesUnchangedAndIsCounted(t *testing.T) {
-	greeting := hello(t, "pkg.example.org")
+func TestClientHelloArrivesUnchangedAndIsCounted(t *testing.T) {
+	clientHello := hello(t, "pkg.example.org")
 	for name, sent := range map[string]string{
-		"one record": greeting, "tiny records": inRecords(greeting, 1), "with more behind it": greeting + strings.Repeat("x", 100_000),
+		"one record": clientHello, "tiny records": inRecords(clientHello, 1), "with more behind it": clientHello + strings.Repeat("x", 100_000),
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, serveTCP(t, echo), nil)
@@ -51,7 +51,7 @@ func TestGreetingArrivesUnchangedAndIsCounted(t *testing.T) {
 	}
 }
 
-func TestNothingIsDialledForABadGreeting(t *testing.T) {
+func TestNothingIsDialledForABadClientHello(t *testing.T) {
 	other := hello(t, "other.example")
 	for name, c := range map[string]struct{ target, sent, record string }{
 		"another name":           {"pkg.example.org:443", other, "deny egress.server_name"},
@@ -122,22 +122,22 @@ func TestAnOpaqueServerMaySpeakFirst(t *testing.T) {
 	r.expect([]string{"allow " + public, "done"}, public+":22")
 }
 
-func TestAGreetingReadsAlikeHoweverItIsCut(t *testing.T) {
-	random, greeting := rand.New(rand.NewPCG(1, 2)), hello(t, "pkg.example.org")
+func TestAClientHelloReadsAlikeHoweverItIsCut(t *testing.T) {
+	random, clientHello := rand.New(rand.NewPCG(1, 2)), hello(t, "pkg.example.org")
 	for range 200 {
-		sent := inRecords(greeting, 1+random.IntN(len(greeting)))
-		read, name, err := readGreeting(iotest.OneByteReader(strings.NewReader(sent)))
+		sent := inRecords(clientHello, 1+random.IntN(len(clientHello)))
+		read, name, err := readClientHello(iotest.OneByteReader(strings.NewReader(sent)))
 		if err != nil || name != "pkg.example.org" || string(read) != sent {
 			t.Fatalf("got the name %q, %d of %d bytes, and %v", name, len(read), len(sent), err)
 		}
 	}
 }
 
-func FuzzGreeting(f *testing.F) {
+func FuzzClientHello(f *testing.F) {
 	f.Add([]byte(hello(f, "pkg.example.org")))
 	f.Add([]byte(inRecords(hello(f, "p\u212ag.example.org"), 100)))
 	f.Fuzz(func(t *testing.T, sent []byte) {
-		read, name, _ := readGreeting(bytes.NewReader(sent))
+		read, name, _ := readClientHello(bytes.NewReader(sent))
 		if !bytes.HasPrefix(sent, read) || strings.ContainsFunc(name, func(r rune) bool { return r < ' ' || r > '~' }) {
 			t.Errorf("got the name %q, and %d bytes", name, len(read))
 		}

@@ -22,7 +22,7 @@ type carrier func(ctx context.Context, upstream net.Conn) error
 // connect has each address decided on and dialled in turn, until one answers. A denial ends the search.
 func (s *session) connect(to destination, serverName string, carry carrier) (err error) {
 	for _, address := range to.addresses {
-		err = s.gate.Connect(s.life, to.connection(address, serverName), func(ctx context.Context, admitted policies.Connection) (admission.Traffic, error) {
+		err = s.gate.Connect(s.ctx, to.connection(address, serverName), func(ctx context.Context, admitted policies.Connection) (admission.Traffic, error) {
 			return s.relay(ctx, admitted, carry)
 		})
 		if err == nil || problem.From(err).Code != codeUnreachable {
@@ -63,9 +63,9 @@ func (s *session) dial(ctx context.Context, admitted policies.Connection) (net.C
 	if err != nil {
 		return nil, err
 	}
-	limited, cancel := context.WithTimeout(ctx, patience)
+	dialing, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	conn, err := s.Dial(limited, netip.AddrPortFrom(address, uint16(admitted.Port)))
+	conn, err := s.Dial(dialing, netip.AddrPortFrom(address, uint16(admitted.Port)))
 	switch {
 	case err == nil:
 		return conn, nil
@@ -75,15 +75,15 @@ func (s *session) dial(ctx context.Context, admitted policies.Connection) (net.C
 	return nil, problem.New(http.StatusBadGateway, codeUnreachable, "the gateway could not connect to %s on port %d", admitted.Host, admitted.Port).Because(err)
 }
 
-// allowance is the bytes that a container may still move in one direction.
-type allowance struct {
+// byteBudget is the bytes that a container may still move in one direction.
+type byteBudget struct {
 	left atomic.Int64
 }
 
-func (a *allowance) spent() bool { return a.left.Load() <= 0 }
+func (a *byteBudget) spent() bool { return a.left.Load() <= 0 }
 
 // take returns how many of n bytes may pass.
-func (a *allowance) take(n int) int {
+func (a *byteBudget) take(n int) int {
 	return int(min(max(a.left.Add(-int64(n))+int64(n), 0), int64(n)))
 }
 

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/runner"
 )
@@ -21,24 +22,23 @@ import (
 // statusClientGone is the customary status of a request whose caller has left.
 const statusClientGone = 499
 
-// Error is a problem for the caller, with its cause for the operator.
+// Error is a problem for the caller, with its cause for the operator. The fields are those of [client.Problem].
 type Error struct {
-	client.Problem
-	Cause error
+	Status, RetryAfter  int
+	Code, Detail, Field string
+	// Decision is set if one was recorded: a denial, or an allow that could not be carried out.
+	Decision *decision.Decision
+	Cause    error
 }
+
+func (e *Error) Error() string { return e.Detail + " (" + e.Code + ")" }
 
 // Unwrap returns the cause.
 func (e *Error) Unwrap() error { return e.Cause }
 
 // New makes a problem. Its detail reaches the caller and the audit log.
 func New(status int, code, format string, args ...any) *Error {
-	return &Error{Problem: client.Problem{
-		Type:   "urn:sallyport:problem:" + code,
-		Title:  strings.ToUpper(code[:1]) + strings.ReplaceAll(code[1:], "_", " "),
-		Status: status,
-		Code:   code,
-		Detail: strings.ToValidUTF8(fmt.Sprintf(format, args...), "\uFFFD"),
-	}}
+	return &Error{Status: status, Code: code, Detail: strings.ToValidUTF8(fmt.Sprintf(format, args...), "\uFFFD")}
 }
 
 // Invalid is a 400 about the value at a JSON pointer.
@@ -47,12 +47,12 @@ func Invalid(field, format string, args ...any) *Error {
 }
 
 // Denied is the 403 of a denial. Its detail has every violation, for clients that show nothing else.
-func Denied(decision client.Decision) *Error {
-	reasons := make([]string, len(decision.Violations))
-	for i, violation := range decision.Violations {
+func Denied(d decision.Decision) *Error {
+	reasons := make([]string, len(d.Violations))
+	for i, violation := range d.Violations {
 		reasons[i] = violation.Rule + ": " + violation.Message
 	}
-	return New(http.StatusForbidden, client.CodeDenied, "policy denied the request: %s", strings.Join(reasons, "; ")).Under(decision)
+	return New(http.StatusForbidden, client.CodeDenied, "policy denied the request: %s", strings.Join(reasons, "; ")).Under(d)
 }
 
 // At names the field at fault.
@@ -65,9 +65,15 @@ func (e *Error) Retry(seconds int) *Error { e.RetryAfter = seconds; return e }
 func (e *Error) Because(cause error) *Error { e.Cause = cause; return e }
 
 // Under attaches the decision that was recorded.
-func (e *Error) Under(decision client.Decision) *Error { e.Decision = &decision; return e }
+func (e *Error) Under(d decision.Decision) *Error { e.Decision = &d; return e }
 
-// From returns the problem that err stands for. The result is the caller's to change.
+// Is reports whether err is a problem with that code.
+func Is(err error, code string) bool {
+	p, ok := errors.AsType[*Error](err)
+	return ok && p.Code == code
+}
+
+// From converts any error to a problem. The caller may change the result.
 func From(err error) *Error {
 	if known, ok := errors.AsType[*Error](err); ok {
 		clone := *known

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -16,53 +15,84 @@ import (
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-func isZero(container client.Container) bool { return reflect.ValueOf(container).IsZero() }
-
-func parseContainer(r *Request, body client.Request) error {
-	given := body.Container
-	if isZero(given) {
-		return nil
-	}
-	if err := checkContainer(given); err != nil {
-		return err
-	}
+func parseContainer(r *Parsed, given client.Container) error {
 	c := policies.RequestContainer{
 		Isolation: given.Isolation, Network: given.Network, User: given.User, Seccomp: given.Seccomp,
 		ReadOnly: given.ReadOnly, Privileged: given.Privileged, NoNewPrivileges: given.NoNewPrivileges,
-		CapAdd: Capabilities(given.CapAdd), Namespaces: given.Namespaces, Devices: given.Devices,
+		CapAdd: given.CapAdd, Namespaces: given.Namespaces, Devices: given.Devices,
 	}
 	if given.CapDrop != nil {
-		c.CapDrop = new(Capabilities(given.CapDrop))
+		c.CapDrop = &given.CapDrop
 	}
-	for i, mount := range given.Mounts {
-		field := item("/container/mounts", i)
-		mount.Type = cmp.Or(mount.Type, "bind")
-		if err := checkList(field, []string{mount.Type, mount.Source, mount.Target}); err != nil {
-			return problem.Invalid(field, "a value is too long, or holds a NUL character")
-		}
-		if mount.Type == "bind" && !filepath.IsAbs(mount.Source) {
-			return problem.Invalid(field+"/source", "want an absolute path")
-		}
-		if !path.IsAbs(mount.Target) {
-			return problem.Invalid(field+"/target", "want an absolute path")
-		}
-		c.Mounts = append(c.Mounts, ResolveMount(mount))
+	if err := checkMountCount(len(given.Mounts) + len(given.Tmpfs)); err != nil {
+		return err
 	}
-	for i, tmpfs := range given.Tmpfs {
-		parsed, err := parseTmpfs(item("/container/tmpfs", i), tmpfs)
+	for _, m := range given.Mounts {
+		c.Mounts = append(c.Mounts, runner.Mount{Type: cmp.Or(m.Type, "bind"), Source: m.Source, Target: m.Target, ReadOnly: m.ReadOnly})
+	}
+	for i, t := range given.Tmpfs {
+		size, err := TmpfsSize(item("/container/tmpfs", i)+"/size", string(t.Size))
 		if err != nil {
 			return err
 		}
-		c.Tmpfs = append(c.Tmpfs, parsed)
+		c.Tmpfs = append(c.Tmpfs, runner.Tmpfs{Target: t.Target, SizeBytes: size, Exec: t.Exec, SUID: t.SUID, Dev: t.Dev})
+	}
+	return r.SetContainer(c)
+}
+
+// TmpfsSize parses the size of a tmpfs. An empty one is 0, which leaves it to the profile.
+func TmpfsSize(field, text string) (int64, error) {
+	if text == "" {
+		return 0, nil
+	}
+	return quantity(field, text, policies.ParseSize)
+}
+
+// SetContainer validates and normalises container settings. It resolves the mounts' host paths,
+// so the request must be decided at once and never kept for a later container.
+func (r *Parsed) SetContainer(c policies.RequestContainer) error {
+	if err := checkContainer(c); err != nil {
+		return err
+	}
+	if c.CapAdd = capabilities(c.CapAdd); c.CapDrop != nil {
+		c.CapDrop = new(capabilities(*c.CapDrop))
+	}
+	for i, mount := range c.Mounts {
+		switch field := item("/container/mounts", i); {
+		case checkList(field, []string{mount.Type, mount.Source, mount.Target}) != nil:
+			return problem.Invalid(field, "a value is too long, or holds a NUL character")
+		case mount.Type == "bind" && !filepath.IsAbs(mount.Source):
+			return problem.Invalid(field+"/source", "want an absolute path")
+		case !path.IsAbs(mount.Target):
+			return problem.Invalid(field+"/target", "want an absolute path")
+		}
+		c.Mounts[i] = resolveMount(mount)
+	}
+	for i, tmpfs := range c.Tmpfs {
+		field := item("/container/tmpfs", i) + "/target"
+		if !path.IsAbs(tmpfs.Target) {
+			return problem.Invalid(field, "want an absolute path")
+		}
+		if err := checkText(field, tmpfs.Target, maxPathBytes); err != nil {
+			return err
+		}
+		c.Tmpfs[i].Target = path.Clean(tmpfs.Target)
 	}
 	r.Facts.Container = c
 	return nil
 }
 
-func checkContainer(given client.Container) error {
+func checkMountCount(count int) error {
+	if count > maxListItems {
+		return problem.Invalid("/container", "more than %d mounts and tmpfs folders", maxListItems)
+	}
+	return nil
+}
+
+func checkContainer(given policies.RequestContainer) error {
 	errs := []error{
 		checkList("/container/cap_add", given.CapAdd),
-		checkList("/container/cap_drop", given.CapDrop),
+		checkList("/container/cap_drop", *cmp.Or(given.CapDrop, new([]string))),
 		checkList("/container/devices", given.Devices),
 	}
 	for _, text := range []struct {
@@ -80,26 +110,11 @@ func checkContainer(given client.Container) error {
 		}
 		errs = append(errs, checkText(field, given.Namespaces[name], maxNameBytes))
 	}
-	if len(given.Mounts)+len(given.Tmpfs) > maxListItems {
-		return problem.Invalid("/container", "more than %d mounts and tmpfs folders", maxListItems)
-	}
-	return cmp.Or(errs...)
+	return cmp.Or(append(errs, checkMountCount(len(given.Mounts)+len(given.Tmpfs)))...)
 }
 
-func parseTmpfs(field string, given client.Tmpfs) (runner.Tmpfs, error) {
-	if !path.IsAbs(given.Target) {
-		return runner.Tmpfs{}, problem.Invalid(field+"/target", "want an absolute path")
-	}
-	tmpfs := runner.Tmpfs{Target: path.Clean(given.Target), Exec: given.Exec, SUID: given.SUID, Dev: given.Dev}
-	err := checkText(field+"/target", given.Target, maxPathBytes)
-	if err == nil && given.Size != "" {
-		tmpfs.SizeBytes, err = quantity(field+"/size", string(given.Size), policies.ParseSize)
-	}
-	return tmpfs, err
-}
-
-// Capabilities spells capability names as the engine reads them.
-func Capabilities(names []string) []string {
+// capabilities normalises capability names as the engine does.
+func capabilities(names []string) []string {
 	spelled := make([]string, len(names))
 	for i, name := range names {
 		spelled[i] = strings.TrimPrefix(strings.ToUpper(name), "CAP_")
@@ -107,14 +122,14 @@ func Capabilities(names []string) []string {
 	return spelled
 }
 
-// ResolveMount follows a bind mount's source to what it really is, so that policy
+// resolveMount follows a bind mount's source to what it really is, so that policy
 // judges, and the engine mounts, that path and not a link to it.
-func ResolveMount(given client.Mount) runner.Mount {
-	mount := runner.Mount{Type: given.Type, Source: given.Source, Target: path.Clean(given.Target), ReadOnly: given.ReadOnly, Kind: "missing"}
+func resolveMount(mount runner.Mount) runner.Mount {
+	mount.Target, mount.Kind = path.Clean(mount.Target), "missing"
 	if mount.Type != "bind" {
 		return mount
 	}
-	mount.Source = ResolvePath(given.Source)
+	mount.Source = ResolvePath(mount.Source)
 	switch info, err := os.Stat(mount.Source); {
 	case err != nil:
 	case info.IsDir():
@@ -139,17 +154,18 @@ func ResolvePath(name string) string {
 	return name
 }
 
-func (p Parser) parseCaches(r *Request, body client.Request) error {
-	if err := checkList("/caches", body.Caches); err != nil {
+// SetCaches mounts package caches, and sets their variables. Call it before [Parsed.SetEnv], whose variables win.
+func (p Parser) SetCaches(r *Parsed, names []string) error {
+	if err := checkList("/caches", names); err != nil {
 		return err
 	}
-	for i, name := range body.Caches {
-		if name == "" || slices.Contains(body.Caches[:i], name) {
+	for i, name := range names {
+		if name == "" || slices.Contains(names[:i], name) {
 			return problem.Invalid(item("/caches", i), "the name is empty, or given twice")
 		}
 		mount := runner.Mount{Type: "bind", ReadOnly: true, Kind: "missing"}
 		if cache, ok := p.Caches[name]; ok {
-			mount = ResolveMount(client.Mount{Type: "bind", Source: cache.Source, Target: cache.Target, ReadOnly: true})
+			mount = resolveMount(runner.Mount{Type: "bind", Source: cache.Source, Target: cache.Target, ReadOnly: true})
 			maps.Copy(r.Env, cache.Env)
 		}
 		mount.Cache = name

@@ -35,8 +35,8 @@ func TooLarge() *problem.Error {
 		"the request is larger than 1 MiB; send large files to a sandbox with PUT /v1/sandboxes/{id}/files/{path}")
 }
 
-// Decode reads a JSON object in the one way that leaves no room for a second
-// reading: names match by exact case, and unknown or repeated ones are refused.
+// Decode reads a JSON object strictly, so that no other parser could read it differently:
+// names match by exact case, and unknown or repeated ones are refused.
 // Its errors never quote a value, which might be a secret.
 func Decode(body []byte, into any) error {
 	if len(body) > MaxBodyBytes {
@@ -57,7 +57,7 @@ func Decode(body []byte, into any) error {
 
 func explain(err error) error {
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
-		field := shorten(string(syntax.JSONPointer))
+		field := problem.Shorten(string(syntax.JSONPointer))
 		if errors.Is(err, jsontext.ErrDuplicateName) {
 			return problem.New(http.StatusBadRequest, "duplicate_field", "%s is given twice", field).At(field)
 		}
@@ -67,7 +67,7 @@ func explain(err error) error {
 	if !ok {
 		return problem.New(http.StatusBadRequest, "invalid_json", "the body is not valid JSON")
 	}
-	field := shorten(string(semantic.JSONPointer))
+	field := problem.Shorten(string(semantic.JSONPointer))
 	if errors.Is(err, json.ErrUnknownName) {
 		return problem.New(http.StatusBadRequest, "unknown_field", "%s is not a field of this request; names are in lower case, and /openapi.json lists them", field).At(field)
 	}
@@ -93,14 +93,6 @@ func describe(t reflect.Type) string {
 		return "a number"
 	}
 	return "a whole number"
-}
-
-// shorten bounds text that a caller chose and that an error repeats.
-func shorten(text string) string {
-	if runes := []rune(text); len(runes) > 120 {
-		return string(runes[:120]) + "..."
-	}
-	return text
 }
 
 func tooDeep(body []byte) bool {

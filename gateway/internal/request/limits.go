@@ -11,7 +11,7 @@ import (
 // maxQuantity keeps every number exact in any JSON reader, and every sum of them in range.
 const maxQuantity = 1 << 50
 
-func parseLimits(r *Request, body client.Request) error {
+func parseLimits(r *Parsed, body client.Request) error {
 	given, limits := body.Limits, &r.Facts.Limits
 	for _, q := range []struct {
 		field, text string
@@ -22,7 +22,6 @@ func parseLimits(r *Request, body client.Request) error {
 		{"/limits/swap", string(given.Swap), policies.ParseSize, &limits.SwapBytes},
 		{"/limits/cpu_time", given.CPUTime, policies.ParseDuration, &limits.CPUTimeMS},
 		{"/limits/timeout", given.Timeout, policies.ParseDuration, &limits.TimeoutMS},
-		{"/ttl", body.TTL, policies.ParseDuration, &limits.TTLMS},
 	} {
 		if q.text == "" {
 			continue
@@ -44,6 +43,16 @@ func parseLimits(r *Request, body client.Request) error {
 		return err
 	}
 	return checkRange("/limits/open_files", given.OpenFiles)
+}
+
+// SetTTL sets a sandbox's lifetime, or leaves it to the profile if text is empty.
+func (r *Parsed) SetTTL(text string) error {
+	if text == "" {
+		return nil
+	}
+	ttl, err := quantity("/ttl", text, policies.ParseDuration)
+	r.Facts.Limits.TTLMS = &ttl
+	return err
 }
 
 func quantity(field, text string, parse func(string) (int64, error)) (int64, error) {

@@ -18,7 +18,7 @@ import (
 func item(field string, i int) string { return field + "/" + strconv.Itoa(i) }
 
 func member(field, name string) string {
-	return field + "/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(shorten(name))
+	return field + "/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(problem.Shorten(name))
 }
 
 func checkText(field, text string, most int) error {
@@ -43,19 +43,25 @@ func checkList(field string, list []string) error {
 	return nil
 }
 
-func parseNames(_ *Request, body client.Request) error {
-	if err := checkText("/profile", body.Profile, maxNameBytes); err != nil {
-		return err
-	}
-	return checkText("/image", body.Image, maxPathBytes)
+// SetProfile names the profile, or leaves it to policy if name is empty.
+func (r *Parsed) SetProfile(name string) error {
+	r.Facts.Profile = name
+	return checkText("/profile", name, maxNameBytes)
 }
 
-func parseEnv(r *Request, body client.Request) error {
-	if len(body.Env) > maxVariables {
+// SetImage names the image, or the default one if ref is empty.
+func (r *Parsed) SetImage(ref string) error {
+	r.Facts.Image = ref
+	return checkText("/image", ref, maxPathBytes)
+}
+
+// SetEnv adds variables to the program's environment.
+func (r *Parsed) SetEnv(env map[string]string) error {
+	if len(env) > maxVariables {
 		return problem.Invalid("/env", "more than %d variables", maxVariables)
 	}
-	for _, name := range slices.Sorted(maps.Keys(body.Env)) {
-		if err := r.SetVariable(name, body.Env[name]); err != nil {
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		if err := r.SetVariable(name, env[name]); err != nil {
 			return err
 		}
 	}
@@ -63,16 +69,13 @@ func parseEnv(r *Request, body client.Request) error {
 }
 
 // SetVariable adds a variable to the program's environment.
-func (r *Request) SetVariable(name, value string) error {
+func (r *Parsed) SetVariable(name, value string) error {
 	// The name is left out of this error: in "KEY=secret" it holds a value.
 	if name == "" || len(name) > maxNameBytes || strings.ContainsAny(name, "=\x00") {
 		return problem.Invalid("/env", `a name is empty, longer than %d bytes, or holds "=" or NUL`, maxNameBytes)
 	}
 	if err := checkText(member("/env", name), value, maxArgumentBytes-len(name)-1); err != nil {
 		return err
-	}
-	if r.Env == nil {
-		r.Env = map[string]string{}
 	}
 	r.Env[name] = value
 	return nil
@@ -88,16 +91,21 @@ func WorkspacePath(field, name string) (string, error) {
 	clean := path.Clean(relative)
 	switch {
 	case path.IsAbs(relative) || slices.Contains(parts, ".."):
-		return "", problem.Invalid(field, `%q leaves the workspace; use a relative path without ".."`, shorten(name))
+		return "", problem.Invalid(field, `%q leaves the workspace; use a relative path without ".."`, problem.Shorten(name))
 	case clean == "." || strings.HasSuffix(name, "/"):
-		return "", problem.Invalid(field, "%q does not name a file", shorten(name))
+		return "", problem.Invalid(field, "%q does not name a file", problem.Shorten(name))
 	case slices.ContainsFunc(parts, func(part string) bool { return len(part) > maxNameBytes }):
 		return "", problem.Invalid(field, "a file's name is longer than %d bytes", maxNameBytes)
 	}
 	return clean, nil
 }
 
-func parseFiles(r *Request, body client.Request) error {
+// Within reports whether a clean path is folder or lies below it.
+func Within(name, folder string) bool {
+	return strings.HasPrefix(name+"/", strings.TrimSuffix(folder, "/")+"/")
+}
+
+func parseFiles(r *Parsed, body client.Request) error {
 	if len(body.Files) > maxFiles {
 		return problem.Invalid("/files", "more than %d files; send an archive", maxFiles)
 	}
@@ -109,7 +117,7 @@ func parseFiles(r *Request, body client.Request) error {
 			return err
 		}
 		if _, twice := r.Files[name]; twice {
-			return problem.Invalid(field+"/path", "%q is given twice", shorten(name))
+			return problem.Invalid(field+"/path", "%q is given twice", problem.Shorten(name))
 		}
 		if r.Files[name], err = decodeBytes(field+"/content", field+"/encoding", file.Content, file.Encoding); err != nil {
 			return err
@@ -119,14 +127,14 @@ func parseFiles(r *Request, body client.Request) error {
 	for i, file := range r.Facts.Program.Files {
 		for dir := path.Dir(file.Path); dir != "."; dir = path.Dir(dir) {
 			if _, isFile := r.Files[dir]; isFile {
-				return problem.Invalid(item("/files", i)+"/path", "%q is both a file and a folder", shorten(dir))
+				return problem.Invalid(item("/files", i)+"/path", "%q is both a file and a folder", problem.Shorten(dir))
 			}
 		}
 	}
 	return nil
 }
 
-func parseStdin(r *Request, body client.Request) (err error) {
+func parseStdin(r *Parsed, body client.Request) (err error) {
 	r.Stdin, err = decodeBytes("/stdin", "/stdin_encoding", body.Stdin, body.StdinEncoding)
 	r.Facts.Program.StdinBytes = int64(len(r.Stdin))
 	return err
@@ -146,7 +154,7 @@ func decodeBytes(field, encodingField, text, encoding string) ([]byte, error) {
 	return nil, problem.Invalid(encodingField, "%v", err)
 }
 
-func parseCollect(r *Request, body client.Request) error {
+func parseCollect(r *Parsed, body client.Request) error {
 	if err := checkList("/collect", body.Collect); err != nil {
 		return err
 	}
@@ -156,18 +164,19 @@ func parseCollect(r *Request, body client.Request) error {
 			return err
 		}
 		if _, err := path.Match(pattern, ""); err != nil {
-			return problem.Invalid(item("/collect", i), "%q is not a pattern such as out/*.png", shorten(given))
+			return problem.Invalid(item("/collect", i), "%q is not a pattern such as out/*.png", problem.Shorten(given))
 		}
 		r.Facts.Program.Collect = append(r.Facts.Program.Collect, pattern)
 	}
 	return nil
 }
 
-func parseEgress(r *Request, body client.Request) error {
-	if err := checkList("/egress", body.Egress); err != nil {
+// SetEgress names the host:port pairs that the program may reach.
+func (r *Parsed) SetEgress(addresses []string) error {
+	if err := checkList("/egress", addresses); err != nil {
 		return err
 	}
-	for i, given := range body.Egress {
+	for i, given := range addresses {
 		host, port, ok := HostPort(given)
 		if !ok {
 			return problem.Invalid(item("/egress", i), "want host:port, such as pkg.example.org:443")

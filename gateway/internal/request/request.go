@@ -3,9 +3,11 @@
 package request
 
 import (
+	"cmp"
 	"crypto/rand"
 	"maps"
 	"net/http"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -16,42 +18,43 @@ import (
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// Request is a parsed request.
-type Request struct {
+// Parsed is a validated request, in the form that all doors share.
+type Parsed struct {
 	// Facts and Command are what policy sees.
 	Facts   policies.Request
 	Command policies.Command
-	// The rest is what the facts only name.
+	// The rest is content, which policy sees only by name and size.
 	Script []byte
 	Stdin  []byte
 	Env    map[string]string
 	Files  map[string][]byte
 }
 
-// Parser holds what the operator declared and a request may name.
+// Parser has the languages and caches that the operator declared.
 type Parser struct {
 	Languages map[string]config.Language
 	Caches    map[string]config.Cache
 }
 
-// Parse parses the body of a run, a create or an exec.
-func (p Parser) Parse(action string, body client.Request) (Request, error) {
+// New returns a request with nothing set. A door fills it in with the Set methods, which validate.
+func New() Parsed {
+	return Parsed{Env: map[string]string{}, Facts: policies.Request{Program: runner.Program{WorkDir: runner.Workspace}}}
+}
+
+// Parse parses the REST body of a run, a create or an exec.
+func (p Parser) Parse(action string, body client.Request) (Parsed, error) {
 	if err := checkShape(action, body); err != nil {
-		return Request{}, err
+		return Parsed{}, err
 	}
-	r := Request{Env: map[string]string{}}
-	r.Facts.Profile, r.Facts.Image = body.Profile, body.Image
-	r.Facts.Program.WorkDir = runner.Workspace
-	steps := []func(*Request, client.Request) error{
-		parseNames, p.parseCaches, parseEnv, parseFiles, parseStdin, parseCollect, parseEgress, parseLimits, parseContainer,
-	}
-	for _, step := range steps {
-		if err := step(&r, body); err != nil {
-			return Request{}, err
-		}
-	}
-	var err error
+	r := New()
+	err := cmp.Or(
+		r.SetProfile(body.Profile), r.SetImage(body.Image), p.SetCaches(&r, body.Caches), r.SetEnv(body.Env),
+		parseFiles(&r, body), parseStdin(&r, body), parseCollect(&r, body), r.SetEgress(body.Egress),
+		parseLimits(&r, body), r.SetTTL(body.TTL), parseContainer(&r, body.Container),
+	)
 	switch {
+	case err != nil:
+		return Parsed{}, err
 	case body.Code != "":
 		err = p.parseCode(&r, action, body)
 	case len(body.Command) > 0:
@@ -80,7 +83,7 @@ func checkShape(action string, body client.Request) error {
 		limits := body.Limits
 		unwanted = []field{
 			{"/image", body.Image != ""}, {"/profile", body.Profile != ""}, {"/egress", len(body.Egress) > 0},
-			{"/caches", len(body.Caches) > 0}, {"/ttl", body.TTL != ""}, {"/container", !isZero(body.Container)},
+			{"/caches", len(body.Caches) > 0}, {"/ttl", body.TTL != ""}, {"/container", !reflect.ValueOf(body.Container).IsZero()},
 			{"/limits/memory", limits.Memory != ""}, {"/limits/swap", limits.Swap != ""},
 			{"/limits/cpus", limits.CPUs != nil}, {"/limits/pids", limits.PIDs != nil},
 		}
@@ -105,7 +108,7 @@ func checkShape(action string, body client.Request) error {
 	return nil
 }
 
-func (p Parser) parseCode(r *Request, action string, body client.Request) error {
+func (p Parser) parseCode(r *Parsed, action string, body client.Request) error {
 	if len(body.Code) > MaxSourceBytes {
 		return problem.New(http.StatusRequestEntityTooLarge, "source_too_large", "/code is larger than 256 KiB; move data into files").At("/code")
 	}
@@ -113,7 +116,7 @@ func (p Parser) parseCode(r *Request, action string, body client.Request) error 
 	language, ok := p.Languages[name]
 	if !ok {
 		return problem.Invalid("/language", "%q is not a language here; use one of %s",
-			shorten(body.Language), strings.Join(slices.Sorted(maps.Keys(p.Languages)), ", "))
+			problem.Shorten(body.Language), strings.Join(slices.Sorted(maps.Keys(p.Languages)), ", "))
 	}
 	code := body.Code
 	if name == "shell" {
@@ -136,14 +139,12 @@ func (p Parser) parseCode(r *Request, action string, body client.Request) error 
 }
 
 // occupies reports whether one of the request's files is at name, or below it.
-func (r *Request) occupies(name string) bool {
-	return slices.ContainsFunc(r.Facts.Program.Files, func(file runner.File) bool {
-		return file.Path == name || strings.HasPrefix(file.Path, name+"/")
-	})
+func (r *Parsed) occupies(name string) bool {
+	return slices.ContainsFunc(r.Facts.Program.Files, func(file runner.File) bool { return Within(file.Path, name) })
 }
 
 // SetCommand makes args the program.
-func (r *Request) SetCommand(args []string) error {
+func (r *Parsed) SetCommand(args []string) error {
 	if len(args) == 0 || args[0] == "" {
 		return problem.Invalid("/command/0", "name the program to run")
 	}

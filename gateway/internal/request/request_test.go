@@ -16,10 +16,10 @@ import (
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-func parse(action, text string) (Request, error) {
+func parse(action, text string) (Parsed, error) {
 	var body client.Request
 	if err := Decode([]byte(text), &body); err != nil {
-		return Request{}, err
+		return Parsed{}, err
 	}
 	return Parser{Languages: config.Default().Languages}.Parse(action, body)
 }

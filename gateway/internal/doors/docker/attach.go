@@ -8,6 +8,8 @@ import (
 	"io"
 	"net"
 	"time"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 )
 
 const (
@@ -16,6 +18,8 @@ const (
 	linger = 30 * time.Second
 	// noteTimeout is how long an evicted client has to take the reason.
 	noteTimeout = time.Second
+	// systemError is the stream of a frame that makes a client fail, with the frame's text as the cause.
+	systemError byte = 3
 )
 
 // framing is how a client wants a program's output.
@@ -33,7 +37,7 @@ func (f framing) mediaType() string {
 }
 
 func (f framing) wants(stream byte) bool {
-	if stream == stdout || f.tty {
+	if stream == sandboxes.Stdout || f.tty {
 		return f.stdout
 	}
 	return f.stderr
@@ -46,7 +50,7 @@ func (f framing) frame(to []byte, stream byte, data []byte) []byte {
 		return to
 	case !f.tty:
 		to = appendFrameHeader(to, stream, len(data))
-	case stream == stderr: // a note of the gateway's
+	case stream == sandboxes.Stderr: // a note of the gateway's
 		data = bytes.ReplaceAll(data, []byte("\n"), []byte("\r\n"))
 	}
 	return append(to, data...)
@@ -59,9 +63,10 @@ func appendFrameHeader(to []byte, stream byte, size int) []byte {
 // attachment is a client's connection to a program.
 type attachment struct {
 	framing
-	output *cursor
+	stream *sandboxes.Stream
+	output *sandboxes.Cursor
 	// input, if not nil, takes what the client sends. With endsInput it is ended after that.
-	input     *inputBuffer
+	input     *sandboxes.InputBuffer
 	endsInput bool
 }
 
@@ -72,12 +77,10 @@ func (a attachment) serve(ctx context.Context, k *call) error {
 	if err != nil {
 		return err
 	}
-	k.hijacked = true
-	s := k.stream
 	stop := context.AfterFunc(ctx, func() {
-		if errors.Is(context.Cause(ctx), errEvicted) {
+		if errors.Is(context.Cause(ctx), sandboxes.ErrEvicted) {
 			_ = conn.SetWriteDeadline(time.Now().Add(noteTimeout))
-			_, _ = conn.Write(a.frame(nil, stderr, note(errEvicted.Error())))
+			_, _ = conn.Write(a.frame(nil, sandboxes.Stderr, sandboxes.Note(sandboxes.ErrEvicted.Error())))
 		}
 		_ = conn.Close()
 	})
@@ -88,16 +91,16 @@ func (a attachment) serve(ctx context.Context, k *call) error {
 	early, _ := buffered.Peek(buffered.Reader.Buffered())
 	go func() {
 		defer close(drained)
-		if a.receive(ctx, s, io.MultiReader(bytes.NewReader(early), conn)) != nil {
+		if a.receive(ctx, io.MultiReader(bytes.NewReader(early), conn)) != nil {
 			gone()
 		}
 	}()
 	if err = a.sendHead(conn, k.Request().Header.Get("Upgrade") != ""); err == nil {
-		go answerProbes(sending, s, conn, gone)
+		go a.sendProbes(sending, conn, gone)
 		err = a.send(sending, conn)
 	}
 	gone()
-	a.output.close()
+	a.output.Close()
 	if half, ok := conn.(interface{ CloseWrite() error }); ok && err == nil && a.input != nil && half.CloseWrite() == nil {
 		select {
 		case <-drained:
@@ -109,43 +112,45 @@ func (a attachment) serve(ctx context.Context, k *call) error {
 		_ = conn.Close()
 	}
 	// Input that the program has yet to read holds memory, so the call counts until it is gone.
-	s.finished.Store(true)
+	a.stream.Finished.Store(true)
 	<-drained
 	return nil // a client that has left is no refusal
 }
 
 // receive returns nil when the client has ended its input, and an error if the connection broke.
-func (a attachment) receive(ctx context.Context, s *stream, from io.Reader) error {
-	defer s.silent.Store(true)
+func (a attachment) receive(ctx context.Context, from io.Reader) error {
+	defer a.stream.Silent.Store(true)
 	if a.input != nil && a.endsInput {
-		defer a.input.end()
+		defer a.input.End()
 	}
 	// Most clients never send anything, and so need little room.
 	for buffer := make([]byte, 512); ctx.Err() == nil; {
 		n, err := from.Read(buffer)
 		if n > 0 && a.input != nil {
-			s.silent.Store(true)
-			_ = a.input.write(ctx, buffer[:n]) // what the program can no longer read is dropped
-			s.silent.Store(false)
+			a.stream.Silent.Store(true)
+			_ = a.input.Write(ctx, buffer[:n]) // what the program can no longer read is dropped
+			a.stream.Silent.Store(false)
 		}
-		if err != nil {
-			return unlessEOF(err)
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
 		}
-		if n == len(buffer) && n < chunkBytes {
-			buffer = make([]byte, chunkBytes)
+		if n == len(buffer) && n < sandboxes.ChunkBytes {
+			buffer = make([]byte, sandboxes.ChunkBytes)
 		}
 	}
 	return ctx.Err()
 }
 
-// answerProbes sends a frame with no content, which clients skip, whenever it is asked to.
-func answerProbes(ctx context.Context, s *stream, conn net.Conn, gone func()) {
+// sendProbes sends a frame with no content, which clients skip, whenever it is asked to.
+func (a attachment) sendProbes(ctx context.Context, conn net.Conn, gone func()) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-s.probe:
-			if _, err := conn.Write(appendFrameHeader(nil, stdout, 0)); err != nil {
+		case <-a.stream.Probe:
+			if _, err := conn.Write(appendFrameHeader(nil, sandboxes.Stdout, 0)); err != nil {
 				gone()
 			}
 		}
@@ -164,38 +169,38 @@ func (a attachment) sendHead(conn net.Conn, upgrade bool) error {
 
 func (a attachment) send(ctx context.Context, conn net.Conn) error {
 	var frame []byte
-	err := a.output.read(ctx, func(c chunk) (err error) {
-		if frame = a.frame(frame[:0], c.stream, c.data); len(frame) > 0 {
+	err := a.output.Read(ctx, func(c sandboxes.Chunk) (err error) {
+		if frame = a.frame(frame[:0], c.Stream, c.Data); len(frame) > 0 {
 			_, err = conn.Write(frame)
 		}
 		return err
 	})
-	if errors.Is(err, errFellBehind) && !a.tty {
+	if errors.Is(err, sandboxes.ErrFellBehind) && !a.tty {
 		// The end of the connection alone would pass for the end of the output.
-		text := errFellBehind.Error()
+		text := sandboxes.ErrFellBehind.Error()
 		_, err = conn.Write(append(appendFrameHeader(nil, systemError, len(text)), text...))
 	}
 	return err
 }
 
-func (d *Door) attach(k *call) error {
-	o := k.container.order
-	ctx, end, err := d.beginStream(context.WithoutCancel(k.ctx), k, o.tty)
+func attach(k *call) error {
+	r := settingsOf(k.sandbox)
+	ctx, stream, err := k.openStream(context.WithoutCancel(k.ctx), r.tty)
 	if err != nil {
 		return err
 	}
-	defer end()
-	s, output, err := k.container.watch(k.flag("logs"), func(status string) bool {
+	defer stream.Close()
+	s, output, err := k.sandbox.Output(k.flag("logs"), func(status string) bool {
 		// A client that asks a stopped container for its logs is not waiting for another run.
-		return k.flag("stream") && (status != statusExited || !k.flag("logs"))
+		return k.flag("stream") && (status != sandboxes.StatusExited || !k.flag("logs"))
 	})
 	if err != nil {
 		return err
 	}
-	defer output.close()
-	a := attachment{framing: framing{tty: o.tty, stdout: k.flag("stdout"), stderr: k.flag("stderr")}, output: output, endsInput: o.stdinOnce}
-	if output.follow && k.flag("stdin") && o.openStdin {
-		a.input = s.main.input
+	defer output.Close()
+	a := attachment{framing: framing{tty: r.tty, stdout: k.flag("stdout"), stderr: k.flag("stderr")}, stream: stream, output: output, endsInput: r.stdinOnce}
+	if output.Follow && k.flag("stdin") && r.openStdin {
+		a.input = s.Main.Input
 	}
 	return a.serve(ctx, k)
 }

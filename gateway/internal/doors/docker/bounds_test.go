@@ -2,16 +2,16 @@ package docker
 
 import (
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"strings"
-	"sync"
 	"testing"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 )
 
-func TestAnOrderOfManyShortThingsIsRefused(t *testing.T) {
+func TestACreateRequestOfManyShortThingsIsRefused(t *testing.T) {
 	t.Parallel()
 	many := func(format string) string {
 		items := make([]string, maxTexts+1)
@@ -44,22 +44,12 @@ func TestANameFilterCannotStandForAVastProgram(t *testing.T) {
 	}
 }
 
-func TestOnePrincipalsCallsAreBounded(t *testing.T) {
+func TestAnExecsDescriptionKeepsNoVariables(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	body, feed := io.Pipe()
-	var calls sync.WaitGroup
-	for range maxCalls {
-		slow := httptest.NewRequest(http.MethodGet, prefix+"/_ping", body)
-		slow.ContentLength = 1
-		calls.Go(func() { r.send(slow) })
-	}
-	ping := func() exchange { return r.send(httptest.NewRequest(http.MethodGet, prefix+"/_ping", nil)) }
-	eventually(t, "the calls to begin", func() bool { return r.space(agent.Name).calls.Load() == maxCalls })
-	wantVerdict(t, "one more call", ping(), "too_many_calls")
-	must(t, feed.Close())
-	calls.Wait()
-	if got := ping(); got.status != http.StatusOK {
-		t.Errorf("afterwards: %d %s", got.status, got.message)
+	r, err := decodeExec([]byte(`{"Env": ["KEY=secret"], "Cmd": ["true"]}`))
+	must(t, err)
+	parsed, err := r.builder(nil)(&admission.Container{})
+	if r.env != nil || parsed.Env["KEY"] != "secret" || err != nil {
+		t.Errorf("the description has %q, and the request %q; %v", r.env, parsed.Env, err)
 	}
 }

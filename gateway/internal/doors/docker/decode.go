@@ -61,7 +61,7 @@ func (f fields) take(at string, members map[string]jsontext.Value) error {
 }
 
 func (f fields) unknown(at, name string, value jsontext.Value) error {
-	field := at + "/" + shorten(name)
+	field := at + "/" + problem.Shorten(name)
 	for known := range f {
 		if strings.EqualFold(known, name) {
 			return problem.New(http.StatusBadRequest, "unknown_field", "%s is not a field; write %s", field, known).At(field)
@@ -93,7 +93,7 @@ func text(target *string) reader { return into(target, "a string") }
 
 func boolean(target *bool) reader { return into(target, "true or false") }
 
-// maxTexts bounds a list of strings. Many short ones take far more room than their JSON, and an order is kept.
+// maxTexts bounds a list of strings. Many short ones take far more room than their JSON, and a create request is kept.
 const maxTexts = 4096
 
 func texts(target *[]string) reader {
@@ -182,13 +182,4 @@ func (u *unsupported) unlessNull(name string) reader {
 		}
 		return nil
 	}
-}
-
-// shorten bounds text that a caller chose and that an error repeats.
-func shorten(text string) string {
-	const most = 100
-	if len(text) > most {
-		return strings.ToValidUTF8(text[:most], "") + "..."
-	}
-	return text
 }

@@ -1,72 +1,50 @@
 // Package docker is the door that speaks Docker's Engine API.
 //
-// It translates and never forwards: no byte of a request reaches the engine. A
-// container is a long-lived sandbox, and its creation, each start, each exec and
-// each file transfer pass the gate. What a client leaves unset comes from a
-// profile; what it sets is shown to policy, or refused. A caller can name only its
-// own containers, and all that the door keeps about them is bounded.
+// It translates and never forwards: no byte of a request reaches the engine. A Docker
+// container is a sandbox with a main program, which package sandboxes owns. What a
+// client leaves unset comes from a profile; what it sets is shown to policy, or refused.
 package docker
 
 import (
-	"context"
-	"errors"
 	"log/slog"
 	"net/http"
 	"strconv"
-	"sync"
-	"time"
+	"strings"
 
 	"github.com/labstack/echo/v4"
 
-	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
-	"github.com/sallyport-dev/sallyport/gateway/internal/request"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 )
 
-const (
-	// prefix is where the door stands in the gateway.
-	prefix = "/docker"
-	// maxCalls bounds one principal's calls in progress. Its streams leave room for those that end them.
-	maxCalls = 2 * maxStreams
-)
+// prefix is the path under which the door is served.
+const prefix = "/docker"
 
-// Options is what a door is made of.
+// Options configures a door.
 type Options struct {
-	Gate    *admission.Gate
+	Service *sandboxes.Service
 	Router  rest.Router
-	Parser  request.Parser
-	Tokens  *auth.Tokens
-	Version string
-	// Arch returns the engine's processor, as an image's platform spells it.
-	Arch func() string
-	// Running ends when the gateway stops.
-	Running context.Context
-	Logger  *slog.Logger
-	Now     func() time.Time
+	// Authenticate returns the principal of a request, or a problem.
+	Authenticate func(*http.Request) (auth.Principal, error)
+	Version      string
+	// Arch returns the engine's processor architecture, as an image's platform spells it.
+	Arch   func() string
+	Logger *slog.Logger
 }
 
-// Door serves the Engine API. [Door.Tend] must be called while it does.
-type Door struct {
+// door serves the Engine API.
+type door struct {
 	Options
-	endpoints  []endpoint
-	workspaces *workspaces
-
-	mu     sync.Mutex
-	spaces map[string]*space
+	endpoints []endpoint
 }
 
-// New returns a door with no containers.
-func New(options Options) *Door {
-	d := &Door{Options: options, spaces: map[string]*space{}, workspaces: newWorkspaces(options.Running)}
+// Route returns the door's one route. It authenticates for itself, so that every error has Docker's form.
+func Route(options Options) rest.Route {
+	d := &door{Options: options}
 	d.endpoints = d.listEndpoints()
-	return d
-}
-
-// Route mounts the door. It authenticates for itself, so that every error has Docker's form.
-func (d *Door) Route() rest.Route {
 	return rest.Route{
 		Path: prefix + "/{path}", Public: true, Door: admission.DoorDocker,
 		Summary: `Docker's Engine API, for the holder of an agent's bearer token; "sallyport docker-proxy" offers it as a socket`,
@@ -74,29 +52,11 @@ func (d *Door) Route() rest.Route {
 	}
 }
 
-// call is one request of a known caller.
-type call struct {
-	echo.Context
-	ctx   context.Context
-	who   auth.Principal
-	space *space
-	// share is the memory and the turns on a core that the call takes of its principal's.
-	share *admission.Share
-	// name is the container, exec or image in the path, and container is the first of those.
-	name      string
-	container *container
-	body      []byte
-	// stream is set for a long call.
-	stream *stream
-	// hijacked says that the connection no longer speaks HTTP.
-	hijacked bool
-}
-
-func (d *Door) serve(c echo.Context) {
+func (d *door) serve(c echo.Context) {
 	r, header := c.Request(), c.Response().Header()
 	header.Set("Api-Version", apiVersion)
 	header.Set("Ostype", "linux")
-	who, err := rest.Authenticate(r, d.Tokens)
+	who, err := d.Authenticate(r)
 	if err != nil {
 		p := problem.From(err)
 		if p.Cause != nil {
@@ -105,27 +65,21 @@ func (d *Door) serve(c echo.Context) {
 		writeError(c, p)
 		return
 	}
-	d.answer(c, who)
-}
-
-func (d *Door) answer(c echo.Context, who auth.Principal) {
-	k := &call{Context: c, ctx: c.Request().Context(), who: who}
+	k := &call{Context: c, ctx: r.Context(), who: admission.Caller{Principal: who, Door: admission.DoorDocker}}
 	route, err := d.dispatch(k)
 	if err == nil {
 		return
 	}
-	switch p := d.refuse(k, route, err); {
-	case k.hijacked:
-	case c.Response().Committed:
-		// Breaking the connection is the only way left to say that the answer is not whole.
+	p := d.Service.Gate.Refuse(k.ctx, k.who, route, err)
+	if c.Response().Committed {
+		// Breaking the connection is the only way left to say that the response is incomplete.
 		panic(http.ErrAbortHandler)
-	default:
-		writeError(c, p)
 	}
+	writeError(c, p)
 }
 
-// dispatch also returns the route's name for the log, which holds nothing that the caller wrote.
-func (d *Door) dispatch(k *call) (route string, err error) {
+// dispatch also returns the route's name for the log, which contains nothing that the caller wrote.
+func (d *door) dispatch(k *call) (route string, err error) {
 	e, name, err := d.find(k.Request())
 	route = e.method + " " + prefix + e.pattern
 	if k.who.Role != auth.RoleAgent && k.who.Role != auth.RoleAdmin {
@@ -138,59 +92,29 @@ func (d *Door) dispatch(k *call) (route string, err error) {
 	if done, err := d.Router.ToDuty(k.Context, "docker "+k.who.Name); done {
 		return route, err
 	}
-	tenant, calls := d.enter(k.who.Name)
-	defer d.leave(tenant)
-	if k.name, k.space = name, tenant; calls > maxCalls {
-		return route, problem.New(http.StatusTooManyRequests, "too_many_calls", "you have %d calls in progress; wait for some to end", maxCalls).Retry(1)
+	if k.tenant, err = d.Service.Enter(k.who.Name); err != nil {
+		return route, err
 	}
-	k.openShare(d.Gate)
-	defer func() { k.share.Close() }()
+	defer k.tenant.Leave()
+	k.ctx, k.share = d.Service.Gate.OpenShare(k.ctx, k.who.Principal)
+	defer k.share.Close()
+	k.SetRequest(k.Request().WithContext(k.ctx))
 	if e.method != http.MethodPut {
 		if k.body, err = readBody(k.Request()); err != nil {
 			return route, err
 		}
 	}
-	if e.aboutContainer() {
-		if k.container, err = k.space.find(name); err != nil {
-			return route, err
+	if k.name = name; strings.HasPrefix(e.pattern, "/containers/{id}") {
+		k.sandbox, err = k.tenant.Find(name)
+	} else if strings.HasPrefix(e.pattern, "/exec/{id}") {
+		if k.exec, err = k.tenant.FindExec(name); err == nil {
+			k.sandbox = k.exec.Sandbox
 		}
 	}
-	return route, e.handle(k)
-}
-
-func (k *call) openShare(gate *admission.Gate) {
-	k.ctx, k.share = gate.OpenShare(k.ctx, k.who)
-	k.SetRequest(k.Request().WithContext(k.ctx))
-}
-
-// releaseBody gives back what the call holds, before it waits for something else.
-func (k *call) releaseBody() {
-	k.body = nil
-	k.share.Close()
-}
-
-// reserveStored takes room to decide a request that was sent earlier, in place of the call's own body.
-func (d *Door) reserveStored(k *call, bodyBytes int) error {
-	k.releaseBody()
-	k.openShare(d.Gate)
-	return k.share.ReserveRequest(k.ctx, int64(bodyBytes))
-}
-
-// compute parses in the principal's turn. The work must not wait, nor call the gate.
-func (k *call) compute(work func() error) error { return k.share.Compute(k.ctx, work) }
-
-func (d *Door) refuse(k *call, route string, err error) *problem.Error {
-	return d.Gate.Refuse(k.ctx, k.who, admission.DoorDocker, route, err)
-}
-
-// admit returns a denial as an error. A dry run that is allowed has no grant.
-func (d *Door) admit(ctx context.Context, who auth.Principal, req admission.Request) (client.Decision, *admission.Grant, error) {
-	req.Door = admission.DoorDocker
-	decision, grant, err := d.Gate.Admit(ctx, who, req)
-	if err == nil && !decision.Allow {
-		err = denied(decision, req)
+	if err != nil {
+		return route, err
 	}
-	return decision, grant, err
+	return route, e.handle(k)
 }
 
 // writeError answers in Docker's form. Clients show the message and nothing else.
@@ -208,17 +132,5 @@ func writeError(c echo.Context, p *problem.Error) {
 	_ = rest.Reply(c, status, object{"message": message(p)}) // only encoding fails, and text encodes
 }
 
-func message(p *problem.Error) string {
-	if p.Decision == nil || p.Code == client.CodeDenied {
-		return printable(p.Detail)
-	}
-	return printable(p.Detail) + " (decision " + p.Decision.ID + ")"
-}
-
-// object is a JSON object in an answer.
+// object is a JSON object in a response.
 type object = map[string]any
-
-func hasCode(err error, code string) bool {
-	p, ok := errors.AsType[*problem.Error](err)
-	return ok && p.Code == code
-}

@@ -8,9 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
-	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 )
 
 // The versions of the Engine API that the door names. A client may use a later
@@ -29,7 +27,7 @@ type endpoint struct {
 	handle          func(*call) error
 }
 
-func (d *Door) listEndpoints() []endpoint {
+func (d *door) listEndpoints() []endpoint {
 	const get, head, post, put = http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut
 	return []endpoint{
 		{get, "/_ping", ping},
@@ -42,26 +40,24 @@ func (d *Door) listEndpoints() []endpoint {
 		{get, "/containers/json", d.listContainers},
 		{post, "/containers/create", d.create},
 		{get, "/containers/{id}/json", inspectContainer},
-		{post, "/containers/{id}/attach", d.attach},
-		{post, "/containers/{id}/start", d.start},
-		{post, "/containers/{id}/wait", d.wait},
+		{post, "/containers/{id}/attach", attach},
+		{post, "/containers/{id}/start", start},
+		{post, "/containers/{id}/wait", wait},
 		{post, "/containers/{id}/resize", resizeContainer},
 		{post, "/containers/{id}/kill", kill},
 		{post, "/containers/{id}/stop", stop},
-		{post, "/containers/{id}/restart", d.restart},
-		{get, "/containers/{id}/logs", d.logs},
-		{http.MethodDelete, "/containers/{id}", removeContainer},
-		{head, "/containers/{id}/archive", d.statArchive},
-		{get, "/containers/{id}/archive", d.getArchive},
-		{put, "/containers/{id}/archive", d.putArchive},
-		{post, "/containers/{id}/exec", d.createExec},
-		{post, "/exec/{id}/start", d.startExec},
+		{post, "/containers/{id}/restart", restart},
+		{get, "/containers/{id}/logs", logs},
+		{http.MethodDelete, "/containers/{id}", remove},
+		{head, "/containers/{id}/archive", getArchive},
+		{get, "/containers/{id}/archive", getArchive},
+		{put, "/containers/{id}/archive", putArchive},
+		{post, "/containers/{id}/exec", createExec},
+		{post, "/exec/{id}/start", startExec},
 		{post, "/exec/{id}/resize", resizeExec},
 		{get, "/exec/{id}/json", inspectExec},
 	}
 }
-
-func (e endpoint) aboutContainer() bool { return strings.HasPrefix(e.pattern, "/containers/{id}") }
 
 func (e endpoint) match(path string) (name string, ok bool) {
 	before, remainder, hasName := strings.Cut(e.pattern, "{")
@@ -77,7 +73,7 @@ func (e endpoint) match(path string) (name string, ok bool) {
 var versioned = regexp.MustCompile(`^/v1\.([0-9]{1,3})(/.*)$`)
 
 // find reads a path once, and only in its plain spelling.
-func (d *Door) find(r *http.Request) (e endpoint, name string, err error) {
+func (d *door) find(r *http.Request) (e endpoint, name string, err error) {
 	remainder := strings.TrimPrefix(r.URL.Path, prefix)
 	unserved := endpoint{method: "ANY", pattern: "/(unknown)"}
 	if remainder != path.Clean(remainder) || strings.Contains(strings.ToLower(r.URL.RawPath), "%2f") {
@@ -113,40 +109,4 @@ func unservedFamily(path string) string {
 		}
 	}
 	return ""
-}
-
-// readBody takes the whole of a small body. One that may never end is left alone:
-// dockerode announces chunks that way before it takes a connection over.
-func readBody(r *http.Request) ([]byte, error) {
-	if r.ContentLength == 0 || r.ContentLength < 0 && strings.HasSuffix(r.URL.Path, "/attach") {
-		return nil, nil
-	}
-	body, err := rest.ReadBody(r, request.MaxBodyBytes)
-	switch {
-	case hasCode(err, "request_too_large"):
-		return nil, problem.New(http.StatusRequestEntityTooLarge, "request_too_large", `the request is larger than 1 MiB; send large data with "docker cp" or on stdin`)
-	case err != nil:
-		return nil, err
-	case len(body) > 0 && strings.HasPrefix(strings.ToLower(r.Header.Get("Content-Type")), "application/x-www-form-urlencoded"):
-		return nil, problem.New(http.StatusBadRequest, "form_body", "parameters go in the query, not in a form; send JSON as application/json")
-	}
-	return body, nil
-}
-
-// flag reads a boolean of the query as Docker does.
-func (k *call) flag(name string) bool {
-	return !slices.Contains([]string{"", "0", "no", "false", "none"}, strings.ToLower(strings.TrimSpace(k.QueryParam(name))))
-}
-
-// number reads a whole number of the query.
-func (k *call) number(name string, otherwise int) (int, error) {
-	text := k.QueryParam(name)
-	if text == "" {
-		return otherwise, nil
-	}
-	n, err := strconv.ParseInt(text, 10, 32)
-	if err != nil {
-		return 0, problem.Invalid(name, "want a whole number")
-	}
-	return int(n), nil
 }

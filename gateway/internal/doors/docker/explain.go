@@ -9,22 +9,23 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/docker/go-units"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// spelling is how "docker run" writes a field of the REST request, and how to make that field safe.
-type spelling struct{ field, flag, fix string }
+// flagInfo is how "docker run" writes a field of the REST request, and how to make that field safe.
+type flagInfo struct{ field, flag, fix string }
 
-func spell(field string) (spelling, bool) {
-	for _, s := range []spelling{
+func flagFor(field string) (flagInfo, bool) {
+	for _, s := range []flagInfo{
 		{"/container/network", "--network", "use --network none; where policy allows a host, name it with --label sallyport.egress=HOST:PORT"},
 		{"/container/user", "--user", "use --user 65534:65534"},
 		{"/container/read_only", "--read-only", "use --read-only"},
@@ -56,52 +57,55 @@ func spell(field string) (spelling, bool) {
 		{"/command", "the command", ""},
 		{"/image", "the image", `name an image that a trusted signer has signed; "docker images" lists some`},
 	} {
-		if within(field, s.field) {
+		if request.Within(field, s.field) {
 			return s, true
 		}
 	}
-	return spelling{}, false
+	return flagInfo{}, false
 }
 
-func (s spelling) name() string { return strings.TrimSuffix(s.flag, "=") }
-
-// within reports whether a path is folder or lies below it.
-func within(name, folder string) bool {
-	return strings.HasPrefix(name+"/", strings.TrimSuffix(folder, "/")+"/")
-}
+func (s flagInfo) name() string { return strings.TrimSuffix(s.flag, "=") }
 
 // inFlags rewords an error about a field of the REST request, which a Docker user has never seen.
 func inFlags(err error) error {
 	if p, ok := errors.AsType[*problem.Error](err); ok {
-		if s, ok := spell(p.Field); ok {
+		if s, ok := flagFor(p.Field); ok {
 			p.Detail = strings.Replace(p.Detail, p.Field, s.name(), 1)
 		}
 	}
 	return err
 }
 
-// denied is the 403 of a denial: the decision's id, and each violation with its fix.
-func denied(decision client.Decision, req admission.Request) error {
-	p := problem.Denied(decision)
-	p.Detail = "Sallyport's policy denied this request (decision " + decision.ID + "):"
-	for _, v := range decision.Violations {
-		p.Detail += "\n  " + v.Rule + ": " + v.Message
-		if fix := fixFor(v, decision.Fix, req); fix != "" {
-			p.Detail += "\n    fix: " + fix
+// message words a problem for a Docker user. A denial lists each violation, with its fix in Docker's flags.
+func message(p *problem.Error) string {
+	d := p.Decision
+	if p.Code == "file_forbidden" && d != nil && d.Action == policies.ActionPut {
+		hinted := *p
+		hinted.Detail += "; copy to /workspace or /tmp, or add a folder with --tmpfs"
+		return hinted.Text()
+	}
+	if p.Code != client.CodeDenied {
+		return p.Text()
+	}
+	text := "Sallyport's policy denied this request (decision " + d.ID + "):"
+	for _, v := range d.Violations {
+		text += "\n  " + v.Rule + ": " + v.Message
+		if fix := fixFor(v, d); fix != "" {
+			text += "\n    fix: " + fix
 		}
 	}
-	return p
+	return problem.Printable(text)
 }
 
-func fixFor(v client.Violation, patch []client.PatchOp, req admission.Request) string {
-	s, known := spell(v.Field)
-	asked := req.Facts.Container
-	switch value, hasValue := patchedValue(patch, v.Field); {
+func fixFor(v policies.Violation, d *decision.Decision) string {
+	s, known := flagFor(v.Field)
+	asked := d.Requested.Container
+	switch value, hasValue := patchedValue(d.Fix, v.Field); {
 	case !known || strings.HasPrefix(v.Rule, "site.") && v.Hint != "":
 		return v.Hint
-	case req.Action == policies.ActionExec && v.Rule == "isolation.unchanged":
+	case d.Action == policies.ActionExec && v.Rule == "isolation.unchanged":
 		return "leave out " + s.name()
-	case req.In != nil:
+	case d.Action != policies.ActionCreate && d.Action != policies.ActionPull:
 		return "create another container, and " + cmp.Or(s.fix, "change "+s.name())
 	case s.field == "/container/mounts":
 		if m, ok := itemAt(asked.Mounts, v.Field, s.field); ok {
@@ -120,7 +124,7 @@ func fixFor(v client.Violation, patch []client.PatchOp, req admission.Request) s
 }
 
 // patchedValue finds what policy's patch sets a field to, alone or with its siblings.
-func patchedValue(patch []client.PatchOp, field string) (any, bool) {
+func patchedValue(patch []policies.PatchOp, field string) (any, bool) {
 	for _, op := range patch {
 		if members, ok := op.Value.(map[string]any); ok && op.Path == path.Dir(field) {
 			op.Path, op.Value = field, members[path.Base(field)]
@@ -133,7 +137,7 @@ func patchedValue(patch []client.PatchOp, field string) (any, bool) {
 }
 
 // with writes the flag with a value of the REST request's.
-func (s spelling) with(value any) string {
+func (s flagInfo) with(value any) string {
 	text := fmt.Sprint(value)
 	if number, ok := value.(float64); ok {
 		text = strconv.FormatFloat(number, 'f', -1, 64)
@@ -161,7 +165,7 @@ func itemAt[T any](items []T, field, list string) (item T, ok bool) {
 
 // mountFix names a mount by its target, because its source has been resolved on the host.
 func mountFix(rule string, m runner.Mount) string {
-	target := strconv.Quote(shorten(m.Target))
+	target := strconv.Quote(problem.Shorten(m.Target))
 	switch rule {
 	case "mounts.read_only":
 		return "add :ro to the --volume at " + target + ", or readonly to its --mount"
@@ -172,7 +176,7 @@ func mountFix(rule string, m runner.Mount) string {
 }
 
 func tmpfsFix(rule string, t runner.Tmpfs) string {
-	target := strconv.Quote(shorten(t.Target))
+	target := strconv.Quote(problem.Shorten(t.Target))
 	if rule == "filesystem.tmpfs_options" {
 		return "leave exec, suid and dev out of --tmpfs " + target + "; --label sallyport.profile=build allows exec"
 	}
@@ -180,26 +184,26 @@ func tmpfsFix(rule string, t runner.Tmpfs) string {
 }
 
 // warnings says what the profile filled in, and what policy warned of.
-func warnings(asked policies.Request, sandbox *admission.Container) []string {
+func warnings(container *admission.Container) []string {
 	all := []string{}
-	spec := sandbox.Spec
-	if flags := applied(asked, spec); len(flags) > 0 {
+	spec := container.Spec
+	if flags := applied(container.Decision.Requested, spec); len(flags) > 0 {
 		limits := spec.Program.Limits
 		all = append(all, fmt.Sprintf("Sallyport's %s profile applied %s. The container may live for %v, and each exec for %v (decision %s).",
-			sandbox.Decision.Profile, strings.Join(flags, " "), time.Duration(limits.TTLMS)*time.Millisecond, time.Duration(limits.TimeoutMS)*time.Millisecond, sandbox.ID))
+			container.Decision.Profile, strings.Join(flags, " "), time.Duration(limits.TTLMS)*time.Millisecond, time.Duration(limits.TimeoutMS)*time.Millisecond, container.ID))
 	}
 	if dir := spec.Program.WorkDir; spec.Container.ReadOnly && !writable(spec.Container, dir) {
-		all = append(all, printable(fmt.Sprintf("The working folder %s is read-only, and must exist in the image. Write to /tmp, or add a folder with --tmpfs.", dir)))
+		all = append(all, problem.Printable(fmt.Sprintf("The working folder %s is read-only, and must exist in the image. Write to /tmp, or add a folder with --tmpfs.", dir)))
 	}
-	for _, v := range sandbox.Decision.Warnings {
-		all = append(all, printable(v.Rule+": "+v.Message))
+	for _, v := range container.Decision.Warnings {
+		all = append(all, problem.Printable(v.Rule+": "+v.Message))
 	}
 	return all
 }
 
 func writable(c runner.Container, dir string) bool {
-	return slices.ContainsFunc(c.Tmpfs, func(t runner.Tmpfs) bool { return within(dir, t.Target) }) ||
-		slices.ContainsFunc(c.Mounts, func(m runner.Mount) bool { return !m.ReadOnly && within(dir, m.Target) })
+	return slices.ContainsFunc(c.Tmpfs, func(t runner.Tmpfs) bool { return request.Within(dir, t.Target) }) ||
+		slices.ContainsFunc(c.Mounts, func(m runner.Mount) bool { return !m.ReadOnly && request.Within(dir, m.Target) })
 }
 
 // applied lists, as flags, the settings that the request left to the profile.
@@ -207,7 +211,7 @@ func applied(asked policies.Request, spec runner.Spec) (flags []string) {
 	c, set := spec.Container, asked.Container
 	add := func(unset bool, format string, args ...any) {
 		if unset {
-			flags = append(flags, printable(fmt.Sprintf(format, args...)))
+			flags = append(flags, problem.Printable(fmt.Sprintf(format, args...)))
 		}
 	}
 	size := func(bytes int64) string {
@@ -227,14 +231,4 @@ func applied(asked policies.Request, spec runner.Spec) (flags []string) {
 		add(i >= len(set.Tmpfs) || set.Tmpfs[i].SizeBytes == 0, "--tmpfs %s:size=%s", t.Target, size(t.SizeBytes))
 	}
 	return flags
-}
-
-// printable keeps a message text on the terminal that shows it. Line breaks stay.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if r != '\n' && !unicode.IsPrint(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text)
 }

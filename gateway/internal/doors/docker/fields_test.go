@@ -13,6 +13,8 @@ import (
 
 	engine "github.com/docker/docker/api/types/container"
 	gocmp "github.com/google/go-cmp/cmp"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 )
 
 // probe is a body that sets one field of a type of Docker's, and the same body without that field.
@@ -73,7 +75,7 @@ func classify[Docker any](t *testing.T, decode func([]byte) (ours any, unsupport
 	}
 	for _, p := range probes(reflect.TypeFor[Docker]()) {
 		with, unsupported, err := decode(encode(p.with))
-		if hasCode(err, "unknown_field") {
+		if problem.Is(err, "unknown_field") {
 			unknown = append(unknown, p.field)
 			continue
 		}
@@ -86,9 +88,10 @@ func classify[Docker any](t *testing.T, decode func([]byte) (ours any, unsupport
 	return unknown, dropped
 }
 
-func readOrder(body []byte) (any, []string, error) {
-	o, err := decodeOrder(body)
-	return o, o.unsupported, err
+func readCreate(body []byte) (any, []string, error) {
+	r := &createRequest{}
+	err := r.config().decode(body)
+	return r, r.unsupported, err
 }
 
 func wantFields(t *testing.T, what string, got []string, want string) {
@@ -101,15 +104,15 @@ func wantFields(t *testing.T, what string, got []string, want string) {
 // When Docker's library gains a field this fails, until the door reads it, names it as unsupported, or ignores it here.
 func TestEveryFieldOfDockersIsClassified(t *testing.T) {
 	t.Parallel()
-	unknown, dropped := classify[engine.CreateRequest](t, readOrder)
+	unknown, dropped := classify[engine.CreateRequest](t, readCreate)
 	wantFields(t, "unclassified in create", unknown, "")
 	wantFields(t, "ignored in create", dropped, `/ExposedPorts /ArgsEscaped /OnBuild /Shell /HostConfig/ContainerIDFile /HostConfig/Init
 		/HostConfig/Devices/PathInContainer /HostConfig/Devices/CgroupPermissions /HostConfig/Mounts/Consistency /HostConfig/Mounts/BindOptions/NonRecursive
 		/HostConfig/Mounts/ClusterOptions`) // the last has no members yet
 
 	unknown, dropped = classify[engine.ExecOptions](t, func(body []byte) (any, []string, error) {
-		o, err := decodeExec(body)
-		return o, nil, err
+		r, err := decodeExec(body)
+		return r, nil, err
 	})
 	wantFields(t, "unclassified in exec", unknown, "")
 	wantFields(t, "ignored in exec", dropped, "/Detach /DetachKeys")
@@ -130,7 +133,7 @@ func TestAGainedFieldIsNoticed(t *testing.T) {
 			Mounts []struct{ BindOptions *struct{ IDMap []string } }
 		}
 	}
-	unknown, _ := classify[later](t, readOrder)
+	unknown, _ := classify[later](t, readCreate)
 	wantFields(t, "unclassified", unknown, "/Novel /HostConfig/Mounts/BindOptions/IDMap")
 }
 
@@ -144,7 +147,7 @@ func TestTheManualListsTheEndpoints(t *testing.T) {
 			listed = append(listed, method+row[1])
 		}
 	}
-	for _, e := range new(Door).listEndpoints() {
+	for _, e := range new(door).listEndpoints() {
 		served = append(served, e.method+e.pattern)
 	}
 	wantFields(t, "endpoints", listed, strings.Join(served, " "))

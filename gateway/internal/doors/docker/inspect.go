@@ -3,9 +3,11 @@ package docker
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/http"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -21,7 +23,7 @@ func ping(k *call) error {
 	return k.String(http.StatusOK, "OK")
 }
 
-func (d *Door) version(k *call) error {
+func (d *door) version(k *call) error {
 	details := object{"ApiVersion": apiVersion, "MinAPIVersion": oldestAPI, "Os": "linux", "Arch": d.Arch()}
 	return rest.Reply(k, http.StatusOK, object{
 		"Platform": object{"Name": "Sallyport"}, "Version": engineVersion,
@@ -31,21 +33,21 @@ func (d *Door) version(k *call) error {
 }
 
 // info describes the caller's share. Its memory and processors are the caller's ceilings, not the host's.
-func (d *Door) info(k *call) error {
-	allowance, err := d.Gate.Allowance(k.ctx, k.who)
+func (d *door) info(k *call) error {
+	allowance, err := d.Service.Gate.Allowance(k.ctx, k.who.Principal)
 	if err != nil {
 		return err
 	}
-	containers, running := k.space.list(), 0
+	containers, running := k.tenant.Sandboxes(), 0
 	for _, c := range containers {
-		if c.snapshot().status == statusRunning {
+		if c.State().Status == sandboxes.StatusRunning {
 			running++
 		}
 	}
 	return rest.Reply(k, http.StatusOK, object{
 		"ID": "sallyport", "Name": "sallyport", "OperatingSystem": "Sallyport", "ServerVersion": engineVersion, "OSType": "linux", "Architecture": d.Arch(),
 		"Containers": len(containers), "ContainersRunning": running, "ContainersPaused": 0, "ContainersStopped": len(containers) - running,
-		"Images": len(k.space.knownImages()), "MemTotal": allowance.Ceilings.MemoryBytes, "NCPU": (allowance.Ceilings.Millicores + 999) / 1000,
+		"Images": len(k.tenant.Images()), "MemTotal": allowance.Ceilings.MemoryBytes, "NCPU": (allowance.Ceilings.Millicores + 999) / 1000,
 		"MemoryLimit": true, "SwapLimit": true, "CpuCfsPeriod": true, "CpuCfsQuota": true, "PidsLimit": true,
 		"Driver": "sallyport", "LoggingDriver": "json-file", "SecurityOptions": []string{"name=seccomp,profile=builtin"},
 		"Swarm": object{"LocalNodeState": "inactive"}, "Plugins": object{},
@@ -54,44 +56,45 @@ func (d *Door) info(k *call) error {
 
 // inspectContainer shows what was admitted. Nothing in it comes from the engine.
 func inspectContainer(k *call) error {
-	c := k.container
+	c := k.sandbox
 	// The command is shown twice.
-	if err := k.share.ReserveAnswer(k.ctx, 2*int64(c.bodyBytes)); err != nil {
+	if err := k.share.ReserveResponse(k.ctx, 2*int64(c.RequestBytes)); err != nil {
 		return err
 	}
-	s, o := c.snapshot(), c.order
-	spec, decision := s.sandbox.Spec, s.sandbox.Decision
+	s, r := c.State(), settingsOf(c)
+	spec, decision := s.Container.Spec, s.Container.Decision
 	args := spec.Program.Args
 	// The program is the entrypoint and then the command, either of which may be the image's.
-	cmd := o.cmd
-	if len(o.entrypoint)+len(cmd) == 0 {
-		cmd = s.sandbox.Settings().Cmd
+	cmd := r.cmd
+	if len(r.entrypoint)+len(cmd) == 0 {
+		cmd = s.Container.Settings().Cmd
 	}
-	labels := o.labels
-	if labels == nil {
-		labels = map[string]string{}
+	labels, reason := map[string]string{}, s.Exit.Reason
+	maps.Copy(labels, r.labels)
+	if s.Exit.Refusal != nil {
+		reason = message(s.Exit.Refusal)
 	}
 	return rest.Reply(k, http.StatusOK, object{
-		"Id": c.id, "Name": "/" + c.name, "Created": c.created.UTC(), "Path": args[0], "Args": args[1:],
+		"Id": c.ID, "Name": "/" + c.Name, "Created": c.Created.UTC(), "Path": args[0], "Args": args[1:],
 		"Image": decision.Image.Config, "Platform": "linux", "Driver": "sallyport", "RestartCount": 0,
 		"State": object{
-			"Status": s.status, "Running": s.status == statusRunning, "Paused": false, "Restarting": false, "Dead": false, "Pid": 0,
-			"ExitCode": s.exit.code, "OOMKilled": s.exit.outOfMemory, "Error": s.exit.reason, "StartedAt": s.started.UTC(), "FinishedAt": s.finished.UTC(),
+			"Status": s.Status, "Running": s.Status == sandboxes.StatusRunning, "Paused": false, "Restarting": false, "Dead": false, "Pid": 0,
+			"ExitCode": s.Exit.Code, "OOMKilled": s.Exit.OutOfMemory, "Error": reason, "StartedAt": s.Started.UTC(), "FinishedAt": s.Finished.UTC(),
 		},
 		"Config": object{
-			"Image": o.image, "Hostname": spec.Container.Hostname, "User": spec.Container.User, "WorkingDir": spec.Program.WorkDir,
-			"Entrypoint": args[:max(len(args)-len(cmd), 0)], "Cmd": cmd, "Env": append(append([]string{}, s.sandbox.Settings().Env...), o.env...), "Labels": labels,
-			"Tty": o.tty, "OpenStdin": o.openStdin, "StdinOnce": o.stdinOnce, "AttachStdin": o.attachIn, "AttachStdout": o.attachOut, "AttachStderr": o.attachErr,
-			"StopSignal": o.stopSignal, "StopTimeout": o.stopTimeout,
+			"Image": r.image, "Hostname": spec.Container.Hostname, "User": spec.Container.User, "WorkingDir": spec.Program.WorkDir,
+			"Entrypoint": args[:max(len(args)-len(cmd), 0)], "Cmd": cmd, "Env": append(append([]string{}, s.Container.Settings().Env...), r.env...), "Labels": labels,
+			"Tty": r.tty, "OpenStdin": r.openStdin, "StdinOnce": r.stdinOnce, "AttachStdin": r.attachIn, "AttachStdout": r.attachOut, "AttachStderr": r.attachErr,
+			"StopSignal": r.stopSignal, "StopTimeout": r.stopTimeout,
 		},
-		"HostConfig":      describeHost(o, spec),
+		"HostConfig":      describeHost(r, spec),
 		"Mounts":          describeMounts(spec.Container),
 		"NetworkSettings": object{"Ports": object{}, "IPAddress": "", "Networks": object{spec.Container.Network: object{}}},
-		"Sallyport":       object{"Decision": decision.ID, "Profile": decision.Profile, "Isolation": spec.Container.Isolation, "ExpiresAt": s.sandbox.Expires.UTC()},
+		"Sallyport":       object{"Decision": decision.ID, "Profile": decision.Profile, "Isolation": spec.Container.Isolation, "ExpiresAt": s.Container.Expires.UTC()},
 	})
 }
 
-func describeHost(o *order, spec runner.Spec) object {
+func describeHost(r *createRequest, spec runner.Spec) object {
 	c, tmpfs, options := spec.Container, map[string]string{}, []string{}
 	no := func(on bool) string { return map[bool]string{false: "no"}[on] }
 	for _, t := range c.Tmpfs {
@@ -105,13 +108,13 @@ func describeHost(o *order, spec runner.Spec) object {
 	}
 	return object{
 		"NetworkMode": c.Network, "IpcMode": c.Namespaces.IPC, "ReadonlyRootfs": c.ReadOnly, "Privileged": c.Privileged,
-		"CapAdd": c.CapAdd, "CapDrop": c.CapDrop, "SecurityOpt": options, "Tmpfs": tmpfs, "Binds": o.binds,
+		"CapAdd": c.CapAdd, "CapDrop": c.CapDrop, "SecurityOpt": options, "Tmpfs": tmpfs, "Binds": r.binds,
 		"Memory": c.Limits.MemoryBytes, "MemorySwap": c.Limits.MemoryBytes + c.Limits.SwapBytes,
 		"NanoCpus": c.Limits.Millicores * 1e6, "PidsLimit": c.Limits.PIDs,
 		"Ulimits":    []object{{"Name": "nofile", "Soft": spec.Program.Limits.OpenFiles, "Hard": spec.Program.Limits.OpenFiles}},
-		"AutoRemove": o.autoRemove, "RestartPolicy": object{"Name": "no"}, "PortBindings": object{},
+		"AutoRemove": r.autoRemove, "RestartPolicy": object{"Name": "no"}, "PortBindings": object{},
 		// docker-py reads logs only from a driver of this name.
-		"LogConfig": object{"Type": cmp.Or(map[string]string{"none": "none"}[o.logDriver], "json-file"), "Config": object{}},
+		"LogConfig": object{"Type": cmp.Or(map[string]string{"none": "none"}[r.logDriver], "json-file"), "Config": object{}},
 	}
 }
 

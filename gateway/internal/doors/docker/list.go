@@ -15,6 +15,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 )
 
 const (
@@ -46,7 +47,7 @@ func (k *call) filters(known ...string) (filters, error) {
 	}
 	for name := range f {
 		if !slices.Contains(known, name) {
-			return nil, problem.Invalid("--filter", "%q is not supported; use %s", shorten(name), strings.Join(known, ", "))
+			return nil, problem.Invalid("--filter", "%q is not supported; use %s", problem.Shorten(name), strings.Join(known, ", "))
 		}
 	}
 	return f, nil
@@ -66,18 +67,18 @@ func (f filters) labels(labels map[string]string) bool {
 	})
 }
 
-func (f filters) container(c *container, s state, names []*regexp.Regexp) bool {
+func (f filters) container(c *sandboxes.Sandbox, s sandboxes.State, names []*regexp.Regexp) bool {
 	named := func(pattern *regexp.Regexp) bool {
-		return pattern.MatchString(c.name) || pattern.MatchString("/"+c.name)
+		return pattern.MatchString(c.Name) || pattern.MatchString("/"+c.Name)
 	}
-	image := s.sandbox.Decision.Image
-	return f.labels(c.order.labels) &&
+	image := s.Container.Decision.Image
+	return f.labels(settingsOf(c).labels) &&
 		(len(names) == 0 || slices.ContainsFunc(names, named)) &&
-		f.any("id", func(id string) bool { return strings.HasPrefix(c.id, id) }) &&
-		f.any("status", func(status string) bool { return status == s.status }) &&
-		f.any("exited", func(code string) bool { return s.status == statusExited && code == strconv.Itoa(s.exit.code) }) &&
+		f.any("id", func(id string) bool { return strings.HasPrefix(c.ID, id) }) &&
+		f.any("status", func(status string) bool { return status == s.Status }) &&
+		f.any("exited", func(code string) bool { return s.Status == sandboxes.StatusExited && code == strconv.Itoa(s.Exit.Code) }) &&
 		f.any("ancestor", func(name string) bool {
-			return slices.Contains([]string{c.order.image, image.Config, pinned(image)}, name) || (tagOf(name) != "" && tagOf(name) == tagOf(c.order.image))
+			return slices.Contains([]string{settingsOf(c).image, image.Config, s.Container.Decision.PinnedImage()}, name) || (tagOf(name) != "" && tagOf(name) == tagOf(settingsOf(c).image))
 		})
 }
 
@@ -93,7 +94,7 @@ func compileNames(patterns []string) ([]*regexp.Regexp, error) {
 			names[i], err = regexp.Compile(pattern)
 		}
 		if err != nil {
-			return nil, problem.Invalid("--filter", "%q is not a regular expression", shorten(pattern))
+			return nil, problem.Invalid("--filter", "%q is not a regular expression", problem.Shorten(pattern))
 		}
 	}
 	return names, nil
@@ -107,7 +108,7 @@ func expandedSize(pattern *syntax.Regexp) int {
 	return size * max(pattern.Min, pattern.Max, 1)
 }
 
-func (d *Door) listContainers(k *call) error {
+func (d *door) listContainers(k *call) error {
 	f, err := k.filters("ancestor", "exited", "id", "label", "name", "status")
 	if err != nil {
 		return err
@@ -125,35 +126,35 @@ func (d *Door) listContainers(k *call) error {
 		return err
 	}
 	all, size := k.flag("all") || limit > 0 || len(f["status"]) > 0, 0
-	var found []*container
-	for _, c := range slices.Backward(k.space.list()) {
-		if s := c.snapshot(); (all || s.status == statusRunning) && f.container(c, s, names) && (limit <= 0 || len(found) < limit) {
-			found, size = append(found, c), size+summaryBytes+c.bodyBytes
+	var found []*sandboxes.Sandbox
+	for _, c := range slices.Backward(k.tenant.Sandboxes()) {
+		if s := c.State(); (all || s.Status == sandboxes.StatusRunning) && f.container(c, s, names) && (limit <= 0 || len(found) < limit) {
+			found, size = append(found, c), size+summaryBytes+c.RequestBytes
 		}
 	}
 	// The encoder's buffer doubles as it grows.
-	if err := k.share.ReserveAnswer(k.ctx, 2*int64(size)); err != nil {
+	if err := k.share.ReserveResponse(k.ctx, 2*int64(size)); err != nil {
 		return err
 	}
 	list := make([]object, len(found))
 	for i, c := range found {
-		list[i] = summarize(c, c.snapshot(), d.Now())
+		list[i] = summarize(c, c.State(), d.Service.Now())
 	}
 	return rest.Reply(k, http.StatusOK, list)
 }
 
-func summarize(c *container, s state, now time.Time) object {
-	status, spec := "Created", s.sandbox.Spec
-	switch s.status {
-	case statusRunning:
-		status = "Up " + units.HumanDuration(now.Sub(s.started))
-	case statusExited:
-		status = fmt.Sprintf("Exited (%d) %s ago", s.exit.code, units.HumanDuration(now.Sub(s.finished)))
+func summarize(c *sandboxes.Sandbox, s sandboxes.State, now time.Time) object {
+	status, spec := "Created", s.Container.Spec
+	switch s.Status {
+	case sandboxes.StatusRunning:
+		status = "Up " + units.HumanDuration(now.Sub(s.Started))
+	case sandboxes.StatusExited:
+		status = fmt.Sprintf("Exited (%d) %s ago", s.Exit.Code, units.HumanDuration(now.Sub(s.Finished)))
 	}
 	return object{
-		"Id": c.id, "Names": []string{"/" + c.name}, "Image": c.order.image, "ImageID": s.sandbox.Decision.Image.Config,
-		"Command": strings.Join(spec.Program.Args, " "), "Created": c.created.Unix(), "State": s.status, "Status": status,
-		"Labels": c.order.labels, "Ports": []object{}, "Mounts": describeMounts(spec.Container),
+		"Id": c.ID, "Names": []string{"/" + c.Name}, "Image": settingsOf(c).image, "ImageID": s.Container.Decision.Image.Config,
+		"Command": strings.Join(spec.Program.Args, " "), "Created": c.Created.Unix(), "State": s.Status, "Status": status,
+		"Labels": settingsOf(c).labels, "Ports": []object{}, "Mounts": describeMounts(spec.Container),
 		"HostConfig":      object{"NetworkMode": spec.Container.Network},
 		"NetworkSettings": object{"Networks": object{spec.Container.Network: object{}}},
 	}

@@ -91,7 +91,7 @@ func TestTheCheckerAndTheEngineReadOneRequest(t *testing.T) {
 		})
 	})
 	t.Run("HostConfig on start", func(t *testing.T) {
-		r.plant(t, &order{})
+		r.createBox(t)
 		for _, body := range []string{`{"Privileged": true}`, `{"HostConfig": {"Binds": ["ROOT/private:/in"]}}`} {
 			wantVerdict(t, body, r.post("/v1.24/containers/box/start", body), "unknown_field")
 			wantVerdict(t, body, r.post("/v1.23/containers/box/start", body), "api_too_old")
@@ -150,7 +150,7 @@ func TestEveryKindOfMountIsJudged(t *testing.T) {
 			"isolation.unsupported mounts.type": {
 				host(`"Mounts": [{"Type": "volume", "Source": "data", "Target": "/in", "VolumeOptions": {"Subpath": "x"}}]`),
 				host(`"Mounts": [{"Type": "image", "Source": "app", "Target": "/in", "ImageOptions": {"Subpath": "x"}}]`),
-				host(`"Mounts": [{"Type": "volume", "Target": "/in", "VolumeOptions": {"DriverConfig": {"Name": "local", "Options": {"type": "none", "o": "bind", "device": "ROOT/private"}}}}]`),
+				host(`"Mounts": [{"Type": "volume", "Target": "/in", "VolumeOptions": {"DriverConfig": {"Name": "local", "Options": {"type": "none", "r": "bind", "device": "ROOT/private"}}}}]`),
 			},
 		},
 		"tmpfs options": {
@@ -229,7 +229,7 @@ func TestEverySpellingOfAPrivilegeOrLimitIsJudged(t *testing.T) {
 		t.Run(name, func(t *testing.T) { wantVerdicts(t, r, bodies) })
 	}
 	t.Run("an update after the check", func(t *testing.T) {
-		r.plant(t, &order{})
+		r.createBox(t)
 		wantVerdict(t, "update", r.post("/containers/box/update", `{"Memory": -1}`), "endpoint_not_served")
 	})
 	t.Run("a limit that the engine drops with a warning", func(t *testing.T) {

@@ -23,8 +23,10 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/runner/docker"
@@ -34,7 +36,7 @@ import (
 // rig is the real door, gate, policy and Docker back end, in front of an engine that
 // notes what it is sent and starts nothing. So a request that is wrongly allowed does no harm.
 type rig struct {
-	*Door
+	route rest.Route
 	// root holds every host path that these tests name. Requests spell it ROOT.
 	root string
 
@@ -89,7 +91,10 @@ func newRig(t testing.TB) *rig {
 		Capacity: admission.Capacity{Containers: 8, MemoryBytes: 8 << 30},
 	})
 	t.Cleanup(gate.Close)
-	r.Door = New(Options{Gate: gate, Arch: func() string { return "amd64" }, Running: t.Context(), Logger: logger, Now: time.Now})
+	r.route = Route(Options{
+		Service: sandboxes.New(sandboxes.Options{Gate: gate, Running: t.Context(), Now: time.Now}), Logger: logger,
+		Arch: func() string { return "amd64" }, Authenticate: func(*http.Request) (auth.Principal, error) { return agent, nil },
+	})
 	return r
 }
 
@@ -194,7 +199,7 @@ func (e exchange) verdict() string {
 
 func (r *rig) send(req *http.Request) exchange {
 	recorder := httptest.NewRecorder()
-	r.answer(echo.New().NewContext(req, recorder), agent)
+	_ = r.route.Handle(echo.New().NewContext(req, recorder), auth.Principal{}) // it writes its own errors
 	var answer struct{ Message string }
 	_ = json.Unmarshal(recorder.Body.Bytes(), &answer) // only an error has a message
 	r.mu.Lock()
@@ -215,26 +220,18 @@ func (r *rig) post(path, body string, headers ...string) exchange {
 	return r.send(req)
 }
 
-func (r *rig) space(principal string) *space {
-	s, _ := r.enter(principal)
-	r.leave(s)
-	return s
-}
+// idleSandbox runs nothing, and lasts until it is closed.
+type idleSandbox struct{ runner.Sandbox }
 
-// plant adds a running container that has no sandbox, for calls that never reach one.
-func (r *rig) plant(t testing.TB, o *order) *container {
-	s := r.space(agent.Name)
-	c := &container{id: newID(), name: "box", space: s, order: o, output: s.output.newBuffer(logBytes, r.Now), removed: make(chan struct{})}
-	c.state = state{status: statusRunning, main: s.newProcess(t.Context())}
-	c.space.add(c)
-	return c
-}
+func (idleSandbox) Done() <-chan struct{} { return nil }
+func (idleSandbox) Close() error          { return nil }
 
-func eventually(t testing.TB, what string, holds func() bool) {
+// createBox adds a container named "box", without asking the engine.
+func (r *rig) createBox(t testing.TB) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
+	r.warm = func() runner.Sandbox { return idleSandbox{} }
+	defer func() { r.warm = nil }()
+	if got := r.post(createPath+"?name=box", host("")); got.status != http.StatusCreated {
+		t.Fatalf("creating a container: %d %s", got.status, got.message)
 	}
 }

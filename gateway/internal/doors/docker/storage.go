@@ -8,8 +8,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/gateway/internal/request"
+	"github.com/sallyport-dev/sallyport/runner"
 )
 
 // tmpfsMode is the mode of every tmpfs.
@@ -17,36 +18,38 @@ const tmpfsMode = 0o1777
 
 // storage gathers Docker's four ways to ask for a mount into the two lists that policy sees.
 func (t *translation) storage() error {
-	o, c := t.order, &t.body.Container
-	if len(o.binds)+len(o.mounts)+len(o.tmpfs)+len(o.volumes) > 2*maxItems {
+	r, c := t.from, &t.container
+	if len(r.binds)+len(r.mounts)+len(r.tmpfs)+len(r.volumes) > 2*maxItems {
 		return problem.Invalid("--mount", "more than %d mounts and tmpfs folders", maxItems)
 	}
-	for _, bind := range o.binds {
+	for _, bind := range r.binds {
 		if err := t.addBind(bind); err != nil {
 			return err
 		}
 	}
-	for _, m := range o.mounts {
+	for _, m := range r.mounts {
 		if err := t.addMount(m); err != nil {
 			return err
 		}
 	}
-	for _, target := range slices.Sorted(maps.Keys(o.tmpfs)) {
-		t.addTmpfs(target, strings.Split(o.tmpfs[target], ","))
+	for _, target := range slices.Sorted(maps.Keys(r.tmpfs)) {
+		if err := t.addTmpfs(target, strings.Split(r.tmpfs[target], ",")); err != nil {
+			return err
+		}
 	}
-	for _, target := range slices.Sorted(maps.Keys(o.volumes)) {
+	for _, target := range slices.Sorted(maps.Keys(r.volumes)) {
 		// docker-py lists the target of each bind here as well.
 		if !t.mountsAt(path.Clean(target)) {
-			c.Mounts = append(c.Mounts, client.Mount{Type: "volume", Target: target})
+			c.Mounts = append(c.Mounts, runner.Mount{Type: "volume", Target: target})
 		}
 	}
 	return nil
 }
 
 func (t *translation) mountsAt(target string) bool {
-	c := t.body.Container
-	return slices.ContainsFunc(c.Mounts, func(m client.Mount) bool { return path.Clean(m.Target) == target }) ||
-		slices.ContainsFunc(c.Tmpfs, func(m client.Tmpfs) bool { return path.Clean(m.Target) == target })
+	c := t.container
+	return slices.ContainsFunc(c.Mounts, func(m runner.Mount) bool { return path.Clean(m.Target) == target }) ||
+		slices.ContainsFunc(c.Tmpfs, func(m runner.Tmpfs) bool { return path.Clean(m.Target) == target })
 }
 
 // addBind reads [SOURCE:]TARGET[:OPTIONS]. A source that is not a path names a volume.
@@ -58,7 +61,7 @@ func (t *translation) addBind(bind string) error {
 	if len(parts) > 3 {
 		return problem.Invalid("--volume", "want SOURCE:TARGET or SOURCE:TARGET:OPTIONS")
 	}
-	m := client.Mount{Type: "volume", Source: parts[0], Target: parts[1]}
+	m := runner.Mount{Type: "volume", Source: parts[0], Target: parts[1]}
 	if path.IsAbs(m.Source) {
 		m.Type = "bind"
 	}
@@ -69,7 +72,7 @@ func (t *translation) addBind(bind string) error {
 		}
 	}
 	m.ReadOnly = slices.Contains(options, "ro") && !slices.Contains(options, "rw")
-	t.body.Container.Mounts = append(t.body.Container.Mounts, m)
+	t.container.Mounts = append(t.container.Mounts, m)
 	return nil
 }
 
@@ -90,11 +93,11 @@ func (t *translation) addMount(m mount) error {
 	case isTmpfs && m.source != "", !isTmpfs && len(options) > 0:
 		return problem.Invalid("--mount", "a tmpfs has no source, and only a tmpfs has tmpfs options")
 	case isTmpfs && m.readOnly:
-		t.addTmpfs(m.target, append(options, "ro"))
+		return t.addTmpfs(m.target, append(options, "ro"))
 	case isTmpfs:
-		t.addTmpfs(m.target, options)
+		return t.addTmpfs(m.target, options)
 	default:
-		t.body.Container.Mounts = append(t.body.Container.Mounts, client.Mount{Type: m.kind, Source: m.source, Target: m.target, ReadOnly: m.readOnly})
+		t.container.Mounts = append(t.container.Mounts, runner.Mount{Type: m.kind, Source: m.source, Target: m.target, ReadOnly: m.readOnly})
 	}
 	return nil
 }
@@ -102,8 +105,8 @@ func (t *translation) addMount(m mount) error {
 var tmpfsSize = regexp.MustCompile(`^size=(0*)([0-9]*)([kmgKMG]?)$`)
 
 // addTmpfs reads mount options, of which a later one wins.
-func (t *translation) addTmpfs(target string, options []string) {
-	tmpfs := client.Tmpfs{Target: target}
+func (t *translation) addTmpfs(target string, options []string) (err error) {
+	tmpfs, sizeText := runner.Tmpfs{Target: target}, ""
 	switches := map[string]*bool{"exec": &tmpfs.Exec, "suid": &tmpfs.SUID, "dev": &tmpfs.Dev}
 	for _, option := range options {
 		name, off := strings.CutPrefix(option, "no")
@@ -113,12 +116,14 @@ func (t *translation) addTmpfs(target string, options []string) {
 		case switches[name] != nil:
 			*switches[name] = !off
 		case size != nil && size[2] == "":
-			tmpfs.Size = "-1" // the kernel reads 0 as "unlimited"
+			sizeText = "-1" // the kernel reads 0 as "unlimited"
 		case size != nil && size[1] == "": // and a leading 0 as octal
-			tmpfs.Size = client.Size(size[2] + strings.ToLower(size[3]))
+			sizeText = size[2] + strings.ToLower(size[3])
 		default:
 			t.unsupported.add("--tmpfs options other than size, exec, suid, dev and mode=1777")
 		}
 	}
-	t.body.Container.Tmpfs = append(t.body.Container.Tmpfs, tmpfs)
+	tmpfs.SizeBytes, err = request.TmpfsSize("/container/tmpfs", sizeText)
+	t.container.Tmpfs = append(t.container.Tmpfs, tmpfs)
+	return err
 }

@@ -10,40 +10,37 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/signing"
 )
 
-// translation turns an order into the request that the REST door would have been
-// sent. It drops nothing that was set: what has no place there is unsupported.
+// translation turns a create call into the internal request. It drops nothing
+// that was set: what has no place there is named as unsupported.
 type translation struct {
-	order       *order
-	body        client.Request
-	limits      policies.RequestLimits
+	from        *createRequest
+	parser      request.Parser
+	to          request.Parsed
+	container   policies.RequestContainer
 	unsupported unsupported
 }
 
-// translate resolves host paths, so its result must be used at once and never kept for a later container.
-func (o *order) translate(parser request.Parser) (request.Request, error) {
-	t := &translation{order: o, unsupported: slices.Clone(o.unsupported)}
-	t.body.Image, t.body.Env = o.image, variables(o.env)
-	for _, step := range []func() error{t.check, t.readLabels, t.confinement, t.network, t.quantities, t.ulimits, t.storage} {
-		if err := step(); err != nil {
-			return request.Request{}, err
-		}
+// ContainerRequest implements [sandboxes.Template].
+func (r *createRequest) ContainerRequest(parser request.Parser) (request.Parsed, error) {
+	t := &translation{from: r, parser: parser, to: request.New(), unsupported: slices.Clone(r.unsupported)}
+	t.confinement()
+	t.network()
+	t.ulimits()
+	if err := cmp.Or(t.check(), t.to.SetImage(r.image), t.readLabels(), t.to.SetEnv(variables(r.env)), t.quantities(), t.storage()); err != nil {
+		return request.Parsed{}, inFlags(err)
 	}
-	r, err := parser.Parse(policies.ActionCreate, t.body)
-	if err != nil {
-		return r, inFlags(err)
-	}
-	t.limits.TTLMS = r.Facts.Limits.TTLMS
-	r.Facts.Limits, r.Facts.Program.TTY, r.Facts.Program.StdinStreamed = t.limits, o.tty, o.openStdin
-	r.Facts.Container.Hostname, r.Facts.Container.Unsupported = ifSet(o.hostname), t.unsupported
-	return r, nil
+	t.to.Facts.Program.TTY, t.to.Facts.Program.StdinStreamed = r.tty, r.openStdin
+	t.container.Hostname, t.container.Unsupported = ifSet(r.hostname), t.unsupported
+	err := t.to.SetContainer(t.container)
+	return t.to, inFlags(err)
 }
 
 // ifSet is nil for a zero, which is how Docker's clients spell "not set".
@@ -71,19 +68,19 @@ func variables(pairs []string) map[string]string {
 var hostName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$`)
 
 func (t *translation) check() error {
-	o := t.order
-	if !slices.Contains([]string{"", "none", "json-file", "local"}, o.logDriver) {
+	r := t.from
+	if !slices.Contains([]string{"", "none", "json-file", "local"}, r.logDriver) {
 		t.unsupported.add("--log-driver")
 	}
-	switch _, err := parseSignal("--stop-signal", o.stopSignal, sigTerm); {
+	switch _, err := sandboxes.ParseSignal("--stop-signal", r.stopSignal, sandboxes.SIGTERM); {
 	case err != nil:
 		return err
-	case o.image == "":
+	case r.image == "":
 		return problem.Invalid("/Image", "name an image, such as %s", defaultImage)
-	case o.hostname != "" && !hostName.MatchString(o.hostname):
+	case r.hostname != "" && !hostName.MatchString(r.hostname):
 		return problem.Invalid("--hostname", "want at most 64 letters, digits, dots, hyphens and underscores")
 	}
-	return checkWorkDir(o.workDir)
+	return checkWorkDir(r.workDir)
 }
 
 func checkWorkDir(dir string) error {
@@ -95,44 +92,46 @@ func checkWorkDir(dir string) error {
 
 // readLabels takes what a REST request can ask for and Docker has no flag for.
 // No label reaches the engine, and none says whose a container is.
-func (t *translation) readLabels() error {
+func (t *translation) readLabels() (err error) {
 	items := func(list string) []string { return strings.Fields(strings.ReplaceAll(list, ",", " ")) }
-	for _, name := range slices.Sorted(maps.Keys(t.order.labels)) {
-		switch value := t.order.labels[name]; name {
+	for _, name := range slices.Sorted(maps.Keys(t.from.labels)) {
+		switch value := t.from.labels[name]; name {
 		case "sallyport.profile":
-			t.body.Profile = value
+			err = t.to.SetProfile(value)
 		case "sallyport.ttl":
-			t.body.TTL = value
+			err = t.to.SetTTL(value)
 		case "sallyport.egress":
-			t.body.Egress = items(value)
+			err = t.to.SetEgress(items(value))
 		case "sallyport.caches":
-			t.body.Caches = items(value)
+			err = t.parser.SetCaches(&t.to, items(value))
 		default:
 			if strings.HasPrefix(strings.ToLower(name), "sallyport.") {
-				return problem.Invalid("--label", "%q is not one of sallyport.profile, sallyport.ttl, sallyport.egress and sallyport.caches", shorten(name))
+				err = problem.Invalid("--label", "%q is not one of sallyport.profile, sallyport.ttl, sallyport.egress and sallyport.caches", problem.Shorten(name))
 			}
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (t *translation) confinement() error {
-	o, c := t.order, &t.body.Container
-	c.User, c.Privileged, c.ReadOnly = ifSet(o.user), ifSet(o.privileged), ifSet(o.readOnly)
-	c.CapAdd, c.Devices = o.capAdd, o.devices
-	if len(o.capDrop) > 0 {
-		c.CapDrop = o.capDrop
+func (t *translation) confinement() {
+	r, c := t.from, &t.container
+	c.User, c.Privileged, c.ReadOnly = ifSet(r.user), ifSet(r.privileged), ifSet(r.readOnly)
+	c.CapAdd, c.Devices = r.capAdd, r.devices
+	if len(r.capDrop) > 0 {
+		c.CapDrop = &r.capDrop
 	}
-	c.Namespaces = map[string]string{"pid": o.pid, "ipc": o.ipc, "uts": o.uts, "user": o.userns, "cgroup": o.cgroup}
+	c.Namespaces = map[string]string{"pid": r.pid, "ipc": r.ipc, "uts": r.uts, "user": r.userns, "cgroup": r.cgroup}
 	maps.DeleteFunc(c.Namespaces, func(_, mode string) bool { return mode == "" })
 	tiers := map[string]string{"runc": runner.IsolationContainer, "runsc": runner.IsolationGVisor, "kata": runner.IsolationMicroVM}
-	if c.Isolation = ifSet(tiers[o.runtime]); c.Isolation == nil && o.runtime != "" {
+	if c.Isolation = ifSet(tiers[r.runtime]); c.Isolation == nil && r.runtime != "" {
 		t.unsupported.add("--runtime other than runc, runsc and kata")
 	}
-	for _, option := range o.securityOpts {
+	for _, option := range r.securityOpts {
 		t.securityOption(option)
 	}
-	return nil
 }
 
 // securityOption reads one as the engine does: "=" or else ":" ends its name, and a later one wins.
@@ -141,7 +140,7 @@ func (t *translation) securityOption(option string) {
 	if !hasValue {
 		name, value, hasValue = strings.Cut(option, ":")
 	}
-	c := &t.body.Container
+	c := &t.container
 	switch on, err := strconv.ParseBool(value); {
 	case name == "no-new-privileges" && (!hasValue || err == nil):
 		c.NoNewPrivileges = new(on || !hasValue)
@@ -154,26 +153,25 @@ func (t *translation) securityOption(option string) {
 	}
 }
 
-func (t *translation) network() error {
-	o := t.order
+func (t *translation) network() {
+	r := t.from
 	switch {
-	case o.network != "" && o.network != "default":
-		t.body.Container.Network = &o.network
-	case o.networkDisabled:
-		t.body.Container.Network = new("none")
+	case r.network != "" && r.network != "default":
+		t.container.Network = &r.network
+	case r.networkDisabled:
+		t.container.Network = new("none")
 	}
-	if slices.ContainsFunc(o.networks, func(name string) bool { return name != "default" && name != o.network }) {
+	if slices.ContainsFunc(r.networks, func(name string) bool { return name != "default" && name != r.network }) {
 		t.unsupported.add("a further --network")
 	}
-	return nil
 }
 
-// complete settles the program as Docker does, from the order and the verified image.
-func (o *order) complete(r *request.Request, image signing.Settings) error {
+// Complete chooses the program as Docker does, from the request and the verified image.
+func (r *createRequest) Complete(r *request.Parsed, image signing.Settings) error {
 	if len(image.Entrypoint) > 0 && strings.HasPrefix(image.Entrypoint[0], guestFolder) {
 		image.Entrypoint, image.Cmd = nil, nil // the guest runs already
 	}
-	entrypoint, cmd := o.entrypoint, o.cmd
+	entrypoint, cmd := r.entrypoint, r.cmd
 	if len(entrypoint) == 0 && len(cmd) == 0 {
 		cmd = image.Cmd
 	}
@@ -185,18 +183,25 @@ func (o *order) complete(r *request.Request, image signing.Settings) error {
 	if len(entrypoint)+len(cmd) == 0 {
 		return problem.New(http.StatusBadRequest, "no_command", "no command specified, and the image has none; name one after the image")
 	}
-	r.Facts.Program.WorkDir = path.Join("/", cmp.Or(o.workDir, image.WorkDir, runner.Workspace))
+	r.Facts.Program.WorkDir = path.Join("/", cmp.Or(r.workDir, image.WorkDir, runner.Workspace))
 	return inFlags(r.SetCommand(slices.Concat(entrypoint, cmd)))
 }
 
 // guestFolder holds the guest in every container.
 const guestFolder = "/.sallyport/"
 
+// MainRequest implements [sandboxes.Template].
+func (r *createRequest) MainRequest(program runner.Program) (request.Parsed, error) {
+	parsed, err := programRequest(program.Args, program.WorkDir, r.env, program.TTY)
+	parsed.Facts.Program.StdinStreamed = r.openStdin
+	return parsed, err
+}
+
 // programRequest asks for a program in a container that exists.
-func programRequest(args []string, workDir string, env map[string]string, tty bool) (request.Request, error) {
-	var r request.Request
+func programRequest(args []string, workDir string, env []string, tty bool) (request.Parsed, error) {
+	r := request.New()
 	r.Facts.Program.WorkDir, r.Facts.Program.TTY = path.Clean(workDir), tty
-	for name, value := range env {
+	for name, value := range variables(env) {
 		if err := r.SetVariable(name, value); err != nil {
 			return r, inFlags(err)
 		}

@@ -18,8 +18,9 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/contracts"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
-	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
+	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 )
 
 const instructions = "Runs code in fresh, isolated containers with no network. Use run_code for one program, and " +
@@ -29,9 +30,9 @@ const instructions = "Runs code in fresh, isolated containers with no network. U
 // envelopeBytes is the room for JSON-RPC around the largest request.
 const envelopeBytes = 16 << 10
 
-// Options is what the door is made of.
+// Options configures the door.
 type Options struct {
-	Desk      *jobs.Desk
+	Service   *sandboxes.Service
 	Router    rest.Router
 	Validator *contracts.Validator
 	Version   string
@@ -47,7 +48,7 @@ type door struct {
 type call struct {
 	// ctx ends when the client leaves, which the SDK's own context does not in every version of the protocol.
 	ctx    context.Context
-	caller jobs.Caller
+	caller admission.Caller
 	// endTurn ends the turn in which the SDK parses the message. It may be called again.
 	endTurn func()
 }
@@ -78,7 +79,7 @@ func Routes(options Options) ([]rest.Route, error) {
 			end = sync.OnceFunc(end)
 			defer end()
 			c.Response().Before(end)
-			ctx := context.WithValue(r.Context(), callKey{}, call{r.Context(), jobs.Caller{Principal: who, Door: admission.DoorMCP}, end})
+			ctx := context.WithValue(r.Context(), callKey{}, call{r.Context(), admission.Caller{Principal: who, Door: admission.DoorMCP}, end})
 			return serve(handler, c.Response(), r.WithContext(ctx))
 		},
 	}
@@ -87,7 +88,7 @@ func Routes(options Options) ([]rest.Route, error) {
 
 // add declares a tool whose arguments are an Args, less the fields in without.
 // They are decoded as strictly as a REST body.
-func add[Args any](d *door, tool sdk.Tool, without []string, do func(context.Context, jobs.Caller, Args) (*sdk.CallToolResult, error)) {
+func add[Args any](d *door, tool sdk.Tool, without []string, do func(context.Context, admission.Caller, Args) (*sdk.CallToolResult, error)) {
 	schema, err := rest.Schema(reflect.TypeFor[Args]())
 	if err != nil {
 		d.errs = append(d.errs, err)
@@ -114,7 +115,7 @@ func add[Args any](d *door, tool sdk.Tool, without []string, do func(context.Con
 			result, err = do(from.ctx, from.caller, args)
 		}
 		if err != nil {
-			return refusal(d.Desk.Gate.Refuse(from.ctx, from.caller.Principal, admission.DoorMCP, "tool "+tool.Name, err).Problem), nil
+			return refusal(wire.Problem(d.Service.Gate.Refuse(from.ctx, from.caller, "tool "+tool.Name, err))), nil
 		}
 		return result, nil
 	})

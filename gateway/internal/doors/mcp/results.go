@@ -13,16 +13,17 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// answer has text for a model and the REST answer for a program.
-func answer(structured any, text string) *sdk.CallToolResult {
+// toolResult has text for a model, and the REST response for a program.
+func toolResult(structured any, text string) *sdk.CallToolResult {
 	return &sdk.CallToolResult{StructuredContent: structured, Content: []sdk.Content{&sdk.TextContent{Text: text}}}
 }
 
-// data is an answer that a model reads best as JSON.
-func data(value any) *sdk.CallToolResult { return answer(value, asJSON(value)) }
+// jsonResult is a result that a model reads best as JSON.
+func jsonResult(value any) *sdk.CallToolResult { return toolResult(value, asJSON(value)) }
 
 func asJSON(value any) string {
 	text, _ := json.Marshal(value) // only wire types come here
@@ -34,7 +35,7 @@ func refusal(problem client.Problem) *sdk.CallToolResult {
 	if problem.Code == client.CodeDenied {
 		text = explain(*problem.Decision)
 	}
-	result := answer(problem, text)
+	result := toolResult(problem, text)
 	result.IsError = true
 	return result
 }
@@ -63,12 +64,15 @@ func list(text *strings.Builder, bullet string, violations []client.Violation) {
 
 // programResult is an error result only when the program did not reach its own end.
 // Collected files become content, and are not repeated in the structured part.
-func programResult(response client.Response, err error) (*sdk.CallToolResult, error) {
+func programResult(ran sandboxes.Result, err error) (*sdk.CallToolResult, error) {
 	if err != nil {
 		return nil, err
 	}
 	var text strings.Builder
-	ended := *response.Result
+	files := ran.Files
+	ran.Files = nil
+	response := ran.Response()
+	ended := response.Result
 	encodeIfInflated(&ended.Stdout, &ended.StdoutEncoding)
 	encodeIfInflated(&ended.Stderr, &ended.StderrEncoding)
 	if ended.ExitCode != nil {
@@ -79,16 +83,10 @@ func programResult(response client.Response, err error) (*sdk.CallToolResult, er
 	list(&text, "warning: ", response.Decision.Warnings)
 	section(&text, "stdout", ended.Stdout, ended.StdoutEncoding)
 	section(&text, "stderr", ended.Stderr, ended.StderrEncoding)
-	files := ended.Files
-	ended.Files, response.Result = []client.File{}, &ended
-	result := answer(response, text.String())
+	result := toolResult(response, text.String())
 	result.IsError = ended.ExitCode == nil
 	for _, file := range files {
-		content, err := client.Decode(file.Content, file.Encoding)
-		if err != nil {
-			return nil, err
-		}
-		result.Content = append(result.Content, &sdk.TextContent{Text: fmt.Sprintf("collected %q:", file.Path)}, fileContent(file.Path, content))
+		result.Content = append(result.Content, &sdk.TextContent{Text: fmt.Sprintf("collected %q:", file.Path)}, fileContent(file.Path, file.Content))
 	}
 	return result, nil
 }

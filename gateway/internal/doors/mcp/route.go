@@ -32,7 +32,7 @@ func (d *door) readBody(c echo.Context, who auth.Principal) (bool, error) {
 	var sandbox inSandbox
 	err = admission.ShareOf(r.Context()).Compute(r.Context(), func() error {
 		arguments, err := toolArguments(body)
-		if d.Router.Routes(c) {
+		if d.Router.CanForward(c) {
 			_ = json.Unmarshal(arguments, &sandbox) // what names no sandbox is answered here
 		}
 		return err

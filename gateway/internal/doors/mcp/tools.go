@@ -9,8 +9,10 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
-	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
+	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 )
 
 // maxReadBytes bounds read_file, whose answer is one message.
@@ -63,43 +65,44 @@ func (d *door) addTools() {
 	}, nil, d.describe)
 }
 
-func (d *door) run(ctx context.Context, caller jobs.Caller, args client.Request) (*sdk.CallToolResult, error) {
-	return programResult(d.Desk.Run(ctx, caller, args, client.Stream{}))
+func (d *door) run(ctx context.Context, caller admission.Caller, args client.Request) (*sdk.CallToolResult, error) {
+	return programResult(d.Service.Run(ctx, caller, args, sandboxes.Observer{}))
 }
 
-func (d *door) exec(ctx context.Context, caller jobs.Caller, args execArgs) (*sdk.CallToolResult, error) {
-	return programResult(d.Desk.Exec(ctx, caller, args.SandboxID, args.Request, client.Stream{}))
+func (d *door) exec(ctx context.Context, caller admission.Caller, args execArgs) (*sdk.CallToolResult, error) {
+	return programResult(d.Service.Exec(ctx, caller, args.SandboxID, args.Request, sandboxes.Observer{}))
 }
 
-func (d *door) check(ctx context.Context, caller jobs.Caller, args client.Request) (*sdk.CallToolResult, error) {
-	decision, err := d.Desk.Check(ctx, caller, args)
-	return answer(client.Response{Decision: decision}, explain(decision)), err
+func (d *door) check(ctx context.Context, caller admission.Caller, args client.Request) (*sdk.CallToolResult, error) {
+	decided, err := d.Service.Check(ctx, caller, args)
+	decision := wire.Decision(decided)
+	return toolResult(client.Response{Decision: decision}, explain(decision)), err
 }
 
-func (d *door) create(ctx context.Context, caller jobs.Caller, args client.Request) (*sdk.CallToolResult, error) {
-	response, err := d.Desk.Create(ctx, caller, args)
+func (d *door) create(ctx context.Context, caller admission.Caller, args client.Request) (*sdk.CallToolResult, error) {
+	response, err := d.Service.Create(ctx, caller, args)
 	if err != nil {
 		return nil, err
 	}
-	return answer(response, "sandbox_id: "+response.Sandbox.ID+"\n"+asJSON(response.Sandbox)), nil
+	return toolResult(response, "sandbox_id: "+response.Sandbox.ID+"\n"+asJSON(response.Sandbox)), nil
 }
 
-func (d *door) write(ctx context.Context, caller jobs.Caller, args writeArgs) (*sdk.CallToolResult, error) {
+func (d *door) write(ctx context.Context, caller admission.Caller, args writeArgs) (*sdk.CallToolResult, error) {
 	content, err := client.Decode(args.Content, args.Encoding)
 	if err != nil {
 		return nil, problem.Invalid("/content", "%v", err)
 	}
-	err = d.Desk.Put(ctx, caller, args.SandboxID, args.Path, int64(len(content)), bytes.NewReader(content))
-	return data(map[string]any{"path": args.Path, "size_bytes": len(content)}), err
+	err = d.Service.Put(ctx, caller, args.SandboxID, args.Path, int64(len(content)), bytes.NewReader(content))
+	return jsonResult(map[string]any{"path": args.Path, "size_bytes": len(content)}), err
 }
 
-func (d *door) read(ctx context.Context, caller jobs.Caller, args readArgs) (*sdk.CallToolResult, error) {
+func (d *door) read(ctx context.Context, caller admission.Caller, args readArgs) (*sdk.CallToolResult, error) {
 	var content []byte
-	err := d.Desk.Get(ctx, caller, args.SandboxID, args.Path, func(size int64, file io.Reader) (err error) {
+	err := d.Service.Get(ctx, caller, args.SandboxID, args.Path, func(size int64, file io.Reader) (err error) {
 		if size > maxReadBytes {
 			return problem.New(http.StatusRequestEntityTooLarge, "file_too_large", "the file has %d bytes and read_file takes %d; print a part of it with exec_in_sandbox", size, maxReadBytes)
 		}
-		if err := caller.ReserveAnswer(ctx, size); err != nil {
+		if err := sandboxes.ReserveResponse(ctx, caller, size); err != nil {
 			return err
 		}
 		content, err = io.ReadAll(file)
@@ -108,26 +111,26 @@ func (d *door) read(ctx context.Context, caller jobs.Caller, args readArgs) (*sd
 	return &sdk.CallToolResult{Content: []sdk.Content{fileContent(args.Path, content)}}, err
 }
 
-func (d *door) list(ctx context.Context, caller jobs.Caller, _ struct{}) (*sdk.CallToolResult, error) {
-	list, err := d.Desk.Sandboxes.List(ctx, caller.Name)
-	return data(list), err
+func (d *door) list(ctx context.Context, caller admission.Caller, _ struct{}) (*sdk.CallToolResult, error) {
+	list, err := d.Service.List(ctx, caller.Name)
+	return jsonResult(list), err
 }
 
-func (d *door) remove(ctx context.Context, caller jobs.Caller, args inSandbox) (*sdk.CallToolResult, error) {
-	return data(map[string]string{"deleted": args.SandboxID}), d.Desk.Sandboxes.Delete(ctx, caller.Name, args.SandboxID)
+func (d *door) remove(ctx context.Context, caller admission.Caller, args inSandbox) (*sdk.CallToolResult, error) {
+	return jsonResult(map[string]string{"deleted": args.SandboxID}), d.Service.Delete(ctx, caller.Name, args.SandboxID)
 }
 
-func (d *door) describe(ctx context.Context, caller jobs.Caller, _ struct{}) (*sdk.CallToolResult, error) {
-	abilities, err := d.Desk.Describe(ctx, caller)
-	return data(struct {
-		jobs.Abilities
+func (d *door) describe(ctx context.Context, caller admission.Caller, _ struct{}) (*sdk.CallToolResult, error) {
+	abilities, err := d.Service.Abilities(ctx, caller.Principal)
+	return jsonResult(struct {
+		sandboxes.Abilities
 		Contracts []client.Contract `json:"contracts"`
 	}{abilities, d.Validator.Contracts()}), err
 }
 
-func (d *door) validate(ctx context.Context, caller jobs.Caller, args client.ValidationRequest) (*sdk.CallToolResult, error) {
+func (d *door) validate(ctx context.Context, caller admission.Caller, args client.ValidationRequest) (*sdk.CallToolResult, error) {
 	verdict, err := d.Validator.Validate(ctx, caller, args)
 	withoutReceipt := verdict
 	withoutReceipt.Receipt = ""
-	return answer(verdict, asJSON(withoutReceipt)), err
+	return toolResult(verdict, asJSON(withoutReceipt)), err
 }

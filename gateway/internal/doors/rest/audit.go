@@ -39,12 +39,12 @@ func (s *Server) auditRoutes() []Route {
 		}
 		return r
 	}
-	// inTurn wraps the calls that hold payloads in memory until they are written.
-	inTurn := func(begin func(context.Context, auth.Principal) (func(), error), handle func(auditCall) error) func(auditCall) error {
+	// limited wraps the calls that hold payloads in memory until they are written.
+	limited := func(begin func(context.Context, auth.Principal) (func(), error), handle func(auditCall) error) func(auditCall) error {
 		return func(c auditCall) error {
 			// Each such read adds a record.
 			if c.who.Role == auth.RoleAgent {
-				if err := s.options.Desk.Gate.CheckLogBudget(c.ctx(), c.who, 0); err != nil {
+				if err := s.options.Service.Gate.CheckLogBudget(c.ctx(), c.who, 0); err != nil {
 					return err
 				}
 			}
@@ -60,10 +60,10 @@ func (s *Server) auditRoutes() []Route {
 		route(Route{Path: "/v1/audit/records", Summary: "List records, without their payloads", Reply: audit.Page{}, Query: filterParameters(map[string]string{
 			"order": "newest (the default) or oldest", "cursor": `the "next" of a page, or its "follow" with order=oldest`, "limit": "1 to 1000; 50 by default",
 		})}, auditCall.list),
-		route(Route{Path: one, Summary: "Read a record with the payloads that the role may see; this is recorded", Reply: audit.Record{}}, inTurn(limits.BeginRead, auditCall.read)),
-		route(Route{Path: one + "/payloads", Summary: "Name a decision's upload, download and standard streams that the role may read", Reply: client.Streams{}}, inTurn(limits.BeginRead, auditCall.streams)),
+		route(Route{Path: one, Summary: "Read a record with the payloads that the role may see; this is recorded", Reply: audit.Record{}}, limited(limits.BeginRead, auditCall.read)),
+		route(Route{Path: one + "/payloads", Summary: "Name a decision's upload, download and standard streams that the role may read", Reply: client.Streams{}}, limited(limits.BeginRead, auditCall.streams)),
 		route(Route{Path: one + "/payloads/{name}", Summary: "Read a payload's raw bytes, such as upload, stdin, stdout or stderr; this is recorded",
-			Reply: Raw(bytesMediaType)}, inTurn(limits.BeginRead, auditCall.payload)),
+			Reply: Raw(bytesMediaType)}, limited(limits.BeginRead, auditCall.payload)),
 		route(Route{Path: one + "/receipt", Summary: "Prove a record under the latest checkpoint", Reply: text}, auditCall.receipt),
 		route(Route{Method: http.MethodPost, Path: one + "/erase", Summary: "Erase a decision's payloads", Roles: []string{auth.RoleAdmin},
 			Body: client.EraseRequest{}, Reply: audit.Erasure{}}, auditCall.erase),
@@ -72,15 +72,15 @@ func (s *Server) auditRoutes() []Route {
 		route(Route{Path: "/v1/audit/overview", Summary: "Count the decisions of a period", Roles: readers, Reply: audit.Overview{},
 			Query: map[string]string{"since": "24 hours before until by default", "until": "now by default"}}, auditCall.overview),
 		route(Route{Path: "/v1/audit/revisions/{digest}", Summary: "Read a stored policy revision; this is recorded", Roles: readers,
-			Reply: Raw(bytesMediaType)}, inTurn(limits.BeginRead, auditCall.revision)),
+			Reply: Raw(bytesMediaType)}, limited(limits.BeginRead, auditCall.revision)),
 		route(Route{Path: "/v1/audit/inputs", Summary: "Stream decisions with their policy inputs and verdicts, for replay; this is recorded", Roles: auditors,
 			Reply: Raw(export.LinesMediaType), Query: filterParameters(map[string]string{
 				"order": "newest (the default) or oldest", "predicates": "full (the default), or digest for the input as it is stored",
-			})}, inTurn(limits.BeginScan, auditCall.inputs)),
+			})}, limited(limits.BeginScan, auditCall.inputs)),
 		route(Route{Method: http.MethodPost, Path: "/v1/audit/replay", Summary: "Decide recorded inputs again in the gateway, and report what flips; this is recorded",
 			Roles: readers, Body: client.ReplayRequest{}, Reply: client.ReplayReport{}, Query: filterParameters(map[string]string{})}, auditCall.replay),
 		route(Route{Path: "/v1/audit/export", Summary: "Export the log; this is recorded", Roles: auditors,
-			Reply: Raw("*/*"), Query: filterParameters(map[string]string{"format": "opa, ocsf, csv or evidence"})}, inTurn(limits.BeginScan, auditCall.export)),
+			Reply: Raw("*/*"), Query: filterParameters(map[string]string{"format": "opa, ocsf, csv or evidence"})}, limited(limits.BeginScan, auditCall.export)),
 	}
 }
 

@@ -35,7 +35,7 @@ type auditCall struct {
 func (c auditCall) ctx() context.Context { return c.Request().Context() }
 
 // filter reads the query, but for the parameters named. A part that cannot be
-// decoded is an error, since skipping it would widen the answer.
+// decoded is an error, since skipping it would widen the response.
 func (c auditCall) filter(others ...string) (audit.Filter, error) {
 	query, err := url.ParseQuery(c.Request().URL.RawQuery)
 	if err != nil {

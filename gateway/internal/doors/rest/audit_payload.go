@@ -16,7 +16,7 @@ import (
 const payloadBuffer = 256 << 10
 
 // SendPayload answers with the raw bytes of the payload that the route's {id} and {name} give.
-// After an error, part of the answer may be out; the server then breaks the connection.
+// After an error, part of the response may be out; the server then breaks the connection.
 func SendPayload(c echo.Context, view access.View) error {
 	id, name, header := c.Param("id"), c.Param("name"), c.Response().Header()
 	header.Set("Content-Type", bytesMediaType)

@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 )
 
 // writeRecord writes a record as one line of JSON. It escapes the payloads a piece at
@@ -19,13 +20,13 @@ import (
 func writeRecord(w io.Writer, record audit.Record) error {
 	payloads := record.Payloads
 	record.Payloads = nil
-	head, err := marshal(record)
+	head, err := wire.Marshal(record)
 	if err != nil {
 		return err
 	}
 	// A bufio.Writer keeps its first error for Flush.
 	out := bufio.NewWriterSize(w, 32<<10)
-	_, _ = out.Write(bytes.TrimSuffix(head, []byte("}\n")))
+	_, _ = out.Write(bytes.TrimSuffix(head, []byte("}")))
 	before := `,"payloads":{"`
 	for _, name := range slices.Sorted(maps.Keys(payloads)) {
 		_, _ = out.WriteString(before)

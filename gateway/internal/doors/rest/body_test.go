@@ -43,7 +43,7 @@ func TestSlowReadersGetWholeAnswers(t *testing.T) {
 					}
 				}()
 				w := pipeResponse{server}
-				written, err := (&pacedWriter{ResponseWriter: w, control: http.NewResponseController(w)}).Write(make([]byte, size))
+				written, err := (&deadlineWriter{ResponseWriter: w, control: http.NewResponseController(w)}).Write(make([]byte, size))
 				_ = server.Close()
 				if total := <-read; !errors.Is(err, c.want) || total != written || (total == size) != (c.want == nil) {
 					t.Errorf("wrote %d and read %d of %d bytes, with the error %v", written, total, size, err)

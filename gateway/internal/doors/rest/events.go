@@ -10,7 +10,9 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
-	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
+	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 )
 
 const (
@@ -59,11 +61,11 @@ func newEventStream(response *echo.Response) *eventStream {
 	return e
 }
 
-func (e *eventStream) stream() client.Stream {
-	return client.Stream{
+func (e *eventStream) observer() sandboxes.Observer {
+	return sandboxes.Observer{
 		Stdout: &e.stdout, Stderr: &e.stderr,
-		Decided: func(decision client.Decision) { e.send(client.EventDecision, decision) },
-		Pulling: func(progress client.Progress) { e.send(client.EventPull, progress) },
+		Decided: func(d decision.Decision) { e.send(client.EventDecision, wire.Decision(d)) },
+		Pulling: func(fetched, total int64) { e.send(client.EventPull, client.Progress{Bytes: fetched, Total: total}) },
 	}
 }
 
@@ -159,8 +161,8 @@ func (e *event) encode() []byte {
 		chunk.Data, chunk.Encoding = client.Encode(e.output)
 		value = chunk
 	}
-	line, _ := marshal(value) // every event is a plain struct
-	return slices.Concat([]byte("event: "+e.name+"\ndata: "), line, []byte("\n"))
+	line, _ := wire.Marshal(value) // every event is a plain struct
+	return slices.Concat([]byte("event: "+e.name+"\ndata: "), line, []byte("\n\n"))
 }
 
 // finish queues the rest of a response: all of it, if it is a replay and nothing was streamed.
@@ -199,7 +201,7 @@ type outputEvents struct {
 
 func (o *outputEvents) Write(p []byte) (int, error) {
 	o.pending = append(o.pending, p...)
-	o.flush(admission.WholeCharacters(o.pending))
+	o.flush(wire.WholeCharacters(o.pending))
 	return len(p), nil
 }
 
@@ -207,7 +209,7 @@ func (o *outputEvents) flush(n int) {
 	for ready := o.pending[:n]; len(ready) > 0; {
 		size := len(ready)
 		if size > eventBytes {
-			size = admission.WholeCharacters(ready[:eventBytes])
+			size = wire.WholeCharacters(ready[:eventBytes])
 		}
 		o.events.enqueue(event{name: o.name, output: ready[:size]})
 		ready = ready[size:]

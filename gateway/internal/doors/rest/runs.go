@@ -9,78 +9,86 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
-	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
+	"github.com/sallyport-dev/sallyport/gateway/internal/idempotency"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
+	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 )
 
 func agents() []string { return []string{auth.RoleAgent} }
 
-func caller(who auth.Principal) jobs.Caller {
-	return jobs.Caller{Principal: who, Door: admission.DoorREST}
+func caller(who auth.Principal) admission.Caller {
+	return admission.Caller{Principal: who, Door: admission.DoorREST}
 }
 
-// job is the work behind a route that starts something.
-type job func(ctx context.Context, caller jobs.Caller, body client.Request, stream client.Stream) (client.Response, error)
-
 func (s *Server) runRoutes() []Route {
-	desk := s.options.Desk
+	service := s.options.Service
 	return []Route{
-		s.jobRoute(Route{
-			Path: "/v1/runs", Summary: "Decide a request and run it in a fresh container", Status: http.StatusOK, Streams: true,
-		}, func(echo.Context) job { return desk.Run }),
+		s.startRoute(Route{Path: "/v1/runs", Summary: "Decide a request and run it in a fresh container", Status: http.StatusOK, Streams: true},
+			func(ctx context.Context, who admission.Caller, _ string, body client.Request, observer sandboxes.Observer) (client.Response, error) {
+				result, err := service.Run(ctx, who, body, observer)
+				return result.Response(), err
+			}),
 		{
 			Method: http.MethodPost, Path: "/v1/decisions", Summary: "Decide and record a request, and run nothing",
 			Roles: agents(), Body: client.Request{}, Reply: client.Response{},
-			Handle: func(c echo.Context, who auth.Principal) error {
-				var body client.Request
-				if _, err := ReadJSON(c, &body); err != nil {
-					return err
-				}
-				decision, err := desk.Check(c.Request().Context(), caller(who), body)
-				if err != nil {
-					return err
-				}
-				return Reply(c, http.StatusOK, client.Response{Decision: decision})
-			},
+			Handle: handleBody(http.StatusOK, func(ctx context.Context, who admission.Caller, body client.Request) (client.Response, error) {
+				decided, err := service.Check(ctx, who, body)
+				return client.Response{Decision: wire.Decision(decided)}, err
+			}),
 		},
 		{
-			Method: http.MethodGet, Path: "/v1/me", Summary: "Say who the caller is and what it may ask for", Reply: jobs.Abilities{},
-			Handle: func(c echo.Context, who auth.Principal) error {
-				abilities, err := desk.Describe(c.Request().Context(), caller(who))
-				if err != nil {
-					return err
-				}
-				return Reply(c, http.StatusOK, abilities)
+			Method: http.MethodGet, Path: "/v1/me", Summary: "Say who the caller is and what it may ask for", Reply: sandboxes.Abilities{},
+			Handle: handleJSON(http.StatusOK, func(c echo.Context, who admission.Caller) (sandboxes.Abilities, error) {
+				return service.Abilities(c.Request().Context(), who.Principal)
+			}),
+		},
+		{
+			Method: http.MethodPost, Path: "/v1/validations", Summary: "Check a Python module against a contract, and record the verdict",
+			Roles: agents(), Body: client.ValidationRequest{}, Reply: client.Validation{}, Handle: handleBody(http.StatusOK, s.options.Validator.Validate),
+		},
+		{
+			Method: http.MethodGet, Path: "/v1/contracts", Summary: "List the contracts, with the functions that each requires", Reply: client.ContractList{},
+			Handle: func(c echo.Context, _ auth.Principal) error {
+				return Reply(c, http.StatusOK, client.ContractList{Contracts: s.options.Validator.Contracts()})
 			},
 		},
 	}
 }
 
-// jobRoute completes the route of a job, which takes an idempotency key and may stream.
-func (s *Server) jobRoute(route Route, choose func(echo.Context) job) Route {
+// starter is the work of a route that starts something. The id is that of the sandbox in its path, if any.
+type starter func(ctx context.Context, who admission.Caller, id string, body client.Request, observer sandboxes.Observer) (client.Response, error)
+
+// startRoute completes such a route, which takes an idempotency key and may stream.
+func (s *Server) startRoute(route Route, start starter) Route {
 	route.Method, route.Roles, route.Body, route.Reply = http.MethodPost, agents(), client.Request{}, client.Response{}
-	route.Headers = map[string]string{idempotencyHeader: "Makes a retry safe: the work is done at most once in 24 hours."}
+	route.Headers = map[string]string{idempotency.Header: "Makes a retry safe: the work is done at most once in 24 hours."}
 	route.Handle = func(c echo.Context, who auth.Principal) error {
 		var body client.Request
 		raw, err := ReadJSON(c, &body)
 		if err != nil {
 			return err
 		}
+		r := c.Request()
 		var events *eventStream
-		var stream client.Stream
-		if route.Streams && wantsEvents(c.Request()) {
+		var observer sandboxes.Observer
+		if route.Streams && wantsEvents(r) {
 			events = newEventStream(c.Response())
 			defer events.close()
-			stream = events.stream()
+			observer = events.observer()
 		}
-		response, err := s.replies.once(c, caller(who), raw, func(ctx context.Context, caller jobs.Caller) (client.Response, error) {
-			return choose(c)(ctx, caller, body, stream)
-		})
+		response, replayed, err := s.options.Idempotency.Do(r.Context(), caller(who), r.Header.Get(idempotency.Header), r.URL.Path, raw,
+			func(ctx context.Context, who admission.Caller) (client.Response, error) {
+				return start(ctx, who, c.Param("id"), body, observer)
+			})
+		if replayed {
+			c.Response().Header().Set("Idempotent-Replayed", "true")
+		}
 		if done, err := s.options.Router.toFirstAttempt(c, raw, err); done {
 			return err
 		}
 		switch {
 		case err != nil && events != nil && events.begun():
-			events.send(client.EventError, s.refuse(c, who, route, err).Problem)
+			events.send(client.EventError, wire.Problem(s.refuse(c, who, route, err)))
 		case err != nil:
 			return err
 		case events != nil:

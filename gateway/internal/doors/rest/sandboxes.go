@@ -10,28 +10,28 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
-	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 )
 
 const bytesMediaType = "application/octet-stream"
 
 func (s *Server) sandboxRoutes() []Route {
-	desk := s.options.Desk
+	service := s.options.Service
 	const one, file = "/v1/sandboxes/{id}", "/v1/sandboxes/{id}/files/{path}"
 	routes := []Route{
-		s.jobRoute(Route{Path: "/v1/sandboxes", Summary: "Start a long-lived sandbox", Status: http.StatusCreated}, func(echo.Context) job {
-			return func(ctx context.Context, caller jobs.Caller, body client.Request, _ client.Stream) (client.Response, error) {
-				return desk.Create(ctx, caller, body)
-			}
-		}),
-		s.jobRoute(Route{Path: one + "/exec", Summary: "Run a program in a sandbox", Status: http.StatusOK, Streams: true}, func(c echo.Context) job {
-			return func(ctx context.Context, caller jobs.Caller, body client.Request, stream client.Stream) (client.Response, error) {
-				return desk.Exec(ctx, caller, c.Param("id"), body, stream)
-			}
-		}),
-		{Method: http.MethodGet, Path: "/v1/sandboxes", Summary: "List the caller's running sandboxes", Roles: agents(), Reply: client.SandboxList{}, Handle: s.listSandboxes},
-		{Method: http.MethodGet, Path: one, Summary: "Describe a sandbox", Roles: agents(), Reply: client.SandboxReply{}, Handle: s.inspectSandbox},
+		s.startRoute(Route{Path: "/v1/sandboxes", Summary: "Start a long-lived sandbox", Status: http.StatusCreated},
+			func(ctx context.Context, who admission.Caller, _ string, body client.Request, _ sandboxes.Observer) (client.Response, error) {
+				return service.Create(ctx, who, body)
+			}),
+		s.startRoute(Route{Path: one + "/exec", Summary: "Run a program in a sandbox", Status: http.StatusOK, Streams: true},
+			func(ctx context.Context, who admission.Caller, id string, body client.Request, observer sandboxes.Observer) (client.Response, error) {
+				result, err := service.Exec(ctx, who, id, body, observer)
+				return result.Response(), err
+			}),
+		{Method: http.MethodGet, Path: "/v1/sandboxes", Summary: "List the caller's running sandboxes", Roles: agents(), Reply: client.SandboxList{}, Handle: handleJSON(http.StatusOK, s.listSandboxes)},
+		{Method: http.MethodGet, Path: one, Summary: "Describe a sandbox", Roles: agents(), Reply: client.SandboxReply{}, Handle: handleJSON(http.StatusOK, s.inspectSandbox)},
 		{Method: http.MethodDelete, Path: one, Summary: "End a sandbox", Roles: agents(), Status: http.StatusNoContent, Handle: s.deleteSandbox},
 		{Method: http.MethodPut, Path: file, Summary: "Write a file in the workspace", Roles: agents(), Body: Raw(bytesMediaType), Status: http.StatusNoContent, Handle: s.putFile},
 		{Method: http.MethodGet, Path: file, Summary: "Read a file of the workspace", Roles: agents(), Reply: Raw(bytesMediaType), Handle: s.getFile},
@@ -44,24 +44,17 @@ func (s *Server) sandboxRoutes() []Route {
 	return routes
 }
 
-func (s *Server) listSandboxes(c echo.Context, who auth.Principal) error {
-	list, err := s.options.Desk.Sandboxes.List(c.Request().Context(), who.Name)
-	if err != nil {
-		return err
-	}
-	return Reply(c, http.StatusOK, list)
+func (s *Server) listSandboxes(c echo.Context, who admission.Caller) (client.SandboxList, error) {
+	return s.options.Service.List(c.Request().Context(), who.Name)
 }
 
-func (s *Server) inspectSandbox(c echo.Context, who auth.Principal) error {
-	sandbox, err := s.options.Desk.Sandboxes.Inspect(c.Request().Context(), who.Name, c.Param("id"))
-	if err != nil {
-		return err
-	}
-	return Reply(c, http.StatusOK, client.SandboxReply{Sandbox: sandbox})
+func (s *Server) inspectSandbox(c echo.Context, who admission.Caller) (client.SandboxReply, error) {
+	sandbox, err := s.options.Service.Inspect(c.Request().Context(), who.Name, c.Param("id"))
+	return client.SandboxReply{Sandbox: sandbox}, err
 }
 
 func (s *Server) deleteSandbox(c echo.Context, who auth.Principal) error {
-	if err := s.options.Desk.Sandboxes.Delete(c.Request().Context(), who.Name, c.Param("id")); err != nil {
+	if err := s.options.Service.Delete(c.Request().Context(), who.Name, c.Param("id")); err != nil {
 		return err
 	}
 	return c.NoContent(http.StatusNoContent)
@@ -73,7 +66,7 @@ func (s *Server) putFile(c echo.Context, who auth.Principal) error {
 		return err
 	}
 	r, upload := c.Request(), NewUpload(c)
-	if err := s.options.Desk.Put(r.Context(), caller(who), c.Param("id"), path, r.ContentLength, upload); err != nil {
+	if err := s.options.Service.Put(r.Context(), caller(who), c.Param("id"), path, r.ContentLength, upload); err != nil {
 		return cmp.Or(upload.Broken(), err)
 	}
 	return c.NoContent(http.StatusNoContent)
@@ -84,7 +77,7 @@ func (s *Server) getFile(c echo.Context, who auth.Principal) error {
 	if err != nil {
 		return err
 	}
-	return s.options.Desk.Get(c.Request().Context(), caller(who), c.Param("id"), path, func(size int64, content io.Reader) error {
+	return s.options.Service.Get(c.Request().Context(), caller(who), c.Param("id"), path, func(size int64, content io.Reader) error {
 		header := c.Response().Header()
 		header.Set("Content-Type", bytesMediaType)
 		header.Set("Content-Disposition", "attachment")

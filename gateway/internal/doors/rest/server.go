@@ -1,4 +1,4 @@
-// Package rest is the REST door, and the echo server on which every door stands.
+// Package rest is the REST door, and the echo server on which every door is mounted.
 //
 // A route is declared once, as a [Route]; that declaration gives it its
 // authentication, its place in /openapi.json, and errors that are recorded and
@@ -6,6 +6,7 @@
 package rest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,21 +21,23 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
-	"github.com/sallyport-dev/sallyport/gateway/internal/connlimit"
-	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
+	"github.com/sallyport-dev/sallyport/gateway/internal/contracts"
+	"github.com/sallyport-dev/sallyport/gateway/internal/idempotency"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/access"
-	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
+	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 )
 
-// Options is what the server is made of.
+// Options configures the server.
 type Options struct {
-	Desk    *jobs.Desk
-	Router  Router
-	Tokens  *auth.Tokens
-	Ledger  *ledger.Ledger
-	Audit   access.Log
-	Metrics http.Handler
+	Service     *sandboxes.Service
+	Validator   *contracts.Validator
+	Idempotency *idempotency.Store
+	Router      Router
+	Tokens      *auth.Tokens
+	Audit       access.Log
+	Metrics     http.Handler
 	// Ready returns nil when the gateway can run code.
 	Ready   func(context.Context) error
 	Version string
@@ -73,12 +76,11 @@ type Server struct {
 	options Options
 	echo    *echo.Echo
 	routes  []Route
-	replies *replies
 }
 
 // New returns a server with the REST routes.
 func New(options Options) *Server {
-	s := &Server{options: options, echo: echo.New(), replies: newReplies(options.Ledger)}
+	s := &Server{options: options, echo: echo.New()}
 	s.echo.HTTPErrorHandler = s.unrouted
 	s.Add(slices.Concat(s.runRoutes(), s.sandboxRoutes(), s.tokenRoutes(), s.auditRoutes(), s.statusRoutes())...)
 	return s
@@ -109,9 +111,9 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		r = r.WithContext(r.Context())
 		r.TLS = nil
 	}
-	paced := &pacedWriter{ResponseWriter: w, control: http.NewResponseController(w)}
-	defer paced.finish()
-	s.echo.ServeHTTP(paced, r)
+	writer := &deadlineWriter{ResponseWriter: w, control: http.NewResponseController(w)}
+	defer writer.finish()
+	s.echo.ServeHTTP(writer, r)
 }
 
 func (s *Server) serve(c echo.Context, route Route) {
@@ -124,7 +126,7 @@ func (s *Server) serve(c echo.Context, route Route) {
 		err = authorize(who, route)
 	}
 	if err == nil && !route.Public {
-		ctx, share := s.options.Desk.Gate.OpenShare(c.Request().Context(), who)
+		ctx, share := s.options.Service.Gate.OpenShare(c.Request().Context(), who)
 		defer share.Close()
 		c.SetRequest(c.Request().WithContext(ctx))
 	}
@@ -136,7 +138,7 @@ func (s *Server) serve(c echo.Context, route Route) {
 	}
 	p := s.refuse(c, who, route, err)
 	if c.Response().Committed {
-		// Half an answer is out. Breaking the connection is the only way left to say that it is not whole.
+		// Half a response is out. Breaking the connection is the only way left to say that it is not whole.
 		panic(http.ErrAbortHandler)
 	}
 	writeProblem(c, p)
@@ -157,11 +159,8 @@ func (s *Server) handle(c echo.Context, who auth.Principal, route Route) (err er
 // refuse records a known caller's failed request. Unknown callers can write nothing to the log.
 func (s *Server) refuse(c echo.Context, who auth.Principal, route Route, err error) *problem.Error {
 	if who.Name != "" {
-		door := route.Door
-		if door == "" {
-			door = admission.DoorREST
-		}
-		return s.options.Desk.Gate.Refuse(c.Request().Context(), who, door, strings.TrimSpace(route.Method+" "+route.Path), err)
+		caller := admission.Caller{Principal: who, Door: cmp.Or(route.Door, admission.DoorREST)}
+		return s.options.Service.Gate.Refuse(c.Request().Context(), caller, strings.TrimSpace(route.Method+" "+route.Path), err)
 	}
 	p := problem.From(err)
 	if p.Cause != nil {
@@ -179,47 +178,6 @@ func (s *Server) unrouted(err error, c echo.Context) {
 	s.serve(c, Route{Path: "(no route)", Handle: func(echo.Context, auth.Principal) error { return p }})
 }
 
-// Authenticate returns the holder of a request's bearer token. Its error is a problem.
-func Authenticate(r *http.Request, tokens *auth.Tokens) (auth.Principal, error) {
-	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if secret = strings.TrimSpace(secret); !strings.EqualFold(scheme, "Bearer") || secret == "" {
-		return auth.Principal{}, problem.New(http.StatusUnauthorized, "token_missing", `send "Authorization: Bearer TOKEN"; "sallyport token create" makes one`)
-	}
-	who, err := tokens.Authenticate(r.Context(), secret)
-	switch {
-	case err == nil:
-		if err = connlimit.Identify(r.Context(), who.Name); err == nil {
-			return who, nil
-		}
-	case errors.Is(err, auth.ErrUnknown):
-		err = problem.New(http.StatusUnauthorized, "token_unknown", "this gateway does not know that token")
-	case errors.Is(err, auth.ErrExpired):
-		err = problem.New(http.StatusUnauthorized, "token_expired", "the token has expired; ask for a new one")
-	case errors.Is(err, auth.ErrRevoked):
-		err = problem.New(http.StatusUnauthorized, "token_revoked", "the token was revoked")
-	case errors.Is(err, auth.ErrRejected):
-		err = problem.New(http.StatusUnauthorized, "token_invalid", "%v", err)
-	case errors.Is(err, auth.ErrNoRole):
-		err = problem.New(http.StatusForbidden, "role_forbidden", "%v", err)
-	case errors.Is(err, auth.ErrIssuer):
-		err = problem.New(http.StatusServiceUnavailable, "issuer_unavailable", "%v; the operator's log has the cause", err).Retry(10)
-	case r.Context().Err() == nil:
-		// Tokens live in the log's database.
-		err = errors.Join(ledger.ErrUnavailable, err)
-	}
-	return auth.Principal{}, err
-}
-
-func authorize(who auth.Principal, route Route) error {
-	if route.Roles == nil && who.Role == auth.RoleMonitor {
-		return problem.New(http.StatusForbidden, "role_forbidden", "the monitor role reads only /metrics")
-	}
-	if route.Roles == nil || who.Role == auth.RoleAdmin || slices.Contains(route.Roles, who.Role) {
-		return nil
-	}
-	return problem.New(http.StatusForbidden, "role_forbidden", "this route is for the %s role, and the token's is %s", strings.Join(route.Roles, " or "), who.Role)
-}
-
 func writeProblem(c echo.Context, p *problem.Error) {
 	header := c.Response().Header()
 	header.Del("Content-Length")
@@ -230,5 +188,5 @@ func writeProblem(c echo.Context, p *problem.Error) {
 	if p.Status == http.StatusUnauthorized {
 		header.Set("WWW-Authenticate", `Bearer realm="sallyport"`)
 	}
-	_ = writeJSON(c, p.Status, "application/problem+json", p.Problem) // only encoding fails, and a problem encodes
+	_ = writeJSON(c, p.Status, "application/problem+json", wire.Problem(p)) // only encoding fails, and a problem encodes
 }

@@ -1,0 +1,48 @@
+package admission
+
+import (
+	"net/http"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/runner"
+)
+
+// EndReason says why a container ended. It is the status of a sandbox's outcome.
+type EndReason string
+
+// The reasons for which a container ends.
+const (
+	EndDeleted EndReason = "deleted"
+	EndExpired EndReason = "expired"
+	EndIdle    EndReason = "idle"
+	EndRevoked EndReason = "revoked"
+	EndDied    EndReason = "died"
+	EndStopped EndReason = "stopped"
+	// The gateway ends a container for these three; see [runner.EndCause].
+	EndUnresponsive  = EndReason(runner.EndUnresponsive)
+	EndProtocolError = EndReason(runner.EndProtocolError)
+	EndEvicted       = EndReason(runner.EndEvicted)
+	// EndLost is reported by other replicas, which record the outcome as unknown.
+	EndLost EndReason = "lost"
+)
+
+func (r EndReason) Error() string {
+	return map[EndReason]string{
+		EndDeleted: "it was deleted", EndExpired: "it reached its ttl", EndIdle: "it was idle for too long",
+		EndRevoked: "its token was revoked or expired", EndDied: "its container died", EndStopped: "the gateway stopped",
+		EndLost:          "the replica that ran it was lost",
+		EndUnresponsive:  "it stopped answering the gateway, which removed it",
+		EndProtocolError: "its supervisor broke the protocol, and the gateway removed it",
+		EndEvicted:       "its node was lost, or its network was no longer known to be closed",
+	}[r]
+}
+
+// fromBackend reports whether the back end ended the container. Its programs' results then say why.
+func (r EndReason) fromBackend() bool {
+	return r == EndDied || r == EndUnresponsive || r == EndProtocolError || r == EndEvicted
+}
+
+// Problem is the response to a request in a sandbox that has ended.
+func (r EndReason) Problem() *problem.Error {
+	return problem.New(http.StatusGone, "sandbox_ended", "the sandbox has ended, because %v; create another", r)
+}

@@ -1,0 +1,113 @@
+package admission
+
+import (
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/request"
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/signing"
+)
+
+// The doors through which requests come.
+const (
+	DoorREST     = "rest"
+	DoorMCP      = "mcp"
+	DoorDocker   = "docker"
+	DoorInternal = "internal"
+)
+
+// Caller is who asks, and through which door.
+type Caller struct {
+	auth.Principal
+	Door string
+	// IdempotencyKey, if not nil, is stored with a decision that starts work, so that a retry can find it.
+	IdempotencyKey []byte
+}
+
+// Request is one action to decide. Each action has a constructor that takes exactly
+// what it needs. A put or a get comes from [Plan.Request].
+type Request struct {
+	request.Parsed
+	action          string
+	dryRun, preview bool
+	in              *Container
+	transfer        *policies.Transfer
+	upload          *Upload
+	connection      *policies.Connection
+	fromImage       func(*request.Parsed, signing.Settings) error
+}
+
+// NewRun asks to run a program in a fresh container.
+func NewRun(program request.Parsed) Request {
+	return Request{action: policies.ActionRun, Parsed: program}
+}
+
+// NewCreate asks for a long-lived container. If fromImage is not nil, it completes
+// the request from the verified image's settings before the decision.
+func NewCreate(settings request.Parsed, fromImage func(*request.Parsed, signing.Settings) error) Request {
+	return Request{action: policies.ActionCreate, Parsed: settings, fromImage: fromImage}
+}
+
+// NewStart asks to run a container's main program.
+func NewStart(in *Container, program request.Parsed) Request {
+	program.Facts.Main = true
+	return Request{action: policies.ActionStart, in: in, Parsed: program}
+}
+
+// NewExec asks to run a further program in a container.
+func NewExec(in *Container, program request.Parsed) Request {
+	return Request{action: policies.ActionExec, in: in, Parsed: program}
+}
+
+// NewConnect asks to make a connection for a container's program.
+func NewConnect(in *Container, to policies.Connection) Request {
+	return Request{action: policies.ActionConnect, in: in, connection: &to}
+}
+
+// NewPull asks to fetch an image.
+func NewPull(image string) Request {
+	return Request{action: policies.ActionPull, Parsed: request.Parsed{Facts: policies.Request{Image: image}}}
+}
+
+// DryRun asks for the recorded decision alone, and no grant.
+func (r Request) DryRun() Request {
+	r.dryRun = true
+	return r
+}
+
+// Preview is a dry run that leaves an allow out of the log. It is for a request that is
+// completed and decided again before anything is done. A denial is final, and is recorded.
+func (r Request) Preview() Request {
+	r.dryRun, r.preview = true, true
+	return r
+}
+
+// elementBytes is roughly what one file, call or entry costs in a policy input, besides its text.
+const elementBytes = 128
+
+// size estimates the bytes that deciding and recording a request work through.
+func (r *Request) size() int64 {
+	size := len(r.Script) + len(r.Stdin)
+	for path, content := range r.Files {
+		size += elementBytes + len(path) + len(content)
+	}
+	for _, arg := range r.Facts.Program.Args {
+		size += elementBytes/4 + len(arg)
+	}
+	if r.transfer != nil {
+		for _, entry := range r.transfer.Entries {
+			size += elementBytes + len(entry.Path) + len(entry.Link)
+		}
+	}
+	return int64(size) + CommandSize(r.Command)
+}
+
+// CommandSize estimates the memory that a parsed command takes.
+func CommandSize(command policies.Command) int64 {
+	size := elementBytes * (len(command.Calls) + len(command.Redirections))
+	for _, call := range command.Calls {
+		for _, arg := range call.Args {
+			size += elementBytes/8 + len(arg)
+		}
+	}
+	return int64(size)
+}

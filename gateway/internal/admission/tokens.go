@@ -1,0 +1,49 @@
+package admission
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+)
+
+// tokenCheckInterval bounds how long a container outlives its token.
+const tokenCheckInterval = 200 * time.Millisecond
+
+// watchTokens ends the containers of tokens that are revoked, by this process or another, or that expire.
+func (g *Gate) watchTokens() {
+	ticker := time.NewTicker(tokenCheckInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-g.stopping.Done():
+			return
+		case <-ticker.C:
+		}
+		g.mu.Lock()
+		containers := slices.Collect(maps.Keys(g.containers))
+		g.mu.Unlock()
+		ended := map[string]bool{}
+		for _, c := range containers {
+			if _, known := ended[c.Owner.Token]; !known {
+				ended[c.Owner.Token] = g.TokenEnded(g.stopping, c.Owner)
+			}
+			if ended[c.Owner.Token] {
+				c.end(EndRevoked)
+			}
+		}
+	}
+}
+
+// TokenEnded reports whether a principal's token is revoked or has expired.
+// It is false when the store is down, since nothing new can be admitted then anyway.
+func (g *Gate) TokenEnded(ctx context.Context, who auth.Principal) bool {
+	if who.Token == "" {
+		return false
+	}
+	err := g.options.Tokens.Live(ctx, who.Token)
+	return errors.Is(err, auth.ErrRevoked) || errors.Is(err, auth.ErrExpired) || errors.Is(err, auth.ErrUnknown)
+}

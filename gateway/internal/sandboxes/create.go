@@ -1,0 +1,123 @@
+package sandboxes
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+
+	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/gateway/internal/request"
+	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/signing"
+)
+
+// Create starts a sandbox with no main program.
+func (s *Service) Create(ctx context.Context, who admission.Caller, body client.Request) (client.Response, error) {
+	parsed, err := s.Parser.Parse(policies.ActionCreate, body)
+	if err != nil {
+		return client.Response{}, err
+	}
+	c, err := s.startContainer(ctx, who, admission.NewCreate(parsed, nil))
+	if err != nil {
+		return client.Response{}, err
+	}
+	t, sb := s.enter(who.Name), &Sandbox{ID: c.ID, state: State{Container: c}}
+	t.add(sb)
+	t.Leave()
+	go func() {
+		<-c.Removed()
+		s.ended.Add(c.ID, endedSandbox{c.Owner.Name, describe(c)})
+		t.drop(sb)
+	}()
+	if s.Peers != nil {
+		if err := s.Peers.AddSandbox(who.Name, describe(c)); err != nil {
+			c.Delete()
+			return client.Response{}, problem.From(err).Under(c.Decision)
+		}
+	}
+	return client.Response{Decision: wire.Decision(c.Decision), Sandbox: new(describe(c))}, nil
+}
+
+func (s *Service) startContainer(ctx context.Context, who admission.Caller, req admission.Request) (*admission.Container, error) {
+	grant, err := s.Gate.Require(ctx, who, req)
+	if err != nil {
+		return nil, err
+	}
+	return grant.Create(ctx)
+}
+
+// Template is a door's decoded request for a sandbox with a main program. It is translated
+// afresh for each container and each start, since every one of them is admitted afresh.
+type Template interface {
+	// ContainerRequest asks for the container. The service sets its image.
+	ContainerRequest(request.Parser) (request.Parsed, error)
+	// Complete chooses the main program, given the verified image's settings.
+	Complete(*request.Parsed, signing.Settings) error
+	// MainRequest asks to run the program that a container was admitted with.
+	MainRequest(runner.Program) (request.Parsed, error)
+}
+
+// Config describes a sandbox with a main program.
+type Config struct {
+	Template
+	Size
+	// Name is made up if it is empty.
+	Name string
+	// Image is the reference to verify, and Tag the one to list it under, if any.
+	Image, Tag string
+	// AutoRemove removes the sandbox when its main program ends.
+	AutoRemove bool
+	// NamesWorkspace says that the command or the working folder mentions /workspace.
+	NamesWorkspace bool
+	Terminal       TerminalSize
+}
+
+// Create starts the container of a sandbox with a main program. [Sandbox.Start] runs that program.
+func (t *Tenant) Create(ctx context.Context, who admission.Caller, config Config) (*Sandbox, error) {
+	sb := &Sandbox{Config: config, ID: newID(), tenant: t, output: t.output.newBuffer(logBytes, t.service.Now), removed: make(chan struct{})}
+	sb.Name = cmp.Or(sb.Name, "sandbox_"+sb.ID[:12])
+	if err := t.reserve(sb); err != nil {
+		return nil, err
+	}
+	sb.makeRoom(ctx, who)
+	c, err := sb.newContainer(ctx, who, sb.Image, sb.Tag)
+	if err != nil {
+		t.drop(sb)
+		return nil, err
+	}
+	sb.Created, sb.state = t.service.Now(), State{Status: StatusCreated, Container: c, Main: t.newProcess(context.Background())}
+	t.add(sb)
+	return sb, nil
+}
+
+func (sb *Sandbox) newContainer(ctx context.Context, who admission.Caller, image, tag string) (*admission.Container, error) {
+	s := sb.tenant.service
+	parsed, err := parse(ctx, func() (request.Parsed, error) { return sb.ContainerRequest(s.Parser) })
+	if err != nil {
+		return nil, err
+	}
+	parsed.Facts.Image = image
+	req := admission.NewCreate(parsed, func(r *request.Parsed, settings signing.Settings) error {
+		return admission.ShareOf(ctx).Compute(ctx, func() error { return sb.Complete(r, settings) })
+	})
+	if req.Facts.NoWorkspace, err = s.workspaceTaken(ctx, who, req, sb.NamesWorkspace); err != nil {
+		return nil, err
+	}
+	c, err := s.startContainer(ctx, who, req)
+	if err == nil {
+		sb.tenant.RememberImage(KnownImage{Tag: tag, Pinned: c.Decision.PinnedImage(), ID: c.Decision.Image.Config})
+	}
+	return c, err
+}
+
+// newID makes an id in Docker's form. It is not the engine's id of anything.
+func newID() string {
+	var id [32]byte
+	_, _ = rand.Read(id[:]) // it never fails
+	return hex.EncodeToString(id[:])
+}

@@ -1,0 +1,81 @@
+// Package sandboxes is the one owner of sandboxes, their processes, buffered output and files.
+//
+// Doors translate their protocol into calls of a [Service], which has each step admitted by
+// the gate. A denial is an error, made by [problem.Denied]. A principal can name only its own
+// sandboxes, and all that the service keeps for it is bounded.
+package sandboxes
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/request"
+	"github.com/sallyport-dev/sallyport/policies"
+)
+
+// Options configures a service.
+type Options struct {
+	Gate   *admission.Gate
+	Parser request.Parser
+	// Peers is nil for a gateway without replicas.
+	Peers Peers
+	// Running is cancelled when the gateway stops.
+	Running context.Context
+	Now     func() time.Time
+}
+
+// Service runs programs and owns every sandbox. Call [Service.ReapStopped] while it serves.
+type Service struct {
+	Options
+	workspaces *workspaceCache
+	ended      *lru.Cache[string, endedSandbox]
+
+	mu      sync.Mutex
+	tenants map[string]*Tenant
+}
+
+// New returns a service with no sandboxes.
+func New(options Options) *Service {
+	ended, _ := lru.New[string, endedSandbox](maxEnded) // fails only for a size below 1
+	return &Service{Options: options, workspaces: newWorkspaceCache(options.Running), ended: ended, tenants: map[string]*Tenant{}}
+}
+
+// parse runs a parser in one of the principal's turns on a core.
+func parse(ctx context.Context, parser func() (request.Parsed, error)) (parsed request.Parsed, err error) {
+	err = admission.ShareOf(ctx).Compute(ctx, func() (err error) {
+		parsed, err = parser()
+		return err
+	})
+	return parsed, err
+}
+
+func (s *Service) parseBody(ctx context.Context, action string, body client.Request) (request.Parsed, error) {
+	return parse(ctx, func() (request.Parsed, error) { return s.Parser.Parse(action, body) })
+}
+
+// Abilities is what one caller may ask of this gateway.
+type Abilities struct {
+	Principal string             `json:"principal"`
+	Role      string             `json:"role"`
+	Languages []string           `json:"languages"`
+	Caches    []string           `json:"caches"`
+	Allowance policies.Allowance `json:"allowance"`
+}
+
+// Abilities says what a principal may do.
+func (s *Service) Abilities(ctx context.Context, who auth.Principal) (Abilities, error) {
+	allowance, err := s.Gate.Allowance(ctx, who)
+	return Abilities{
+		Principal: who.Name, Role: who.Role, Allowance: allowance,
+		Languages: slices.Sorted(maps.Keys(s.Parser.Languages)),
+		Caches:    append([]string{}, slices.Sorted(maps.Keys(s.Parser.Caches))...),
+	}, err
+}

@@ -1,0 +1,131 @@
+package sandboxes
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"compress/bzip2"
+	"compress/gzip"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/iofunc"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/runner"
+)
+
+func errBadArchive(format string, args ...any) error {
+	return problem.New(http.StatusBadRequest, "invalid_archive", format, args...)
+}
+
+// archiveError converts a failure to read the upload.
+func archiveError(err error) error {
+	if _, known := errors.AsType[*problem.Error](err); known || err == nil || errors.Is(err, io.EOF) || errors.Is(err, context.Canceled) {
+		return err
+	}
+	return errBadArchive("the upload is not a whole tar archive, plain or compressed with gzip or bzip2")
+}
+
+// decompress reads gzip and bzip2, and passes anything else on.
+func decompress(from io.Reader) (io.Reader, error) {
+	buffered := bufio.NewReader(from)
+	switch start, _ := buffered.Peek(10); { // an error comes again at the next read
+	case bytes.HasPrefix(start, []byte("\x1f\x8b\x08")):
+		return gzip.NewReader(buffered)
+	case bytes.HasPrefix(start, []byte("BZh")) && bytes.HasSuffix(start, []byte("1AY&SY")):
+		return bzip2.NewReader(buffered), nil
+	}
+	return buffered, nil
+}
+
+// framingBytes is the most that an archive needs beside its files' content.
+const framingBytes = admission.MaxTransferEntries*4*512 + admission.MaxTransferNamesBytes
+
+// unpacker reads an archive's files, folders and symbolic links as entries below root, and refuses anything else.
+type unpacker struct {
+	root string
+	// limit bounds the archive, as sent and decompressed. Headers alone could go on for ever.
+	limit int64
+}
+
+func (u unpacker) unpack(ctx context.Context, upload io.Reader, to admission.Sink) error {
+	plain, err := decompress(u.bounded(ctx, upload))
+	if err != nil {
+		return archiveError(err)
+	}
+	archive, links := tar.NewReader(u.bounded(ctx, plain)), map[string]bool{}
+	content := iofunc.Reader(func(p []byte) (int, error) {
+		n, err := archive.Read(p)
+		return n, archiveError(err)
+	})
+	for {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return archiveError(err)
+		}
+		if header.Typeflag == tar.TypeXGlobalHeader {
+			continue
+		}
+		entry, err := checkEntry(header, u.root, links)
+		if err != nil {
+			return err
+		}
+		if links[entry.Path] = entry.Link != ""; entry.Path != u.root {
+			if err := to.Put(ctx, entry, content); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// bounded fails once it has passed the limit, or ctx has ended.
+func (u unpacker) bounded(ctx context.Context, from io.Reader) io.Reader {
+	left := u.limit
+	return iofunc.Reader(func(p []byte) (int, error) {
+		if ctx.Err() != nil {
+			return 0, ctx.Err()
+		}
+		if left < 0 {
+			return 0, problem.New(http.StatusRequestEntityTooLarge, "transfer_too_large", "the transfer has more than %d bytes of archive; copy less at a time", u.limit)
+		}
+		n, err := from.Read(p)
+		left -= int64(n)
+		return n, err
+	})
+}
+
+// checkEntry checks one entry. Links holds the paths at which this archive has made one.
+func checkEntry(header *tar.Header, root string, links map[string]bool) (runner.Entry, error) {
+	entry := runner.Entry{Path: path.Join(root, header.Name), Mode: fs.FileMode(header.Mode).Perm(), ModTime: header.ModTime}
+	name := problem.Shorten(header.Name)
+	if slices.Contains(strings.Split(header.Name, "/"), "..") || len(entry.Path) > maxPathBytes {
+		return entry, errBadArchive(`the entry %q is too long, or has ".." in its path`, name)
+	}
+	for dir := entry.Path; dir != root; dir = path.Dir(dir) {
+		if links[dir] && (dir != entry.Path || header.Typeflag == tar.TypeDir) {
+			return entry, errBadArchive("the entry %q lies behind a symbolic link of the same archive", name)
+		}
+	}
+	switch kind := header.Typeflag; {
+	case kind == tar.TypeDir:
+		entry.Mode |= fs.ModeDir
+	case entry.Path == root:
+		return entry, errBadArchive("the entry %q has no name", name)
+	case kind == tar.TypeReg || kind == tar.TypeGNUSparse:
+		entry.Size = header.Size
+	case kind == tar.TypeSymlink && header.Linkname != "":
+		entry.Mode, entry.Link = entry.Mode|fs.ModeSymlink, header.Linkname
+	default:
+		return entry, errBadArchive(`the entry %q is not a file, folder or symbolic link; for hard links, pack with "tar --hard-dereference"`, name)
+	}
+	return entry, nil
+}
