@@ -33,7 +33,7 @@ apt_install() {
 	return "$status"
 }
 
-# conda_need FOLDER PACKAGE... installs packages from conda-forge into a folder that is not there yet.
+# conda_need FOLDER PACKAGE... installs packages from conda-forge into FOLDER, unless an earlier call completed there.
 conda_need() {
 	[ ! -e "$1/.complete" ] || return 0
 	command -v micromamba >/dev/null || die "install micromamba, which fetches ${*:2} from conda-forge, and try again"

@@ -1,4 +1,4 @@
-# Prometheus alert rules for a Sallyport gateway. operations.md says what to scrape.
+# Prometheus alert rules for a Sallyport gateway. docs/operations.md lists the scrape jobs that they need.
 groups:
   - name: sallyport
     rules:

@@ -1,5 +1,5 @@
-# The gateway's image. Build it with the folder that holds a Linux "sallyport" as the context.
-# The base gives the authorities' certificates, and the shell that fills the state folder.
+# The gateway's image. The build context is a folder that contains a Linux "sallyport" binary.
+# The base image provides the CA certificates, and the shell that the init container uses to populate the state folder.
 ARG BASE=alpine:3
 FROM ${BASE}
 

@@ -1,4 +1,4 @@
-# The gateway's namespace, and all that it may do in the cluster.
+# The gateway's namespace, and all of its permissions in the cluster.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -18,11 +18,11 @@ metadata:
   name: sallyport
   namespace: sallyport-sandboxes
 rules:
-  # patch lifts the scheduling gate.
+  # patch is needed to remove a Pod's scheduling gate.
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, get, list, watch, patch, delete]
-  # An exec over a WebSocket is a get, and newer servers ask for create as well.
+  # An exec over a WebSocket needs get, and newer API servers also require create.
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [get, create]

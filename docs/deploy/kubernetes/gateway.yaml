@@ -28,7 +28,7 @@ spec:
         runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       initContainers:
-        # A state folder is private and writable, and no volume is both.
+        # The state folder must be private and writable. No volume is both, so create it inside one.
         - name: state
           image: sallyport
           command: [sh, -ec]
@@ -77,7 +77,7 @@ spec:
             httpGet: {path: /healthz, port: https, scheme: HTTPS}
             timeoutSeconds: 5
             failureThreshold: 6
-          # Ready means that the log takes records and that a node has passed its canary.
+          # Ready means that the audit log accepts records and that a node has passed its canary test.
           readinessProbe:
             httpGet: {path: /readyz, port: https, scheme: HTTPS}
             periodSeconds: 3
@@ -123,7 +123,7 @@ spec:
   selector:
     matchLabels: {app.kubernetes.io/name: sallyport}
 ---
-# Anyone may call the API, which asks for a token. Only replicas reach each other's port.
+# Anyone may call the API, which requires a token. Only replicas may reach the replica port.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -1,4 +1,4 @@
-# A base. docs/kubernetes.md has the overlay that adds the image, the settings and the keys.
+# A Kustomize base. docs/kubernetes.md has the overlay that adds the image, the settings and the keys.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

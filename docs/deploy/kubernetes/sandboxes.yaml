@@ -1,4 +1,4 @@
-# Sandboxes have a namespace to themselves. Put nothing else in it.
+# The namespace for the Pods of runs and sandboxes. Put nothing else in it.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -15,8 +15,8 @@ spec:
   podSelector: {}
   policyTypes: [Ingress, Egress]
 ---
-# A canary's witnesses may talk to every Pod here, so only a sandbox's own
-# isolation can stop a connection between the two.
+# The witness Pods of a canary test may connect to every Pod in this namespace, so only
+# the canary Pod's own isolation can block a connection between it and a witness.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
