@@ -7,6 +7,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -62,6 +63,16 @@ type Requirement struct {
 	Reason string
 }
 
+// Unmet returns the reasons of the requirements that are not met.
+func Unmet(requirements []Requirement) (reasons []string) {
+	for _, requirement := range requirements {
+		if !requirement.Met {
+			reasons = append(reasons, requirement.Reason)
+		}
+	}
+	return reasons
+}
+
 // Check is the last check before any back end starts a container. It returns [ErrUnenforced] for a launch that
 // policy can never allow, which points to a fault in the gate, or that fails one of the back end's own requirements.
 func (l Launch) Check(own ...Requirement) error {
@@ -84,13 +95,7 @@ func (l Launch) Check(own ...Requirement) error {
 		{max(limits.MemoryBytes, limits.SwapBytes, limits.PIDs, overhead.MemoryBytes, overhead.PIDs) <= largest && limits.Millicores <= largest/1_000_000,
 			"a limit is out of range"},
 	}
-	reasons := mountReasons(c)
-	for _, requirement := range append(common, own...) {
-		if !requirement.Met {
-			reasons = append(reasons, requirement.Reason)
-		}
-	}
-	if len(reasons) > 0 {
+	if reasons := append(mountReasons(c), Unmet(append(common, own...))...); len(reasons) > 0 {
 		return Unenforced("%s", strings.Join(reasons, "; "))
 	}
 	return nil
@@ -124,4 +129,12 @@ func mountReasons(c Container) (reasons []string) {
 		seen[target] = true
 	}
 	return reasons
+}
+
+// UserIDs splits [Container.User] into its numbers. ok is false unless both are there and fit in 31 bits.
+func (c Container) UserIDs() (uid, gid int64, ok bool) {
+	user, group, _ := strings.Cut(c.User, ":")
+	u, errUser := strconv.ParseUint(user, 10, 31)
+	g, errGroup := strconv.ParseUint(group, 10, 31)
+	return int64(u), int64(g), errUser == nil && errGroup == nil
 }

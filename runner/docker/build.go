@@ -27,10 +27,7 @@ func (e *Engine) Lookup(ctx context.Context, ref string) (id, arch string, err e
 	if errdefs.IsNotFound(err) {
 		return "", "", noImageError(ref)
 	}
-	if err != nil {
-		return "", "", e.failed(fmt.Sprintf("looking for the image %q", ref), err)
-	}
-	return found.ID, found.Architecture, nil
+	return found.ID, found.Architecture, e.failed(fmt.Sprintf("looking for the image %q", ref), err)
 }
 
 type noImageError string
@@ -52,10 +49,7 @@ func (e *Engine) Pull(ctx context.Context, ref string) error {
 	if err == nil {
 		err = follow(progress, nil)
 	}
-	if err != nil {
-		return e.failed(fmt.Sprintf("pulling %q", ref), err)
-	}
-	return nil
+	return e.failed(fmt.Sprintf("pulling %q", ref), err)
 }
 
 func credentialsFor(ctx context.Context, ref string) (string, error) {
@@ -96,10 +90,7 @@ func (e *Engine) Build(ctx context.Context, files io.Reader, base string, labels
 	if err == nil {
 		err = e.api.ImageTag(ctx, built.ID, e.owner.tag(built.ID))
 	}
-	if err != nil {
-		return "", e.failed("building the image", err)
-	}
-	return built.ID, nil
+	return built.ID, e.failed("building the image", err)
 }
 
 // Export copies an image out of the engine into a temporary file. The image can

@@ -11,16 +11,18 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/docker/docker/client"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/sallyport-dev/sallyport/runner"
@@ -34,14 +36,15 @@ const (
 	diagnoseTimeout = 10 * time.Second
 )
 
+// cacheSize bounds the caches of images and of volumes. A volume that is evicted is left for [Engine.Prune].
+const cacheSize = 1024
+
 // Options configures an [Engine].
 type Options struct {
 	// Host is the engine's address. When empty, DOCKER_HOST or the default socket is used.
 	Host string
 	// Gateway is the stable identity of the owner of all that the Engine makes.
 	Gateway string
-	// Instance tells this process from the Gateway's others. The default is random.
-	Instance string
 	// Runtimes maps an isolation tier to the engine's runtime. Unless they are
 	// named here, "container" is runc and "gvisor" is runsc.
 	Runtimes map[string]string
@@ -60,11 +63,9 @@ type Engine struct {
 	log      *slog.Logger
 	flights  singleflight.Group
 
-	mu      sync.Mutex
-	facts   engineFacts
-	factsAt time.Time
-	images  map[string]localImage // by manifest digest
-	volumes map[volumeKey]filledVolume
+	facts   atomic.Pointer[engineFacts]
+	images  *lru.Cache[string, localImage]   // by manifest digest
+	volumes *lru.Cache[string, filledVolume] // by kind and manifest digest
 }
 
 var _ runner.Backend = (*Engine)(nil)
@@ -84,20 +85,14 @@ func Open(o Options) (*Engine, error) {
 	}
 	e := &Engine{
 		api:      api,
-		owner:    owner{gateway: o.Gateway, instance: o.Instance},
+		owner:    owner{gateway: o.Gateway, instance: rand.Text()},
 		runtimes: map[string]string{runner.IsolationContainer: "runc", runner.IsolationGVisor: "runsc"},
 		shortcut: !o.PlainNetworkNone,
-		log:      o.Log,
-		images:   map[string]localImage{},
-		volumes:  map[volumeKey]filledVolume{},
+		log:      cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
 	}
 	maps.Copy(e.runtimes, o.Runtimes)
-	if e.owner.instance == "" {
-		e.owner.instance = rand.Text()
-	}
-	if e.log == nil {
-		e.log = slog.New(slog.DiscardHandler)
-	}
+	e.images, _ = lru.New[string, localImage](cacheSize) // fails only for a size below 1
+	e.volumes, _ = lru.New[string, filledVolume](cacheSize)
 	return e, nil
 }
 
@@ -112,24 +107,23 @@ func (e *Engine) Ping(ctx context.Context) error {
 // Close removes the volumes that this Engine filled, and drops its connections.
 // Sandboxes should be closed first; a volume still in use is left for [Engine.Prune].
 func (e *Engine) Close() error {
-	e.mu.Lock()
-	volumes := e.volumes
-	e.volumes = map[volumeKey]filledVolume{}
-	e.mu.Unlock()
-	for _, v := range volumes {
+	for _, v := range e.volumes.Values() {
 		e.removeVolume(v.name)
 	}
+	e.volumes.Purge()
 	return e.api.Close()
 }
 
-// failed says what was being done, and marks the errors of an engine that is down.
+// failed adds what was being done to an error, which may be nil. It wraps [runner.ErrUnavailable] if the engine is down.
 func (e *Engine) failed(doing string, err error) error {
-	if !client.IsErrConnectionFailed(err) {
-		return fmt.Errorf("%s: %w", doing, err)
+	switch {
+	case err == nil:
+		return nil
+	case client.IsErrConnectionFailed(err):
+		e.facts.Store(nil) // it may come back with other settings
+		return fmt.Errorf("%w: %s: %w", runner.ErrUnavailable, doing, err)
 	}
-	// It may come back with other settings.
-	e.forgetFacts()
-	return fmt.Errorf("%w: %s: %w", runner.ErrUnavailable, doing, err)
+	return fmt.Errorf("%s: %w", doing, err)
 }
 
 // shared runs work once for all who ask for the same key at the same time. A
@@ -148,4 +142,21 @@ func shared[T any](ctx context.Context, e *Engine, key string, limit time.Durati
 		var none T
 		return none, ctx.Err()
 	}
+}
+
+// cached returns the cache's value for key. If there is none, one call of fill makes it for all concurrent callers.
+func cached[T any](ctx context.Context, e *Engine, cache *lru.Cache[string, T], key string, fill func(context.Context) (T, error)) (T, error) {
+	if value, ok := cache.Get(key); ok {
+		return value, nil
+	}
+	return shared(ctx, e, key, loadTimeout, func(ctx context.Context) (T, error) {
+		if value, ok := cache.Get(key); ok { // an earlier call has just finished
+			return value, nil
+		}
+		value, err := fill(ctx)
+		if err == nil {
+			cache.Add(key, value)
+		}
+		return value, err
+	})
 }

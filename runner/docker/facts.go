@@ -31,6 +31,7 @@ type engineFacts struct {
 	runner.Facts
 	Version, APIVersion, CgroupVersion string
 	Rootless                           bool
+	fetched                            time.Time
 }
 
 // Assumed returns the facts that are known without asking an engine.
@@ -59,9 +60,7 @@ func (e *Engine) askFacts(ctx context.Context) (engineFacts, error) {
 		if strings.HasPrefix(host, "tcp://") && os.Getenv(client.EnvOverrideCertPath) == "" {
 			facts.PlainAddress = host
 		}
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		e.facts, e.factsAt = facts, time.Now()
+		e.facts.Store(&facts)
 		return facts, nil
 	})
 }
@@ -93,19 +92,10 @@ func (e *Engine) Diagnose(ctx context.Context, defaultTier string) (runner.Facts
 func (*Engine) Watch(context.Context, runner.AdmitCanary) {}
 
 func (e *Engine) recentFacts(ctx context.Context) (engineFacts, error) {
-	e.mu.Lock()
-	facts, at := e.facts, e.factsAt
-	e.mu.Unlock()
-	if time.Since(at) < factsLife {
-		return facts, nil
+	if facts := e.facts.Load(); facts != nil && time.Since(facts.fetched) < factsLife {
+		return *facts, nil
 	}
 	return e.askFacts(ctx)
-}
-
-func (e *Engine) forgetFacts() {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.factsAt = time.Time{}
 }
 
 func factsFrom(info system.Info, api string, runtimes map[string]string) engineFacts {
@@ -116,7 +106,7 @@ func factsFrom(info system.Info, api string, runtimes map[string]string) engineF
 	facts.Arch, facts.MemoryBytes, facts.Kernel = imageArch(info.Architecture), info.MemTotal, info.KernelVersion
 	facts.DataDir, facts.Lacks = info.DockerRootDir, lacks(info, api)
 	return engineFacts{Facts: facts, Version: info.ServerVersion, APIVersion: api, CgroupVersion: info.CgroupVersion,
-		Rootless: slices.Contains(info.SecurityOptions, "name=rootless")}
+		Rootless: slices.Contains(info.SecurityOptions, "name=rootless"), fetched: time.Now()}
 }
 
 func lacks(info system.Info, api string) []string {
@@ -124,37 +114,21 @@ func lacks(info system.Info, api string) []string {
 		fields := strings.Split(option, ",")
 		return fields[0] == "name=seccomp" && !slices.Contains(fields, "profile=unconfined")
 	})
-	var missing []string
-	for _, need := range []struct {
-		name string
-		met  bool
-	}{
-		{"the API of Docker 20.10 or later", versions.GreaterThanOrEqualTo(api, oldestAPI)},
-		{"Linux containers", info.OSType == "linux"},
-		{"a seccomp filter", filtered},
-		{"control groups", info.CgroupDriver != "none"},
-		{"memory limits", info.MemoryLimit},
-		{"swap limits", info.SwapLimit},
-		{"CPU limits", info.CPUCfsQuota && info.CPUCfsPeriod},
-		{"process limits", info.PidsLimit},
-	} {
-		if !need.met {
-			missing = append(missing, need.name)
-		}
-	}
-	return missing
+	return runner.Unmet([]runner.Requirement{
+		{Reason: "the API of Docker 20.10 or later", Met: versions.GreaterThanOrEqualTo(api, oldestAPI)},
+		{Reason: "Linux containers", Met: info.OSType == "linux"},
+		{Reason: "a seccomp filter", Met: filtered},
+		{Reason: "control groups", Met: info.CgroupDriver != "none"},
+		{Reason: "memory limits", Met: info.MemoryLimit},
+		{Reason: "swap limits", Met: info.SwapLimit},
+		{Reason: "CPU limits", Met: info.CPUCfsQuota && info.CPUCfsPeriod},
+		{Reason: "process limits", Met: info.PidsLimit},
+	})
 }
 
+// imageArch translates the kernel's name of an architecture to an image's.
 func imageArch(kernel string) string {
-	switch kernel {
-	case "x86_64":
-		return "amd64"
-	case "aarch64":
-		return "arm64"
-	case "armv7l":
-		return "arm"
-	}
-	return kernel
+	return cmp.Or(map[string]string{"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm"}[kernel], kernel)
 }
 
 func sockets(host string, info system.Info) []string {

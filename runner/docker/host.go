@@ -4,16 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/filters"
-
-	"github.com/sallyport-dev/sallyport/runner"
-	"github.com/sallyport-dev/sallyport/runner/guest"
 )
 
 // oomWindow is how long before a container's end a memory kill counts as its
@@ -24,23 +20,13 @@ const oomWindow = 3 * time.Second
 type host struct {
 	engine *Engine
 	name   string
-
-	mu      sync.Mutex
-	removed bool
 }
 
 // Destroy kills and removes the container. After a failure it may be tried again.
 func (h *host) Destroy() error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.removed {
-		return nil
-	}
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
-	err := h.engine.remove(ctx, h.name)
-	h.removed = err == nil
-	return err
+	return h.engine.remove(ctx, h.name)
 }
 
 // OutOfMemory reports whether a memory kill ended the container. The container
@@ -72,14 +58,6 @@ func (h *host) OutOfMemory() bool {
 			return false
 		}
 	}
-}
-
-// under returns the host of a container that has the given runtime.
-func (h *host) under(runtime string) guest.Host {
-	if runtime == h.engine.runtimes[runner.IsolationGVisor] {
-		return gvisorHost{h}
-	}
-	return h
 }
 
 // gvisorHost is a [guest.CPUCounter].

@@ -17,9 +17,6 @@ import (
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// maxKnownImages bounds the cache of images that the engine is known to have.
-const maxKnownImages = 1024
-
 // localImage is a verified image in the engine, with those of its settings that
 // the engine adds to a container's.
 type localImage struct {
@@ -30,36 +27,15 @@ type localImage struct {
 
 // image returns the engine's copy of a verified image, which it loads if need be.
 func (e *Engine) image(ctx context.Context, image runner.Image) (localImage, error) {
-	e.mu.Lock()
-	local, known := e.images[image.Manifest]
-	e.mu.Unlock()
-	if known {
-		return local, nil
-	}
-	return shared(ctx, e, "image "+image.Manifest, loadTimeout, func(ctx context.Context) (localImage, error) {
+	return cached(ctx, e, e.images, image.Manifest, func(ctx context.Context) (localImage, error) {
 		local, found, err := e.findImage(ctx, image)
 		if err == nil && !found {
 			if local, err = e.load(ctx, image); err != nil {
 				e.unload(ctx, image.Manifest)
 			}
 		}
-		if err != nil {
-			return localImage{}, err
-		}
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		if len(e.images) >= maxKnownImages {
-			clear(e.images)
-		}
-		e.images[image.Manifest] = local
-		return local, nil
+		return local, err
 	})
-}
-
-func (e *Engine) forgetImage(manifest string) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	delete(e.images, manifest)
 }
 
 // findImage looks an image up by ID: the config digest in the classic store, and

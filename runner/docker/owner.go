@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/docker/docker/api/types/filters"
+
+	"github.com/sallyport-dev/sallyport/runner"
 )
 
 // The labels on containers and volumes.
@@ -34,7 +36,7 @@ func (o owner) labels() map[string]string {
 func (o owner) containerLabels(decision string, deadline time.Time) map[string]string {
 	labels := o.labels()
 	labels[labelDecision] = decision
-	labels[labelDeadline] = deadline.UTC().Format(time.RFC3339Nano)
+	labels[labelDeadline] = runner.FormatDeadline(deadline)
 	return labels
 }
 

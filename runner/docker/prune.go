@@ -10,6 +10,8 @@ import (
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/volume"
+
+	"github.com/sallyport-dev/sallyport/runner"
 )
 
 // Prune removes the images and volumes that this gateway put in the engine, and
@@ -67,7 +69,7 @@ func (e *Engine) removeImages(ctx context.Context, unwanted func(id, tagged stri
 			}
 			switch _, err := e.api.ImageRemove(ctx, tag, image.RemoveOptions{PruneChildren: true}); {
 			case err == nil:
-				e.forgetImage("sha256:" + hex)
+				e.images.Remove("sha256:" + hex)
 				removed = append(removed, tag)
 			case !takenOrGone(err):
 				failures = append(failures, e.failed("removing the image "+tag, err))
@@ -82,20 +84,18 @@ func (e *Engine) removeVolumes(ctx context.Context, unwanted func(labels map[str
 	if err != nil {
 		return nil, e.failed("listing volumes", err)
 	}
-	var failures []error
-	for _, v := range all.Volumes {
+	return runner.RemoveEach(all.Volumes, func(v *volume.Volume) (string, error) {
 		if !unwanted(v.Labels) {
-			continue
+			return "", nil
 		}
-		switch err := e.api.VolumeRemove(ctx, v.Name, false); {
-		case err == nil:
+		err := e.api.VolumeRemove(ctx, v.Name, false)
+		if takenOrGone(err) {
+			return "", nil
+		} else if err == nil {
 			e.forgetVolume(v.Name)
-			removed = append(removed, v.Name)
-		case !takenOrGone(err):
-			failures = append(failures, e.failed("removing the volume "+v.Name, err))
 		}
-	}
-	return removed, errors.Join(failures...)
+		return v.Name, e.failed("removing the volume "+v.Name, err)
+	})
 }
 
 func takenOrGone(err error) bool { return errdefs.IsConflict(err) || errdefs.IsNotFound(err) }

@@ -3,7 +3,7 @@ package docker
 import (
 	"context"
 	"errors"
-	"fmt"
+	"io"
 	"path"
 	"slices"
 	"strings"
@@ -11,6 +11,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/versions"
+	"github.com/docker/docker/pkg/stdcopy"
 
 	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/runner/guest"
@@ -94,7 +95,7 @@ func skipsNetworkSetup(c runner.Container, facts engineFacts) bool {
 func (e *Engine) forgetLost(ctx context.Context, image runner.Image, at placement) bool {
 	lost := false
 	if _, found, err := e.findImage(ctx, image); err == nil && !found {
-		e.forgetImage(image.Manifest)
+		e.images.Remove(image.Manifest)
 		lost = true
 	}
 	for _, v := range []filledVolume{at.guest, at.hosts} {
@@ -107,21 +108,21 @@ func (e *Engine) forgetLost(ctx context.Context, image runner.Image, at placemen
 	return lost
 }
 
-func (e *Engine) start(ctx context.Context, r createRequest) (_ runner.Sandbox, err error) {
-	host := &host{engine: e, name: newName()}
-	defer func() {
-		if err != nil && !errors.Is(err, runner.ErrUnavailable) {
-			err = errors.Join(err, host.Destroy())
-		}
-	}()
+func (e *Engine) start(ctx context.Context, r createRequest) (runner.Sandbox, error) {
+	h := &host{engine: e, name: newName()}
+	attach := func() (*guest.Stream, error) { return e.createAndAttach(ctx, r, h.name) }
+	if r.host.Runtime == e.runtimes[runner.IsolationGVisor] {
+		return guest.Start(ctx, gvisorHost{h}, attach)
+	}
+	return guest.Start(ctx, h, attach)
+}
+
+func (e *Engine) createAndAttach(ctx context.Context, r createRequest, name string) (*guest.Stream, error) {
 	// The engine finishes a call that its client has dropped, so giving up half
 	// way would leave a container that appears after its removal.
 	calls, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
 	defer cancel()
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	created, err := e.api.ContainerCreate(calls, r.config, r.host, nil, nil, host.name)
+	created, err := e.api.ContainerCreate(calls, r.config, r.host, nil, nil, name)
 	if err != nil {
 		return nil, e.failed("creating the container", err)
 	}
@@ -132,15 +133,13 @@ func (e *Engine) start(ctx context.Context, r createRequest) (_ runner.Sandbox, 
 	if err != nil {
 		return nil, e.failed("attaching to the container", err)
 	}
-	stream := newStream(attached)
+	stream := guest.NewStream(attached.Conn, func(_ context.Context, stdout, stderr io.Writer) error {
+		_, err := stdcopy.StdCopy(stdout, stderr, attached.Reader)
+		return err
+	})
 	if err := e.api.ContainerStart(calls, created.ID, container.StartOptions{}); err != nil {
 		stream.Close()
 		return nil, e.failed("starting the container", err)
 	}
-	sandbox, err := guest.Connect(ctx, stream, host.under(r.host.Runtime))
-	if err != nil {
-		stream.Close()
-		return nil, fmt.Errorf("the guest did not answer: %w%s", err, stream.complaint())
-	}
-	return sandbox, nil
+	return stream, nil
 }

@@ -2,20 +2,18 @@ package docker
 
 import (
 	"context"
-	"errors"
 	"strings"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
+
+	"github.com/sallyport-dev/sallyport/runner"
 )
 
 // Sweep removes this gateway's containers whose deadline is before now, whichever
 // of its processes made them, and returns their names.
 func (e *Engine) Sweep(ctx context.Context, now time.Time) (removed []string, err error) {
-	return e.removeWhere(ctx, func(labels map[string]string) bool {
-		deadline, err := time.Parse(time.RFC3339Nano, labels[labelDeadline])
-		return err != nil || deadline.Before(now)
-	})
+	return e.removeWhere(ctx, func(labels map[string]string) bool { return runner.PastDeadline(labels[labelDeadline], now) })
 }
 
 // RemoveOthers removes the containers of this gateway's other instances, and
@@ -34,16 +32,10 @@ func (e *Engine) removeWhere(ctx context.Context, due func(labels map[string]str
 	if err != nil {
 		return nil, e.failed("listing containers", err)
 	}
-	var failures []error
-	for _, c := range all {
+	return runner.RemoveEach(all, func(c container.Summary) (string, error) {
 		if len(c.Names) == 0 || !strings.HasPrefix(c.Names[0], "/"+namePrefix) || !due(c.Labels) {
-			continue
+			return "", nil
 		}
-		if err := e.remove(ctx, c.ID); err != nil {
-			failures = append(failures, err)
-			continue
-		}
-		removed = append(removed, c.Names[0][1:])
-	}
-	return removed, errors.Join(failures...)
+		return c.Names[0][1:], e.remove(ctx, c.ID)
+	})
 }

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"maps"
 	"path"
 	"time"
 
@@ -28,11 +27,6 @@ const (
 	hostsVolume volumeKind = "hosts"
 )
 
-type volumeKey struct {
-	kind     volumeKind
-	manifest string
-}
-
 // filledVolume is a volume that this Engine made under a new name and filled to
 // the end. No other is ever mounted, so a leftover or a rival cannot matter.
 type filledVolume struct {
@@ -43,45 +37,26 @@ type filledVolume struct {
 
 // volume returns a volume of the given kind, filled with the help of source.
 func (e *Engine) volume(ctx context.Context, kind volumeKind, source runner.Image) (filledVolume, error) {
-	key := volumeKey{kind, source.Manifest}
-	known := func() (filledVolume, bool) {
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		v, ok := e.volumes[key]
-		return v, ok
-	}
-	if v, ok := known(); ok {
-		return v, nil
-	}
-	return shared(ctx, e, string(kind)+" "+source.Manifest, loadTimeout, func(ctx context.Context) (filledVolume, error) {
-		if v, ok := known(); ok {
-			return v, nil
-		}
+	return cached(ctx, e, e.volumes, string(kind)+" "+source.Manifest, func(ctx context.Context) (filledVolume, error) {
 		// Filling is rare, and the image may have been pruned since its last use.
-		e.forgetImage(source.Manifest)
+		e.images.Remove(source.Manifest)
 		local, err := e.image(ctx, source)
 		if err != nil {
 			return filledVolume{}, err
 		}
-		v, err := e.makeVolume(ctx, key, local)
-		if err != nil {
-			return filledVolume{}, e.failed("preparing the "+string(kind)+" volume", err)
-		}
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		e.volumes[key] = v
-		return v, nil
+		v, err := e.makeVolume(ctx, kind, source.Manifest, local)
+		return v, e.failed("preparing the "+string(kind)+" volume", err)
 	})
 }
 
-func (e *Engine) makeVolume(ctx context.Context, key volumeKey, source localImage) (filledVolume, error) {
+func (e *Engine) makeVolume(ctx context.Context, kind volumeKind, manifest string, source localImage) (filledVolume, error) {
 	labels := e.owner.labels()
-	labels[labelImage] = key.manifest
+	labels[labelImage] = manifest
 	made, err := e.api.VolumeCreate(ctx, volume.CreateOptions{Name: newName(), Driver: "local", Labels: labels})
 	if err != nil {
 		return filledVolume{}, err
 	}
-	if err := e.fill(ctx, key.kind, made.Name, source); err != nil {
+	if err := e.fill(ctx, kind, made.Name, source); err != nil {
 		e.removeVolume(made.Name)
 		return filledVolume{}, err
 	}
@@ -91,13 +66,12 @@ func (e *Engine) makeVolume(ctx context.Context, key volumeKey, source localImag
 // fill mounts the volume in a container that is never started. The engine copies
 // the image's folder into an empty volume when it creates the container.
 func (e *Engine) fill(ctx context.Context, kind volumeKind, name string, source localImage) (err error) {
-	folder := runner.GuestDir
 	filler := &host{engine: e, name: newName()}
 	defer func() { err = errors.Join(err, filler.Destroy()) }()
 	_, err = e.api.ContainerCreate(ctx,
 		&container.Config{Image: source.id, Entrypoint: []string{guest.Path}, WorkingDir: "/",
 			Labels: e.owner.containerLabels("", time.Now().Add(callTimeout))},
-		&container.HostConfig{NetworkMode: "none", Mounts: []mount.Mount{{Type: mount.TypeVolume, Source: name, Target: folder,
+		&container.HostConfig{NetworkMode: "none", Mounts: []mount.Mount{{Type: mount.TypeVolume, Source: name, Target: runner.GuestDir,
 			VolumeOptions: &mount.VolumeOptions{NoCopy: kind != guestVolume, Labels: e.owner.labels()}}}},
 		nil, nil, filler.name)
 	if err != nil {
@@ -115,7 +89,7 @@ func (e *Engine) fill(ctx context.Context, kind volumeKind, name string, source 
 	if err := errors.Join(writeFile(files, path.Base(hostsPath), []byte(hostsFile)), files.Close()); err != nil {
 		return err
 	}
-	return e.api.CopyToContainer(ctx, filler.name, folder, &archive, container.CopyToContainerOptions{})
+	return e.api.CopyToContainer(ctx, filler.name, runner.GuestDir, &archive, container.CopyToContainerOptions{})
 }
 
 // volumeLost reports whether a volume is gone, or is an empty one that the engine
@@ -126,9 +100,11 @@ func (e *Engine) volumeLost(ctx context.Context, v filledVolume) bool {
 }
 
 func (e *Engine) forgetVolume(name string) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	maps.DeleteFunc(e.volumes, func(_ volumeKey, v filledVolume) bool { return v.name == name })
+	for _, key := range e.volumes.Keys() {
+		if v, _ := e.volumes.Peek(key); v.name == name {
+			e.volumes.Remove(key)
+		}
+	}
 }
 
 // removeVolume removes a volume if it can. What it leaves, Prune finds.

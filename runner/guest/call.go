@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -119,21 +120,13 @@ func (c *client) failure(f wire.Frame) error {
 	if err := c.decode(f, wire.KindFailure, &code); err != nil {
 		return err
 	}
-	switch code {
-	case wire.FailedNotExist:
-		return fs.ErrNotExist
-	case wire.FailedPermission:
-		return fs.ErrPermission
-	case wire.FailedNoSpace:
-		return runner.ErrNoSpace
-	case wire.FailedFileType:
-		return runner.ErrFileType
-	case wire.FailedBusy:
-		return runner.ErrTooManyExecs
-	case wire.FailedInvalid:
-		return fs.ErrInvalid
-	case wire.FailedTooLarge:
-		return errTooLarge
-	}
-	return wire.FailedOther
+	return cmp.Or[error](map[wire.Failure]error{
+		wire.FailedNotExist:   fs.ErrNotExist,
+		wire.FailedPermission: fs.ErrPermission,
+		wire.FailedNoSpace:    runner.ErrNoSpace,
+		wire.FailedFileType:   runner.ErrFileType,
+		wire.FailedBusy:       runner.ErrTooManyExecs,
+		wire.FailedInvalid:    fs.ErrInvalid,
+		wire.FailedTooLarge:   errTooLarge,
+	}[code], wire.FailedOther)
 }

@@ -78,7 +78,7 @@ func (r *run) watchCPU(ctx context.Context) {
 		if failures++; err == nil {
 			failures = 0
 		}
-		if used >= milliseconds(r.program.Limits.CPUTimeMS) {
+		if used >= wire.Milliseconds(r.program.Limits.CPUTimeMS) {
 			r.stop(runner.StatusCPULimit, r.cpuLimitDetail())
 			return
 		}
@@ -91,7 +91,7 @@ func (r *run) watchCPU(ctx context.Context) {
 
 // correctCPU holds a guest's count that has reached the limit against the host's.
 func (r *run) correctCPU(exit *wire.Exit) {
-	limit := milliseconds(r.program.Limits.CPUTimeMS)
+	limit := wire.Milliseconds(r.program.Limits.CPUTimeMS)
 	if exit.CPUMicros < limit.Microseconds() {
 		return
 	}
@@ -105,7 +105,7 @@ func (r *run) correctCPU(exit *wire.Exit) {
 }
 
 func (r *run) cpuLimitDetail() string {
-	return fmt.Sprintf("the program used up its %v of CPU time", milliseconds(r.program.Limits.CPUTimeMS))
+	return fmt.Sprintf("the program used up its %v of CPU time", wire.Milliseconds(r.program.Limits.CPUTimeMS))
 }
 
 // sleep reports whether ctx outlasted the pause.

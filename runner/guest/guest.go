@@ -8,13 +8,10 @@
 package guest
 
 import (
-	"fmt"
-	"os"
 	"strconv"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/runner"
-	"github.com/sallyport-dev/sallyport/runner/internal/podguest"
 )
 
 // Path is where the guest's binary lies in a container.
@@ -24,28 +21,4 @@ const Path = runner.GuestDir + "/guest"
 // the deadline or when its stdin ends, and the container ends with it.
 func Args(deadline time.Time) []string {
 	return []string{Path, "--deadline", strconv.FormatInt(deadline.UnixMilli(), 10)}
-}
-
-// Main runs the supervisor and returns its exit code. Its arguments are those
-// of [Args], without the first.
-func Main(args []string) int {
-	const usage = "usage: sallyport-guest --deadline UNIX_MILLISECONDS\n" +
-		"It is the first process of a sandbox, and is started by \"sallyport serve\"."
-	if len(args) > 0 && args[0] == podguest.Flag {
-		return podguest.Main(args[1:], supervise)
-	}
-	if len(args) != 2 || args[0] != "--deadline" {
-		fmt.Fprintln(os.Stderr, usage)
-		return 2
-	}
-	deadline, err := strconv.ParseInt(args[1], 10, 64)
-	if err != nil {
-		fmt.Fprintln(os.Stderr, usage)
-		return 2
-	}
-	if err := supervise(time.UnixMilli(deadline)); err != nil {
-		fmt.Fprintln(os.Stderr, "sallyport-guest:", err)
-		return 1
-	}
-	return 0
 }

@@ -140,13 +140,13 @@ func (r *run) timeOut() {
 }
 
 func (r *run) timeoutDetail() string {
-	return fmt.Sprintf("the program ran for longer than its limit of %v", milliseconds(r.program.Limits.TimeoutMS))
+	return fmt.Sprintf("the program ran for longer than its limit of %v", wire.Milliseconds(r.program.Limits.TimeoutMS))
 }
 
 // watch passes controls on until the program ends or must be killed.
 func (r *run) watch(ctx context.Context) {
 	defer r.markEnded()
-	limit := milliseconds(r.program.Limits.TimeoutMS)
+	limit := wire.Milliseconds(r.program.Limits.TimeoutMS)
 	if !r.client.legacy {
 		limit += reportTimeout
 	}
@@ -236,6 +236,3 @@ func (r *run) offTheClock(f func()) {
 		r.overdue.Reset(r.allowance)
 	}
 }
-
-// milliseconds stops at 2^32 seconds, so that a sum cannot wrap around.
-func milliseconds(n int64) time.Duration { return time.Duration(min(n, 1000<<32)) * time.Millisecond }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"time"
@@ -16,8 +17,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/klog/v2"
 
 	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/runner/guest"
 )
 
 // callTimeout bounds a call that must finish even if its caller has left.
@@ -175,4 +179,22 @@ func follow(events *json.Decoder, last *storedPod, settled func(*storedPod) bool
 		last = event.Object
 	}
 	return last, nil
+}
+
+// exec runs a command in a Pod's container, and returns its standard streams.
+func (a *api) exec(pod string, command []string) (*guest.Stream, error) {
+	request := a.pods(http.MethodGet).Name(pod).SubResource("exec").Param("container", containerName).
+		Param("stdin", "true").Param("stdout", "true").Param("stderr", "true")
+	for _, arg := range command {
+		request = request.Param("command", arg)
+	}
+	executor, err := remotecommand.NewWebSocketExecutor(a.config, http.MethodGet, request.URL().String())
+	if err != nil {
+		return nil, err
+	}
+	stdin, toGuest := io.Pipe()
+	return guest.NewStream(toGuest, func(ctx context.Context, stdout, stderr io.Writer) error {
+		// Without an empty logger, client-go would log each closed connection as an error.
+		return executor.StreamWithContext(klog.NewContext(ctx, klog.Logger{}), remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: stderr})
+	}), nil
 }

@@ -104,7 +104,7 @@ func (p *peer) close() {
 func probe(args ...string) runner.Program {
 	life := canaryLife.Milliseconds()
 	return runner.Program{Args: guestCommand(args...), WorkDir: "/",
-		Limits: runner.ProgramLimits{CPUTimeMS: life, TimeoutMS: life, OpenFiles: 64, OutputBytes: complaintBytes}}
+		Limits: runner.ProgramLimits{CPUTimeMS: life, TimeoutMS: life, OpenFiles: 64, OutputBytes: 2048}}
 }
 
 func (p *peer) reaches(ctx context.Context, other *peer) (bool, error) {

@@ -58,7 +58,7 @@ func (c *Cluster) podFor(k kind, launch runner.Launch, nodes []string) *corev1.P
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
 		ObjectMeta: metav1.ObjectMeta{
 			Name: string(k) + "-" + strings.ToLower(rand.Text()), Labels: k.labels(),
-			Annotations: map[string]string{annotationDecision: launch.Decision, annotationDeadline: deadlineText(launch)},
+			Annotations: map[string]string{annotationDecision: launch.Decision, annotationDeadline: runner.FormatDeadline(launch.Deadline)},
 		},
 		Spec: corev1.PodSpec{
 			SchedulingGates: []corev1.PodSchedulingGate{{Name: gateName}},
@@ -85,8 +85,6 @@ func (c *Cluster) podFor(k kind, launch runner.Launch, nodes []string) *corev1.P
 	addContainers(&pod.Spec, launch)
 	return pod
 }
-
-func deadlineText(launch runner.Launch) string { return launch.Deadline.UTC().Format(time.RFC3339Nano) }
 
 func oneOf(nodes []string) *corev1.Affinity {
 	var selector corev1.NodeSelector
@@ -125,7 +123,7 @@ func addContainers(spec *corev1.PodSpec, launch runner.Launch) {
 		spec.InitContainers = []corev1.Container{installer(launch, mount(home, true, corev1.EmptyDirVolumeSource{}))}
 		main.TerminationMessagePath = path.Join(home, podguest.ClosedFile)
 	}
-	main.Command = guestCommand(podguest.Await, deadlineText(launch), main.TerminationMessagePath)
+	main.Command = guestCommand(podguest.Await, runner.FormatDeadline(launch.Deadline), main.TerminationMessagePath)
 	spec.Containers = []corev1.Container{main}
 }
 
@@ -140,7 +138,7 @@ func installer(launch runner.Launch, volume string) corev1.Container {
 }
 
 func container(name string, image runner.Image, c runner.Container) corev1.Container {
-	uid, gid, _ := parseUser(c.User)
+	uid, gid, _ := c.UserIDs()
 	// A request equal to the limit is also what keeps a node from giving the Pod swap.
 	memory := *resource.NewQuantity(c.Limits.MemoryBytes+c.Overhead.MemoryBytes, resource.BinarySI)
 	cpu := func(millicores int64) corev1.ResourceList {

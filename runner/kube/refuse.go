@@ -2,7 +2,6 @@ package kube
 
 import (
 	"slices"
-	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -16,23 +15,16 @@ const networkPolicy = "policy"
 // refuse returns [runner.ErrUnenforced] for a launch that a restricted Pod cannot be.
 func refuse(launch runner.Launch) error {
 	c := launch.Container
-	_, _, unprivileged := parseUser(c.User)
+	uid, _, inRange := c.UserIDs()
 	return launch.Check([]runner.Requirement{
 		{Met: launch.Image.Repository != "" && launch.Image.GuestSource().Repository != "", Reason: "the image is not named by its repository"},
 		{Met: !slices.ContainsFunc(everyPodsGaps(), func(gap string) bool { return !slices.Contains(c.Unenforced, gap) }),
 			Reason: "it was not admitted with these unenforced: " + strings.Join(everyPodsGaps(), ", ")},
 		{Met: c.Network == networkPolicy, Reason: "a Pod's network can only be closed by policy"},
-		{Met: unprivileged, Reason: "the user is out of range, or is root"},
+		{Met: inRange && uid != 0, Reason: "the user is out of range, or is root"},
 		{Met: c.NoNewPrivileges && c.Seccomp == "default", Reason: "a Pod never gains privileges, and has the default seccomp filter"},
 		{Met: len(c.CapAdd) == 0 && slices.Contains(c.CapDrop, "ALL"), Reason: "a Pod has no capabilities"},
 		{Met: len(c.Mounts) == 0, Reason: "a Pod gets no host path or cache"},
 		{Met: len(validation.IsDNS1123Label(c.Hostname)) == 0, Reason: "a Pod's host name is one DNS label in lower case"},
 	}...)
-}
-
-func parseUser(user string) (uid, gid int64, ok bool) {
-	first, second, _ := strings.Cut(user, ":")
-	u, errUser := strconv.ParseUint(first, 10, 31)
-	g, errGroup := strconv.ParseUint(second, 10, 31)
-	return int64(u), int64(g), errUser == nil && errGroup == nil && u != 0
 }

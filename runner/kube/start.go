@@ -42,31 +42,18 @@ func (c *Cluster) Start(ctx context.Context, launch runner.Launch) (runner.Sandb
 }
 
 // start asks unfit, with the lock held, about the node that the Pod did get.
-func (c *Cluster) start(ctx context.Context, pod *corev1.Pod, unfit func(*node) error) (_ runner.Sandbox, _ *storedPod, err error) {
-	if err := ctx.Err(); err != nil {
-		return nil, nil, err
-	}
+func (c *Cluster) start(ctx context.Context, pod *corev1.Pod, unfit func(*node) error) (sandbox runner.Sandbox, running *storedPod, err error) {
 	h := &host{cluster: c, name: pod.Name}
-	defer func() {
-		if err != nil && !errors.Is(err, runner.ErrUnavailable) {
-			err = errors.Join(err, h.Destroy())
+	sandbox, err = guest.Start(ctx, h, func() (_ *guest.Stream, err error) {
+		if running, err = c.bringUp(ctx, pod); err != nil {
+			return nil, err
 		}
-	}()
-	running, err := c.bringUp(ctx, pod)
-	if err != nil {
-		return nil, nil, err
-	}
-	if h.stream, err = c.api.exec(pod.Name, guestCommand(podguest.HandOver)); err != nil {
-		return nil, nil, err
-	}
-	if err := c.settle(h, running.Spec.NodeName, unfit); err != nil {
-		return nil, nil, err
-	}
-	sandbox, err := guest.Connect(ctx, h.stream, h)
-	if err != nil {
-		return nil, nil, fmt.Errorf("the guest did not answer: %w%s", err, h.stream.complaint())
-	}
-	return sandbox, running, nil
+		if h.stream, err = c.api.exec(pod.Name, guestCommand(podguest.HandOver)); err != nil {
+			return nil, err
+		}
+		return h.stream, c.settle(h, running.Spec.NodeName, unfit)
+	})
+	return sandbox, running, err
 }
 
 // bringUp compares the Pod at each step at which the cluster can change it.
@@ -141,11 +128,10 @@ func explain(pod *corev1.Pod) string {
 type host struct {
 	cluster *Cluster
 	name    string
-	stream  *stream
+	stream  *guest.Stream
 	// node is guarded by the cluster's lock.
-	node    *node
-	cut     atomic.Pointer[string]
-	removed atomic.Bool
+	node *node
+	cut  atomic.Pointer[string]
 }
 
 // cutOff closes the guest's input, which ends the container and the sandbox.
@@ -168,14 +154,9 @@ func (h *host) WhyCut() string {
 func (h *host) Destroy() error {
 	h.cutOff("")
 	h.cluster.leave(h)
-	if h.removed.Load() {
-		return nil
-	}
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
-	err := h.cluster.api.remove(ctx, h.name, false)
-	h.removed.Store(err == nil)
-	return err
+	return h.cluster.api.remove(ctx, h.name, false)
 }
 
 func (h *host) OutOfMemory() bool {

@@ -2,12 +2,13 @@ package kube
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sallyport-dev/sallyport/runner"
 )
 
 // gateLife is longer than any gateway holds a Pod behind its gate.
@@ -24,20 +25,14 @@ func (c *Cluster) Sweep(ctx context.Context, now time.Time) (removed []string, e
 	if err != nil {
 		return nil, err
 	}
-	var failures []error
-	for _, pod := range pods.Items {
+	return runner.RemoveEach(pods.Items, func(pod corev1.Pod) (string, error) {
 		// A lost node never says that its Pods have stopped.
 		stranded := pod.Spec.NodeName != "" && ready[pod.Spec.NodeName] == nil
 		if !stranded && (pod.DeletionTimestamp != nil || !isAbandoned(&pod, now)) {
-			continue
+			return "", nil
 		}
-		if err := c.api.remove(ctx, pod.Name, stranded); err != nil {
-			failures = append(failures, err)
-			continue
-		}
-		removed = append(removed, pod.Name)
-	}
-	return removed, errors.Join(failures...)
+		return pod.Name, c.api.remove(ctx, pod.Name, stranded)
+	})
 }
 
 // RemoveOthers only sweeps. Other gateways may be alive, and a dead one's Pods end by themselves.
@@ -46,9 +41,8 @@ func (c *Cluster) RemoveOthers(ctx context.Context) ([]string, error) {
 }
 
 func isAbandoned(pod *corev1.Pod, now time.Time) bool {
-	deadline, err := time.Parse(time.RFC3339Nano, pod.Annotations[annotationDeadline])
 	switch {
-	case err != nil || deadline.Before(now):
+	case runner.PastDeadline(pod.Annotations[annotationDeadline], now):
 		return true
 	case len(pod.Spec.SchedulingGates) > 0:
 		return now.Sub(pod.CreationTimestamp.Time) > gateLife

@@ -74,10 +74,10 @@ func (p *Pool) fill() (wait time.Duration, open bool) {
 	// Containers must not be made faster than they are removed.
 	for ; vacant > 0 && p.stats.Starting < parallel && p.stats.Removing < maxRemovals; vacant-- {
 		p.stats.Starting++
-		era := p.era
+		ctx := p.starts
 		p.work.Go(func() {
-			m, err := p.start(era.ctx)
-			p.arrive(era, m, err)
+			m, err := p.start(ctx)
+			p.arrive(ctx, m, err)
 		})
 	}
 	return wait, true
@@ -114,23 +114,23 @@ func (p *Pool) start(ctx context.Context) (*member, error) {
 	return m, nil
 }
 
-func (p *Pool) arrive(from *era, m *member, err error) {
+func (p *Pool) arrive(ctx context.Context, m *member, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	defer p.nudge()
 	p.stats.Starting--
 	switch {
-	case from != p.era:
+	case ctx.Err() != nil:
 		p.remove(m, Drained)
 	case err != nil:
 		p.failed("a warm sandbox did not start", "error", err)
 		p.remove(m, Died)
-	case from.key != "" && from.key != m.order.Key:
+	case p.key != "" && p.key != m.order.Key:
 		// Starts end in any order, so there is no telling which key is the newer.
 		p.drain()
 		p.remove(m, Drained)
 	default:
-		from.key, p.retry.proven = m.order.Key, true
+		p.key, p.retry.proven = m.order.Key, true
 		p.ready = append(p.ready, m)
 		if len(p.ready) > p.o.Size {
 			p.retire(p.ready[0], Expired)

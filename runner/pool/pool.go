@@ -7,6 +7,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"reflect"
@@ -67,24 +68,14 @@ type Pool struct {
 
 	mu     sync.Mutex
 	ready  []*member // oldest first
-	era    *era
-	leased int // members just taken, whose places are not to be filled yet
+	leased int       // members just taken, whose places are not to be filled yet
 	retry  backoff
 	stats  Stats
 	closed bool
-}
-
-// era is the time between two drains. A start joins the pool only in the era in
-// which it began.
-type era struct {
-	ctx context.Context
-	end context.CancelFunc
-	key string
-}
-
-func newEra() *era {
-	ctx, end := context.WithCancel(context.Background())
-	return &era{ctx: ctx, end: end}
+	// A drain cancels starts, and clears key. A start whose context was cancelled never joins the pool.
+	starts       context.Context
+	cancelStarts context.CancelFunc
+	key          string
 }
 
 type member struct {
@@ -98,13 +89,12 @@ type member struct {
 
 // New returns a pool, which starts to fill at once.
 func New(o Options) *Pool {
-	if o.Log == nil {
-		o.Log = slog.New(slog.DiscardHandler)
-	}
+	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	if o.Now == nil {
 		o.Now = time.Now
 	}
-	p := &Pool{o: o, wake: make(chan struct{}, 1), removal: make(chan struct{}, parallelRemovals), era: newEra()}
+	p := &Pool{o: o, wake: make(chan struct{}, 1), removal: make(chan struct{}, parallelRemovals)}
+	p.starts, p.cancelStarts = context.WithCancel(context.Background())
 	if o.Size > 0 {
 		p.work.Go(p.keepFull)
 	}
@@ -153,9 +143,9 @@ func (p *Pool) Drain() {
 }
 
 func (p *Pool) drain() {
-	p.era.end()
-	p.era = newEra()
-	p.retry = backoff{}
+	p.cancelStarts()
+	p.starts, p.cancelStarts = context.WithCancel(context.Background())
+	p.retry, p.key = backoff{}, ""
 	for len(p.ready) > 0 {
 		p.retire(p.ready[0], Drained)
 	}

@@ -1,12 +1,8 @@
+//go:build !gvisor
+
 package enginetest
 
 import "github.com/sallyport-dev/sallyport/runner"
 
-// Tiers returns the isolation tiers to test. The build tag "gvisor" chooses gVisor,
-// which the engine must then have.
-func Tiers() []string {
-	if withGVisor {
-		return []string{runner.IsolationGVisor}
-	}
-	return []string{runner.IsolationContainer}
-}
+// Tiers returns the isolation tiers to test. The build tag "gvisor" chooses gVisor instead.
+func Tiers() []string { return []string{runner.IsolationContainer} }

@@ -15,7 +15,8 @@ import (
 // dialTimeout lets a lost first packet be sent again.
 const dialTimeout = 2 * time.Second
 
-var errBlocked = errors.New("no address took a connection")
+// ErrBlocked is the error of a [Dial] that connected to no address.
+var ErrBlocked = errors.New("no address took a connection")
 
 func listen(port string) error {
 	listener, err := net.Listen("tcp", ":"+port)
@@ -50,7 +51,7 @@ func dial(addresses []string) error {
 			return err
 		}
 	}
-	return errBlocked
+	return ErrBlocked
 }
 
 // byFirewall tells what a firewall does from a fault of the probe's own, which proves nothing.

@@ -135,14 +135,14 @@ func (e *execution) supervise() wire.Exit {
 	} else {
 		e.stdio.endInput()
 	}
-	started, clock := time.Now(), stopwatch.Start(readerPause, milliseconds(e.program.OutputWaitMS))
+	started, clock := time.Now(), stopwatch.Start(readerPause, wire.Milliseconds(e.program.OutputWaitMS))
 	finishOutput := e.stdio.relay(e.stream, clock)
-	limit := milliseconds(e.program.CPUTimeMS) + e.job.startupCPU
+	limit := wire.Milliseconds(e.program.CPUTimeMS) + e.job.startupCPU
 	m := &meter{processes: e.processes, job: e.job, container: e.cgroup.cpu}
 
 	exited := e.wait(clock, m, limit)
 	// This counts every wait, since the gateway kills a flood that waits only on the connection by a clock of its own.
-	timedOut := !exited && e.program.TimeoutMS > 0 && time.Since(started) >= milliseconds(e.program.TimeoutMS)
+	timedOut := !exited && e.program.TimeoutMS > 0 && time.Since(started) >= wire.Milliseconds(e.program.TimeoutMS)
 	e.processes.mu.Lock()
 	overLimit := !e.program.HostCPU && max(m.used, e.job.cpu) >= limit
 	e.processes.mu.Unlock()
@@ -178,7 +178,7 @@ func (e *execution) timeLeft(clock *stopwatch.Stopwatch) time.Duration {
 	if e.program.TimeoutMS == 0 {
 		return longestSample // an older gateway holds the limit alone
 	}
-	return milliseconds(e.program.TimeoutMS) - clock.Elapsed()
+	return wire.Milliseconds(e.program.TimeoutMS) - clock.Elapsed()
 }
 
 // wait reports whether the program ended by itself, rather than having to be killed.

@@ -79,7 +79,7 @@ func lookPath(p *wire.Program) (string, error) {
 func limitsOf(p *wire.Program, startupCPU time.Duration) map[int]unix.Rlimit {
 	limits := map[int]unix.Rlimit{unix.RLIMIT_CORE: {}}
 	if p.CPUTimeMS > 0 && !p.HostCPU {
-		limits[unix.RLIMIT_CPU] = cpuRlimit(milliseconds(p.CPUTimeMS) + startupCPU)
+		limits[unix.RLIMIT_CPU] = cpuRlimit(wire.Milliseconds(p.CPUTimeMS) + startupCPU)
 	}
 	if p.OpenFiles > 0 {
 		limits[unix.RLIMIT_NOFILE] = capRlimit(unix.RLIMIT_NOFILE, uint64(p.OpenFiles), uint64(p.OpenFiles))
@@ -98,9 +98,6 @@ func capRlimit(resource int, soft, hard uint64) unix.Rlimit {
 	_ = unix.Getrlimit(resource, &ours) // cannot fail
 	return unix.Rlimit{Cur: min(soft, ours.Max), Max: min(hard, ours.Max)}
 }
-
-// milliseconds stops at 2^32 seconds, so that neither a sum nor the kernel's nanoseconds wrap around.
-func milliseconds(n int64) time.Duration { return time.Duration(min(n, 1000<<32)) * time.Millisecond }
 
 // recipeFor lays out the start of a program in a session of its own.
 func recipeFor(p *wire.Program, file string, streams *stdio, mark uint64, filter []unix.SockFilter) *recipe {

@@ -1,5 +1,7 @@
 package wire
 
+import "time"
+
 // Hello opens a session. The gateway speaks first, because some ways of
 // attaching to a container miss what it wrote earlier.
 type Hello struct{ Version int64 }
@@ -100,3 +102,6 @@ const (
 func (m *Failure) fields(c *codec) { c.numbers((*int64)(m)) }
 
 func (m Failure) Error() string { return "the guest could not carry out the call" }
+
+// Milliseconds converts a time limit to a duration. It caps it at 2^32 seconds, so that a sum cannot overflow.
+func Milliseconds(n int64) time.Duration { return time.Duration(min(n, 1000<<32)) * time.Millisecond }

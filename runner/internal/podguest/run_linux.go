@@ -9,30 +9,21 @@ import (
 	"time"
 )
 
-// Main runs the mode that args name, and returns the exit code. It calls supervise
-// once the standard streams are the gateway's.
-func Main(args []string, supervise func(deadline time.Time) error) int {
-	err := fmt.Errorf("%s %q is not known to this guest; push the sandbox image of the gateway's release", Flag, args)
+// Run runs the mode that args name. It calls supervise once the standard streams are the gateway's.
+func Run(args []string, supervise func(deadline time.Time) error) error {
 	switch {
 	case len(args) == 3 && args[0] == Await:
-		err = await(args[1], args[2], supervise)
+		return await(args[1], args[2], supervise)
 	case len(args) == 1 && args[0] == HandOver:
-		err = handOver()
+		return handOver()
 	case len(args) == 2 && args[0] == Install:
-		err = install(args[1])
+		return install(args[1])
 	case len(args) == 2 && args[0] == Listen:
-		err = listen(args[1])
+		return listen(args[1])
 	case len(args) > 1 && args[0] == Dial:
-		err = dial(args[1:])
+		return dial(args[1:])
 	}
-	switch {
-	case err == nil:
-		return 0
-	case errors.Is(err, errBlocked):
-		return ExitBlocked
-	}
-	fmt.Fprintln(os.Stderr, "sallyport-guest:", err)
-	return 1
+	return fmt.Errorf("%s %q is not known to this guest; push the sandbox image of the gateway's release", Flag, args)
 }
 
 func install(folder string) error {

@@ -1,5 +1,0 @@
-//go:build !gvisor
-
-package enginetest
-
-const withGVisor = false
