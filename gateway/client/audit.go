@@ -62,12 +62,12 @@ func (c *Client) AuditPayload(ctx context.Context, w io.Writer, id, name string)
 
 // AuditPredicate returns the attestation predicate that a stored input names by "predicate_sha256".
 func (c *Client) AuditPredicate(ctx context.Context, digest string) ([]byte, error) {
-	return c.fetch(ctx, recordPath("predicate-"+digest)+"/payloads/"+audit.PayloadPredicate)
+	return c.fetch(ctx, http.MethodGet, recordPath("predicate-"+digest)+"/payloads/"+audit.PayloadPredicate, nil)
 }
 
 // AuditReceipt returns a record's receipt under the latest checkpoint. It is not verified yet.
 func (c *Client) AuditReceipt(ctx context.Context, id string) (audit.Receipt, error) {
-	text, err := c.fetch(ctx, recordPath(id)+"/receipt")
+	text, err := c.fetch(ctx, http.MethodGet, recordPath(id)+"/receipt", nil)
 	if err != nil {
 		return audit.Receipt{}, err
 	}
@@ -76,7 +76,7 @@ func (c *Client) AuditReceipt(ctx context.Context, id string) (audit.Receipt, er
 
 // AuditCheckpoint returns the latest checkpoint. It is not verified yet.
 func (c *Client) AuditCheckpoint(ctx context.Context) (audit.Checkpoint, error) {
-	text, err := c.fetch(ctx, "/v1/audit/checkpoint")
+	text, err := c.fetch(ctx, http.MethodGet, "/v1/audit/checkpoint", nil)
 	if err != nil {
 		return audit.Checkpoint{}, err
 	}
@@ -95,7 +95,7 @@ func (c *Client) AuditOverview(ctx context.Context, since, until time.Time) (aud
 
 // AuditRevision returns a policy revision as the log stores it.
 func (c *Client) AuditRevision(ctx context.Context, digest string) ([]byte, error) {
-	return c.fetch(ctx, "/v1/audit/revisions/"+url.PathEscape(digest))
+	return c.fetch(ctx, http.MethodGet, "/v1/audit/revisions/"+url.PathEscape(digest), nil)
 }
 
 // AuditInputs calls fn for every decision that matches, with its input and
@@ -149,12 +149,3 @@ func (c *Client) AuditErase(ctx context.Context, id, reason string) (audit.Erasu
 }
 
 func recordPath(id string) string { return "/v1/audit/records/" + url.PathEscape(id) }
-
-func (c *Client) fetch(ctx context.Context, path string) ([]byte, error) {
-	response, err := c.send(ctx, http.MethodGet, path, nil)
-	if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
-	return io.ReadAll(response.Body)
-}

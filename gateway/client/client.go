@@ -4,6 +4,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -86,7 +87,8 @@ func (c *Client) Exec(ctx context.Context, id string, req Request, options ...Op
 
 // PutFile streams content to a path in a sandbox's workspace.
 func (c *Client) PutFile(ctx context.Context, id, path string, content io.Reader) error {
-	return discard(c.send(ctx, http.MethodPut, filePath(id, path), content, withHeader("Content-Type", "application/octet-stream")))
+	_, err := c.fetch(ctx, http.MethodPut, filePath(id, path), content, withHeader("Content-Type", "application/octet-stream"))
+	return err
 }
 
 // GetFile opens a file in a sandbox's workspace. The caller closes it.
@@ -100,7 +102,8 @@ func (c *Client) GetFile(ctx context.Context, id, path string) (io.ReadCloser, e
 
 // DeleteSandbox ends a sandbox.
 func (c *Client) DeleteSandbox(ctx context.Context, id string) error {
-	return discard(c.send(ctx, http.MethodDelete, sandboxPath(id), nil))
+	_, err := c.fetch(ctx, http.MethodDelete, sandboxPath(id), nil)
+	return err
 }
 
 func sandboxPath(id string) string { return "/v1/sandboxes/" + url.PathEscape(id) }
@@ -109,22 +112,26 @@ func filePath(id, path string) string {
 	return sandboxPath(id) + "/files/" + strings.ReplaceAll(url.PathEscape(path), "%2F", "/")
 }
 
-// call sends a request and decodes its JSON answer.
-func call[T any](ctx context.Context, c *Client, method, path string, body any, options ...Option) (T, error) {
-	var reply T
-	response, err := c.send(ctx, method, path, body, options...)
+// call sends a request and decodes its JSON response.
+func call[T any](ctx context.Context, c *Client, method, path string, body any, options ...Option) (reply T, err error) {
+	data, err := c.fetch(ctx, method, path, body, options...)
 	if err != nil {
 		return reply, err
 	}
-	defer response.Body.Close()
-	data, err := io.ReadAll(response.Body)
-	if err == nil {
-		err = json.Unmarshal(data, &reply)
-	}
-	if err != nil {
-		return reply, fmt.Errorf("reading the gateway's answer: %w", err)
+	if err := json.Unmarshal(data, &reply); err != nil {
+		return reply, fmt.Errorf("decoding the gateway's response: %w", err)
 	}
 	return reply, nil
+}
+
+// fetch sends a request and returns the whole body of its response.
+func (c *Client) fetch(ctx context.Context, method, path string, body any, options ...Option) ([]byte, error) {
+	response, err := c.send(ctx, method, path, body, options...)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	return io.ReadAll(response.Body)
 }
 
 // send returns a successful response, whose body the caller closes. A body that
@@ -151,11 +158,7 @@ func (c *Client) send(ctx context.Context, method, path string, body any, option
 	for _, option := range options {
 		option(request)
 	}
-	httpClient := c.HTTP
-	if httpClient == nil {
-		httpClient = http.DefaultClient
-	}
-	response, err := httpClient.Do(request)
+	response, err := cmp.Or(c.HTTP, http.DefaultClient).Do(request)
 	if err != nil {
 		return nil, fmt.Errorf("calling the gateway: %w", err)
 	}
@@ -168,13 +171,4 @@ func (c *Client) send(ctx context.Context, method, path string, body any, option
 		return nil, fmt.Errorf("%s answered %s, and not as a Sallyport gateway does; check the URL", c.URL, response.Status)
 	}
 	return nil, &problem
-}
-
-func discard(response *http.Response, err error) error {
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	_, err = io.Copy(io.Discard, response.Body)
-	return err
 }

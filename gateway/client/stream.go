@@ -11,6 +11,29 @@ import (
 	"net/http"
 )
 
+// The names of the server-sent events of a streamed run or exec. A stream is one
+// decision, any number of pull and output events, and then a result or an error.
+const (
+	EventDecision = "decision" // a Decision
+	EventPull     = "pull"     // a Progress
+	EventStdout   = "stdout"   // a Chunk
+	EventStderr   = "stderr"   // a Chunk
+	EventResult   = "result"   // a Result, without the output that was streamed
+	EventError    = "error"    // a Problem
+)
+
+// Chunk is a piece of output. Text is never cut inside a character.
+type Chunk struct {
+	Data     string `json:"data"`
+	Encoding string `json:"encoding"`
+}
+
+// Progress says how much of an image has been fetched.
+type Progress struct {
+	Bytes int64 `json:"bytes"`
+	Total int64 `json:"total"`
+}
+
 // Stream receives a program's output as it is made. Any field may be nil.
 type Stream struct {
 	Stdout, Stderr io.Writer
@@ -37,14 +60,9 @@ func (c *Client) stream(ctx context.Context, path string, req Request, stream St
 		return Response{}, err
 	}
 	defer answer.Body.Close()
-	return stream.read(answer.Body)
-}
-
-// read follows the gateway's events, each of which has one line of data.
-func (s Stream) read(body io.Reader) (Response, error) {
 	var response Response
 	var event string
-	lines := bufio.NewScanner(body)
+	lines := bufio.NewScanner(answer.Body) // each event has one line of data
 	lines.Buffer(nil, 1<<30)
 	for lines.Scan() {
 		field, value, _ := bytes.Cut(lines.Bytes(), []byte(": "))
@@ -52,7 +70,7 @@ func (s Stream) read(body io.Reader) (Response, error) {
 		case "event":
 			event = string(value)
 		case "data":
-			if err := s.handle(event, value, &response); err != nil {
+			if err := stream.handle(event, value, &response); err != nil {
 				return response, err
 			}
 		}

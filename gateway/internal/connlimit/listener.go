@@ -9,8 +9,8 @@ package connlimit
 
 import (
 	"container/list"
+	"context"
 	"net"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -73,7 +73,8 @@ func (l *Listener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{TCPConn: tcp, listener: l, closed: make(chan struct{})}
+	c := &conn{TCPConn: tcp, listener: l}
+	c.alive, c.markClosed = context.WithCancel(context.Background())
 	l.anonymous.join(c)
 	return c, nil
 }
@@ -81,9 +82,10 @@ func (l *Listener) Accept() (net.Conn, error) {
 // conn can still be half closed, which the Docker door needs.
 type conn struct {
 	*net.TCPConn
-	listener  *Listener
-	closeOnce sync.Once
-	closed    chan struct{}
+	listener *Listener
+	// alive ends with markClosed, after which the connection can take no slot.
+	alive      context.Context
+	markClosed context.CancelFunc
 	// received counts the bytes since the end of the last identified request.
 	received atomic.Int64
 	// handling says that the current request's headers have been read and accepted.
@@ -116,16 +118,4 @@ func (c *conn) Close() error {
 	c.listener.large.leave(c)
 	c.listener.principals.remove(c)
 	return c.TCPConn.Close()
-}
-
-// markClosed keeps c from taking any further place.
-func (c *conn) markClosed() { c.closeOnce.Do(func() { close(c.closed) }) }
-
-func (c *conn) isClosed() bool {
-	select {
-	case <-c.closed:
-		return true
-	default:
-		return false
-	}
 }

@@ -1,37 +1,30 @@
 package connlimit
 
 import (
-	"container/list"
 	"sync"
 	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 )
 
 // queue is a bounded group of connections, in which the oldest is closed to make room.
 type queue struct {
 	grace time.Duration
-	// places has one element for each member.
+	// places has one element for each member, so members never evicts one by itself.
 	places chan struct{}
 
-	mu      sync.Mutex
-	order   list.List // of member, oldest first
-	members map[*conn]*list.Element
-}
-
-type member struct {
-	conn   *conn
-	joined time.Time
+	mu      sync.Mutex                   // keeps a connection from being added after its Close has called leave
+	members *lru.Cache[*conn, time.Time] // with the time at which each joined
 }
 
 func newQueue(size int, grace time.Duration) *queue {
-	return &queue{grace: grace, places: make(chan struct{}, size), members: map[*conn]*list.Element{}}
+	members, _ := lru.New[*conn, time.Time](max(size, 1)) // fails only for a size below 1
+	return &queue{grace: grace, places: make(chan struct{}, size), members: members}
 }
 
-// join waits until c has a place, which it may have already. It is false if c closed first.
+// join waits until c has a slot, which it may have already. It returns false if c closed first.
 func (q *queue) join(c *conn) bool {
-	q.mu.Lock()
-	joined := q.members[c] != nil
-	q.mu.Unlock()
-	if joined {
+	if q.members.Contains(c) {
 		return true
 	}
 	for {
@@ -43,7 +36,7 @@ func (q *queue) join(c *conn) bool {
 		select {
 		case q.places <- struct{}{}:
 			return q.add(c)
-		case <-c.closed:
+		case <-c.alive.Done():
 			return false
 		case <-time.After(q.evictOldest()):
 		}
@@ -53,29 +46,26 @@ func (q *queue) join(c *conn) bool {
 func (q *queue) add(c *conn) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if c.isClosed() || q.members[c] != nil {
+	if c.alive.Err() != nil || q.members.Contains(c) {
 		<-q.places
-		return !c.isClosed()
+		return c.alive.Err() == nil
 	}
-	q.members[c] = q.order.PushBack(member{c, time.Now()})
+	q.members.Add(c, time.Now())
 	return true
 }
 
-// evictOldest closes the oldest member if its grace has passed. It returns how long to wait before the next try.
+// evictOldest closes the oldest member if its grace period has passed. It returns how long to wait before the next try.
 func (q *queue) evictOldest() time.Duration {
-	q.mu.Lock()
-	front := q.order.Front()
-	q.mu.Unlock()
-	if front == nil {
+	oldest, joined, ok := q.members.GetOldest()
+	if !ok {
 		return q.grace
 	}
-	oldest := front.Value.(member)
-	if left := q.grace - time.Since(oldest.joined); left > 0 {
+	if left := q.grace - time.Since(joined); left > 0 {
 		return left
 	}
 	// A member that has left in the meantime may be serving a principal by now.
-	if q.leave(oldest.conn) {
-		_ = oldest.conn.Close()
+	if q.leave(oldest) {
+		_ = oldest.Close()
 	}
 	return 0
 }
@@ -84,12 +74,9 @@ func (q *queue) evictOldest() time.Duration {
 func (q *queue) leave(c *conn) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	place := q.members[c]
-	if place == nil {
-		return false
+	member := q.members.Remove(c)
+	if member {
+		<-q.places
 	}
-	q.order.Remove(place)
-	delete(q.members, c)
-	<-q.places
-	return true
+	return member
 }

@@ -31,7 +31,7 @@ type share struct {
 func (s *shares) claim(c *conn, name string) (evicted *conn, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c.isClosed() {
+	if c.alive.Err() != nil {
 		return nil, context.Canceled
 	}
 	if c.owner != nil && c.idleOfAll == nil {

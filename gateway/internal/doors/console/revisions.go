@@ -22,7 +22,7 @@ type revisionData struct {
 	// Before is the revision that was in force before this one; empty for the first.
 	Before  string
 	Changes []change
-	Files   []source
+	Files   map[string]string
 }
 
 type change struct {
@@ -31,8 +31,6 @@ type change struct {
 }
 
 type diffLine struct{ Class, Text string }
-
-type source struct{ Name, Text string }
 
 // revision shows a revision beside the one in force before it was loaded: at the time of the
 // record that the query's "at" names, and else the first time.
@@ -45,10 +43,7 @@ func (c *console) revision(v visit) (page, error) {
 	if err != nil {
 		return page{}, err
 	}
-	data := revisionData{Digest: digest}
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		data.Files = append(data.Files, source{name, files[name]})
-	}
+	data := revisionData{Digest: digest, Files: files}
 	if data.Before, err = predecessor(v, digest); err == nil && data.Before != "" {
 		var earlier map[string]string
 		earlier, err = sources(v, data.Before)

@@ -84,7 +84,7 @@ func (v View) List(ctx context.Context, f audit.Filter) (audit.Page, error) {
 // Lookup returns a record without its payloads, or [ledger.ErrNotFound]. It records nothing.
 func (v View) Lookup(ctx context.Context, id string) (audit.Record, error) {
 	record, err := v.log.Ledger.Lookup(ctx, id)
-	if errors.Is(err, ledger.ErrNotFound) || err == nil && !v.Sees(record.Leaf) {
+	if errors.Is(err, ledger.ErrNotFound) || err == nil && !v.maySee(record.Leaf) {
 		return audit.Record{}, fmt.Errorf("%w: %.64q", ledger.ErrNotFound, id)
 	} else if err != nil {
 		return audit.Record{}, err
@@ -124,7 +124,7 @@ func (v View) Prove(ctx context.Context, id string) (audit.Receipt, error) {
 
 // Revision returns a stored policy revision, and records that it was read.
 func (v View) Revision(ctx context.Context, digest string) ([]byte, error) {
-	if err := need(v.MayRead(audit.KindPolicy, audit.PayloadRevision), readerRoles); err != nil {
+	if err := need(v.mayRead(audit.KindPolicy, audit.PayloadRevision), readerRoles); err != nil {
 		return nil, err
 	}
 	revision, err := v.log.Ledger.Revision(ctx, digest)

@@ -34,7 +34,7 @@ func (v View) note(ctx context.Context, leaf audit.Leaf, d detail) error {
 // Inputs calls fn for each decision that matches, with its stored input and messages
 // unless they were erased. One record covers the whole scan. It ignores the filter's limit.
 func (v View) Inputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
-	if err := need(v.MayRead(audit.KindDecision, audit.PayloadInput), "auditor or admin"); err != nil {
+	if err := need(v.mayRead(audit.KindDecision, audit.PayloadInput), "auditor or admin"); err != nil {
 		return err
 	}
 	f.Kind = audit.KindDecision

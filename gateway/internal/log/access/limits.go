@@ -1,12 +1,14 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/http"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
@@ -73,26 +75,19 @@ func beginRead(ctx context.Context, pool *slots, who auth.Principal) (end func()
 	if end = pool.acquire(ctx, who.Name, readWait); end != nil {
 		return end, nil
 	}
-	return nil, orCancelled(ctx, problem.New(http.StatusTooManyRequests, "too_many_reads",
+	return nil, cmp.Or[error](ctx.Err(), problem.New(http.StatusTooManyRequests, "too_many_reads",
 		"too many reads of payloads are in progress; you may have %d at once", pool.each).Retry(1))
 }
 
-// BeginReplay waits at most so long for the caller's turn to replay in the gateway, where one replay runs at a time.
-func (l *Limits) BeginReplay(ctx context.Context, who auth.Principal, now time.Time, wait time.Duration) (end func(), err error) {
+// beginReplay waits at most so long for the caller's turn to replay in the gateway, where one replay runs at a time.
+func (l *Limits) beginReplay(ctx context.Context, who auth.Principal, now time.Time, wait time.Duration) (end func(), err error) {
 	if !l.replays.allow(who.Name, now) {
 		return nil, problem.New(http.StatusTooManyRequests, "rate_limited", "a principal may start %d replays an hour", replaysPerHour).Retry(3600 / replaysPerHour)
 	}
 	if end = l.replaying.acquire(ctx, who.Name, wait); end != nil {
 		return end, nil
 	}
-	return nil, orCancelled(ctx, problem.New(http.StatusTooManyRequests, "replay_busy", "the gateway runs one replay at a time, and others are ahead of yours").Retry(30))
-}
-
-func orCancelled(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	return err
+	return nil, cmp.Or[error](ctx.Err(), problem.New(http.StatusTooManyRequests, "replay_busy", "the gateway runs one replay at a time, and others are ahead of yours").Retry(30))
 }
 
 // rateLimiter keeps a token bucket for each principal whose bucket is not full.
@@ -126,51 +121,43 @@ func (r *rateLimiter) allow(name string, now time.Time) bool {
 // its own share first, so one principal never has more than that ahead of another.
 type slots struct {
 	each  int
-	total chan struct{}
+	total *semaphore.Weighted
 
 	mu     sync.Mutex
 	shares map[string]*share
 }
 
 type share struct {
-	taken chan struct{}
+	taken *semaphore.Weighted
 	users int
 }
 
 func newSlots(each, total int) *slots {
-	return &slots{each: each, total: make(chan struct{}, total), shares: map[string]*share{}}
+	return &slots{each: each, total: semaphore.NewWeighted(int64(total)), shares: map[string]*share{}}
 }
 
 // acquire returns nil if no slot came free in time.
 func (s *slots) acquire(ctx context.Context, name string, wait time.Duration) (release func()) {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	take := func(from chan struct{}) bool {
-		select {
-		case from <- struct{}{}:
-			return true
-		case <-ctx.Done():
-			return false
-		}
-	}
 	own := s.addUsers(name, 1)
-	if take(own) {
-		if take(s.total) {
-			return func() { <-s.total; <-own; s.addUsers(name, -1) }
+	if own.Acquire(ctx, 1) == nil {
+		if s.total.Acquire(ctx, 1) == nil {
+			return func() { s.total.Release(1); own.Release(1); s.addUsers(name, -1) }
 		}
-		<-own
+		own.Release(1)
 	}
 	s.addUsers(name, -1)
 	return nil
 }
 
 // addUsers returns a principal's share, which is forgotten with its last user.
-func (s *slots) addUsers(name string, n int) chan struct{} {
+func (s *slots) addUsers(name string, n int) *semaphore.Weighted {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	own := s.shares[name]
 	if own == nil {
-		own = &share{taken: make(chan struct{}, s.each)}
+		own = &share{taken: semaphore.NewWeighted(int64(s.each))}
 		s.shares[name] = own
 	}
 	if own.users += n; own.users == 0 {

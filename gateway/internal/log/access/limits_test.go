@@ -81,7 +81,7 @@ func TestReplaysRunOneAtATimeAndInTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		limits, order := NewLimits(), make(chan string, 2)
 		begin := func(name string) (func(), error) {
-			return limits.BeginReplay(t.Context(), auth.Principal{Name: name}, time.Now(), time.Second)
+			return limits.beginReplay(t.Context(), auth.Principal{Name: name}, time.Now(), time.Second)
 		}
 		first, _ := begin("a")
 		if got := code(begin("b")); got != "replay_busy" {

@@ -17,7 +17,7 @@ func (v View) WritePayload(ctx context.Context, w io.Writer, id, name string) er
 	if err != nil {
 		return err
 	}
-	if !v.MayRead(record.Leaf.Kind, name) {
+	if !v.mayRead(record.Leaf.Kind, name) {
 		return fmt.Errorf("%w: it cannot read the payload %.32q of a record of the kind %s", ErrForbidden, name, record.Leaf.Kind)
 	}
 	// The name is the caller's text, and an access record can never be erased.
@@ -48,7 +48,7 @@ func (v View) Streams(ctx context.Context, id string) ([]string, error) {
 	if kind == audit.KindOutcome {
 		id = record.Leaf.Parent
 	}
-	if kind != audit.KindDecision && kind != audit.KindOutcome || !v.MayRead(kind, audit.PayloadStdout) {
+	if kind != audit.KindDecision && kind != audit.KindOutcome || !v.mayRead(kind, audit.PayloadStdout) {
 		return nil, nil
 	}
 	return v.log.Ledger.StreamNames(ctx, id)

@@ -23,7 +23,7 @@ func (v View) Replay(ctx context.Context, f audit.Filter, candidate *client.Cand
 	if err := need(v.rights.replay, readerRoles); err != nil {
 		return client.ReplayReport{}, err
 	}
-	end, err := v.log.Limits.BeginReplay(ctx, v.who, v.log.Ledger.Now(), MaxReplayTime)
+	end, err := v.log.Limits.beginReplay(ctx, v.who, v.log.Ledger.Now(), MaxReplayTime)
 	if err != nil {
 		return client.ReplayReport{}, err
 	}

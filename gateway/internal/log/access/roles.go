@@ -53,21 +53,21 @@ func rightsOf(role string) rights {
 	return rights{}
 }
 
-// Sees reports whether the caller may know of a record.
-func (v View) Sees(leaf audit.Leaf) bool {
+// maySee reports whether the caller may know of a record.
+func (v View) maySee(leaf audit.Leaf) bool {
 	_, listed := v.rights.payloads[leaf.Kind]
 	return v.rights.everything || listed && (!v.rights.ownOnly || leaf.Principal == v.who.Name)
 }
 
-// MayRead reports whether the caller may read a payload of a kind of record that it sees.
-func (v View) MayRead(kind, payload string) bool {
+// mayRead reports whether the caller may read a payload of a kind of record that it sees.
+func (v View) mayRead(kind, payload string) bool {
 	return v.rights.everything || slices.Contains(v.rights.payloads[kind], payload)
 }
 
 // withhold takes from a record the payloads, and their salts, that the caller may not read.
 func (v View) withhold(record audit.Record) audit.Record {
 	for name := range record.Payloads {
-		if !v.MayRead(record.Leaf.Kind, name) {
+		if !v.mayRead(record.Leaf.Kind, name) {
 			delete(record.Payloads, name)
 			delete(record.Salts, name)
 		}

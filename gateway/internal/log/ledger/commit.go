@@ -61,12 +61,11 @@ func (l *Ledger) extend(tx *store.Tx, h *head, entries []*prepared) (c *commit, 
 	if l.open, err = l.open.caughtUp(context.Background(), tx.Queries, h.edge.Size()); err != nil {
 		return nil, err
 	}
-	if err := tx.Expect(func() (ids []string) {
-		for _, p := range entries {
-			ids = append(ids, p.row.ID)
-		}
-		return ids
-	}); err != nil {
+	ids := make([]string, len(entries))
+	for i, p := range entries {
+		ids[i] = p.row.ID
+	}
+	if err := tx.Expect(ids); err != nil {
 		return nil, err
 	}
 	growth := h.edge.Grow()

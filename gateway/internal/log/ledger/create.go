@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -112,12 +113,8 @@ func exists(path string) bool {
 }
 
 func hadLog(dir string) bool {
-	for _, name := range []string{privateKeyFile, PublicKeyFile, anchorFile, DatabaseFile + "-wal"} {
-		if exists(filepath.Join(dir, name)) {
-			return true
-		}
-	}
-	return false
+	traces := []string{privateKeyFile, PublicKeyFile, anchorFile, DatabaseFile + "-wal"}
+	return slices.ContainsFunc(traces, func(name string) bool { return exists(filepath.Join(dir, name)) })
 }
 
 func missing(dir string) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -46,7 +47,9 @@ func (l *Ledger) Erase(ctx context.Context, id string, o EraseOptions) (audit.Er
 		return audit.Erasure{}, err
 	}
 	entry := Entry{Leaf: audit.Leaf{Kind: audit.KindErasure, Action: audit.ActionErase, Principal: o.By, Door: o.Door, Parent: root}, Payloads: detail}
-	result := audit.Erasure{Decision: root, Copies: l.setAside()}
+	result := audit.Erasure{Decision: root}
+	// A restore or a move keeps the log that it replaced, payloads and all.
+	result.Copies, _ = fs.Glob(os.DirFS(l.dir), asidePrefix+"*") // fails only for a malformed pattern
 	// A second look finds whatever was appended during the first.
 	for {
 		indexes, err := l.family(ctx, root)
@@ -170,15 +173,4 @@ func (l *Ledger) scrub(ctx context.Context) error {
 		return unavailable(fmt.Errorf("the erasure is recorded, but old pages still hold the payloads; repeat it: %w", err))
 	}
 	return nil
-}
-
-// setAside names the folders in which a restore left the log that it replaced.
-func (l *Ledger) setAside() (names []string) {
-	entries, _ := os.ReadDir(l.dir) // an unreadable folder fails the erasure itself
-	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), asidePrefix) {
-			names = append(names, entry.Name())
-		}
-	}
-	return names
 }

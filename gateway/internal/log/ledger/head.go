@@ -72,10 +72,8 @@ func (l *Ledger) adopt(tx *store.Tx, stored store.Head, key *signer, seenSize in
 	if err != nil {
 		return nil, fmt.Errorf("%w: its checkpoint is malformed; %s", ErrForked, next)
 	}
-	if key == nil || c.Verify(key.public) != nil {
-		if key, err = signerOf(l.dir, c); err != nil {
-			return nil, err
-		}
+	if key, err = l.signerFor(c, key); err != nil {
+		return nil, err
 	}
 	if c.Size < seenSize {
 		return nil, fmt.Errorf("%w: it has %d records, and %d were seen before; %s", ErrForked, c.Size, seenSize, next)
@@ -100,31 +98,36 @@ func (l *Ledger) adopt(tx *store.Tx, stored store.Head, key *signer, seenSize in
 	return &head{edge: edge, checkpoint: stored.Checkpoint, key: key}, nil
 }
 
-func storedHashes(ctx context.Context, q store.Queries) tree.Stored {
-	return func(leaves []int64) (map[int64][]byte, error) {
-		hashes, err := q.Hashes(ctx, leaves)
-		for _, leaf := range leaves {
-			if _, found := hashes[leaf]; !found && err == nil {
-				return nil, damaged(leaf, errMissing)
-			}
-		}
-		return hashes, err
+// signerFor returns the key that signed c: known, which may be nil, or else one from the state folder.
+func (l *Ledger) signerFor(c audit.Checkpoint, known *signer) (*signer, error) {
+	if known != nil && c.Verify(known.public) == nil {
+		return known, nil
 	}
+	return signerOf(l.dir, c)
 }
 
-func (l *Ledger) keepAnchor() {
-	ticker := time.NewTicker(anchorInterval)
-	defer ticker.Stop()
-	for saved := l.head.Load(); ; {
-		select {
-		case <-l.stop:
-			return
-		case <-ticker.C:
-			if h := l.head.Load(); h != saved {
-				l.saveAnchor()
-				saved = h
-			}
+// storedHashes reads the tree's hashes from the records, each of which has those that [tree.Edge.Append] returned for it.
+func storedHashes(ctx context.Context, q store.Queries) tlog.HashReaderFunc {
+	return func(indexes []int64) ([]tlog.Hash, error) {
+		leaves, levels := make([]int64, len(indexes)), make([]int, len(indexes))
+		for i, index := range indexes {
+			level, n := tlog.SplitStoredHashIndex(index)
+			leaves[i], levels[i] = (n+1)<<level-1, level
 		}
+		stored, err := q.Hashes(ctx, leaves)
+		if err != nil {
+			return nil, err
+		}
+		hashes := make([]tlog.Hash, len(indexes))
+		for i, leaf := range leaves {
+			if row, found := stored[leaf]; !found {
+				return nil, damaged(leaf, errMissing)
+			} else if len(row) < (levels[i]+1)*tlog.HashSize {
+				return nil, fmt.Errorf("record %d lacks a stored hash", leaf)
+			}
+			copy(hashes[i][:], stored[leaf][levels[i]*tlog.HashSize:])
+		}
+		return hashes, nil
 	}
 }
 

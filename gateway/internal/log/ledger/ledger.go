@@ -108,9 +108,29 @@ func Open(ctx context.Context, o Options) (*Ledger, error) {
 		return nil, errors.Join(err, l.Reader.Close(), l.lock.Close())
 	}
 	l.workers.Go(l.writeQueued)
-	l.workers.Go(l.keepAnchor)
-	l.workers.Go(l.retryOverdue)
+	anchored := l.head.Load()
+	l.every(anchorInterval, func() {
+		if h := l.head.Load(); h != anchored {
+			l.saveAnchor()
+			anchored = h
+		}
+	})
+	l.every(retryInterval, func() { _ = l.writeOverdue(context.Background()) }) // the writer logs a failure, once
 	return l, nil
+}
+
+// every calls fn at each interval, in the background, until the ledger is closed.
+func (l *Ledger) every(interval time.Duration, fn func()) {
+	l.workers.Go(func() {
+		for ticks := time.Tick(interval); ; {
+			select {
+			case <-l.stop:
+				return
+			case <-ticks:
+				fn()
+			}
+		}
+	})
 }
 
 // Origin names the log. It changes only when a backup is restored.

@@ -76,16 +76,3 @@ func (l *Ledger) writeOverdue(ctx context.Context) error {
 	}
 	return nil
 }
-
-func (l *Ledger) retryOverdue() {
-	ticker := time.NewTicker(retryInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-l.stop:
-			return
-		case <-ticker.C:
-			_ = l.writeOverdue(context.Background()) // the writer reports a failure, once
-		}
-	}
-}

@@ -119,11 +119,9 @@ func (l *Ledger) Key(ctx context.Context) (audit.Key, error) {
 	if err != nil {
 		return audit.Key{}, err
 	}
-	key := l.head.Load().key
-	if c.Verify(key.public) != nil {
-		if key, err = signerOf(l.dir, c); err != nil {
-			return audit.Key{}, err
-		}
+	key, err := l.signerFor(c, l.head.Load().key)
+	if err != nil {
+		return audit.Key{}, err
 	}
 	return key.public, nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -131,7 +130,7 @@ func (o RestoreOptions) newOrigin(ctx context.Context, l *Ledger, tx *store.Tx, 
 // moveAside keeps files of the folder that are replaced: they may be the only evidence of what went wrong.
 func moveAside(dir string, names ...string) (aside string, err error) {
 	for _, name := range names {
-		if _, err := os.Lstat(filepath.Join(dir, name)); errors.Is(err, fs.ErrNotExist) {
+		if !exists(filepath.Join(dir, name)) {
 			continue
 		}
 		if aside == "" {

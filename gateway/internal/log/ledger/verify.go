@@ -2,8 +2,10 @@ package ledger
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
+	"crypto/subtle"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -58,7 +60,7 @@ func (r *Reader) Verify(ctx context.Context, trust audit.Trust, progress audit.P
 	if err != nil {
 		return audit.Report{}, err
 	}
-	derived := derivedCheck{db: r.db.Queries, open: newBlock(0), running: map[string]bool{}}
+	derived := derivedCheck{db: r.db.Queries, open: newBlock(0), running: map[string]bool{}, salt: NewID()}
 	// What is derived is reported last, since an edited record makes it wrong too.
 	var mismatch error
 	h, unfinished, err := r.stream(ctx, progress, func(row store.Row, record audit.Record) error {
@@ -71,10 +73,7 @@ func (r *Reader) Verify(ctx context.Context, trust audit.Trust, progress audit.P
 		return audit.Report{}, err
 	}
 	report, err := v.Finish(h.Checkpoint)
-	if err == nil {
-		err = mismatch
-	}
-	if err == nil {
+	if err = cmp.Or(err, mismatch); err == nil {
 		err = derived.finish(ctx, unfinished)
 	}
 	if err != nil {
@@ -126,13 +125,8 @@ func (d *derivedCheck) add(ctx context.Context, row store.Row, leaf *audit.Leaf)
 
 // toggle salts the hash, so that nobody can prepare rows whose hashes cancel out.
 func (d *derivedCheck) toggle(p store.Posting) {
-	if d.salt == "" {
-		d.salt = NewID()
-	}
 	sum := sha256.Sum256(append(binary.AppendVarint(appendField([]byte(d.salt), p.Term), p.Block), p.Bits...))
-	for i := range sum {
-		d.postings[i] ^= sum[i]
-	}
+	subtle.XORBytes(d.postings[:], d.postings[:], sum[:])
 }
 
 func (d *derivedCheck) checkIDs(ctx context.Context) error {

@@ -63,9 +63,8 @@ func (db *DB) CopyInto(ctx context.Context, to *DB) error {
 }
 
 // Identity returns the origin with which the log began; empty if there is no log.
-func (q Queries) Identity(ctx context.Context) (origin string, err error) {
-	err = q.one(ctx, "SELECT coalesce(max(origin), '') FROM identity", nil, &origin)
-	return origin, err
+func (q Queries) Identity(ctx context.Context) (string, error) {
+	return scalar[string](ctx, q, "SELECT coalesce(max(origin), '') FROM identity")
 }
 
 func makeRoom(ctx context.Context, from Queries, tx *Tx) error {

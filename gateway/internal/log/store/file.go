@@ -38,8 +38,8 @@ func watch(path string) (f *file, err error) {
 	return f, nil
 }
 
-// check fails for good once it has seen the files replaced.
-func (f *file) check() error {
+// Check fails for good once it has seen the files replaced.
+func (f *file) Check() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.lost != nil {
@@ -75,7 +75,7 @@ func (f *file) same() (bool, error) {
 	return true, nil
 }
 
-func (f *file) freeBytes() (int64, error) {
+func (f *file) FreeBytes() (int64, error) {
 	var s unix.Statfs_t
 	if err := unix.Statfs(f.path, &s); err != nil {
 		return 0, fmt.Errorf("%s: %w", f.path, err)
@@ -83,7 +83,7 @@ func (f *file) freeBytes() (int64, error) {
 	return int64(s.Bavail * uint64(s.Bsize)), nil
 }
 
-func (f *file) bytes() int64 {
+func (f *file) Bytes() int64 {
 	var total int64
 	for _, suffix := range []string{"", "-wal"} {
 		if info, err := os.Stat(f.path + suffix); err == nil {

@@ -3,9 +3,8 @@ package store
 import "context"
 
 // Mark returns the id stored with a mark that has not expired by now; empty if there is none.
-func (q Queries) Mark(ctx context.Context, mark []byte, now int64) (id string, err error) {
-	err = q.one(ctx, "SELECT coalesce(max(id), '') FROM marks WHERE mark = $1 AND expires > $2", []any{mark, now}, &id)
-	return id, err
+func (q Queries) Mark(ctx context.Context, mark []byte, now int64) (string, error) {
+	return scalar[string](ctx, q, "SELECT coalesce(max(id), '') FROM marks WHERE mark = $1 AND expires > $2", mark, now)
 }
 
 // SetMark stores a mark, and drops a few that have expired, which keeps the table to the size of a day's marks.

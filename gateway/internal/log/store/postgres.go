@@ -91,8 +91,7 @@ func newPool(config *pgxpool.Config, size int32) (*pgxpool.Pool, error) {
 // Connect opens the log in a PostgreSQL database, or fails with [ErrEmpty]. intercept may be nil.
 func Connect(ctx context.Context, url string, intercept Interceptor) (*DB, error) {
 	return connectPostgres(ctx, url, intercept, func(db *DB, p *postgresDB) error {
-		var found bool
-		if err := db.one(ctx, "SELECT to_regclass('head') IS NOT NULL", nil, &found); err != nil || !found {
+		if found, err := scalar[bool](ctx, db.Queries, "SELECT to_regclass('head') IS NOT NULL"); err != nil || !found {
 			return cmp.Or(err, ErrEmpty)
 		}
 		if err := db.checkSchema(ctx, postgresSchema, p.migrate); err != nil {
@@ -182,11 +181,11 @@ func (p *postgresDB) snapshot(ctx context.Context, fn func(Queries) error) error
 	})
 }
 
-func (*postgresDB) check() error { return nil }
+func (*postgresDB) Check() error { return nil }
 
-func (*postgresDB) freeBytes() (int64, error) { return -1, nil }
+func (*postgresDB) FreeBytes() (int64, error) { return -1, nil }
 
-func (p *postgresDB) bytes() (size int64) {
+func (p *postgresDB) Bytes() (size int64) {
 	const query = "SELECT sum(pg_total_relation_size(name))::bigint FROM unnest('{records,payloads,blocks,terms,marks}'::regclass[]) AS name"
 	_ = Queries{reader: postgresReader{p.pool, callTimeout}}.one(context.Background(), query, nil, &size) // a size that is not known is 0
 	return size

@@ -52,12 +52,7 @@ func (r postgresReader) each(ctx context.Context, query string, args []any, scan
 		return err
 	}
 	defer rows.Close()
-	for rows.Next() {
-		if err := scan(rows); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
+	return scanAll(rows, scan)
 }
 
 // postgresSession is a transaction. It puts statements off until a read or the commit, and
@@ -155,9 +150,9 @@ func (s *postgresSession) require(otherwise error, query string, args ...any) {
 	})
 }
 
-func (s *postgresSession) expect(ids func() []string) error {
+func (s *postgresSession) Expect(ids []string) error {
 	var list []string
-	for _, id := range ids() {
+	for _, id := range ids {
 		if _, known := s.taken[id]; !known && !unstorable(id) {
 			s.taken[id], list = false, append(list, id)
 		}
@@ -174,7 +169,7 @@ func (s *postgresSession) expect(ids func() []string) error {
 }
 
 func (s *postgresSession) insertRecord(r Row) (bool, error) {
-	if err := s.expect(func() []string { return []string{r.ID} }); err != nil || s.taken[r.ID] {
+	if err := s.Expect([]string{r.ID}); err != nil || s.taken[r.ID] {
 		return false, err
 	}
 	s.taken[r.ID] = true

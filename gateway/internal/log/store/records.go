@@ -72,30 +72,17 @@ func (q Queries) RowByID(ctx context.Context, id string, body bool) (r Row, err 
 
 // Hashes returns the tree's hashes that are stored with each of these records that exists.
 func (q Queries) Hashes(ctx context.Context, seqs []int64) (map[int64][]byte, error) {
-	found := make(map[int64][]byte, len(seqs))
-	return found, q.each(ctx, "SELECT seq, hashes FROM records WHERE seq "+q.inNumbers, []any{q.numbers(seqs)}, func(row scanner) error {
-		var r Row
-		err := row.Scan(&r.Seq, &r.Hashes)
-		found[r.Seq] = r.Hashes
-		return err
-	})
+	return bySeq[[]byte](ctx, q, "SELECT seq, hashes FROM records", seqs)
 }
 
 // BodySizes returns the stored size of the payloads of each of these records that has any.
 func (q Queries) BodySizes(ctx context.Context, seqs []int64) (map[int64]int64, error) {
-	sizes := make(map[int64]int64, len(seqs))
-	return sizes, q.each(ctx, "SELECT seq, length(body) FROM payloads WHERE seq "+q.inNumbers, []any{q.numbers(seqs)}, func(row scanner) error {
-		var seq, size int64
-		err := row.Scan(&seq, &size)
-		sizes[seq] = size
-		return err
-	})
+	return bySeq[int64](ctx, q, "SELECT seq, length(body) FROM payloads", seqs)
 }
 
 // Findable counts the records from first up to, and without, end that a search by id leads to.
-func (q Queries) Findable(ctx context.Context, first, end int64) (n int64, err error) {
-	err = q.one(ctx, "SELECT count(*) FROM records a WHERE seq >= $1 AND seq < $2 AND seq = (SELECT b.seq FROM records b WHERE b.id = a.id)", []any{first, end}, &n)
-	return n, err
+func (q Queries) Findable(ctx context.Context, first, end int64) (int64, error) {
+	return scalar[int64](ctx, q, "SELECT count(*) FROM records a WHERE seq >= $1 AND seq < $2 AND seq = (SELECT b.seq FROM records b WHERE b.id = a.id)", first, end)
 }
 
 var errEnough = errors.New("enough rows")
@@ -148,19 +135,13 @@ func (tx *Tx) Begin(origin string) error {
 	return tx.exec("INSERT INTO head (checkpoint, backup) VALUES ($1, 0)", []byte{})
 }
 
-// Expect names the records that are about to be inserted, which saves a round trip for each.
-func (tx *Tx) Expect(ids func() []string) error { return tx.expect(ids) }
-
 // Insert adds a record. It returns false, and adds nothing, if the id is taken.
 func (tx *Tx) Insert(r Row) (bool, error) {
 	added, err := tx.insertRecord(r)
-	if err != nil || !added {
-		return false, err
-	}
-	if r.Body != nil {
+	if err == nil && added && r.Body != nil {
 		err = tx.exec("INSERT INTO payloads (seq, body) VALUES ($1, $2)", r.Seq, r.Body)
 	}
-	return err == nil, err
+	return added && err == nil, err
 }
 
 // SetCheckpoint moves the head.
@@ -199,9 +180,8 @@ func (tx *Tx) Erase(seq int64, zeros []byte) error {
 }
 
 // Cursor returns a named position in the log; 0 if it was never set.
-func (q Queries) Cursor(ctx context.Context, name string) (seq int64, err error) {
-	err = q.one(ctx, "SELECT coalesce(max(seq), 0) FROM cursors WHERE name = $1", []any{name}, &seq)
-	return seq, err
+func (q Queries) Cursor(ctx context.Context, name string) (int64, error) {
+	return scalar[int64](ctx, q, "SELECT coalesce(max(seq), 0) FROM cursors WHERE name = $1", name)
 }
 
 // SetCursor sets a named position in the log.

@@ -66,9 +66,8 @@ func (m *Member) Advertise(address string) error {
 }
 
 // Knows reports whether a replica has neither left nor been given up.
-func (m *Member) Knows(ctx context.Context, id string) (known bool, err error) {
-	err = m.reads.one(ctx, "SELECT EXISTS (SELECT FROM replicas WHERE id = $1)", []any{id}, &known)
-	return known, err
+func (m *Member) Knows(ctx context.Context, id string) (bool, error) {
+	return scalar[bool](ctx, m.reads, "SELECT EXISTS (SELECT FROM replicas WHERE id = $1)", id)
 }
 
 // Beat says that this replica is alive, or fails with [ErrGivenUp]. A gap of half a lease is a break.
@@ -82,13 +81,12 @@ func (m *Member) Beat(ctx context.Context) error {
 
 // EndStalled ends the sessions that hold one of this log's locks and have kept the server waiting for
 // too long. The server's own limit misses a client that froze, or was cut off, in the middle of sending.
-func (m *Member) EndStalled(ctx context.Context) (ended int64, err error) {
-	err = m.reads.one(ctx, `SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity a
+func (m *Member) EndStalled(ctx context.Context) (int64, error) {
+	return scalar[int64](ctx, m.reads, `SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity a
 		WHERE datname = current_database() AND usename = current_user AND xact_start IS NOT NULL
 		AND wait_event_type = 'Client' AND state_change < now() - $1::interval
 		AND pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted
-			AND (classid = 0 AND objid = 'head'::regclass OR classid = 'holdings'::regclass))`, []any{stallLimit}, &ended)
-	return ended, err
+			AND (classid = 0 AND objid = 'head'::regclass OR classid = 'holdings'::regclass))`, stallLimit)
 }
 
 // silent selects the replicas that were not heard for a whole lease in which $1 was heard
@@ -101,9 +99,8 @@ const orphaned = "SELECT id FROM unfinished u WHERE NOT EXISTS (SELECT FROM repl
 func oneText(text *string) []any { return []any{text} }
 
 // AnyLost reports whether [Tx.DismissSilent] or [Tx.Orphans] would find something.
-func (m *Member) AnyLost(ctx context.Context) (found bool, err error) {
-	err = m.reads.one(ctx, "SELECT EXISTS ("+silent+") OR EXISTS ("+orphaned+")", []any{m.id}, &found)
-	return found, err
+func (m *Member) AnyLost(ctx context.Context) (bool, error) {
+	return scalar[bool](ctx, m.reads, "SELECT EXISTS ("+silent+") OR EXISTS ("+orphaned+")", m.id)
 }
 
 // DismissSilent removes the replicas whose lease has run out, with all that they hold, and returns their ids.
@@ -121,9 +118,8 @@ func (tx *Tx) Orphans(ctx context.Context) ([]string, error) {
 }
 
 // LiveReplicas counts the replicas that were heard within their lease.
-func (q Queries) LiveReplicas(ctx context.Context) (n int64, err error) {
-	err = q.one(ctx, "SELECT count(*) FROM replicas WHERE seen + lease > clock_timestamp()", nil, &n)
-	return n, err
+func (q Queries) LiveReplicas(ctx context.Context) (int64, error) {
+	return scalar[int64](ctx, q, "SELECT count(*) FROM replicas WHERE seen + lease > clock_timestamp()")
 }
 
 // Duty returns the replica that looks after something, and makes that this one if there is none.

@@ -62,11 +62,8 @@ func connect(path string, pragmas ...string) (*sql.DB, error) {
 
 // Create makes an empty database at path, which must not exist.
 func Create(ctx context.Context, path string) error {
-	path, err := filepath.Abs(path)
+	path, err := createEmpty(path)
 	if err != nil {
-		return err
-	}
-	if err := createEmpty(path); err != nil {
 		return err
 	}
 	db, err := connect(path, "journal_mode(WAL)")
@@ -76,12 +73,14 @@ func Create(ctx context.Context, path string) error {
 	return errors.Join(migrate(ctx, db, goose.DialectSQLite3, "sqlite"), db.Close())
 }
 
-func createEmpty(path string) error {
+// createEmpty creates a file that must not exist, and returns its absolute path.
+func createEmpty(path string) (string, error) {
 	f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
 	if err != nil {
-		return err
+		return "", err
 	}
-	return f.Close()
+	path, err = filepath.Abs(path)
+	return path, errors.Join(err, f.Close())
 }
 
 // Open opens a database that [Create] made. intercept may be nil.
@@ -143,8 +142,8 @@ var errBusy = errors.New("another process keeps the log locked")
 func whileBusy(do func() error) error {
 	for start := time.Now(); ; time.Sleep(time.Millisecond) {
 		err := do()
-		var failure *sqlite.Error
-		busy := errors.Is(err, errBusy) || errors.As(err, &failure) && failure.Code()&0xff == sqlite3.SQLITE_BUSY
+		failure, fromSQLite := errors.AsType[*sqlite.Error](err)
+		busy := errors.Is(err, errBusy) || fromSQLite && failure.Code()&0xff == sqlite3.SQLITE_BUSY
 		if !busy || time.Since(start) > lockWait {
 			return err
 		}
@@ -152,7 +151,7 @@ func whileBusy(do func() error) error {
 }
 
 func (db *sqliteDB) write(fn func(*Tx) error) error {
-	if err := db.check(); err != nil {
+	if err := db.Check(); err != nil {
 		return err
 	}
 	committed := false
@@ -174,7 +173,7 @@ func (db *sqliteDB) write(fn func(*Tx) error) error {
 	}
 	committed = true
 	// A commit to a file that was deleted meanwhile is not durable.
-	return db.check()
+	return db.Check()
 }
 
 func (db *sqliteDB) snapshot(ctx context.Context, fn func(Queries) error) error {
@@ -222,11 +221,8 @@ func (db *DB) ReusableBytes(ctx context.Context) (n int64, err error) {
 
 // copyPages writes a consistent copy, page for page, to a path that must not exist.
 func (db *sqliteDB) copyPages(ctx context.Context, path string) error {
-	path, err := filepath.Abs(path)
+	path, err := createEmpty(path)
 	if err != nil {
-		return err
-	}
-	if err := createEmpty(path); err != nil {
 		return err
 	}
 	conn, err := db.pool.Conn(ctx)

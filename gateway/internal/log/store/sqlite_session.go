@@ -42,12 +42,7 @@ func (q *sqliteSession) each(ctx context.Context, query string, args []any, scan
 		return err
 	}
 	defer rows.Close()
-	for rows.Next() {
-		if err := scan(rows); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
+	return scanAll(rows, scan)
 }
 
 // change runs a statement and returns the number of rows that it changed.
@@ -72,7 +67,7 @@ func (q *sqliteSession) exec(query string, args ...any) error {
 	return err
 }
 
-func (*sqliteSession) expect(func() []string) error { return nil }
+func (*sqliteSession) Expect([]string) error { return nil }
 
 func (q *sqliteSession) insertRecord(r Row) (bool, error) {
 	added, err := q.change(insertRecord+" ON CONFLICT (id) DO NOTHING", r.Seq, r.ID, r.Secret, r.Hashes, r.Leaf)

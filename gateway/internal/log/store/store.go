@@ -36,8 +36,8 @@ type Interceptor func(query string, do func() error) error
 // DB is an open database. Its own queries each see the latest commit.
 type DB struct {
 	Queries
-	engine engine
-	mu     sync.Mutex // held for a write
+	engine
+	mu sync.Mutex // held for a write
 }
 
 // engine is what the databases do in different ways.
@@ -45,14 +45,30 @@ type engine interface {
 	write(fn func(*Tx) error) error
 	// snapshot calls fn with queries that all see one commit, and may take long.
 	snapshot(ctx context.Context, fn func(Queries) error) error
-	check() error
-	freeBytes() (int64, error)
-	bytes() int64
 	close() error
+	// Check reports, without a query, whether the database is still the one that was opened.
+	Check() error
+	// FreeBytes is the free space on the database's file system, or -1 if that is on another machine.
+	FreeBytes() (int64, error)
+	// Bytes is the size of the database.
+	Bytes() int64
 }
 
-// scanner is the current row of a query.
-type scanner interface{ Scan(dest ...any) error }
+// scanner is the result of a query in either driver, positioned at its current row.
+type scanner interface {
+	Next() bool
+	Scan(dest ...any) error
+	Err() error
+}
+
+func scanAll(rows scanner, scan func(scanner) error) error {
+	for rows.Next() {
+		if err := scan(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
 
 // reader calls scan for every row of a query.
 type reader interface {
@@ -78,8 +94,8 @@ type Queries struct {
 // writer runs the statements of a transaction. It may put one off until the next read or the commit.
 type writer interface {
 	exec(query string, args ...any) error
-	// expect names the ids that insertRecord is about to be given.
-	expect(ids func() []string) error
+	// Expect names the ids of the records that are about to be inserted, which saves a round trip for each.
+	Expect(ids []string) error
 	insertRecord(r Row) (added bool, err error)
 }
 
@@ -116,6 +132,24 @@ func (q Queries) one(ctx context.Context, query string, args []any, dest ...any)
 	return nil
 }
 
+// scalar returns the result of a query that has one row and one column.
+func scalar[T any](ctx context.Context, q Queries, query string, args ...any) (value T, err error) {
+	err = q.one(ctx, query, args, &value)
+	return value, err
+}
+
+// bySeq returns the second column of each row, keyed by the record number in the first.
+func bySeq[T any](ctx context.Context, q Queries, query string, seqs []int64) (map[int64]T, error) {
+	found := make(map[int64]T, len(seqs))
+	return found, q.each(ctx, query+" WHERE seq "+q.inNumbers, []any{q.numbers(seqs)}, func(row scanner) error {
+		var seq int64
+		var value T
+		err := row.Scan(&seq, &value)
+		found[seq] = value
+		return err
+	})
+}
+
 // all returns every row. fields gives the places into which one is scanned.
 func all[T any](ctx context.Context, q Queries, fields func(*T) []any, query string, args ...any) ([]T, error) {
 	var list []T
@@ -132,15 +166,6 @@ func (db *DB) Write(fn func(*Tx) error) error {
 	defer db.mu.Unlock()
 	return db.engine.write(fn)
 }
-
-// Check reports whether the database is still the one that was opened, as far as that is known without asking it.
-func (db *DB) Check() error { return db.engine.check() }
-
-// FreeBytes is the room left on the database's file system; -1 if that cannot be seen from here.
-func (db *DB) FreeBytes() (int64, error) { return db.engine.freeBytes() }
-
-// Bytes is the size of the database.
-func (db *DB) Bytes() int64 { return db.engine.bytes() }
 
 // Close waits for a write in progress, and closes the database.
 func (db *DB) Close() error {

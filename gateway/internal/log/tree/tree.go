@@ -70,31 +70,6 @@ func (e *Edge) Append(hash tlog.Hash) []byte {
 	return stored
 }
 
-// Stored is a [tlog.HashReader] over what [Edge.Append] returned for each leaf.
-// It gives that for each leaf that it is asked for, or fails.
-type Stored func(leaves []int64) (map[int64][]byte, error)
-
-// ReadHashes implements [tlog.HashReader].
-func (read Stored) ReadHashes(indexes []int64) ([]tlog.Hash, error) {
-	leaves, levels := make([]int64, len(indexes)), make([]int, len(indexes))
-	for i, index := range indexes {
-		level, n := tlog.SplitStoredHashIndex(index)
-		leaves[i], levels[i] = (n+1)<<level-1, level
-	}
-	stored, err := read(leaves)
-	if err != nil {
-		return nil, err
-	}
-	hashes := make([]tlog.Hash, len(indexes))
-	for i, leaf := range leaves {
-		if len(stored[leaf]) < (levels[i]+1)*tlog.HashSize {
-			return nil, fmt.Errorf("record %d lacks a stored hash", leaf)
-		}
-		copy(hashes[i][:], stored[leaf][levels[i]*tlog.HashSize:])
-	}
-	return hashes, nil
-}
-
 // Growth is an edge with the leaves added since some earlier size. That is
 // enough to prove each of those leaves.
 type Growth struct {
