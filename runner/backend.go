@@ -7,9 +7,8 @@ import (
 	"time"
 )
 
-// Errors that callers tell apart with [errors.Is]. Their own text is safe to
-// show to an agent; the text that wraps them may hold the engine's words and is not.
-// File calls also return [fs.ErrNotExist] and [fs.ErrPermission].
+// Errors that callers distinguish with [errors.Is]. Their own text is safe to show to an agent. The text that wraps
+// them may quote the engine, and is not. File calls also return [fs.ErrNotExist] and [fs.ErrPermission].
 var (
 	ErrUnavailable  = errors.New("the container engine cannot be reached")
 	ErrUnenforced   = errors.New("the container engine cannot enforce the configuration that was admitted")
@@ -27,8 +26,8 @@ func Unenforced(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrUnenforced, fmt.Sprintf(format, args...))
 }
 
-// Backend is where sandboxes run, and is all that the gateway knows of that place.
-// Its methods are safe for concurrent use.
+// Backend is where sandboxes run. The gateway uses a back end only
+// through this interface. Its methods are safe for concurrent use.
 type Backend interface {
 	// Facts describes the back end. With an error it may still return what was last known.
 	Facts(ctx context.Context) (Facts, error)
@@ -77,11 +76,11 @@ type Facts struct {
 	PlainAddress string
 	// DataDir is where it keeps images, on its own machine.
 	DataDir string
-	// Unenforced names what it cannot hold from outside, for policy to accept or not.
+	// Unenforced names the restrictions that it cannot enforce, for policy to accept or not.
 	Unenforced []string
-	// Lacks says why nothing can start.
+	// Lacks lists the missing requirements that keep any sandbox from starting.
 	Lacks []string
-	// Testing says that some first canary has not finished, which may end the lack.
+	// Testing says that a node's first canary is still running, so Lacks may yet become empty.
 	Testing bool
 }
 

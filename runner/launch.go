@@ -25,7 +25,7 @@ type Launch struct {
 	Deadline time.Time
 }
 
-// Image names verified bytes.
+// Image identifies a verified image by its digests.
 type Image struct {
 	Repository string
 	// Manifest and Config are digests. One of them is the engine's ID for the image.
@@ -95,13 +95,13 @@ func (l Launch) Check(own ...Requirement) error {
 		{max(limits.MemoryBytes, limits.SwapBytes, limits.PIDs, overhead.MemoryBytes, overhead.PIDs) <= largest && limits.Millicores <= largest/1_000_000,
 			"a limit is out of range"},
 	}
-	if reasons := append(mountReasons(c), Unmet(append(common, own...))...); len(reasons) > 0 {
+	if reasons := append(mountProblems(c), Unmet(append(common, own...))...); len(reasons) > 0 {
 		return Unenforced("%s", strings.Join(reasons, "; "))
 	}
 	return nil
 }
 
-func mountReasons(c Container) (reasons []string) {
+func mountProblems(c Container) (reasons []string) {
 	var targets []string
 	for _, m := range c.Mounts {
 		targets = append(targets, m.Target)

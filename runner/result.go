@@ -18,7 +18,7 @@ const (
 	StatusFailed Status = "failed"
 )
 
-// Result is the end of one program. Its output went to the writers in [IO].
+// Result says how one program ended. Its output went to the writers in [IO].
 type Result struct {
 	Status Status
 	// ExitCode has a meaning only with [StatusExited].

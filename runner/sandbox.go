@@ -62,7 +62,7 @@ const ProxyAddress = "127.0.0.1:3128"
 // as wall time. A single write that takes as long ends the container of an [IO.Last] run.
 const MaxOutputWait = time.Minute
 
-// IO carries what a [Program] only names, and its streams.
+// IO carries a program's streams, and the contents of the script, variables and files that a [Program] only names.
 type IO struct {
 	// Script is the content of [Program.Script].
 	Script []byte

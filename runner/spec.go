@@ -5,7 +5,7 @@
 // [IO], and a back end uses only those that the Spec names.
 package runner
 
-// Workspace is the working folder of a program, where its files land.
+// Workspace is the working folder of a program, where its files are placed.
 const Workspace = "/workspace"
 
 // The isolation tiers, weakest first.
@@ -15,7 +15,7 @@ const (
 	IsolationMicroVM   = "microvm"
 )
 
-// Spec is the whole of what was decided on, with every default filled in.
+// Spec is everything that policy decided on, with every default filled in.
 type Spec struct {
 	Container Container `json:"container"`
 	Program   Program   `json:"program"`
@@ -46,7 +46,7 @@ type Container struct {
 	// Unsupported names options that the caller set and that no back end
 	// implements. A container that has any never starts.
 	Unsupported []string `json:"unsupported"`
-	// Unenforced names what this value promises and the back end cannot hold from outside.
+	// Unenforced names the restrictions in this value that the back end cannot enforce.
 	Unenforced []string `json:"unenforced,omitempty"`
 }
 
@@ -83,7 +83,7 @@ type Tmpfs struct {
 	Dev       bool   `json:"dev"`
 }
 
-// ContainerLimits are held by the kernel for the container as a whole.
+// ContainerLimits are enforced by the kernel for the container as a whole.
 type ContainerLimits struct {
 	MemoryBytes int64 `json:"memory_bytes"`
 	// SwapBytes is swap on top of the memory; negative means unlimited.
@@ -102,7 +102,7 @@ type Overhead struct {
 type Program struct {
 	// Language is set when the caller sent code, and empty for a command.
 	Language string `json:"language"`
-	// Script is the absolute path at which the code lies while the program runs.
+	// Script is the absolute path at which the code is stored while the program runs.
 	Script      string   `json:"script"`
 	ScriptBytes int64    `json:"script_bytes"`
 	Args        []string `json:"args"`
@@ -128,7 +128,7 @@ type File struct {
 	SizeBytes int64  `json:"size_bytes"`
 }
 
-// ProgramLimits are held by the gateway and the guest.
+// ProgramLimits are enforced by the gateway and the guest.
 type ProgramLimits struct {
 	CPUTimeMS int64 `json:"cpu_time_ms"`
 	TimeoutMS int64 `json:"timeout_ms"`

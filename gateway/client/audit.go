@@ -123,7 +123,7 @@ func (c *Client) inputs(ctx context.Context, f audit.Filter, predicates string, 
 		if err := lines.Decode(&record); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("the gateway's answer broke off: %w", err)
+			return fmt.Errorf("the gateway's response was cut short: %w", err)
 		}
 		if err := fn(record); err != nil {
 			return err

@@ -23,7 +23,7 @@ type Candidate struct {
 type ReplayReport struct {
 	// Candidate is the candidate's digest, if there was one.
 	Candidate string `json:"candidate,omitempty"`
-	// Replayed decisions are unchanged, flipped one way or the other, or changed short of a flip.
+	// Each replayed decision is unchanged, newly denied, newly allowed, or changed in some other way.
 	Replayed     int `json:"replayed"`
 	Unchanged    int `json:"unchanged"`
 	NewlyDenied  int `json:"newly_denied"`

@@ -17,7 +17,7 @@ import (
 // DefaultURL is where a gateway listens unless it is told otherwise.
 const DefaultURL = "http://127.0.0.1:8420"
 
-// Client calls one gateway as one token's holder. It is safe for concurrent use.
+// Client calls one gateway with one token. It is safe for concurrent use.
 type Client struct {
 	// URL is the gateway's address, such as [DefaultURL].
 	URL   string
@@ -28,7 +28,7 @@ type Client struct {
 	HTTP *http.Client
 }
 
-// Bearer returns the token that a call made now would show.
+// Bearer returns the token that a call made now would send.
 func (c *Client) Bearer() string {
 	if c.TokenSource != nil {
 		return c.TokenSource()

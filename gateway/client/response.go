@@ -32,7 +32,7 @@ type Decision struct {
 	Fix []PatchOp `json:"fix"`
 }
 
-// Image names the bytes that were decided on.
+// Image identifies, by digest, the image that policy decided on.
 type Image struct {
 	Repository string `json:"repository"`
 	// Index is nil unless the reference named a multi-platform index.
@@ -41,7 +41,7 @@ type Image struct {
 	Config   string  `json:"config"`
 }
 
-// Violation is one rule's objection. Field is a JSON pointer into the request.
+// Violation is one rule that the request broke. Field is a JSON pointer into the request.
 type Violation struct {
 	Rule    string `json:"rule"`
 	Field   string `json:"field"`
@@ -74,8 +74,8 @@ type Result struct {
 	Usage          Usage  `json:"usage"`
 }
 
-// Usage sets what a program used beside its limits. The use is measured inside
-// the sandbox, so it informs and proves nothing; it is 0 where it cannot be read.
+// Usage reports what a program used, with its limits. It is measured inside the sandbox, so
+// it cannot be trusted as evidence. A figure is 0 where it cannot be read.
 type Usage struct {
 	PeakMemoryBytes  int64 `json:"peak_memory_bytes"`
 	MemoryLimitBytes int64 `json:"memory_limit_bytes"`

@@ -22,7 +22,7 @@ type Validation struct {
 	Receipt  string `json:"receipt,omitempty"`
 	Contract string `json:"contract"`
 	Pass     bool   `json:"pass"`
-	// Advisory says that the caller chose the data, so a pass is no ground for adopting the module.
+	// Advisory says that the caller chose the data, so a pass does not justify adopting the module.
 	Advisory bool `json:"advisory"`
 	// Stage is the last that was reached: syntax, static, signatures or behaviour.
 	Stage   string             `json:"stage"`
@@ -56,7 +56,7 @@ type ValidationMetric struct {
 	Stable    *float64 `json:"stable"`
 }
 
-// ValidationHashes name, as "sha256:...", all that a verdict rests on.
+// ValidationHashes name, as "sha256:...", every input of a verdict.
 type ValidationHashes struct {
 	Source   string `json:"source"`
 	Contract string `json:"contract"`

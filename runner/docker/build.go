@@ -27,7 +27,7 @@ func (e *Engine) Lookup(ctx context.Context, ref string) (id, arch string, err e
 	if errdefs.IsNotFound(err) {
 		return "", "", noImageError(ref)
 	}
-	return found.ID, found.Architecture, e.failed(fmt.Sprintf("looking for the image %q", ref), err)
+	return found.ID, found.Architecture, e.wrapError(fmt.Sprintf("looking for the image %q", ref), err)
 }
 
 type noImageError string
@@ -47,9 +47,9 @@ func (e *Engine) Pull(ctx context.Context, ref string) error {
 	}
 	progress, err := e.api.ImagePull(ctx, ref, image.PullOptions{RegistryAuth: credentials})
 	if err == nil {
-		err = follow(progress, nil)
+		err = readProgress(progress, nil)
 	}
-	return e.failed(fmt.Sprintf("pulling %q", ref), err)
+	return e.wrapError(fmt.Sprintf("pulling %q", ref), err)
 }
 
 func credentialsFor(ctx context.Context, ref string) (string, error) {
@@ -72,9 +72,9 @@ func credentialsFor(ctx context.Context, ref string) (string, error) {
 // Build builds the Dockerfile in a tar of files, with no network, and returns the
 // new image's ID. The build argument BASE is the ID of an image in the engine.
 func (e *Engine) Build(ctx context.Context, files io.Reader, base string, labels map[string]string) (id string, err error) {
-	// A name keeps the base when its tag moves, or the image built on it is pruned.
+	// A tag keeps the base image when its own tag moves, or when the image built on it is pruned.
 	if err := e.api.ImageTag(ctx, base, baseTag(base)); err != nil {
-		return "", e.failed("keeping the base image", err)
+		return "", e.wrapError("keeping the base image", err)
 	}
 	reply, err := e.api.ImageBuild(ctx, files, build.ImageBuildOptions{
 		Version: build.BuilderV1, BuildArgs: map[string]*string{"BASE": &base}, Labels: labels,
@@ -82,7 +82,7 @@ func (e *Engine) Build(ctx context.Context, files io.Reader, base string, labels
 	})
 	var built build.Result
 	if err == nil {
-		err = follow(reply.Body, func(m jsonmessage.JSONMessage) { _ = json.Unmarshal(*m.Aux, &built) })
+		err = readProgress(reply.Body, func(m jsonmessage.JSONMessage) { _ = json.Unmarshal(*m.Aux, &built) })
 	}
 	if err == nil && built.ID == "" {
 		err = errors.New("the engine did not say what it built")
@@ -90,20 +90,20 @@ func (e *Engine) Build(ctx context.Context, files io.Reader, base string, labels
 	if err == nil {
 		err = e.api.ImageTag(ctx, built.ID, e.owner.tag(built.ID))
 	}
-	return built.ID, e.failed("building the image", err)
+	return built.ID, e.wrapError("building the image", err)
 }
 
 // Export copies an image out of the engine into a temporary file. The image can
 // be read until cleanup is called.
 func (e *Engine) Export(ctx context.Context, ref string) (_ v1.Image, cleanup func(), err error) {
-	// Saved by a bare repository name, it would come with all of that one's tags.
+	// Save by ID: a bare repository name would export all of that repository's tags.
 	id, _, err := e.Lookup(ctx, ref)
 	if err != nil {
 		return nil, nil, err
 	}
 	saved, err := e.api.ImageSave(ctx, []string{id})
 	if err != nil {
-		return nil, nil, e.failed(fmt.Sprintf("exporting %q", ref), err)
+		return nil, nil, e.wrapError(fmt.Sprintf("exporting %q", ref), err)
 	}
 	defer saved.Close()
 	file, err := os.CreateTemp("", "sallyport-image-*.tar")

@@ -1,12 +1,11 @@
-// Package docker starts sandboxes on a Docker engine, from 20.10 to 29. It is
-// the only package that talks to the engine.
+// Package docker starts sandboxes on a Docker engine, from 20.10 to 29. It is the only package that talks to the engine.
 //
 // The engine's request is built from a [runner.Launch] by one pure function. It
 // names the image by verified ID, and no setting of the image's takes effect. A
-// start is refused with [runner.ErrUnenforced] when the engine cannot hold what
+// start is refused with [runner.ErrUnenforced] when the engine cannot enforce what
 // was admitted; nothing falls back to weaker isolation.
 //
-// Everything made here is marked with its owner, and only what carries that mark
+// Everything made here is labelled with its owner, and only what has that label
 // is ever removed. A container ends by itself when this process does.
 package docker
 
@@ -56,16 +55,16 @@ type Options struct {
 
 // Engine is a connection to a Docker engine. It is safe for concurrent use.
 type Engine struct {
-	api      *client.Client
-	owner    owner
-	runtimes map[string]string
-	shortcut bool
-	log      *slog.Logger
-	flights  singleflight.Group
+	api              *client.Client
+	owner            owner
+	runtimes         map[string]string
+	skipNetworkSetup bool
+	log              *slog.Logger
+	flights          singleflight.Group
 
 	facts   atomic.Pointer[engineFacts]
-	images  *lru.Cache[string, localImage]   // by manifest digest
-	volumes *lru.Cache[string, filledVolume] // by kind and manifest digest
+	images  *lru.Cache[string, localImage]      // by manifest digest
+	volumes *lru.Cache[string, populatedVolume] // by kind and manifest digest
 }
 
 var _ runner.Backend = (*Engine)(nil)
@@ -84,15 +83,15 @@ func Open(o Options) (*Engine, error) {
 		return nil, fmt.Errorf("the engine's address is not usable: %w; write it like unix:///var/run/docker.sock", err)
 	}
 	e := &Engine{
-		api:      api,
-		owner:    owner{gateway: o.Gateway, instance: rand.Text()},
-		runtimes: map[string]string{runner.IsolationContainer: "runc", runner.IsolationGVisor: "runsc"},
-		shortcut: !o.PlainNetworkNone,
-		log:      cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
+		api:              api,
+		owner:            owner{gateway: o.Gateway, instance: rand.Text()},
+		runtimes:         map[string]string{runner.IsolationContainer: "runc", runner.IsolationGVisor: "runsc"},
+		skipNetworkSetup: !o.PlainNetworkNone,
+		log:              cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
 	}
 	maps.Copy(e.runtimes, o.Runtimes)
 	e.images, _ = lru.New[string, localImage](cacheSize) // fails only for a size below 1
-	e.volumes, _ = lru.New[string, filledVolume](cacheSize)
+	e.volumes, _ = lru.New[string, populatedVolume](cacheSize)
 	return e, nil
 }
 
@@ -114,8 +113,8 @@ func (e *Engine) Close() error {
 	return e.api.Close()
 }
 
-// failed adds what was being done to an error, which may be nil. It wraps [runner.ErrUnavailable] if the engine is down.
-func (e *Engine) failed(doing string, err error) error {
+// wrapError adds what was being done to an error, which may be nil. It wraps [runner.ErrUnavailable] if the engine is down.
+func (e *Engine) wrapError(doing string, err error) error {
 	switch {
 	case err == nil:
 		return nil
@@ -126,9 +125,9 @@ func (e *Engine) failed(doing string, err error) error {
 	return fmt.Errorf("%s: %w", doing, err)
 }
 
-// shared runs work once for all who ask for the same key at the same time. A
+// shareCall runs work once for all who ask for the same key at the same time. A
 // caller that gives up does not cancel it for the others.
-func shared[T any](ctx context.Context, e *Engine, key string, limit time.Duration, work func(context.Context) (T, error)) (T, error) {
+func shareCall[T any](ctx context.Context, e *Engine, key string, limit time.Duration, work func(context.Context) (T, error)) (T, error) {
 	flight := e.flights.DoChan(key, func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
 		defer cancel()
@@ -145,15 +144,15 @@ func shared[T any](ctx context.Context, e *Engine, key string, limit time.Durati
 }
 
 // cached returns the cache's value for key. If there is none, one call of fill makes it for all concurrent callers.
-func cached[T any](ctx context.Context, e *Engine, cache *lru.Cache[string, T], key string, fill func(context.Context) (T, error)) (T, error) {
+func cached[T any](ctx context.Context, e *Engine, cache *lru.Cache[string, T], key string, populate func(context.Context) (T, error)) (T, error) {
 	if value, ok := cache.Get(key); ok {
 		return value, nil
 	}
-	return shared(ctx, e, key, loadTimeout, func(ctx context.Context) (T, error) {
+	return shareCall(ctx, e, key, loadTimeout, func(ctx context.Context) (T, error) {
 		if value, ok := cache.Get(key); ok { // an earlier call has just finished
 			return value, nil
 		}
-		value, err := fill(ctx)
+		value, err := populate(ctx)
 		if err == nil {
 			cache.Add(key, value)
 		}

@@ -18,15 +18,15 @@ import (
 )
 
 const (
-	// factsLife is how long a start relies on what the engine last said of itself.
-	factsLife = 30 * time.Second
-	// oldestAPI is that of Docker 20.10. An older one ignores fields that we rely on.
-	oldestAPI = "1.41"
-	// hooklessAPI is that of Docker 28, which sets up a network without a slow hook.
-	hooklessAPI = "1.48"
+	// factsTTL is how long a start uses the cached answer to "docker info".
+	factsTTL = 30 * time.Second
+	// minAPIVersion is that of Docker 20.10. An older one ignores fields that we rely on.
+	minAPIVersion = "1.41"
+	// fastNetworkAPI is that of Docker 28, which sets up a network without a slow hook.
+	fastNetworkAPI = "1.48"
 )
 
-// engineFacts is what an engine says of itself.
+// engineFacts is what "docker info" reports.
 type engineFacts struct {
 	runner.Facts
 	Version, APIVersion, CgroupVersion string
@@ -45,15 +45,15 @@ func Assumed(o Options) runner.Facts {
 
 // Facts implements [runner.Backend].
 func (e *Engine) Facts(ctx context.Context) (runner.Facts, error) {
-	facts, err := e.askFacts(ctx)
+	facts, err := e.fetchFacts(ctx)
 	return facts.Facts, err
 }
 
-func (e *Engine) askFacts(ctx context.Context) (engineFacts, error) {
-	return shared(ctx, e, "facts", callTimeout, func(ctx context.Context) (engineFacts, error) {
+func (e *Engine) fetchFacts(ctx context.Context) (engineFacts, error) {
+	return shareCall(ctx, e, "facts", callTimeout, func(ctx context.Context) (engineFacts, error) {
 		info, err := e.api.Info(ctx)
 		if err != nil {
-			return engineFacts{}, e.failed("asking the engine about itself", err)
+			return engineFacts{}, e.wrapError("reading the engine's info", err)
 		}
 		facts, host := factsFrom(info, e.api.ClientVersion(), e.runtimes), e.api.DaemonHost()
 		facts.Sockets = sockets(host, info)
@@ -69,7 +69,7 @@ func (e *Engine) askFacts(ctx context.Context) (engineFacts, error) {
 func (e *Engine) Diagnose(ctx context.Context, defaultTier string) (runner.Facts, []runner.Diagnosis) {
 	ctx, cancel := context.WithTimeout(ctx, diagnoseTimeout)
 	defer cancel()
-	facts, err := e.askFacts(ctx)
+	facts, err := e.fetchFacts(ctx)
 	if err != nil {
 		return runner.Facts{}, []runner.Diagnosis{{Check: "engine", Detail: err.Error(),
 			Fix: "start Docker, let this user reach its socket, and check engine.host in config.yaml and DOCKER_HOST"}}
@@ -91,11 +91,11 @@ func (e *Engine) Diagnose(ctx context.Context, defaultTier string) (runner.Facts
 // Watch returns at once. A container with no network interface needs no canary.
 func (*Engine) Watch(context.Context, runner.AdmitCanary) {}
 
-func (e *Engine) recentFacts(ctx context.Context) (engineFacts, error) {
-	if facts := e.facts.Load(); facts != nil && time.Since(facts.fetched) < factsLife {
+func (e *Engine) cachedFacts(ctx context.Context) (engineFacts, error) {
+	if facts := e.facts.Load(); facts != nil && time.Since(facts.fetched) < factsTTL {
 		return *facts, nil
 	}
-	return e.askFacts(ctx)
+	return e.fetchFacts(ctx)
 }
 
 func factsFrom(info system.Info, api string, runtimes map[string]string) engineFacts {
@@ -104,18 +104,18 @@ func factsFrom(info system.Info, api string, runtimes map[string]string) engineF
 		return has
 	})
 	facts.Arch, facts.MemoryBytes, facts.Kernel = imageArch(info.Architecture), info.MemTotal, info.KernelVersion
-	facts.DataDir, facts.Lacks = info.DockerRootDir, lacks(info, api)
+	facts.DataDir, facts.Lacks = info.DockerRootDir, missingFeatures(info, api)
 	return engineFacts{Facts: facts, Version: info.ServerVersion, APIVersion: api, CgroupVersion: info.CgroupVersion,
 		Rootless: slices.Contains(info.SecurityOptions, "name=rootless"), fetched: time.Now()}
 }
 
-func lacks(info system.Info, api string) []string {
+func missingFeatures(info system.Info, api string) []string {
 	filtered := slices.ContainsFunc(info.SecurityOptions, func(option string) bool {
 		fields := strings.Split(option, ",")
 		return fields[0] == "name=seccomp" && !slices.Contains(fields, "profile=unconfined")
 	})
 	return runner.Unmet([]runner.Requirement{
-		{Reason: "the API of Docker 20.10 or later", Met: versions.GreaterThanOrEqualTo(api, oldestAPI)},
+		{Reason: "the API of Docker 20.10 or later", Met: versions.GreaterThanOrEqualTo(api, minAPIVersion)},
 		{Reason: "Linux containers", Met: info.OSType == "linux"},
 		{Reason: "a seccomp filter", Met: filtered},
 		{Reason: "control groups", Met: info.CgroupDriver != "none"},

@@ -12,11 +12,10 @@ import (
 	"github.com/docker/docker/api/types/filters"
 )
 
-// oomWindow is how long before a container's end a memory kill counts as its
-// cause. An earlier one took only a program.
+// oomWindow is how long before a container's end an OOM kill counts as its cause. An earlier one killed only a program.
 const oomWindow = 3 * time.Second
 
-// host is one container, as the guest's client sees it from outside.
+// host implements [guest.Host] for one container.
 type host struct {
 	engine *Engine
 	name   string
@@ -29,13 +28,13 @@ func (h *host) Destroy() error {
 	return h.engine.remove(ctx, h.name)
 }
 
-// OutOfMemory reports whether a memory kill ended the container. The container
+// OutOfMemory reports whether an OOM kill ended the container. The container
 // may be gone, so this reads the recent events that the engine keeps.
 func (h *host) OutOfMemory() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), eventTimeout)
 	defer cancel()
-	messages, failed := h.engine.api.Events(ctx, events.ListOptions{
-		Since:   "1", // all that it has, whatever its clock says
+	messages, errs := h.engine.api.Events(ctx, events.ListOptions{
+		Since:   "1", // every event that it keeps, whatever its clock says
 		Filters: filters.NewArgs(filters.Arg("type", "container"), filters.Arg("container", h.name)),
 	})
 	var killed, died time.Time
@@ -54,7 +53,7 @@ func (h *host) OutOfMemory() bool {
 			if !killed.IsZero() && !died.IsZero() && died.Sub(killed) < oomWindow {
 				return true
 			}
-		case <-failed:
+		case <-errs:
 			return false
 		}
 	}
@@ -94,7 +93,7 @@ func (e *Engine) remove(ctx context.Context, name string) error {
 		}
 	}
 	if err != nil && !errdefs.IsNotFound(err) {
-		return e.failed("removing the container "+name, err)
+		return e.wrapError("removing the container "+name, err)
 	}
 	return nil
 }

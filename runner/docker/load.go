@@ -31,7 +31,7 @@ func (e *Engine) image(ctx context.Context, image runner.Image) (localImage, err
 		local, found, err := e.findImage(ctx, image)
 		if err == nil && !found {
 			if local, err = e.load(ctx, image); err != nil {
-				e.unload(ctx, image.Manifest)
+				e.removePartialImage(ctx, image.Manifest)
 			}
 		}
 		return local, err
@@ -44,7 +44,7 @@ func (e *Engine) findImage(ctx context.Context, image runner.Image) (local local
 	for _, id := range []string{image.Config, image.Manifest} {
 		got, err := e.api.ImageInspect(ctx, id)
 		if err != nil && !errdefs.IsNotFound(err) {
-			return local, false, e.failed("looking for the image", err)
+			return local, false, e.wrapError("looking for the image", err)
 		}
 		if err != nil || got.ID != id {
 			continue
@@ -78,13 +78,13 @@ func (e *Engine) load(ctx context.Context, image runner.Image) (localImage, erro
 	r, w := io.Pipe()
 	copied := make(chan error, 1)
 	go func() {
-		err := rename(w, archive, e.owner.tag(image.Manifest))
+		err := retag(w, archive, e.owner.tag(image.Manifest))
 		copied <- err
 		w.CloseWithError(err)
 	}()
 	reply, err := e.api.ImageLoad(ctx, r, client.ImageLoadWithQuiet(true))
 	if err == nil {
-		err = follow(reply.Body, nil)
+		err = readProgress(reply.Body, nil)
 	}
 	r.Close()
 	// To the client, a bad archive looks like a broken connection.
@@ -92,7 +92,7 @@ func (e *Engine) load(ctx context.Context, image runner.Image) (localImage, erro
 		return localImage{}, fmt.Errorf("reading the image %s: %w", image.Manifest, err)
 	}
 	if err != nil {
-		return localImage{}, e.failed("loading the image "+image.Manifest, err)
+		return localImage{}, e.wrapError("loading the image "+image.Manifest, err)
 	}
 	local, found, err := e.findImage(ctx, image)
 	if err == nil && !found {
@@ -101,18 +101,18 @@ func (e *Engine) load(ctx context.Context, image runner.Image) (localImage, erro
 	return local, err
 }
 
-// unload undoes a failed load. containerd's store keeps an image whose layers did
+// removePartialImage undoes a failed load. containerd's store keeps an image whose layers did
 // not arrive, which would then be found, and never loaded again.
-func (e *Engine) unload(ctx context.Context, manifest string) {
+func (e *Engine) removePartialImage(ctx context.Context, manifest string) {
 	_, err := e.api.ImageRemove(ctx, e.owner.tag(manifest), dockerimage.RemoveOptions{})
 	if err != nil && !errdefs.IsNotFound(err) {
-		e.log.Warn("what a failed load left was not removed", "manifest", manifest, "error", err)
+		e.log.Warn("a partly loaded image was not removed", "manifest", manifest, "error", err)
 	}
 }
 
-// follow reads a stream of progress messages to its end. The engine reports a
+// readProgress reads a stream of progress messages to its end. The engine reports a
 // failure there, after a status of 200.
-func follow(body io.ReadCloser, aux func(jsonmessage.JSONMessage)) error {
+func readProgress(body io.ReadCloser, aux func(jsonmessage.JSONMessage)) error {
 	defer body.Close()
 	return jsonmessage.DisplayJSONMessagesStream(body, io.Discard, 0, false, aux)
 }

@@ -26,7 +26,7 @@ const (
 // its image's labels, but never a name.
 const namePrefix = "sallyport-"
 
-// owner marks what one gateway process makes in an engine that others share.
+// owner labels what one gateway process makes in an engine that others share.
 type owner struct{ gateway, instance string }
 
 func (o owner) labels() map[string]string {

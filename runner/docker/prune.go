@@ -14,10 +14,9 @@ import (
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// Prune removes the images and volumes that this gateway put in the engine, and
-// returns their names. It spares what a container uses, and what belongs to an
-// image for whose manifest or config digest keep returns true. An image that has
-// a name of someone else's loses only ours.
+// Prune removes the images and volumes that this gateway put in the engine, and returns their
+// names. It keeps those that a container uses, and those of an image for whose manifest or config
+// digest keep returns true. An image that also has someone else's tag loses only ours.
 func (e *Engine) Prune(ctx context.Context, keep func(digest string) bool) (removed []string, err error) {
 	usedImages, usedInstances, err := e.inUse(ctx)
 	if err != nil {
@@ -44,7 +43,7 @@ func (e *Engine) ImagesInUse(ctx context.Context) (map[string]bool, error) {
 func (e *Engine) inUse(ctx context.Context) (images, instances map[string]bool, err error) {
 	containers, err := e.api.ContainerList(ctx, container.ListOptions{All: true})
 	if err != nil {
-		return nil, nil, e.failed("listing containers", err)
+		return nil, nil, e.wrapError("listing containers", err)
 	}
 	images, instances = map[string]bool{}, map[string]bool{}
 	for _, c := range containers {
@@ -58,7 +57,7 @@ func (e *Engine) removeImages(ctx context.Context, unwanted func(id, tagged stri
 	ours := e.owner.repository()
 	all, err := e.api.ImageList(ctx, image.ListOptions{Filters: filters.NewArgs(filters.Arg("reference", ours))})
 	if err != nil {
-		return nil, e.failed("listing images", err)
+		return nil, e.wrapError("listing images", err)
 	}
 	var failures []error
 	for _, found := range all {
@@ -71,8 +70,8 @@ func (e *Engine) removeImages(ctx context.Context, unwanted func(id, tagged stri
 			case err == nil:
 				e.images.Remove("sha256:" + hex)
 				removed = append(removed, tag)
-			case !takenOrGone(err):
-				failures = append(failures, e.failed("removing the image "+tag, err))
+			case !inUseOrGone(err):
+				failures = append(failures, e.wrapError("removing the image "+tag, err))
 			}
 		}
 	}
@@ -82,20 +81,20 @@ func (e *Engine) removeImages(ctx context.Context, unwanted func(id, tagged stri
 func (e *Engine) removeVolumes(ctx context.Context, unwanted func(labels map[string]string) bool) (removed []string, err error) {
 	all, err := e.api.VolumeList(ctx, volume.ListOptions{Filters: e.owner.filter()})
 	if err != nil {
-		return nil, e.failed("listing volumes", err)
+		return nil, e.wrapError("listing volumes", err)
 	}
 	return runner.RemoveEach(all.Volumes, func(v *volume.Volume) (string, error) {
 		if !unwanted(v.Labels) {
 			return "", nil
 		}
 		err := e.api.VolumeRemove(ctx, v.Name, false)
-		if takenOrGone(err) {
+		if inUseOrGone(err) {
 			return "", nil
 		} else if err == nil {
 			e.forgetVolume(v.Name)
 		}
-		return v.Name, e.failed("removing the volume "+v.Name, err)
+		return v.Name, e.wrapError("removing the volume "+v.Name, err)
 	})
 }
 
-func takenOrGone(err error) bool { return errdefs.IsConflict(err) || errdefs.IsNotFound(err) }
+func inUseOrGone(err error) bool { return errdefs.IsConflict(err) || errdefs.IsNotFound(err) }

@@ -17,16 +17,15 @@ const (
 	hostsPath    = "/etc/hosts"
 )
 
-// placement holds one engine's own names for what a launch asks for. None of it
-// comes from a caller.
-type placement struct {
+// prepared has the engine's own names for the runtime, image and volumes of a launch. None of it comes from a caller.
+type prepared struct {
 	owner   owner
 	runtime string
 	image   localImage
 	// guest is the volume that holds the guest, when the image does not.
-	guest filledVolume
+	guest populatedVolume
 	// hosts is the volume with a hosts file, when the engine is to skip its network set-up.
-	hosts filledVolume
+	hosts populatedVolume
 }
 
 // createRequest is the body of the engine's create call.
@@ -35,9 +34,9 @@ type createRequest struct {
 	host   *container.HostConfig
 }
 
-// request builds all that the engine is told about a container. The launch must
-// have passed [refuse]. Every field that the engine would fill from the image is set.
-func request(launch runner.Launch, at placement) createRequest {
+// request builds the engine's create request. The launch must have passed [checkLaunch]. Every
+// field that the engine would otherwise fill from the image is set.
+func request(launch runner.Launch, at prepared) createRequest {
 	c := launch.Container
 	return createRequest{
 		config: &container.Config{
@@ -104,9 +103,8 @@ func resources(c runner.Container) container.Resources {
 	}
 	ulimits := []*container.Ulimit{{Name: "core"}}
 	if c.Isolation != runner.IsolationContainer {
-		// The engine's limit counts the runtime's own threads, and reaching it ends
-		// the sandbox. Its own kernel can refuse a process instead, and counts no
-		// other container's.
+		// The cgroup's limit counts the runtime's own threads, and reaching it ends the sandbox. The sandbox's
+		// kernel enforces RLIMIT_NPROC by failing the fork instead, and counts no other container's processes.
 		tasks := c.Limits.PIDs + runner.DefaultOverhead(runner.IsolationContainer).PIDs
 		ulimits = append(ulimits, &container.Ulimit{Name: "nproc", Soft: tasks, Hard: tasks})
 	}
@@ -119,7 +117,7 @@ func resources(c runner.Container) container.Resources {
 	}
 }
 
-func mounts(c runner.Container, at placement) (all []mount.Mount) {
+func mounts(c runner.Container, at prepared) (all []mount.Mount) {
 	bind := func(source, target string, readOnly bool) {
 		// A recursive bind would bring the mounts below it along, and writable.
 		all = append(all, mount.Mount{Type: mount.TypeBind, Source: source, Target: target,
@@ -140,9 +138,9 @@ func mounts(c runner.Container, at placement) (all []mount.Mount) {
 	return all
 }
 
-func tmpfs(c runner.Container, at placement) map[string]string {
+func tmpfs(c runner.Container, at prepared) map[string]string {
 	all := map[string]string{}
-	// The engine would give each of the image's volumes unlimited room on its disk.
+	// The engine would give each of the image's volumes unlimited space on its disk.
 	for _, target := range at.image.volumes {
 		all[target] = "ro,noexec,nosuid,nodev,size=4096"
 	}
@@ -153,12 +151,12 @@ func tmpfs(c runner.Container, at placement) map[string]string {
 	uid, gid, _ := strings.Cut(c.User, ":")
 	for _, t := range c.Tmpfs {
 		all[path.Clean(t.Target)] = fmt.Sprintf("rw,%s,%s,%s,size=%d,mode=1777,uid=%s,gid=%s",
-			flag("exec", t.Exec), flag("suid", t.SUID), flag("dev", t.Dev), t.SizeBytes, uid, gid)
+			mountOption("exec", t.Exec), mountOption("suid", t.SUID), mountOption("dev", t.Dev), t.SizeBytes, uid, gid)
 	}
 	return all
 }
 
-func flag(name string, on bool) string {
+func mountOption(name string, on bool) string {
 	if on {
 		return name
 	}

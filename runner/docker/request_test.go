@@ -35,13 +35,13 @@ func sampleLaunch() runner.Launch {
 
 func TestTheWholeRequest(t *testing.T) {
 	launch := sampleLaunch()
-	if err := refuse(launch); err != nil {
+	if err := checkLaunch(launch); err != nil {
 		t.Fatal(err)
 	}
-	got := request(launch, placement{
+	got := request(launch, prepared{
 		owner: owner{"g", "i"}, runtime: "runc",
 		image: localImage{id: "id", env: []string{"GODEBUG=x=1", "GOMAXPROCS=9", "=odd"}, volumes: []string{"/build", "/data", "/in"}},
-		guest: filledVolume{name: "gv"}, hosts: filledVolume{name: "hv", folder: "/volumes/hv"},
+		guest: populatedVolume{name: "gv"}, hosts: populatedVolume{name: "hv", folder: "/volumes/hv"},
 	})
 	alone := &mount.BindOptions{NonRecursive: true}
 	want := createRequest{
@@ -126,7 +126,7 @@ func TestRefusalsComeBeforeAnyEngineCall(t *testing.T) {
 	} {
 		launch := sampleLaunch()
 		edit(&launch)
-		if err := refuse(launch); !errors.Is(err, runner.ErrUnenforced) || !strings.Contains(err.Error(), want) {
+		if err := checkLaunch(launch); !errors.Is(err, runner.ErrUnenforced) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -150,13 +150,13 @@ func TestWhatAnEngineLacks(t *testing.T) {
 		info := system.Info{OSType: "linux", SecurityOptions: []string{"name=seccomp,profile=default"},
 			MemoryLimit: true, SwapLimit: true, CPUCfsQuota: true, CPUCfsPeriod: true, PidsLimit: true}
 		c.edit(&info)
-		if got := lacks(info, c.api); !slices.Equal(got, c.want) {
+		if got := missingFeatures(info, c.api); !slices.Equal(got, c.want) {
 			t.Errorf("got %q, want %q", got, c.want)
 		}
 	}
 }
 
-func TestTheNetworkShortcutIsTakenOnlyWhereItIsAGain(t *testing.T) {
+func TestNetworkSetupIsSkippedOnlyWhereThatIsFaster(t *testing.T) {
 	for name, c := range map[string]struct {
 		edit func(*runner.Container, *engineFacts)
 		want bool
@@ -170,7 +170,7 @@ func TestTheNetworkShortcutIsTakenOnlyWhereItIsAGain(t *testing.T) {
 	} {
 		box, facts := sampleLaunch().Container, engineFacts{APIVersion: "1.47"}
 		c.edit(&box, &facts)
-		if got := skipsNetworkSetup(box, facts); got != c.want {
+		if got := canSkipNetworkSetup(box, facts); got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

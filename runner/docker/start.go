@@ -20,11 +20,11 @@ import (
 // Start implements [runner.Backend]. Once an image has been used, it takes three
 // engine calls: create, attach and start.
 func (e *Engine) Start(ctx context.Context, launch runner.Launch) (runner.Sandbox, error) {
-	if err := refuse(launch); err != nil {
+	if err := checkLaunch(launch); err != nil {
 		return nil, err
 	}
 	for retried := false; ; retried = true {
-		at, err := e.place(ctx, launch)
+		at, err := e.prepare(ctx, launch)
 		if err != nil {
 			return nil, err
 		}
@@ -34,7 +34,7 @@ func (e *Engine) Start(ctx context.Context, launch runner.Launch) (runner.Sandbo
 		}
 		// Anyone may prune an image or a volume. No program has been sent yet, so
 		// a second try runs nothing twice.
-		lost := e.forgetLost(ctx, launch.Image, at) || errdefs.IsNotFound(err) // another start may have put it back
+		lost := e.evictMissing(ctx, launch.Image, at) || errdefs.IsNotFound(err) // another start may have put it back
 		if !lost || retried {
 			return nil, err
 		}
@@ -47,21 +47,21 @@ func (e *Engine) Provide(ctx context.Context, image runner.Image) error {
 	if !image.Pinned() {
 		return runner.Unenforced("the image is not named by its digests")
 	}
-	return e.provide(ctx, image, &placement{})
+	return e.provide(ctx, image, &prepared{})
 }
 
-func (e *Engine) provide(ctx context.Context, image runner.Image, at *placement) (err error) {
+func (e *Engine) provide(ctx context.Context, image runner.Image, at *prepared) (err error) {
 	if at.image, err = e.image(ctx, image); err == nil && image.GuestFrom != nil {
 		at.guest, err = e.volume(ctx, guestVolume, *image.GuestFrom)
 	}
 	return err
 }
 
-// place finds or makes in the engine what the launch needs.
-func (e *Engine) place(ctx context.Context, launch runner.Launch) (placement, error) {
+// prepare finds or makes in the engine what the launch needs.
+func (e *Engine) prepare(ctx context.Context, launch runner.Launch) (prepared, error) {
 	tier := launch.Container.Isolation
-	at := placement{owner: e.owner, runtime: e.runtimes[tier]}
-	facts, err := e.recentFacts(ctx)
+	at := prepared{owner: e.owner, runtime: e.runtimes[tier]}
+	facts, err := e.cachedFacts(ctx)
 	if err != nil {
 		return at, err
 	}
@@ -74,32 +74,32 @@ func (e *Engine) place(ctx context.Context, launch runner.Launch) (placement, er
 	if err := e.provide(ctx, launch.Image, &at); err != nil {
 		return at, err
 	}
-	if e.shortcut && skipsNetworkSetup(launch.Container, facts) {
+	if e.skipNetworkSetup && canSkipNetworkSetup(launch.Container, facts) {
 		at.hosts, err = e.volume(ctx, hostsVolume, launch.Image.GuestSource())
 	}
 	return at, err
 }
 
-// skipsNetworkSetup reports whether NetworkDisabled is a gain. The container has
-// its own network namespace either way, and runc brings up its loopback.
-func skipsNetworkSetup(c runner.Container, facts engineFacts) bool {
+// canSkipNetworkSetup reports whether NetworkDisabled makes the start faster. The container
+// has its own network namespace either way, and runc brings up its loopback.
+func canSkipNetworkSetup(c runner.Container, facts engineFacts) bool {
 	ownHosts := slices.ContainsFunc(c.Mounts, func(m runner.Mount) bool {
 		return strings.HasPrefix(hostsPath+"/", path.Clean(m.Target)+"/")
 	})
 	return c.Network == "none" && c.Isolation == runner.IsolationContainer && !ownHosts &&
-		!facts.Rootless && versions.LessThan(facts.APIVersion, hooklessAPI)
+		!facts.Rootless && versions.LessThan(facts.APIVersion, fastNetworkAPI)
 }
 
-// forgetLost drops from the caches what the engine no longer has, and reports
+// evictMissing drops from the caches what the engine no longer has, and reports
 // whether there was any.
-func (e *Engine) forgetLost(ctx context.Context, image runner.Image, at placement) bool {
+func (e *Engine) evictMissing(ctx context.Context, image runner.Image, at prepared) bool {
 	lost := false
 	if _, found, err := e.findImage(ctx, image); err == nil && !found {
 		e.images.Remove(image.Manifest)
 		lost = true
 	}
-	for _, v := range []filledVolume{at.guest, at.hosts} {
-		if v.name != "" && e.volumeLost(ctx, v) {
+	for _, v := range []populatedVolume{at.guest, at.hosts} {
+		if v.name != "" && e.volumeMissing(ctx, v) {
 			e.forgetVolume(v.name)
 			e.removeVolume(v.name)
 			lost = true
@@ -124,14 +124,14 @@ func (e *Engine) createAndAttach(ctx context.Context, r createRequest, name stri
 	defer cancel()
 	created, err := e.api.ContainerCreate(calls, r.config, r.host, nil, nil, name)
 	if err != nil {
-		return nil, e.failed("creating the container", err)
+		return nil, e.wrapError("creating the container", err)
 	}
-	if err := errors.Join(refuseWarnings(created.Warnings), ctx.Err()); err != nil {
+	if err := errors.Join(checkWarnings(created.Warnings), ctx.Err()); err != nil {
 		return nil, err
 	}
 	attached, err := e.api.ContainerAttach(calls, created.ID, container.AttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
 	if err != nil {
-		return nil, e.failed("attaching to the container", err)
+		return nil, e.wrapError("attaching to the container", err)
 	}
 	stream := guest.NewStream(attached.Conn, func(_ context.Context, stdout, stderr io.Writer) error {
 		_, err := stdcopy.StdCopy(stdout, stderr, attached.Reader)
@@ -139,7 +139,7 @@ func (e *Engine) createAndAttach(ctx context.Context, r createRequest, name stri
 	})
 	if err := e.api.ContainerStart(calls, created.ID, container.StartOptions{}); err != nil {
 		stream.Close()
-		return nil, e.failed("starting the container", err)
+		return nil, e.wrapError("starting the container", err)
 	}
 	return stream, nil
 }

@@ -28,7 +28,7 @@ func TestBackend(t *testing.T) {
 	}
 }
 
-func TestTheEngineHoldsWhatWasAsked(t *testing.T) {
+func TestTheEngineAppliesTheRequestedSettings(t *testing.T) {
 	for _, noShortcut := range []bool{false, true} {
 		r := newRig(t, docker.Options{PlainNetworkNone: noShortcut})
 		sandbox := enginetest.StartOn(t, r, enginetest.Launch(t, plain))
@@ -111,7 +111,7 @@ func TestAnEngineThatIsDown(t *testing.T) {
 	}
 }
 
-func TestACallerWhoLeavesAtAnyStepLeavesNothing(t *testing.T) {
+func TestCancellingAtAnyStepLeavesNoContainer(t *testing.T) {
 	for _, step := range []string{"create", "attach", "start"} {
 		ctx, leave := context.WithCancel(t.Context())
 		relay := newRelay(t, func(call string, _ *http.Response) {
@@ -159,7 +159,7 @@ func TestContainersEndWhenTheGatewayIsKilled(t *testing.T) {
 }
 
 // A tmpfs belongs to no process, so the kernel goes on killing until the guest is dead.
-func TestAMemoryKillOfTheWholeContainerIsToldFromOtherEnds(t *testing.T) {
+func TestAnOOMKillOfTheWholeContainerIsDistinguished(t *testing.T) {
 	for _, tier := range enginetest.Tiers() {
 		r, launch := newRig(t, docker.Options{}), enginetest.Launch(t, tier)
 		sandbox := enginetest.StartOn(t, r, launch)

@@ -30,7 +30,7 @@ func (e *Engine) RemoveOthers(ctx context.Context) ([]string, error) {
 func (e *Engine) removeWhere(ctx context.Context, due func(labels map[string]string) bool) (removed []string, err error) {
 	all, err := e.api.ContainerList(ctx, container.ListOptions{All: true, Filters: e.owner.filter()})
 	if err != nil {
-		return nil, e.failed("listing containers", err)
+		return nil, e.wrapError("listing containers", err)
 	}
 	return runner.RemoveEach(all, func(c container.Summary) (string, error) {
 		if len(c.Names) == 0 || !strings.HasPrefix(c.Names[0], "/"+namePrefix) || !due(c.Labels) {

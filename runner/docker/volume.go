@@ -27,58 +27,58 @@ const (
 	hostsVolume volumeKind = "hosts"
 )
 
-// filledVolume is a volume that this Engine made under a new name and filled to
-// the end. No other is ever mounted, so a leftover or a rival cannot matter.
-type filledVolume struct {
+// populatedVolume is a volume that this Engine made under a random name and populated completely. No
+// other is ever mounted, so a volume left by a crash or made by another process cannot matter.
+type populatedVolume struct {
 	name string
-	// folder is where it lies on the engine's machine.
+	// folder is its path on the engine's machine.
 	folder string
 }
 
-// volume returns a volume of the given kind, filled with the help of source.
-func (e *Engine) volume(ctx context.Context, kind volumeKind, source runner.Image) (filledVolume, error) {
-	return cached(ctx, e, e.volumes, string(kind)+" "+source.Manifest, func(ctx context.Context) (filledVolume, error) {
+// volume returns a volume of the given kind, which it populates through a container of the source image.
+func (e *Engine) volume(ctx context.Context, kind volumeKind, source runner.Image) (populatedVolume, error) {
+	return cached(ctx, e, e.volumes, string(kind)+" "+source.Manifest, func(ctx context.Context) (populatedVolume, error) {
 		// Filling is rare, and the image may have been pruned since its last use.
 		e.images.Remove(source.Manifest)
 		local, err := e.image(ctx, source)
 		if err != nil {
-			return filledVolume{}, err
+			return populatedVolume{}, err
 		}
 		v, err := e.makeVolume(ctx, kind, source.Manifest, local)
-		return v, e.failed("preparing the "+string(kind)+" volume", err)
+		return v, e.wrapError("preparing the "+string(kind)+" volume", err)
 	})
 }
 
-func (e *Engine) makeVolume(ctx context.Context, kind volumeKind, manifest string, source localImage) (filledVolume, error) {
+func (e *Engine) makeVolume(ctx context.Context, kind volumeKind, manifest string, source localImage) (populatedVolume, error) {
 	labels := e.owner.labels()
 	labels[labelImage] = manifest
 	made, err := e.api.VolumeCreate(ctx, volume.CreateOptions{Name: newName(), Driver: "local", Labels: labels})
 	if err != nil {
-		return filledVolume{}, err
+		return populatedVolume{}, err
 	}
-	if err := e.fill(ctx, kind, made.Name, source); err != nil {
+	if err := e.populate(ctx, kind, made.Name, source); err != nil {
 		e.removeVolume(made.Name)
-		return filledVolume{}, err
+		return populatedVolume{}, err
 	}
-	return filledVolume{name: made.Name, folder: made.Mountpoint}, nil
+	return populatedVolume{name: made.Name, folder: made.Mountpoint}, nil
 }
 
-// fill mounts the volume in a container that is never started. The engine copies
+// populate mounts the volume in a container that is never started. The engine copies
 // the image's folder into an empty volume when it creates the container.
-func (e *Engine) fill(ctx context.Context, kind volumeKind, name string, source localImage) (err error) {
-	filler := &host{engine: e, name: newName()}
-	defer func() { err = errors.Join(err, filler.Destroy()) }()
+func (e *Engine) populate(ctx context.Context, kind volumeKind, name string, source localImage) (err error) {
+	helper := &host{engine: e, name: newName()}
+	defer func() { err = errors.Join(err, helper.Destroy()) }()
 	_, err = e.api.ContainerCreate(ctx,
 		&container.Config{Image: source.id, Entrypoint: []string{guest.Path}, WorkingDir: "/",
 			Labels: e.owner.containerLabels("", time.Now().Add(callTimeout))},
 		&container.HostConfig{NetworkMode: "none", Mounts: []mount.Mount{{Type: mount.TypeVolume, Source: name, Target: runner.GuestDir,
 			VolumeOptions: &mount.VolumeOptions{NoCopy: kind != guestVolume, Labels: e.owner.labels()}}}},
-		nil, nil, filler.name)
+		nil, nil, helper.name)
 	if err != nil {
 		return err
 	}
 	if kind == guestVolume {
-		_, err = e.api.ContainerStatPath(ctx, filler.name, guest.Path)
+		_, err = e.api.ContainerStatPath(ctx, helper.name, guest.Path)
 		if errdefs.IsNotFound(err) {
 			return errors.New("the image " + source.id + " holds no guest")
 		}
@@ -89,12 +89,12 @@ func (e *Engine) fill(ctx context.Context, kind volumeKind, name string, source 
 	if err := errors.Join(writeFile(files, path.Base(hostsPath), []byte(hostsFile)), files.Close()); err != nil {
 		return err
 	}
-	return e.api.CopyToContainer(ctx, filler.name, runner.GuestDir, &archive, container.CopyToContainerOptions{})
+	return e.api.CopyToContainer(ctx, helper.name, runner.GuestDir, &archive, container.CopyToContainerOptions{})
 }
 
-// volumeLost reports whether a volume is gone, or is an empty one that the engine
+// volumeMissing reports whether a volume is gone, or is an empty one that the engine
 // made in its place.
-func (e *Engine) volumeLost(ctx context.Context, v filledVolume) bool {
+func (e *Engine) volumeMissing(ctx context.Context, v populatedVolume) bool {
 	got, err := e.api.VolumeInspect(ctx, v.name)
 	return errdefs.IsNotFound(err) || (err == nil && got.Labels[labelImage] == "")
 }
@@ -107,7 +107,7 @@ func (e *Engine) forgetVolume(name string) {
 	}
 }
 
-// removeVolume removes a volume if it can. What it leaves, Prune finds.
+// removeVolume removes a volume if it can. Otherwise [Engine.Prune] removes it later.
 func (e *Engine) removeVolume(name string) {
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()

@@ -48,12 +48,12 @@ func (c *client) begin(ctx context.Context, slots chan struct{}, kind wire.Kind,
 		payload = wire.Encode(request)
 	}
 	defer k.deadline().Stop()
-	_ = stream.QueueRequest(kind, payload) // the next receive says why
+	_ = stream.QueueRequest(kind, payload) // the next receive reports any error
 	return k, nil
 }
 
-// exchange makes a call that has one frame for an answer.
-func (c *client) exchange(ctx context.Context, kind wire.Kind, request wire.Message, want wire.Kind, answer wire.Message) error {
+// roundTrip makes a call that has one frame for an answer.
+func (c *client) roundTrip(ctx context.Context, kind wire.Kind, request wire.Message, want wire.Kind, answer wire.Message) error {
 	k, err := c.begin(ctx, c.fileCalls, kind, request)
 	if err != nil {
 		return err
@@ -63,7 +63,7 @@ func (c *client) exchange(ctx context.Context, kind wire.Kind, request wire.Mess
 }
 
 func (k *call) deadline() *time.Timer {
-	return time.AfterFunc(answerTimeout, func() { k.client.session.End(errSilent) })
+	return time.AfterFunc(responseTimeout, func() { k.client.session.End(errNoResponse) })
 }
 
 func (k *call) send(kind wire.Kind, data []byte) error {
@@ -114,7 +114,7 @@ func (c *client) violation(what string) error {
 	return c.abandon(fmt.Errorf("%w: %s", wire.ErrProtocol, what))
 }
 
-// failure turns the guest's code into an error of ours.
+// failure turns the guest's failure code into an error.
 func (c *client) failure(f wire.Frame) error {
 	var code wire.Failure
 	if err := c.decode(f, wire.KindFailure, &code); err != nil {

@@ -22,20 +22,20 @@ const (
 // How long the client waits for the guest. A busy host or a stalled engine looks
 // the same as a guest that is stuck, so these are far longer than any usual delay.
 const (
-	// answerTimeout is for taking a write, for the next frame of an answer, for confirming
-	// a kill, and in all for what follows the end of a program. Then the container is destroyed.
-	answerTimeout = 30 * time.Second
-	// lastKillTimeout is for confirming a kill in a container that is about to be removed anyway.
-	lastKillTimeout = time.Second
+	// responseTimeout bounds a write, the wait for the next frame of a response, the confirmation of a kill,
+	// and the total wait after a program has ended. When it passes, the container is destroyed.
+	responseTimeout = 30 * time.Second
+	// finalKillTimeout is for confirming a kill in a container that is about to be removed anyway.
+	finalKillTimeout = time.Second
 	// reportTimeout is how long past a program's wall time the client waits before it asks for the kill itself.
 	reportTimeout = 10 * time.Second
 )
 
 var (
-	errClosed      = errors.New("the sandbox was closed")
-	errUnconfirmed = errors.New("the guest did not confirm a kill in time")
-	errSilent      = errors.New("the guest did not answer in time")
-	errUnread      = errors.New("the program's output was not read")
+	errClosed          = errors.New("the sandbox was closed")
+	errKillUnconfirmed = errors.New("the guest did not confirm a kill in time")
+	errNoResponse      = errors.New("the guest did not answer in time")
+	errOutputUnread    = errors.New("the program's output was not read")
 )
 
 // Host is what a back end does for the client, from outside the container.
@@ -46,25 +46,25 @@ type Host interface {
 	OutOfMemory() bool
 }
 
-// explainer is a [Host] that may itself cut the stream. It then says why, in words fit for an agent.
-type explainer interface{ WhyCut() string }
+// evictor is a [Host] that may end the sandbox itself. Its reason is safe to show to an agent.
+type evictor interface{ EvictionReason() string }
 
-func (c *client) whyCut() string {
-	if host, ok := c.host.(explainer); ok {
-		return host.WhyCut()
+func (c *client) evictionReason() string {
+	if host, ok := c.host.(evictor); ok {
+		return host.EvictionReason()
 	}
 	return ""
 }
 
-// whyEnded returns the end of a sentence that says that the sandbox has ended.
-func (c *client) whyEnded() string {
+// endSuffix returns the cause of the sandbox's end, to append to a result's detail.
+func (c *client) endSuffix() string {
 	switch c.EndCause() {
 	case runner.EndUnresponsive:
 		return ": it stopped answering, and was removed"
 	case runner.EndProtocolError:
 		return ": its supervisor broke the protocol, and it was removed"
 	case runner.EndEvicted:
-		return ": " + c.whyCut()
+		return ": " + c.evictionReason()
 	}
 	return ""
 }
@@ -81,11 +81,11 @@ type client struct {
 	destroy     func() error
 }
 
-// Connect greets the guest whose stdin and stdout are stream, and returns once
-// it has answered. The sandbox outlives ctx. On an error the container is destroyed.
+// Connect does the handshake with the guest whose stdin and stdout are stream.
+// The sandbox outlives ctx. On an error the container is destroyed.
 func Connect(ctx context.Context, stream io.ReadWriteCloser, host Host) (runner.Sandbox, error) {
 	c := &client{
-		session:     wire.NewSession(stream, answerTimeout, nil),
+		session:     wire.NewSession(stream, responseTimeout, nil),
 		host:        host,
 		runs:        make(chan struct{}, maxRuns),
 		fileCalls:   make(chan struct{}, maxFileCalls),
@@ -93,7 +93,7 @@ func Connect(ctx context.Context, stream io.ReadWriteCloser, host Host) (runner.
 	}
 	c.outOfMemory = sync.OnceValue(func() bool { return !c.endedByUs() && host.OutOfMemory() })
 	c.destroy = sync.OnceValue(func() error {
-		c.outOfMemory() // before the evidence is removed
+		c.outOfMemory() // ask now, while the container exists
 		defer stream.Close()
 		return host.Destroy()
 	})
@@ -101,15 +101,15 @@ func Connect(ctx context.Context, stream io.ReadWriteCloser, host Host) (runner.
 		<-c.session.Done()
 		_ = c.destroy() // Close reports the error
 	}()
-	if err := c.greet(ctx); err != nil {
-		return nil, errors.Join(fmt.Errorf("greeting the guest: %w", err), c.Close())
+	if err := c.handshake(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("handshake with the guest: %w", err), c.Close())
 	}
 	return c, nil
 }
 
-func (c *client) greet(ctx context.Context) error {
+func (c *client) handshake(ctx context.Context) error {
 	var hello wire.Hello
-	err := c.exchange(ctx, wire.KindHello, &wire.Hello{Version: wire.Version}, wire.KindHello, &hello)
+	err := c.roundTrip(ctx, wire.KindHello, &wire.Hello{Version: wire.Version}, wire.KindHello, &hello)
 	if err == nil && (hello.Version < wire.MinVersion || hello.Version > wire.Version) {
 		return fmt.Errorf(`it speaks protocol %d and this gateway %d; rebuild the image with "sallyport image build"`,
 			hello.Version, wire.Version)
@@ -120,24 +120,24 @@ func (c *client) greet(ctx context.Context) error {
 
 func (c *client) EndCause() runner.EndCause {
 	switch cause := c.session.Err(); {
-	case errors.Is(cause, errUnconfirmed), errors.Is(cause, errSilent), errors.Is(cause, wire.ErrStalled):
+	case errors.Is(cause, errKillUnconfirmed), errors.Is(cause, errNoResponse), errors.Is(cause, wire.ErrStalled):
 		return runner.EndUnresponsive
 	case errors.Is(cause, wire.ErrProtocol):
 		return runner.EndProtocolError
-	case c.whyCut() != "":
+	case c.evictionReason() != "":
 		return runner.EndEvicted
 	}
 	return runner.EndDied
 }
 
 func (c *client) endedByUs() bool {
-	return errors.Is(c.session.Err(), errClosed) || errors.Is(c.session.Err(), errUnread) || c.EndCause() != runner.EndDied
+	return errors.Is(c.session.Err(), errClosed) || errors.Is(c.session.Err(), errOutputUnread) || c.EndCause() != runner.EndDied
 }
 
-// abandon gives the guest up, which destroys the container.
+// abandon ends the session, which destroys the container.
 func (c *client) abandon(cause error) error {
 	c.session.End(cause)
-	return fmt.Errorf("%w: %v", runner.ErrDead, c.session.Err()) //nolint:errorlint // an io.EOF inside must not pass for the end of a file
+	return fmt.Errorf("%w: %v", runner.ErrDead, c.session.Err()) //nolint:errorlint // an io.EOF inside must not be mistaken for the end of a file
 }
 
 func (c *client) Done() <-chan struct{} { return c.session.Done() }

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// cpuBaselineDelay spares a short program any reading of the host's counter.
+	// cpuBaselineDelay keeps a short program from causing any read of the host's counter.
 	cpuBaselineDelay = 100 * time.Millisecond
 	cpuPollInterval  = 250 * time.Millisecond
 	cpuReadTimeout   = 10 * time.Second
@@ -29,7 +29,7 @@ type CPUCounter interface {
 	CPUTime(ctx context.Context) (time.Duration, error)
 }
 
-// cpuCounter returns nil if the guest holds the CPU limit itself.
+// cpuCounter returns nil if the guest enforces the CPU limit itself.
 func (c *client) cpuCounter() CPUCounter {
 	if counter, ok := c.host.(CPUCounter); ok && !c.legacy {
 		return counter
@@ -89,7 +89,7 @@ func (r *run) watchCPU(ctx context.Context) {
 	r.stop(runner.StatusFailed, "the program's CPU time could not be measured")
 }
 
-// correctCPU holds a guest's count that has reached the limit against the host's.
+// correctCPU checks the guest's count against the host's, if the guest's has reached the limit.
 func (r *run) correctCPU(exit *wire.Exit) {
 	limit := wire.Milliseconds(r.program.Limits.CPUTimeMS)
 	if exit.CPUMicros < limit.Microseconds() {
@@ -98,7 +98,7 @@ func (r *run) correctCPU(exit *wire.Exit) {
 	r.hostCPU.mu.Lock()
 	used := r.hostCPU.used
 	r.hostCPU.mu.Unlock()
-	if r.ours().Status == "" {
+	if r.clientResult().Status == "" {
 		used, _ = r.hostCPU.read(context.Background()) // the last known figure will do
 	}
 	exit.CPUMicros, exit.CPULimit = min(exit.CPUMicros, used.Microseconds()), used >= limit
@@ -108,7 +108,7 @@ func (r *run) cpuLimitDetail() string {
 	return fmt.Sprintf("the program used up its %v of CPU time", wire.Milliseconds(r.program.Limits.CPUTimeMS))
 }
 
-// sleep reports whether ctx outlasted the pause.
+// sleep returns false if ctx ends before the pause does.
 func sleep(ctx context.Context, pause time.Duration) bool {
 	select {
 	case <-time.After(pause):

@@ -22,8 +22,8 @@ const (
 	knownModes = fs.ModeType | fs.ModePerm | fs.ModeSetuid | fs.ModeSetgid | fs.ModeSticky
 )
 
-// absolute resolves a caller's path. A relative one may not leave the workspace.
-func absolute(name string) (string, error) {
+// resolvePath resolves a caller's path. A relative one may not leave the workspace.
+func resolvePath(name string) (string, error) {
 	clean := path.Clean(name)
 	if !path.IsAbs(clean) {
 		if clean == ".." || strings.HasPrefix(clean, "../") {
@@ -44,7 +44,7 @@ func validName(name string) bool {
 }
 
 func (c *client) beginFile(ctx context.Context, kind wire.Kind, request wire.Entry) (k *call, err error) {
-	if request.Path, err = absolute(request.Path); err != nil {
+	if request.Path, err = resolvePath(request.Path); err != nil {
 		return nil, err
 	}
 	return c.begin(ctx, c.fileCalls, kind, &request)
@@ -75,7 +75,7 @@ func (k *call) describe(name string) (runner.Entry, error) {
 	return entry, err
 }
 
-// Put takes content to its end. A positive entry.Size must be its length.
+// Put reads content until EOF. A positive entry.Size must be its length.
 func (c *client) Put(ctx context.Context, entry runner.Entry, content io.Reader) error {
 	if !validText(entry.Link) {
 		return fmt.Errorf("%w: the link's target is too long or holds a NUL", fs.ErrInvalid)
@@ -97,7 +97,7 @@ func (c *client) Put(ctx context.Context, entry runner.Entry, content io.Reader)
 	return k.expect(wire.KindOK, nil)
 }
 
-// upload returns only errors of the content. Why a send failed is in the answer.
+// upload returns only errors from reading the content. The guest's response says why a send failed.
 func (k *call) upload(content io.Reader, size int64) error {
 	buffer := make([]byte, wire.MaxPayload)
 	var sent int64
@@ -174,7 +174,7 @@ func (c *client) List(ctx context.Context, name string) ([]runner.Entry, error) 
 		return nil, err
 	}
 	defer k.close()
-	defer k.deadline().Stop() // for the whole, so that a trickle cannot hold the call
+	defer k.deadline().Stop() // for the whole listing, so that a slow trickle of entries cannot keep the call open
 	entries := []runner.Entry{}
 	for size := 0; len(entries) <= wire.MaxEntries && size <= maxListing; {
 		f, err := k.next()

@@ -73,7 +73,7 @@ func TestFilesComeBackAsTheyWent(t *testing.T) {
 	})
 }
 
-func TestPutIsWholeOrAbsent(t *testing.T) {
+func TestPutIsAtomic(t *testing.T) {
 	eachSandbox(t, func(t *testing.T, sandbox runner.Sandbox) {
 		put := func(size int64, content io.Reader) error {
 			return sandbox.Put(t.Context(), runner.Entry{Path: "file", Size: size}, content)

@@ -1,10 +1,9 @@
-// Package guest holds both ends of a sandbox's one connection: the supervisor
-// that is PID 1 inside, and the gateway's client for it.
+// Package guest has both ends of a sandbox's one connection: the
+// supervisor that is PID 1 inside, and the gateway's client for it.
 //
-// The client trusts nothing that the guest sends. Every size, count and name is
-// bounded and checked, and none of the guest's text is put in an error. Wall time
-// and output are held by the client. A guest that dies, breaks the protocol,
-// or leaves a call or a kill unanswered has its container destroyed.
+// The client trusts nothing that the guest sends. Every size, count and name is bounded and checked, and no text
+// from the guest's frames is put in an error. The client enforces the limits on wall time and output. A guest
+// that dies, breaks the protocol, or does not answer a call or a kill has its container destroyed.
 package guest
 
 import (
@@ -14,7 +13,7 @@ import (
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// Path is where the guest's binary lies in a container.
+// Path is where the guest's binary is in a container.
 const Path = runner.GuestDir + "/guest"
 
 // Args returns a container's entrypoint, [Path] included. The guest exits at

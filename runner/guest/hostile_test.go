@@ -62,7 +62,7 @@ func frame(kind wire.Kind, m wire.Message) wire.Frame {
 	return wire.Frame{Kind: kind, Payload: wire.Encode(m)}
 }
 
-func says(frames ...wire.Frame) behaviour {
+func sends(frames ...wire.Frame) behaviour {
 	return func(stream *wire.Stream, _ *fakeHost) {
 		for _, f := range frames {
 			_ = stream.Send(f.Kind, f.Payload)
@@ -112,23 +112,23 @@ func TestARunAgainstAHostileGuest(t *testing.T) {
 		"dies":                    {func(_ *wire.Stream, h *fakeHost) { h.conn.Close() }, runner.StatusFailed, 0},
 		"dies of memory":          {func(_ *wire.Stream, h *fakeHost) { h.outOfMemory = true; h.conn.Close() }, runner.StatusOutOfMemory, 0},
 		"sends rubbish":           {func(_ *wire.Stream, h *fakeHost) { _, _ = io.WriteString(h.conn, "panic: something") }, runner.StatusFailed, 0},
-		"gives no result":         {says(), runner.StatusFailed, 0},
-		"gives half a result":     {says(exit), runner.StatusFailed, 0},
-		"denies that it started":  {says(data(wire.KindStdout, 1), frame(wire.KindFailure, new(wire.Failure))), runner.StatusFailed, 0},
-		"exits with 256":          {says(frame(wire.KindExit, &wire.Exit{Code: 256}), ok), runner.StatusFailed, 0},
-		"names signal -1":         {says(frame(wire.KindExit, &wire.Exit{Signal: -1}), ok), runner.StatusFailed, 0},
-		"uses negative time":      {says(frame(wire.KindExit, &wire.Exit{CPUMicros: -1}), ok), runner.StatusFailed, 0},
-		"climbs out":              {says(exit, file("out/../../x", 0), end, ok), runner.StatusFailed, 0},
-		"names an absolute file":  {says(exit, file("/out/x", 0), end, ok), runner.StatusFailed, 0},
-		"offers another file":     {says(exit, file(".bashrc", 0), end, ok), runner.StatusFailed, 0},
-		"offers a deep file":      {says(exit, file(strings.Repeat("out/", 99)+"x", 0), end, ok), runner.StatusFailed, 0},
-		"offers a file twice":     {says(exit, file("out/x", 0), end, file("out/x", 0), end, ok), runner.StatusFailed, 0},
-		"offers a long name":      {says(exit, file("out/"+strings.Repeat("x", 256), 0), end, ok), runner.StatusFailed, 0},
-		"offers a long path":      {says(exit, file("out"+strings.Repeat("/"+strings.Repeat("x", 255), 16), 0), end, ok), runner.StatusFailed, 0},
-		"offers too many":         {says(tooMany...), runner.StatusFailed, 0},
-		"offers too much":         {says(exit, file("out/x", 11), data(wire.KindData, 11), end, ok), runner.StatusFailed, 0},
-		"offers a negative size":  {says(exit, file("out/x", -1), end, ok), runner.StatusFailed, 0},
-		"sends more than it said": {says(exit, file("out/x", 1), data(wire.KindData, 2), end, ok), runner.StatusFailed, 0},
+		"gives no result":         {sends(), runner.StatusFailed, 0},
+		"gives half a result":     {sends(exit), runner.StatusFailed, 0},
+		"denies that it started":  {sends(data(wire.KindStdout, 1), frame(wire.KindFailure, new(wire.Failure))), runner.StatusFailed, 0},
+		"exits with 256":          {sends(frame(wire.KindExit, &wire.Exit{Code: 256}), ok), runner.StatusFailed, 0},
+		"names signal -1":         {sends(frame(wire.KindExit, &wire.Exit{Signal: -1}), ok), runner.StatusFailed, 0},
+		"uses negative time":      {sends(frame(wire.KindExit, &wire.Exit{CPUMicros: -1}), ok), runner.StatusFailed, 0},
+		"climbs out":              {sends(exit, file("out/../../x", 0), end, ok), runner.StatusFailed, 0},
+		"names an absolute file":  {sends(exit, file("/out/x", 0), end, ok), runner.StatusFailed, 0},
+		"offers another file":     {sends(exit, file(".bashrc", 0), end, ok), runner.StatusFailed, 0},
+		"offers a deep file":      {sends(exit, file(strings.Repeat("out/", 99)+"x", 0), end, ok), runner.StatusFailed, 0},
+		"offers a file twice":     {sends(exit, file("out/x", 0), end, file("out/x", 0), end, ok), runner.StatusFailed, 0},
+		"offers a long name":      {sends(exit, file("out/"+strings.Repeat("x", 256), 0), end, ok), runner.StatusFailed, 0},
+		"offers a long path":      {sends(exit, file("out"+strings.Repeat("/"+strings.Repeat("x", 255), 16), 0), end, ok), runner.StatusFailed, 0},
+		"offers too many":         {sends(tooMany...), runner.StatusFailed, 0},
+		"offers too much":         {sends(exit, file("out/x", 11), data(wire.KindData, 11), end, ok), runner.StatusFailed, 0},
+		"offers a negative size":  {sends(exit, file("out/x", -1), end, ok), runner.StatusFailed, 0},
+		"sends more than it said": {sends(exit, file("out/x", 1), data(wire.KindData, 2), end, ok), runner.StatusFailed, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			against(t, c.act, func(t *testing.T, sandbox runner.Sandbox, host *fakeHost) {
@@ -148,10 +148,10 @@ func TestARunAgainstAHostileGuest(t *testing.T) {
 	}
 }
 
-func TestAGuestCannotCallALateRunASuccess(t *testing.T) {
+func TestAGuestCannotReportSuccessAfterATimeout(t *testing.T) {
 	against(t, func(stream *wire.Stream, host *fakeHost) {
 		<-stream.Flagged()
-		says(frame(wire.KindExit, &wire.Exit{}), wire.Frame{Kind: wire.KindOK})(stream, host)
+		sends(frame(wire.KindExit, &wire.Exit{}), wire.Frame{Kind: wire.KindOK})(stream, host)
 	}, func(t *testing.T, sandbox runner.Sandbox, _ *fakeHost) {
 		if got, err := sandbox.Run(t.Context(), sample(), runner.IO{}); err != nil || got.Status != runner.StatusFailed {
 			t.Errorf("got %+v, %v", got, err)
@@ -207,12 +207,12 @@ func TestFileCallsAgainstAHostileGuest(t *testing.T) {
 		"never reads":      {put, func(*wire.Stream, *fakeHost) {}, runner.ErrDead},
 		"never answers":    {get, func(*wire.Stream, *fakeHost) {}, runner.ErrDead},
 		"dies midway":      {get, dies, runner.ErrDead},
-		"overlong content": {get, says(entry(wire.Entry{}), wire.Frame{Kind: wire.KindData, Payload: []byte("x")}), runner.ErrDead},
-		"folder as a file": {get, says(entry(wire.Entry{Mode: int64(fs.ModeDir)})), runner.ErrDead},
-		"slash in a name":  {list, says(entry(wire.Entry{Path: "a/b"})), runner.ErrDead},
-		"dots as a name":   {list, says(entry(wire.Entry{Path: ".."})), runner.ErrDead},
-		"link on a file":   {list, says(entry(wire.Entry{Path: "a", Link: "/etc"})), runner.ErrDead},
-		"unknown mode":     {list, says(entry(wire.Entry{Path: "a", Mode: -1})), runner.ErrDead},
+		"overlong content": {get, sends(entry(wire.Entry{}), wire.Frame{Kind: wire.KindData, Payload: []byte("x")}), runner.ErrDead},
+		"folder as a file": {get, sends(entry(wire.Entry{Mode: int64(fs.ModeDir)})), runner.ErrDead},
+		"slash in a name":  {list, sends(entry(wire.Entry{Path: "a/b"})), runner.ErrDead},
+		"dots as a name":   {list, sends(entry(wire.Entry{Path: ".."})), runner.ErrDead},
+		"link on a file":   {list, sends(entry(wire.Entry{Path: "a", Link: "/etc"})), runner.ErrDead},
+		"unknown mode":     {list, sends(entry(wire.Entry{Path: "a", Mode: -1})), runner.ErrDead},
 		"endless listing":  {list, repeats(entry(wire.Entry{Path: "a"}), 0), errTooLarge},
 		"trickled listing": {list, repeats(entry(wire.Entry{Path: "a"}), time.Second), runner.ErrDead},
 	} {
@@ -260,7 +260,7 @@ func FuzzClient(f *testing.F) {
 			n := min(2+int(data[1]), len(data))
 			frames, data = append(frames, wire.Frame{Kind: wire.Kind(data[0]), Payload: data[2:n]}), data[n:]
 		}
-		against(t, says(frames...), func(t *testing.T, sandbox runner.Sandbox, _ *fakeHost) {
+		against(t, sends(frames...), func(t *testing.T, sandbox runner.Sandbox, _ *fakeHost) {
 			var stdout bytes.Buffer
 			got, err := sandbox.Run(t.Context(), sample(), runner.IO{Stdout: &stdout})
 			total := 0
@@ -273,7 +273,7 @@ func FuzzClient(f *testing.F) {
 				t.Errorf("got %+v, %v and %d bytes", got, err, stdout.Len())
 			}
 		})
-		against(t, says(frames...), func(t *testing.T, sandbox runner.Sandbox, _ *fakeHost) {
+		against(t, sends(frames...), func(t *testing.T, sandbox runner.Sandbox, _ *fakeHost) {
 			entries, _ := sandbox.List(t.Context(), "x")
 			for _, entry := range entries {
 				if !filepath.IsLocal(entry.Path) || filepath.Base(entry.Path) != entry.Path || entry.Size < 0 {
@@ -281,7 +281,7 @@ func FuzzClient(f *testing.F) {
 				}
 			}
 		})
-		against(t, says(frames...), func(t *testing.T, sandbox runner.Sandbox, _ *fakeHost) {
+		against(t, sends(frames...), func(t *testing.T, sandbox runner.Sandbox, _ *fakeHost) {
 			if entry, file, err := sandbox.Get(t.Context(), "x"); err == nil {
 				defer file.Close()
 				if n, err := io.Copy(io.Discard, file); n > entry.Size || (err == nil && n != entry.Size) {

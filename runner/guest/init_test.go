@@ -128,7 +128,7 @@ time.sleep(999)`)
 	})
 }
 
-func TestAProgramGetsItsWholeAllowance(t *testing.T) {
+func TestAProgramCanUseItsWholeLimits(t *testing.T) {
 	eachSandbox(t, func(t *testing.T, sandbox runner.Sandbox) {
 		prime(t, sandbox, python(""))
 		succeed(t, sandbox, shell(`for i in $(seq 15); do sleep 1 & done; wait`))

@@ -17,15 +17,15 @@ import (
 const maxPatterns = 16 << 10
 
 func (c *client) Prime(ctx context.Context, program runner.Program, env map[string]string) error {
-	request, err := describeProgram(program, env)
+	request, err := wireProgram(program, env)
 	if err != nil || c.legacy { // that guest's warm interpreter can lose output
 		return err
 	}
-	return c.exchange(ctx, wire.KindPrime, request, wire.KindOK, nil)
+	return c.roundTrip(ctx, wire.KindPrime, request, wire.KindOK, nil)
 }
 
-// describeProgram takes from env only the variables that the program names.
-func describeProgram(p runner.Program, env map[string]string) (*wire.Program, error) {
+// wireProgram takes from env only the variables that the program names.
+func wireProgram(p runner.Program, env map[string]string) (*wire.Program, error) {
 	request := &wire.Program{
 		Language: p.Language, Args: p.Args, Collect: p.Collect, TTY: p.TTY,
 		CPUTimeMS: p.Limits.CPUTimeMS, OpenFiles: p.Limits.OpenFiles, CollectBytes: p.Limits.CollectBytes,
@@ -41,16 +41,16 @@ func describeProgram(p runner.Program, env map[string]string) (*wire.Program, er
 		return nil, fmt.Errorf("%w: a program needs a command, and no NUL in it or in a variable", fs.ErrInvalid)
 	}
 	var err error
-	if request.WorkDir, err = absolute(cmp.Or(p.WorkDir, runner.Workspace)); err != nil {
+	if request.WorkDir, err = resolvePath(cmp.Or(p.WorkDir, runner.Workspace)); err != nil {
 		return nil, err
 	}
 	if p.Script != "" {
-		request.Script, err = absolute(p.Script)
+		request.Script, err = resolvePath(p.Script)
 	}
 	return request, err
 }
 
-func describeControl(c runner.Control) *wire.Control {
+func wireControl(c runner.Control) *wire.Control {
 	return &wire.Control{Signal: int64(c.Signal), Rows: int64(c.Rows), Cols: int64(c.Cols)}
 }
 
@@ -62,7 +62,7 @@ func (c *client) encodeRun(p runner.Program, streams runner.IO) (encoded []byte,
 	if len(strings.Join(p.Collect, "/")) > maxPatterns {
 		return nil, nil, fmt.Errorf("%w: the patterns to collect pass %d bytes", fs.ErrInvalid, maxPatterns)
 	}
-	request, err := describeProgram(p, streams.Env)
+	request, err := wireProgram(p, streams.Env)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -74,11 +74,11 @@ func (c *client) encodeRun(p runner.Program, streams runner.IO) (encoded []byte,
 	}
 	select {
 	case control := <-streams.Controls:
-		request.First = *describeControl(control)
+		request.First = *wireControl(control)
 	default:
 	}
 	for _, file := range p.Files {
-		name, err := absolute(file.Path)
+		name, err := resolvePath(file.Path)
 		if err != nil || path.IsAbs(file.Path) {
 			return nil, nil, fmt.Errorf("%w: %q is not a path in the workspace", fs.ErrInvalid, file.Path)
 		}

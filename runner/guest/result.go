@@ -16,11 +16,11 @@ import (
 
 const (
 	maxSignal = 64
-	// Figures past these are not believed.
+	// Larger figures are protocol violations.
 	maxCPUMicros = 1 << 50
 	maxPeakBytes = 1 << 50
 
-	undelivered = "the program's output could not be delivered"
+	detailUndelivered = "the program's output could not be delivered"
 )
 
 // output is stdout or stderr, with what is left of its cap.
@@ -38,11 +38,11 @@ func (r *run) receive() (runner.Result, error) {
 		f, err := r.stream.Receive()
 		switch {
 		case err != nil:
-			return r.lost(err), nil
+			return r.resultWithoutGuest(err), nil
 		case f.Kind == wire.KindFailure && first:
 			return runner.Result{}, r.client.failure(f)
 		case f.Kind == wire.KindStarted && first && r.io.Started != nil:
-			r.offTheClock(r.io.Started)
+			r.callUntimed(r.io.Started)
 		case f.Kind == wire.KindStdout:
 			r.write(stdout, f.Payload)
 		case f.Kind == wire.KindStderr && !r.program.TTY:
@@ -61,10 +61,10 @@ func (r *run) write(o *output, data []byte) {
 	if o.left -= int64(len(data)); len(data) == 0 || o.to == nil {
 		return
 	}
-	r.offTheClock(func() {
+	r.callUntimed(func() {
 		if _, err := o.to.Write(data); err != nil {
 			o.to = nil
-			r.stop(runner.StatusCancelled, undelivered)
+			r.stop(runner.StatusCancelled, detailUndelivered)
 		}
 	})
 }
@@ -72,21 +72,21 @@ func (r *run) write(o *output, data []byte) {
 func (r *run) finish(f wire.Frame) runner.Result {
 	var exit wire.Exit
 	if err := r.client.decode(f, wire.KindExit, &exit); err != nil {
-		return r.lost(err)
+		return r.resultWithoutGuest(err)
 	}
 	within := func(n, most int64) bool { return 0 <= n && n <= most }
 	if !within(exit.Code, 255) || !within(exit.Signal, maxSignal) ||
 		!within(exit.CPUMicros, maxCPUMicros) || !within(exit.PeakBytes, maxPeakBytes) {
-		return r.lost(r.client.violation("an impossible exit"))
+		return r.resultWithoutGuest(r.client.violation("an impossible exit"))
 	}
 	if r.hostCPU != nil {
 		r.correctCPU(&exit)
 	}
 	files, err := r.collect()
 	if errors.Is(err, runner.ErrDead) {
-		return r.lost(err)
+		return r.resultWithoutGuest(err)
 	}
-	result := r.judge(exit)
+	result := r.resultOf(exit)
 	result.Files = files
 	if err != nil && result.Status == runner.StatusExited {
 		result.ExitCode = 0
@@ -100,20 +100,20 @@ func (r *run) finish(f wire.Frame) runner.Result {
 	return result
 }
 
-// ours returns what the client knows without the guest.
-func (r *run) ours() runner.Result {
+// clientResult returns the part of the result that does not come from the guest.
+func (r *run) clientResult() runner.Result {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return runner.Result{Status: r.status, Detail: r.detail, Duration: cmp.Or(r.ended, time.Now()).Sub(r.began)}
 }
 
-// judge lets the client's own reason to stop outrank whatever the guest says.
-func (r *run) judge(exit wire.Exit) runner.Result {
-	result := r.ours()
+// resultOf builds the result. If the client stopped the program, its reason overrides the guest's report.
+func (r *run) resultOf(exit wire.Exit) runner.Result {
+	result := r.clientResult()
 	result.CPUTime, result.PeakMemoryBytes = time.Duration(exit.CPUMicros)*time.Microsecond, exit.PeakBytes
 	result.Signal = signalName(exit.Signal)
 	r.mu.Lock()
-	if r.late && (exit.TimedOut || exit.CPULimit) {
+	if r.reportLate && (exit.TimedOut || exit.CPULimit) {
 		result.Status, result.Detail = "", ""
 	}
 	r.mu.Unlock()
@@ -135,24 +135,24 @@ func (r *run) judge(exit wire.Exit) runner.Result {
 	return result
 }
 
-// lost is the result when the guest gives none.
-func (r *run) lost(cause error) runner.Result {
+// resultWithoutGuest ends the session, and returns the result of a run for which the guest sent none.
+func (r *run) resultWithoutGuest(cause error) runner.Result {
 	if errors.Is(cause, wire.ErrClosed) {
 		cause = r.client.violation("a run without a result")
 	}
 	r.client.session.End(cause)
-	result := r.ours()
+	result := r.clientResult()
 	switch {
 	case result.Status != "":
-		result.Detail += ", and the sandbox has ended" + r.client.whyEnded()
-	case errors.Is(r.client.session.Err(), errUnread):
-		result.Status, result.Detail = runner.StatusCancelled, undelivered
+		result.Detail += ", and the sandbox has ended" + r.client.endSuffix()
+	case errors.Is(r.client.session.Err(), errOutputUnread):
+		result.Status, result.Detail = runner.StatusCancelled, detailUndelivered
 	case errors.Is(r.client.session.Err(), errClosed):
 		result.Status, result.Detail = runner.StatusCancelled, "the sandbox was closed while the program ran"
 	case r.client.outOfMemory():
 		result.Status, result.Detail = runner.StatusOutOfMemory, "the sandbox passed its memory limit and has ended"
 	default:
-		result.Status, result.Detail = runner.StatusFailed, "the sandbox ended while the program ran"+r.client.whyEnded()
+		result.Status, result.Detail = runner.StatusFailed, "the sandbox ended while the program ran"+r.client.endSuffix()
 	}
 	return result
 }
@@ -161,7 +161,7 @@ func (r *run) lost(cause error) runner.Result {
 func (r *run) collect() (files []runner.Collected, err error) {
 	patterns, left, seen := glob.New(r.program.Collect), r.program.Limits.CollectBytes, map[string]bool{}
 	for {
-		f, err := r.nextOfResult()
+		f, err := r.nextResultFrame()
 		if err != nil || f.Kind == wire.KindOK {
 			return files, err
 		}
@@ -174,7 +174,7 @@ func (r *run) collect() (files []runner.Collected, err error) {
 		if invalid || seen[entry.Path] || !patterns.Match(entry.Path) || entry.Size > left || len(files) == wire.MaxCollected {
 			return nil, r.client.violation("a collected file that was not asked for")
 		}
-		if err := r.announceFile(entry); err != nil {
+		if err := r.notifyCollecting(entry); err != nil {
 			return files, err
 		}
 		content, err := r.readFile(entry.Size)
@@ -189,19 +189,19 @@ func (r *run) collect() (files []runner.Collected, err error) {
 	}
 }
 
-func (r *run) announceFile(entry runner.Entry) (err error) {
+func (r *run) notifyCollecting(entry runner.Entry) (err error) {
 	if r.io.Collecting != nil {
-		r.offTheClock(func() { err = r.io.Collecting(entry.Size + int64(len(entry.Path))) })
+		r.callUntimed(func() { err = r.io.Collecting(entry.Size + int64(len(entry.Path))) })
 	}
 	if err != nil {
-		r.stop(runner.StatusCancelled, undelivered)
+		r.stop(runner.StatusCancelled, detailUndelivered)
 	}
 	return err
 }
 
 // readFile allocates once. The content is shorter than size if the file shrank while it was sent.
 func (r *run) readFile(size int64) ([]byte, error) {
-	data, content := wire.Reader{Next: r.nextOfResult}, make([]byte, size+1)
+	data, content := wire.Reader{Next: r.nextResultFrame}, make([]byte, size+1)
 	for n := 0; n < len(content); {
 		more, err := data.Read(content[n:])
 		if n += more; errors.Is(err, io.EOF) {
@@ -214,7 +214,7 @@ func (r *run) readFile(size int64) ([]byte, error) {
 	return nil, wire.ErrProtocol
 }
 
-func (r *run) nextOfResult() (wire.Frame, error) {
+func (r *run) nextResultFrame() (wire.Frame, error) {
 	f, err := r.stream.Receive()
 	switch {
 	case errors.Is(err, wire.ErrClosed):

@@ -14,11 +14,11 @@ import (
 	"github.com/sallyport-dev/sallyport/runner/guest/internal/wire"
 )
 
-// shortestTimer keeps a clock that is paused just short of its limit from being polled in a tight loop.
-const shortestTimer = 20 * time.Millisecond
+// minTimer keeps a clock that is paused just short of its limit from being polled in a tight loop.
+const minTimer = 20 * time.Millisecond
 
-// run is one program. The caller's goroutine receives, and another holds the
-// clock, so that a blocked writer delays neither a kill nor its confirmation.
+// run is one program. The caller's goroutine receives output, and another enforces the wall
+// time, so that a blocked writer delays neither a kill nor its confirmation.
 type run struct {
 	client  *client
 	stream  *wire.Stream
@@ -26,21 +26,21 @@ type run struct {
 	io      runner.IO
 	began   time.Time
 	clock   *stopwatch.Stopwatch
-	// hostCPU is nil where the guest holds the CPU limit.
+	// hostCPU is nil where the guest enforces the CPU limit.
 	hostCPU *cpuMeter
 	// stopped is closed when there is a reason to kill the program.
 	stopped chan struct{}
 
-	mu     sync.Mutex
-	status runner.Status // the first such reason
-	detail string
-	late   bool // the reason is that the guest did not report the end of the wall time
-	ended  time.Time
-	// Once the program has ended, waits for the guest draw on one allowance.
-	waiting   time.Time
-	writing   bool
-	allowance time.Duration
-	overdue   *time.Timer
+	mu         sync.Mutex
+	status     runner.Status // the first such reason
+	detail     string
+	reportLate bool // the reason is that the guest did not report the end of the wall time
+	ended      time.Time
+	// Once the program has ended, all waits for the guest share one time budget.
+	waiting     time.Time
+	writing     bool
+	waitBudget  time.Duration
+	budgetTimer *time.Timer
 }
 
 func (c *client) Run(ctx context.Context, program runner.Program, streams runner.IO) (runner.Result, error) {
@@ -61,7 +61,7 @@ func (c *client) Run(ctx context.Context, program runner.Program, streams runner
 	defer stream.Close()
 	r := &run{
 		client: c, stream: stream, program: program, io: streams,
-		began: time.Now(), stopped: make(chan struct{}), allowance: answerTimeout,
+		began: time.Now(), stopped: make(chan struct{}), waitBudget: responseTimeout,
 		clock: stopwatch.Start(0, runner.MaxOutputWait),
 	}
 	if counter := c.cpuCounter(); counter != nil {
@@ -82,7 +82,7 @@ func (r *run) send(request []byte, contents [][]byte) {
 		}
 		_ = r.stream.Queue(wire.KindEnd, nil)
 	}
-	// A small input that is at hand goes in the same write. It cannot fill the window.
+	// A small input that is already in memory goes in the same write. It cannot fill the window.
 	if small, ok := r.io.Stdin.(*bytes.Reader); ok && small.Len() <= wire.MaxPayload {
 		if input, _ := io.ReadAll(small); len(input) > 0 {
 			_ = r.stream.Queue(wire.KindData, input)
@@ -134,7 +134,7 @@ func (r *run) timeOut() {
 		return
 	}
 	r.mu.Lock()
-	r.late = r.status == ""
+	r.reportLate = r.status == ""
 	r.mu.Unlock()
 	r.stop(runner.StatusFailed, "the sandbox did not report the program's end in time")
 }
@@ -168,11 +168,11 @@ func (r *run) watch(ctx context.Context) {
 				controls = nil
 				continue
 			}
-			r.stream.Note(wire.Encode(describeControl(control)))
+			r.stream.Note(wire.Encode(wireControl(control)))
 			continue
 		case <-timeout.C:
 			if left := limit - r.clock.Elapsed(); left > 0 {
-				timeout.Reset(max(left, shortestTimer))
+				timeout.Reset(max(left, minTimer))
 				continue
 			}
 			r.timeOut()
@@ -188,51 +188,51 @@ func (r *run) watch(ctx context.Context) {
 func (r *run) kill() {
 	r.stream.Flag()
 	r.stream.Flush()
-	timeout := answerTimeout
+	timeout := responseTimeout
 	if r.io.Last {
-		timeout = lastKillTimeout
+		timeout = finalKillTimeout
 	}
 	select {
 	case <-r.stream.Flagged():
 	case <-r.stream.Done():
 	case <-time.After(timeout):
-		r.client.session.End(errUnconfirmed)
+		r.client.session.End(errKillUnconfirmed)
 	}
 }
 
-// markEnded starts the allowance. It also covers a guest that raises its flag
-// while the request is still being sent, and then reads no more.
+// markEnded starts the budget's timer. That also covers a guest that sends its
+// flag while the request is still being sent, and then stops reading.
 func (r *run) markEnded() {
 	r.mu.Lock()
 	r.ended = time.Now()
-	r.overdue = time.AfterFunc(r.allowance, func() { r.client.session.End(errSilent) })
+	r.budgetTimer = time.AfterFunc(r.waitBudget, func() { r.client.session.End(errNoResponse) })
 	if r.waiting = r.ended; r.writing {
-		r.overdue.Stop()
+		r.budgetTimer.Stop()
 	}
 	r.mu.Unlock()
 	<-r.stream.Done()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.overdue.Stop()
-	r.overdue = nil
+	r.budgetTimer.Stop()
+	r.budgetTimer = nil
 }
 
-// offTheClock runs the caller's code, whose slowness is not the guest's fault.
-func (r *run) offTheClock(f func()) {
+// callUntimed runs the caller's code with the timers paused, since its slowness is not the guest's fault.
+func (r *run) callUntimed(f func()) {
 	r.mu.Lock()
-	if r.writing = true; r.overdue != nil {
-		r.overdue.Stop()
-		r.allowance -= time.Since(r.waiting)
+	if r.writing = true; r.budgetTimer != nil {
+		r.budgetTimer.Stop()
+		r.waitBudget -= time.Since(r.waiting)
 	}
 	r.mu.Unlock()
 	if r.io.Last {
-		defer time.AfterFunc(runner.MaxOutputWait, func() { r.client.session.End(errUnread) }).Stop()
+		defer time.AfterFunc(runner.MaxOutputWait, func() { r.client.session.End(errOutputUnread) }).Stop()
 	}
 	r.clock.Exclude(f)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.writing = false; r.overdue != nil {
+	if r.writing = false; r.budgetTimer != nil {
 		r.waiting = time.Now()
-		r.overdue.Reset(r.allowance)
+		r.budgetTimer.Reset(r.waitBudget)
 	}
 }

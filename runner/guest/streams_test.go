@@ -41,7 +41,7 @@ func TestAReaderThatPausesGetsTheWholeResult(t *testing.T) {
 	})
 }
 
-func TestInputThatFailsDoesNotLookWhole(t *testing.T) {
+func TestFailedInputDoesNotEndInEOF(t *testing.T) {
 	eachSandbox(t, func(t *testing.T, sandbox runner.Sandbox) {
 		for _, terminal := range []bool{false, true} {
 			got := run(t, sandbox, shell("cat >/dev/null; : >whole").with(func(j *job) {

@@ -16,7 +16,7 @@ import (
 )
 
 func exits(exit wire.Exit) behaviour {
-	return says(frame(wire.KindExit, &exit), wire.Frame{Kind: wire.KindOK})
+	return sends(frame(wire.KindExit, &exit), wire.Frame{Kind: wire.KindOK})
 }
 
 func after(pause time.Duration, act behaviour) behaviour {
@@ -43,14 +43,14 @@ func TestASlowGuestKeepsItsSandbox(t *testing.T) {
 	}
 }
 
-func TestTheCauseOfAnEndIsTrue(t *testing.T) {
+func TestEndCause(t *testing.T) {
 	for want, c := range map[runner.EndCause]struct {
 		act    behaviour
 		detail string
 	}{
 		runner.EndDied:          {func(_ *wire.Stream, h *fakeHost) { h.conn.Close() }, "while the program ran"},
 		runner.EndUnresponsive:  {func(*wire.Stream, *fakeHost) {}, "it stopped answering, and was removed"},
-		runner.EndProtocolError: {says(), "broke the protocol, and it was removed"},
+		runner.EndProtocolError: {sends(), "broke the protocol, and it was removed"},
 	} {
 		t.Run(string(want), func(t *testing.T) {
 			against(t, c.act, func(t *testing.T, sandbox runner.Sandbox, _ *fakeHost) {
@@ -66,7 +66,7 @@ func TestTheCauseOfAnEndIsTrue(t *testing.T) {
 func TestAStuckWriterDoesNotKeepARunsContainer(t *testing.T) {
 	output := wire.Frame{Kind: wire.KindStdout, Payload: []byte("x")}
 	for want, act := range map[runner.Status]behaviour{
-		runner.StatusExited:    says(output, frame(wire.KindExit, &wire.Exit{}), wire.Frame{Kind: wire.KindOK}),
+		runner.StatusExited:    sends(output, frame(wire.KindExit, &wire.Exit{}), wire.Frame{Kind: wire.KindOK}),
 		runner.StatusCancelled: func(s *wire.Stream, _ *fakeHost) { _ = s.Send(output.Kind, output.Payload) },
 	} {
 		against(t, act, func(t *testing.T, sandbox runner.Sandbox, host *fakeHost) {
@@ -173,7 +173,7 @@ func TestAVersion1GuestIsSentOnlyWhatItKnows(t *testing.T) {
 func TestACollectedFileIsAllocatedOnce(t *testing.T) {
 	const size = 8 << 20
 	content := make([]byte, size)
-	against(t, says(frame(wire.KindExit, &wire.Exit{}), frame(wire.KindEntry, &wire.Entry{Path: "out/a", Size: size}),
+	against(t, sends(frame(wire.KindExit, &wire.Exit{}), frame(wire.KindEntry, &wire.Entry{Path: "out/a", Size: size}),
 		wire.Frame{Kind: wire.KindData, Payload: content}, wire.Frame{Kind: wire.KindEnd}, wire.Frame{Kind: wire.KindOK},
 	), func(t *testing.T, sandbox runner.Sandbox, _ *fakeHost) {
 		program := sample()

@@ -15,9 +15,9 @@ import (
 // Listen returns a listener that outlives ctx. The guest keeps the port while
 // any listener is open, and each connection goes to one of them.
 func (c *client) Listen(ctx context.Context) (net.Listener, error) {
-	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	alive, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, end)()
-	k, err := c.begin(life, c.connections, wire.KindListen, nil)
+	k, err := c.begin(alive, c.connections, wire.KindListen, nil)
 	if err == nil {
 		err = k.expect(wire.KindOK, nil)
 	}
@@ -25,24 +25,24 @@ func (c *client) Listen(ctx context.Context) (net.Listener, error) {
 		end()
 		return nil, err
 	}
-	return &listener{client: c, life: life, end: func() { end(); k.close() }}, nil
+	return &listener{client: c, alive: alive, end: func() { end(); k.close() }}, nil
 }
 
 type listener struct {
 	client *client
-	life   context.Context
+	alive  context.Context
 	end    func()
 }
 
 // Accept asks the guest for one connection, so the guest can never push any.
 func (l *listener) Accept() (net.Conn, error) {
 	// The connection outlives the listener, which ends only the wait for it.
-	life, end := context.WithCancel(context.Background())
-	defer context.AfterFunc(l.life, end)()
-	if l.life.Err() != nil {
+	alive, end := context.WithCancel(context.Background())
+	defer context.AfterFunc(l.alive, end)()
+	if l.alive.Err() != nil {
 		end()
 	}
-	k, err := l.client.begin(life, l.client.connections, wire.KindAccept, nil)
+	k, err := l.client.begin(alive, l.client.connections, wire.KindAccept, nil)
 	if err != nil {
 		end()
 		return nil, errors.Join(net.ErrClosed, err)
@@ -56,7 +56,7 @@ func (l *listener) Accept() (net.Conn, error) {
 		end()
 		return nil, errors.Join(net.ErrClosed, err)
 	}
-	return newConn(k.stream, end, answerTimeout), nil
+	return newConn(k.stream, end, responseTimeout), nil
 }
 
 func (l *listener) Close() error {
@@ -100,20 +100,22 @@ func newConn(stream *wire.Stream, release func(), linger time.Duration) *conn {
 	}}
 }
 
-func (c *conn) Read(p []byte) (int, error)         { return c.in.Read(p) }
-func (c *conn) Write(p []byte) (int, error)        { return c.out.Write(p) }
-func (c *conn) CloseWrite() error                  { return c.out.Close() }
-func (c *conn) LocalAddr() net.Addr                { return proxyAddr() }
-func (c *conn) RemoteAddr() net.Addr               { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)} }
-func (c *conn) SetReadDeadline(t time.Time) error  { return open(c.in.SetReadDeadline(t)) }
-func (c *conn) SetWriteDeadline(t time.Time) error { return open(c.out.SetWriteDeadline(t)) }
+func (c *conn) Read(p []byte) (int, error)        { return c.in.Read(p) }
+func (c *conn) Write(p []byte) (int, error)       { return c.out.Write(p) }
+func (c *conn) CloseWrite() error                 { return c.out.Close() }
+func (c *conn) LocalAddr() net.Addr               { return proxyAddr() }
+func (c *conn) RemoteAddr() net.Addr              { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)} }
+func (c *conn) SetReadDeadline(t time.Time) error { return ignoreClosedPipe(c.in.SetReadDeadline(t)) }
+func (c *conn) SetWriteDeadline(t time.Time) error {
+	return ignoreClosedPipe(c.out.SetWriteDeadline(t))
+}
 
 func (c *conn) SetDeadline(t time.Time) error {
 	return errors.Join(c.SetReadDeadline(t), c.SetWriteDeadline(t))
 }
 
-// open drops the error that a pipe gives for a deadline on a direction that has ended.
-func open(err error) error {
+// ignoreClosedPipe drops the error that a pipe gives for a deadline on a direction that has ended.
+func ignoreClosedPipe(err error) error {
 	if errors.Is(err, io.ErrClosedPipe) {
 		return nil
 	}

@@ -43,7 +43,7 @@ func FindGuest(ctx context.Context) (path string, err error) {
 		}
 	}
 	if path, err = buildGuest(ctx); err != nil {
-		return "", fmt.Errorf("no static %s lies beside this program, and building one failed: %w; run \"make build\", or name one in %s",
+		return "", fmt.Errorf("no static %s is beside this program, and building one failed: %w; run \"make build\", or name one in %s",
 			guestName, err, guestVariable)
 	}
 	return path, nil
@@ -131,8 +131,8 @@ func released() *debug.Module {
 	return nil
 }
 
-// download returns the folder of a release in the module cache, where "go install" left it. The
-// checksum in this program stands in for the public database, which knows no private copy.
+// download returns the folder of a release in the module cache, where "go install" left it. It checks the source
+// against the checksum built into this program, since the public checksum database does not know private copies.
 func download(ctx context.Context, work string, release *debug.Module) (string, error) {
 	output, err := goCommand(ctx, work, []string{"GONOSUMDB=" + module}, "mod", "download", "-json", module+"@"+release.Version)
 	if err != nil {

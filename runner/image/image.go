@@ -89,7 +89,7 @@ func Hash(guestPath string, base Base) (Hashes, error) {
 
 func hash(dockerfile, guest []byte, base Base) (Hashes, error) {
 	if _, err := v1.NewHash(base.Digest); err != nil {
-		return Hashes{}, fmt.Errorf("the base's digest %q is not one; resolve the base again with --base", base.Digest)
+		return Hashes{}, fmt.Errorf("the base's digest %q is malformed; resolve the base again with --base", base.Digest)
 	}
 	h := Hashes{
 		Dockerfile: digest(dockerfile),

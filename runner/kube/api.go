@@ -51,7 +51,7 @@ func connect(kubeconfig, namespace string) (_ *api, err error) {
 	a.config.APIPath, a.config.GroupVersion = "/api", &corev1.SchemeGroupVersion
 	a.config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	a.config.UserAgent, a.config.WarningHandler = "sallyport", rest.NoWarnings{}
-	a.config.QPS = -1 // the gate bounds the starts, and the API server shares itself out
+	a.config.QPS = -1 // the gate limits starts, and the API server has its own flow control
 	if a.http, err = rest.HTTPClientFor(a.config); err != nil {
 		return nil, err
 	}
@@ -66,15 +66,15 @@ func (a *api) pods(verb string) *rest.Request {
 func call[T any](ctx context.Context, doing string, request *rest.Request) (*T, error) {
 	result := request.Do(ctx)
 	if err := result.Error(); err != nil {
-		return nil, failed(doing, err)
+		return nil, wrapError(doing, err)
 	}
-	body, _ := result.Raw() // its error is the one above, without the server's words
+	body, _ := result.Raw() // its error is the one above, without the server's message
 	answer := new(T)
 	return answer, json.Unmarshal(body, answer)
 }
 
-// failed marks an API server that cannot be reached, or is too busy, as unavailable.
-func failed(doing string, err error) error {
+// wrapError marks an API server that cannot be reached, or is too busy, as unavailable.
+func wrapError(doing string, err error) error {
 	_, unreachable := errors.AsType[*net.OpError](err)
 	if unreachable || apierrors.IsServiceUnavailable(err) || apierrors.IsTooManyRequests(err) {
 		return fmt.Errorf("%w: %s: %w", runner.ErrUnavailable, doing, err)
@@ -106,7 +106,7 @@ func (a *api) create(ctx context.Context, pod *corev1.Pod) (*storedPod, error) {
 		a.pods(http.MethodPost).Param("fieldValidation", metav1.FieldValidationStrict).SetHeader("Content-Type", "application/json").Body(body))
 }
 
-func (a *api) release(ctx context.Context, name string) (*storedPod, error) {
+func (a *api) removeSchedulingGate(ctx context.Context, name string) (*storedPod, error) {
 	return call[storedPod](ctx, "releasing the Pod",
 		a.pods(http.MethodPatch).Name(name).SetHeader("Content-Type", "application/merge-patch+json").Body([]byte(`{"spec":{"schedulingGates":null}}`)))
 }
@@ -119,23 +119,23 @@ func (a *api) remove(ctx context.Context, name string, force bool) error {
 		request = request.Param("gracePeriodSeconds", "0")
 	}
 	if err := request.Do(ctx).Error(); err != nil && !apierrors.IsNotFound(err) {
-		return failed("removing the Pod "+name, err)
+		return wrapError("removing the Pod "+name, err)
 	}
 	return nil
 }
 
 var errGone = errors.New("the Pod was deleted")
 
-// await returns the first state of a Pod that is settled. With an error it returns the last that it saw.
-func (a *api) await(ctx context.Context, last *storedPod, settled func(*storedPod) bool) (*storedPod, error) {
-	for !settled(last) {
+// await watches a Pod until done returns true, and returns that state. With an error it returns the last state that it saw.
+func (a *api) await(ctx context.Context, last *storedPod, done func(*storedPod) bool) (*storedPod, error) {
+	for !done(last) {
 		// From the last version seen, so that a deletion is never missed.
 		events, err := a.pods(http.MethodGet).Param("watch", "true").Param("fieldSelector", "metadata.name="+last.Name).
 			Param("resourceVersion", last.ResourceVersion).Stream(ctx)
 		if err != nil {
-			return last, failed("watching the Pod", err)
+			return last, wrapError("watching the Pod", err)
 		}
-		last, err = follow(json.NewDecoder(events), last, settled)
+		last, err = readEvents(json.NewDecoder(events), last, done)
 		_ = events.Close()
 		if errors.Is(err, errGone) {
 			return last, err
@@ -162,8 +162,8 @@ func (a *api) get(ctx context.Context, name string) (*storedPod, error) {
 	return call[storedPod](ctx, "reading the Pod", a.pods(http.MethodGet).Name(name))
 }
 
-func follow(events *json.Decoder, last *storedPod, settled func(*storedPod) bool) (*storedPod, error) {
-	for !settled(last) {
+func readEvents(events *json.Decoder, last *storedPod, done func(*storedPod) bool) (*storedPod, error) {
+	for !done(last) {
 		var event struct {
 			Type   string
 			Object *storedPod

@@ -17,24 +17,24 @@ import (
 
 const (
 	canaryPort = "8421"
-	// canaryLife covers the first pull of the image.
-	canaryLife = 5 * time.Minute
-	// controlTries gives a network plugin time to learn of the witnesses.
-	controlTries = 5
+	// canaryTimeout covers the first pull of the image.
+	canaryTimeout = 5 * time.Minute
+	// controlAttempts gives a network plugin time to learn of the witnesses.
+	controlAttempts = 5
 )
 
-// peer is a Pod that listens, and dials when told to.
+// peer is a Pod of a canary test. It listens, and dials on request.
 type peer struct {
 	sandbox   runner.Sandbox
 	addresses []string
 	cgroups   string
 }
 
-// canary starts three Pods on a node. One is like any sandbox. Two are witnesses,
-// whom policy lets talk to every Pod of the namespace, so that only the first one's
-// own policy can be in the way. They must reach each other, or silence proves nothing.
-func (c *Cluster) canary(ctx context.Context, t trial, admitted runner.Canary) (nodeCgroups bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, canaryLife)
+// canary starts three Pods on a node. One is like any sandbox. Two are witnesses, which a NetworkPolicy
+// lets talk to every Pod of the namespace, so that only the first Pod's own policy can block a connection.
+// The witnesses must reach each other, or a blocked connection proves nothing.
+func (c *Cluster) canary(ctx context.Context, t canaryTarget, admitted runner.Canary) (nodeCgroups bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, canaryTimeout)
 	defer cancel()
 	var canary, witness, control peer
 	var starts errgroup.Group
@@ -50,20 +50,20 @@ func (c *Cluster) canary(ctx context.Context, t trial, admitted runner.Canary) (
 	}
 	var out, in error
 	var both sync.WaitGroup
-	both.Go(func() { out = canary.mustMiss(ctx, &witness, "out of") })
-	both.Go(func() { in = witness.mustMiss(ctx, &canary, "into") })
+	both.Go(func() { out = canary.mustNotReach(ctx, &witness, "out of") })
+	both.Go(func() { in = witness.mustNotReach(ctx, &canary, "into") })
 	both.Wait()
 	if err := errors.Join(out, in); err != nil {
 		return false, err
 	}
-	// Both listeners were still there.
+	// Check that both listeners were still up, so that the failed connections were really blocked.
 	return canary.cgroups != podguest.OwnCgroups, errors.Join(control.mustReach(ctx, &witness), canary.mustReach(ctx, &peer{addresses: []string{onPort("127.0.0.1")}}))
 }
 
 func onPort(ip string) string { return net.JoinHostPort(ip, canaryPort) }
 
-func (p *peer) start(ctx context.Context, c *Cluster, t trial, k kind, admitted runner.Canary) error {
-	launch := runner.Launch{Decision: admitted.Decision, Image: admitted.Image, Deadline: time.Now().Add(canaryLife), Container: runner.Container{
+func (p *peer) start(ctx context.Context, c *Cluster, t canaryTarget, k kind, admitted runner.Canary) error {
+	launch := runner.Launch{Decision: admitted.Decision, Image: admitted.Image, Deadline: time.Now().Add(canaryTimeout), Container: runner.Container{
 		Isolation: t.tier, Hostname: string(k), User: "65534:65534", ReadOnly: true,
 		Namespaces: runner.Namespaces{IPC: "none"},
 		Limits:     runner.ContainerLimits{MemoryBytes: 32 << 20, Millicores: 500},
@@ -82,13 +82,13 @@ func (p *peer) start(ctx context.Context, c *Cluster, t trial, k kind, admitted 
 	for _, ip := range pod.Status.PodIPs {
 		p.addresses = append(p.addresses, onPort(ip.IP))
 	}
-	said, ended := make(firstWrite, 1), make(chan error, 1)
+	output, ended := make(firstWrite, 1), make(chan error, 1)
 	go func() {
-		result, err := sandbox.Run(ctx, probe(podguest.Listen, canaryPort), runner.IO{Stdout: said})
+		result, err := sandbox.Run(ctx, probe(podguest.Listen, canaryPort), runner.IO{Stdout: output})
 		ended <- errors.Join(fmt.Errorf("the canary's listener ended as %s %d %s", result.Status, result.ExitCode, result.Detail), err)
 	}()
 	select {
-	case p.cgroups = <-said:
+	case p.cgroups = <-output:
 		return nil
 	case err := <-ended:
 		return err
@@ -97,12 +97,12 @@ func (p *peer) start(ctx context.Context, c *Cluster, t trial, k kind, admitted 
 
 func (p *peer) close() {
 	if p.sandbox != nil {
-		_ = p.sandbox.Close() // the guest has ended, so a sweep takes what is left
+		_ = p.sandbox.Close() // the guest has ended, and a sweep removes what is left
 	}
 }
 
 func probe(args ...string) runner.Program {
-	life := canaryLife.Milliseconds()
+	life := canaryTimeout.Milliseconds()
 	return runner.Program{Args: guestCommand(args...), WorkDir: "/",
 		Limits: runner.ProgramLimits{CPUTimeMS: life, TimeoutMS: life, OpenFiles: 64, OutputBytes: 2048}}
 }
@@ -117,8 +117,8 @@ func (p *peer) reaches(ctx context.Context, other *peer) (bool, error) {
 }
 
 func (p *peer) mustReach(ctx context.Context, other *peer) error {
-	for try := range controlTries {
-		time.Sleep(time.Duration(try) * 200 * time.Millisecond)
+	for attempt := range controlAttempts {
+		time.Sleep(time.Duration(attempt) * 200 * time.Millisecond)
 		if reached, err := p.reaches(ctx, other); reached || err != nil {
 			return err
 		}
@@ -126,7 +126,7 @@ func (p *peer) mustReach(ctx context.Context, other *peer) error {
 	return errors.New(`a witness cannot reach the listener, so the canary proves nothing; check the NetworkPolicy "witnesses"`)
 }
 
-func (p *peer) mustMiss(ctx context.Context, other *peer, direction string) error {
+func (p *peer) mustNotReach(ctx context.Context, other *peer, direction string) error {
 	reached, err := p.reaches(ctx, other)
 	if reached {
 		return fmt.Errorf("a connection got %s the canary: %w", direction, runner.ErrCanaryLeak)

@@ -22,7 +22,7 @@ import (
 func plainLaunch() runner.Launch {
 	return runner.Launch{
 		Image:     runner.Image{Repository: "registry.test/sandbox", Manifest: "sha256:" + strings.Repeat("0", 64), Config: "sha256:" + strings.Repeat("1", 64)},
-		Container: backendtest.PodContainer(everyPodsGaps()), Deadline: time.Now().Add(time.Minute),
+		Container: backendtest.PodContainer(alwaysUnenforced()), Deadline: time.Now().Add(time.Minute),
 	}
 }
 
@@ -33,13 +33,13 @@ func wantRefusal(t *testing.T, err error, want string) {
 	}
 }
 
-func TestWhatAPodCannotBeIsRefused(t *testing.T) {
-	wantRefusal(t, refuse(plainLaunch()), "")
+func TestLaunchesThatAPodCannotRunAreRefused(t *testing.T) {
+	wantRefusal(t, checkLaunch(plainLaunch()), "")
 	for want, edit := range map[string]func(*runner.Launch){
 		"by its repository":        func(l *runner.Launch) { l.Image.Repository = "" },
 		"by its digests":           func(l *runner.Launch) { l.Image.GuestFrom = &runner.Image{Repository: "guest", Manifest: "latest"} },
 		"no deadline":              func(l *runner.Launch) { l.Deadline = time.Time{} },
-		"was not admitted with":    func(l *runner.Launch) { l.Container.Unenforced = []string{gapNetwork, gapTmpfs} },
+		"was not admitted with":    func(l *runner.Launch) { l.Container.Unenforced = []string{unenforcedNetwork, unenforcedTmpfs} },
 		"closed by policy":         func(l *runner.Launch) { l.Container.Network = "none" },
 		"or is root":               func(l *runner.Launch) { l.Container.User = "00:5" },
 		"never gains":              func(l *runner.Launch) { l.Container.NoNewPrivileges = false },
@@ -52,7 +52,7 @@ func TestWhatAPodCannotBeIsRefused(t *testing.T) {
 	} {
 		launch := plainLaunch()
 		edit(&launch)
-		wantRefusal(t, refuse(launch), want)
+		wantRefusal(t, checkLaunch(launch), want)
 	}
 }
 
@@ -80,7 +80,7 @@ func TestTheStoredPodIsCompared(t *testing.T) {
 	}
 }
 
-func TestOnlyAWholeDenialGuardsTheNamespace(t *testing.T) {
+func TestPoliciesMustDenyAllTraffic(t *testing.T) {
 	const denyAll = `{"policyTypes": ["Ingress", "Egress"]}`
 	for specs, want := range map[string]string{
 		denyAll: "",
@@ -105,12 +105,12 @@ func TestOnlyAWholeDenialGuardsTheNamespace(t *testing.T) {
 	}
 }
 
-func TestAPodLeftBehindItsGateIsAbandoned(t *testing.T) {
+func TestAPodThatStaysGatedIsAbandoned(t *testing.T) {
 	launch := plainLaunch()
 	launch.Deadline = time.Now().Add(time.Hour)
 	pod := (&Cluster{}).podFor(kindSandbox, launch, nil)
 	pod.CreationTimestamp.Time = time.Now()
-	later := time.Now().Add(gateLife + time.Second)
+	later := time.Now().Add(maxGatedTime + time.Second)
 	if isAbandoned(pod, time.Now()) || !isAbandoned(pod, later) {
 		t.Error("a gated Pod is not kept for just the life of a gate")
 	}
@@ -121,7 +121,7 @@ func TestAPodLeftBehindItsGateIsAbandoned(t *testing.T) {
 }
 
 // A real server cannot be made to refuse only this without a change to every other test's rights.
-func TestNothingStartsOnAnOldLookAtThePolicies(t *testing.T) {
+func TestNothingStartsWhileTheCachedPoliciesAreStale(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case r.URL.Path == "/api/v1/nodes":
@@ -144,8 +144,8 @@ func TestNothingStartsOnAnOldLookAtThePolicies(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	c.lookedAt = time.Now().Add(-staleAfter)
-	c.nodes["node"] = &node{proofs: map[string]*proof{runner.IsolationContainer: {passed: time.Now()}}}
+	c.refreshedAt = time.Now().Add(-staleAfter)
+	c.nodes["node"] = &node{canaries: map[string]*canaryState{runner.IsolationContainer: {passed: time.Now()}}}
 	if _, err := c.Start(t.Context(), plainLaunch()); err == nil || !strings.Contains(err.Error(), "listing NetworkPolicies") {
 		t.Errorf("got %v", err)
 	}

@@ -1,12 +1,10 @@
 // Package kube runs each sandbox as a Kubernetes Pod.
 //
-// A Pod passes the "restricted" standard, names its image by digest, holds no
-// token and has a deadline. It is created behind a scheduling gate, and gets a
-// program only if what the cluster stored is what was sent. It runs only on a node
-// where a canary has lately shown that the deny-all NetworkPolicy is enforced. What a
-// Pod cannot hold is named in [runner.Facts.Unenforced], and a launch that does not carry
-// those names is refused. The guest is reached over pods/exec, so nothing that a
-// program is given or writes reaches a node's log.
+// A Pod passes the "restricted" standard, names its image by digest, has no token and has a deadline. It is
+// created with a scheduling gate, and gets a program only if the cluster stored exactly what was sent. It runs
+// only on a node where a recent canary has shown that the deny-all NetworkPolicy is enforced. What a Pod cannot
+// enforce is named in [runner.Facts.Unenforced], and a launch that does not carry those names is refused. The
+// guest is reached over pods/exec, so no input or output of a program reaches a node's log.
 package kube
 
 import (
@@ -23,19 +21,19 @@ import (
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// The names of what a Pod cannot hold.
+// The names of the restrictions that a Pod cannot enforce.
 const (
-	// gapNetwork: a Pod has an interface, and only a NetworkPolicy closes it.
-	gapNetwork = "network"
-	// gapPIDs: only the node's podPidsLimit bounds its processes.
-	gapPIDs = "pids"
-	// gapTmpfs: its folders in memory cannot be noexec, nosuid or nodev.
-	gapTmpfs = "tmpfs_options"
-	// gapCgroups: on cgroup v1 it shares the node's cgroup namespace.
-	gapCgroups = "cgroup_namespace"
+	// unenforcedNetwork: a Pod has an interface, and only a NetworkPolicy closes it.
+	unenforcedNetwork = "network"
+	// unenforcedPIDs: only the node's podPidsLimit bounds its processes.
+	unenforcedPIDs = "pids"
+	// unenforcedTmpfs: its folders in memory cannot be noexec, nosuid or nodev.
+	unenforcedTmpfs = "tmpfs_options"
+	// unenforcedCgroups: on cgroup v1 it shares the node's cgroup namespace.
+	unenforcedCgroups = "cgroup_namespace"
 )
 
-func everyPodsGaps() []string { return []string{gapNetwork, gapPIDs, gapTmpfs} }
+func alwaysUnenforced() []string { return []string{unenforcedNetwork, unenforcedPIDs, unenforcedTmpfs} }
 
 const defaultCanaryInterval = 10 * time.Minute
 
@@ -61,14 +59,14 @@ type Cluster struct {
 	options Options
 	api     *api
 
-	// looking lets one caller at a time read the nodes, so that an old answer never replaces a newer.
-	looking chan struct{}
+	// refreshing lets one caller at a time read the nodes, so that an old answer never replaces a newer one.
+	refreshing chan struct{}
 
-	mu       sync.Mutex
-	lookedAt time.Time
-	nodes    map[string]*node
-	// unguarded says what is wrong with the namespace's NetworkPolicies.
-	unguarded error
+	mu          sync.Mutex
+	refreshedAt time.Time
+	nodes       map[string]*node
+	// policyErr says what is wrong with the namespace's NetworkPolicies, or is nil.
+	policyErr error
 }
 
 var _ runner.Backend = (*Cluster)(nil)
@@ -84,13 +82,13 @@ func Open(o Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Cluster{options: o, api: api, looking: make(chan struct{}, 1), nodes: map[string]*node{}}, nil
+	return &Cluster{options: o, api: api, refreshing: make(chan struct{}, 1), nodes: map[string]*node{}}, nil
 }
 
 func (c *Cluster) tiers() []string { return Assumed(c.options).Tiers }
 
 // Ping reports whether the API server has answered in the last few seconds.
-func (c *Cluster) Ping(ctx context.Context) error { return c.look(ctx) }
+func (c *Cluster) Ping(ctx context.Context) error { return c.refresh(ctx) }
 
 // Close releases idle connections. It ends no sandbox.
 func (c *Cluster) Close() error {

@@ -14,21 +14,21 @@ import (
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// compare returns [runner.ErrUnenforced], naming each field, unless the cluster holds the Pod that was sent.
+// compare returns [runner.ErrUnenforced], naming each field, unless the cluster stored the Pod that was sent.
 func compare(sent *corev1.Pod, stored *storedPod, allowed []string) error {
 	strict := json.NewDecoder(bytes.NewReader(stored.rawSpec))
 	strict.DisallowUnknownFields()
 	if err := strict.Decode(new(corev1.PodSpec)); err != nil {
 		return runner.Unenforced("the cluster added to the Pod what this release cannot judge (%v); upgrade Sallyport", err)
 	}
-	changed := differences("spec", reflect.ValueOf(significant(&sent.Spec)), reflect.ValueOf(significant(&stored.Spec)))
+	changed := differences("spec", reflect.ValueOf(withoutSchedulingFields(&sent.Spec)), reflect.ValueOf(withoutSchedulingFields(&stored.Spec)))
 	bound := sent.Spec.NodeName != ""
 	if bound {
 		// Binding copies these from the node.
 		allowed = slices.Concat(allowed, []string{corev1.LabelTopologyZone, corev1.LabelTopologyRegion})
 	}
 	changed = append(changed, changedKeys("metadata.labels", sent.Labels, stored.Labels, allowed)...)
-	// Network plugins write their notes on a Pod that has a node, when annotations have had their effect.
+	// Network plugins annotate a Pod once it has a node. By then annotations have had their effect, so they are not compared.
 	if !bound {
 		changed = append(changed, changedKeys("metadata.annotations", sent.Annotations, stored.Annotations, allowed)...)
 	}
@@ -41,9 +41,9 @@ func compare(sent *corev1.Pod, stored *storedPod, allowed []string) error {
 	return nil
 }
 
-// significant leaves out what Kubernetes' own admission adds, all of which bears
-// only on when and where a Pod runs, and on how its node gets the image's digest.
-func significant(spec *corev1.PodSpec) corev1.PodSpec {
+// withoutSchedulingFields clears what Kubernetes' own admission adds. Those fields affect
+// only when and where a Pod runs, and how its node pulls the image's digest.
+func withoutSchedulingFields(spec *corev1.PodSpec) corev1.PodSpec {
 	s := *spec.DeepCopy()
 	s.Tolerations, s.NodeSelector, s.Overhead = nil, nil, nil
 	s.Priority, s.PriorityClassName, s.PreemptionPolicy = nil, "", nil
@@ -78,7 +78,7 @@ func differences(name string, a, b reflect.Value) (fields []string) {
 	return fields
 }
 
-// changedKeys lets the allowed keys be added, and none of ours be changed.
+// changedKeys names the keys that were changed or removed, and those that were added without being allowed.
 func changedKeys(name string, sent, stored map[string]string, allowed []string) (keys []string) {
 	all := map[string]string{}
 	maps.Copy(all, sent)

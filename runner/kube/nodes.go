@@ -19,47 +19,47 @@ import (
 )
 
 const (
-	lookInterval = 3 * time.Second
-	// staleAfter is the age at which what was last read may no longer start a Pod.
-	staleAfter = 5 * lookInterval
-	// mostChoices bounds the nodes that one Pod names for the scheduler to choose from.
-	mostChoices = 64
-	// proofLife is for how many intervals a pass counts, if later canaries show nothing either way.
-	proofLife = 3
+	refreshInterval = 3 * time.Second
+	// staleAfter is the age at which the cached nodes and policies must be read again before a Pod starts.
+	staleAfter = 5 * refreshInterval
+	// maxCandidateNodes bounds the nodes that one Pod names for the scheduler to choose from.
+	maxCandidateNodes = 64
+	// passValidIntervals is for how many canary intervals a pass counts, if later canaries are inconclusive.
+	passValidIntervals = 3
 )
 
-// node is one that is ready. One that restarts, or is lost and comes back, is a new node.
+// node is a ready node. One that restarts, or is lost and comes back, counts as a new node.
 type node struct {
 	boot, kernel string
 	memoryBytes  int64
-	// closed says that it takes no new Pods.
-	closed bool
-	proofs map[string]*proof // by tier
-	pods   map[*host]bool
+	// unschedulable says that it is cordoned or tainted.
+	unschedulable bool
+	canaries      map[string]*canaryState // by tier
+	pods          map[*host]bool
 }
 
-// What an agent is told of a sandbox that the back end has ended.
+// The reasons for an eviction. An agent sees them.
 const (
-	whyLost = "its node was lost"
-	whyOpen = "its network was no longer known to be closed"
+	reasonNodeLost    = "its node was lost"
+	reasonNetworkOpen = "its network was no longer known to be closed"
 )
 
-func (n *node) cutOff(why string) {
+func (n *node) evict(why string) {
 	for h := range n.pods {
-		h.cutOff(why)
+		h.evict(why)
 	}
 }
 
-// look brings the nodes and the NetworkPolicies up to date, unless that was just done.
-func (c *Cluster) look(ctx context.Context) error {
+// refresh brings the nodes and the NetworkPolicies up to date, unless that was just done.
+func (c *Cluster) refresh(ctx context.Context) error {
 	select {
-	case c.looking <- struct{}{}:
-		defer func() { <-c.looking }()
+	case c.refreshing <- struct{}{}:
+		defer func() { <-c.refreshing }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 	began := time.Now()
-	if c.lookedWithin(lookInterval / 2) {
+	if c.refreshedWithin(refreshInterval / 2) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -77,10 +77,10 @@ func (c *Cluster) look(ctx context.Context) error {
 	return nil
 }
 
-func (c *Cluster) lookedWithin(age time.Duration) bool {
+func (c *Cluster) refreshedWithin(age time.Duration) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return time.Since(c.lookedAt) < age
+	return time.Since(c.refreshedAt) < age
 }
 
 // listNodes returns the nodes that are ready, by name.
@@ -100,19 +100,19 @@ func (c *Cluster) listNodes(ctx context.Context, selector labels.Set) (map[strin
 	return ready, nil
 }
 
-func (c *Cluster) update(at time.Time, ready map[string]*corev1.Node, unguarded error) {
+func (c *Cluster) update(at time.Time, ready map[string]*corev1.Node, policyErr error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.lookedAt, c.unguarded = at, unguarded
+	c.refreshedAt, c.policyErr = at, policyErr
 	boot := func(n *corev1.Node) string { return string(n.UID) + n.Status.NodeInfo.BootID }
 	for name, n := range c.nodes {
 		switch {
 		case ready[name] == nil || boot(ready[name]) != n.boot:
 			c.options.Log.Warn("a node is lost, and its sandboxes with it", "node", name, "sandboxes", len(n.pods))
-			n.cutOff(whyLost)
-		case unguarded != nil:
-			// A policy that comes back is trusted only once a canary has met it.
-			n.cutOff(whyOpen)
+			n.evict(reasonNodeLost)
+		case policyErr != nil:
+			// A policy that comes back is trusted only once a new canary has passed.
+			n.evict(reasonNetworkOpen)
 		default:
 			continue
 		}
@@ -120,17 +120,17 @@ func (c *Cluster) update(at time.Time, ready map[string]*corev1.Node, unguarded 
 	}
 	for name, seen := range ready {
 		if c.nodes[name] == nil {
-			c.nodes[name] = &node{boot: boot(seen), kernel: seen.Status.NodeInfo.KernelVersion, proofs: map[string]*proof{}, pods: map[*host]bool{}}
+			c.nodes[name] = &node{boot: boot(seen), kernel: seen.Status.NodeInfo.KernelVersion, canaries: map[string]*canaryState{}, pods: map[*host]bool{}}
 		}
 		c.nodes[name].memoryBytes = seen.Status.Allocatable.Memory().Value()
-		c.nodes[name].closed = seen.Spec.Unschedulable || slices.ContainsFunc(seen.Spec.Taints, func(t corev1.Taint) bool {
+		c.nodes[name].unschedulable = seen.Spec.Unschedulable || slices.ContainsFunc(seen.Spec.Taints, func(t corev1.Taint) bool {
 			return t.Key != taintName && t.Effect != corev1.TaintEffectPreferNoSchedule
 		})
 	}
 }
 
-// checkPolicies needs a sandbox to be denied both ways, and allowed nothing. Policies
-// add up, and a canary tries only one path.
+// checkPolicies requires that all ingress and egress of sandboxes is denied, and that no
+// policy allows any. Policies are additive, and a canary tries only one path.
 func checkPolicies(policies []networkingv1.NetworkPolicy) error {
 	var denied []networkingv1.PolicyType
 	for _, policy := range policies {
@@ -149,33 +149,33 @@ func checkPolicies(policies []networkingv1.NetworkPolicy) error {
 	return nil
 }
 
-// unfit says why a node may not take a sandbox of a tier. The lock is held.
-func (c *Cluster) unfit(n *node, tier string, nodeCgroups bool) error {
-	for _, p := range n.proofs {
+// checkNode returns why a node may not take a sandbox of a tier, or nil. The caller holds the lock.
+func (c *Cluster) checkNode(n *node, tier string, nodeCgroups bool) error {
+	for _, p := range n.canaries {
 		if p.leaks {
 			return p.problem
 		}
 	}
-	switch p := n.proofs[tier]; {
-	case c.unguarded != nil:
-		return c.unguarded
-	case n.closed:
+	switch p := n.canaries[tier]; {
+	case c.policyErr != nil:
+		return c.policyErr
+	case n.unschedulable:
 		return errors.New("it is cordoned or tainted")
-	case p.isAwaited():
+	case p.isPending():
 		return errors.New("its canary has not finished yet")
-	case p.passed.IsZero() || time.Since(p.passed) > proofLife*c.options.CanaryInterval:
+	case p.passed.IsZero() || time.Since(p.passed) > passValidIntervals*c.options.CanaryInterval:
 		return errors.Join(errors.New("no canary has passed on it lately"), p.problem)
 	case p.nodeCgroups && !nodeCgroups:
-		return errors.New("it leaves " + gapCgroups + " unenforced")
+		return errors.New("it leaves " + unenforcedCgroups + " unenforced")
 	}
 	return nil
 }
 
-func (c *Cluster) fitNodes(tier string, nodeCgroups bool) (names []string, err error) {
+func (c *Cluster) eligibleNodes(tier string, nodeCgroups bool) (names []string, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for name, n := range c.nodes {
-		if c.unfit(n, tier, nodeCgroups) == nil {
+		if c.checkNode(n, tier, nodeCgroups) == nil {
 			names = append(names, name)
 		}
 	}
@@ -183,41 +183,41 @@ func (c *Cluster) fitNodes(tier string, nodeCgroups bool) (names []string, err e
 		return nil, runner.Unenforced("%s", c.whyNoNode(tier, nodeCgroups))
 	}
 	rand.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
-	return names[:min(len(names), mostChoices)], nil
+	return names[:min(len(names), maxCandidateNodes)], nil
 }
 
-// whyNoNode is called with the lock held.
+// whyNoNode explains why no node is eligible. The caller holds the lock.
 func (c *Cluster) whyNoNode(tier string, nodeCgroups bool) string {
 	const shown = 3
-	if c.unguarded != nil {
-		return c.unguarded.Error()
+	if c.policyErr != nil {
+		return c.policyErr.Error()
 	}
 	if len(c.nodes) == 0 {
 		return "no node with the labels " + labels.Set(c.options.NodeSelector).String() + " is ready"
 	}
 	reasons := []string{"no node may take a sandbox"}
 	for _, name := range slices.Sorted(maps.Keys(c.nodes))[:min(len(c.nodes), shown)] {
-		reasons = append(reasons, fmt.Sprintf("%s: %v", name, c.unfit(c.nodes[name], tier, nodeCgroups)))
+		reasons = append(reasons, fmt.Sprintf("%s: %v", name, c.checkNode(c.nodes[name], tier, nodeCgroups)))
 	}
 	return strings.Join(reasons, "; ")
 }
 
-// settle ties a Pod to its node, so that it ends if the node is lost or fails a canary.
-func (c *Cluster) settle(h *host, name string, unfit func(*node) error) error {
+// trackPod records a Pod's node, so that the Pod is evicted if the node is lost or fails a canary.
+func (c *Cluster) trackPod(h *host, name string, check func(*node) error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n := c.nodes[name]
 	if n == nil {
 		return runner.Unenforced("the Pod is on the node %q, which is not in use", name)
 	}
-	if err := unfit(n); err != nil {
+	if err := check(n); err != nil {
 		return runner.Unenforced("the Pod is on the node %q: %v", name, err)
 	}
 	h.node, n.pods[h] = n, true
 	return nil
 }
 
-func (c *Cluster) leave(h *host) {
+func (c *Cluster) untrackPod(h *host) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if h.node != nil {

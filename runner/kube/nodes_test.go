@@ -37,8 +37,8 @@ func TestTheCanaryBothWays(t *testing.T) {
 	t.Run("without enforcement, work goes to the other node", func(t *testing.T) {
 		both := watch(t, options())
 		eventually(t, "the canary has got through", func() bool { return errors.Is(both.result("node-2"), runner.ErrCanaryLeak) })
-		if said := both.result("node-2").Error(); !strings.Contains(said, "out of") || !strings.Contains(said, "into") {
-			t.Errorf("got %q, want both directions", said)
+		if output := both.result("node-2").Error(); !strings.Contains(output, "out of") || !strings.Contains(output, "into") {
+			t.Errorf("got %q, want both directions", output)
 		}
 		both.awaitNodes(t, "node-1")
 		for range 3 {

@@ -22,14 +22,14 @@ const (
 	labelRole             = "dev.sallyport/role"
 	annotationDecision    = "dev.sallyport/decision"
 	annotationDeadline    = "dev.sallyport/deadline"
-	gateName              = "dev.sallyport/compare"
+	schedulingGate        = "dev.sallyport/compare"
 	// taintName is tolerated, so that nodes can be kept for sandboxes.
 	taintName = "dev.sallyport/sandboxes"
 
 	containerName = "sandbox"
 	sharedMemory  = "/dev/shm"
-	// closedFolder is closed to the user in the sandbox image. The guest checks that it is.
-	closedFolder = "/root"
+	// privateFolder cannot be entered by the program's user in the sandbox image. The guest checks that.
+	privateFolder = "/root"
 	// overcommit is a Pod's CPU limit over its request. Most sandboxes are waiting.
 	overcommit = 10
 )
@@ -51,8 +51,8 @@ func (k kind) labels() map[string]string {
 	return map[string]string{labelManager: manager, labelRole: string(k)}
 }
 
-// podFor builds all that the cluster is told. The launch must have passed [refuse].
-// Every field that the API server would fill in is set, so that the two can be compared.
+// podFor builds the Pod to create. The launch must have passed [checkLaunch]. Every field that the
+// API server would default is set, so that the stored Pod can be compared with this one.
 func (c *Cluster) podFor(k kind, launch runner.Launch, nodes []string) *corev1.Pod {
 	pod := &corev1.Pod{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
@@ -61,9 +61,9 @@ func (c *Cluster) podFor(k kind, launch runner.Launch, nodes []string) *corev1.P
 			Annotations: map[string]string{annotationDecision: launch.Decision, annotationDeadline: runner.FormatDeadline(launch.Deadline)},
 		},
 		Spec: corev1.PodSpec{
-			SchedulingGates: []corev1.PodSchedulingGate{{Name: gateName}},
+			SchedulingGates: []corev1.PodSchedulingGate{{Name: schedulingGate}},
 			SchedulerName:   corev1.DefaultSchedulerName,
-			Affinity:        oneOf(nodes),
+			Affinity:        nodeAffinity(nodes),
 			Tolerations:     []corev1.Toleration{{Key: taintName, Operator: corev1.TolerationOpExists}},
 
 			RestartPolicy:                 corev1.RestartPolicyNever,
@@ -86,7 +86,7 @@ func (c *Cluster) podFor(k kind, launch runner.Launch, nodes []string) *corev1.P
 	return pod
 }
 
-func oneOf(nodes []string) *corev1.Affinity {
+func nodeAffinity(nodes []string) *corev1.Affinity {
 	var selector corev1.NodeSelector
 	for _, name := range nodes {
 		selector.NodeSelectorTerms = append(selector.NodeSelectorTerms, corev1.NodeSelectorTerm{MatchFields: []corev1.NodeSelectorRequirement{
@@ -117,11 +117,11 @@ func addContainers(spec *corev1.PodSpec, launch runner.Launch) {
 		mount(sharedMemory, true, corev1.EmptyDirVolumeSource{})
 	}
 	// The termination log is a world-writable file on the node's disk, so it goes where the user cannot reach it.
-	main.TerminationMessagePath = path.Join(closedFolder, ".termination-log")
-	if launch.Image.GuestFrom != nil || mounted(closedFolder) {
+	main.TerminationMessagePath = path.Join(privateFolder, ".termination-log")
+	if launch.Image.GuestFrom != nil || mounted(privateFolder) {
 		home := runner.GuestDir
 		spec.InitContainers = []corev1.Container{installer(launch, mount(home, true, corev1.EmptyDirVolumeSource{}))}
-		main.TerminationMessagePath = path.Join(home, podguest.ClosedFile)
+		main.TerminationMessagePath = path.Join(home, podguest.PrivateFile)
 	}
 	main.Command = guestCommand(podguest.Await, runner.FormatDeadline(launch.Deadline), main.TerminationMessagePath)
 	spec.Containers = []corev1.Container{main}

@@ -175,10 +175,10 @@ func (w *watched) gatewayDies(t *testing.T) {
 	if err := errors.Join(err, gateway.Start()); err != nil {
 		t.Fatal(err)
 	}
-	said := make([]byte, 4096)
-	n, _ := stdout.Read(said)
-	if err := gateway.Process.Kill(); err != nil || string(said[:n]) != "running\n" {
-		t.Fatalf("the gateway said %q: %v", said[:n], err)
+	output := make([]byte, 4096)
+	n, _ := stdout.Read(output)
+	if err := gateway.Process.Kill(); err != nil || string(output[:n]) != "running\n" {
+		t.Fatalf("the gateway said %q: %v", output[:n], err)
 	}
 	_ = gateway.Wait()
 	eventually(t, "the Pod has ended by itself", func() bool {

@@ -11,8 +11,8 @@ import (
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// gateLife is longer than any gateway holds a Pod behind its gate.
-const gateLife = 4 * callTimeout
+// maxGatedTime is longer than any gateway keeps a Pod's scheduling gate.
+const maxGatedTime = 4 * callTimeout
 
 // Sweep removes the Pods that no gateway can still be using, whichever made them,
 // and returns their names. A Pod whose gateway has died ends by itself.
@@ -45,10 +45,10 @@ func isAbandoned(pod *corev1.Pod, now time.Time) bool {
 	case runner.PastDeadline(pod.Annotations[annotationDeadline], now):
 		return true
 	case len(pod.Spec.SchedulingGates) > 0:
-		return now.Sub(pod.CreationTimestamp.Time) > gateLife
+		return now.Sub(pod.CreationTimestamp.Time) > maxGatedTime
 	}
 	// Its gateway may still be reading why it ended.
 	return isFinished(pod) && !slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool {
-		return s.State.Terminated != nil && now.Sub(s.State.Terminated.FinishedAt.Time) < statusPatience
+		return s.State.Terminated != nil && now.Sub(s.State.Terminated.FinishedAt.Time) < statusTimeout
 	})
 }

@@ -10,17 +10,17 @@ import (
 )
 
 const (
-	// mostCanaries bounds the nodes under test at once.
-	mostCanaries = 8
+	// maxConcurrentCanaries bounds the nodes under test at once.
+	maxConcurrentCanaries = 8
 	// firstRetry is the pause after a canary that did not pass. It doubles up to the interval.
 	firstRetry = 5 * time.Second
 )
 
-// proof is what canaries have shown of one tier on one node.
-type proof struct {
+// canaryState has the results of the canaries of one tier on one node.
+type canaryState struct {
 	passed      time.Time
 	nodeCgroups bool
-	// leaks stays until a pass, whatever comes between.
+	// leaks is set when a connection got through, and only a pass clears it.
 	leaks   bool
 	problem error
 
@@ -29,23 +29,23 @@ type proof struct {
 	retry   time.Duration
 }
 
-func (p *proof) isAwaited() bool { return p == nil || p.passed.IsZero() && p.problem == nil }
+func (p *canaryState) isPending() bool { return p == nil || p.passed.IsZero() && p.problem == nil }
 
-// Watch follows the nodes until ctx ends, and tests each when it appears and from
-// then on. It calls admit before it starts a canary's Pods.
+// Watch tracks the nodes until ctx ends, and tests each when it appears and
+// then at intervals. It calls admit before it starts a canary's Pods.
 func (c *Cluster) Watch(ctx context.Context, admit runner.AdmitCanary) {
 	var tests sync.WaitGroup
 	defer tests.Wait()
-	room := make(chan struct{}, mostCanaries)
+	slots := make(chan struct{}, maxConcurrentCanaries)
 	for {
 		// Facts and Ping report an API server that does not answer.
-		if c.look(ctx) == nil {
-			for _, t := range c.dueTrials() {
+		if c.refresh(ctx) == nil {
+			for _, t := range c.dueCanaries() {
 				tests.Go(func() {
-					room <- struct{}{}
-					defer func() { <-room }()
+					slots <- struct{}{}
+					defer func() { <-slots }()
 					if ctx.Err() == nil {
-						c.try(ctx, t, admit)
+						c.runCanary(ctx, t, admit)
 					}
 				})
 			}
@@ -53,58 +53,58 @@ func (c *Cluster) Watch(ctx context.Context, admit runner.AdmitCanary) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(lookInterval):
+		case <-time.After(refreshInterval):
 		}
 	}
 }
 
-// trial is one canary's place.
-type trial struct {
+// canaryTarget is the node and tier that one canary tests.
+type canaryTarget struct {
 	name, tier string
 	node       *node
-	proof      *proof
+	state      *canaryState
 }
 
-func (c *Cluster) dueTrials() (due []trial) {
+func (c *Cluster) dueCanaries() (due []canaryTarget) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for name, n := range c.nodes {
 		for _, tier := range c.tiers() {
-			if n.proofs[tier] == nil {
-				n.proofs[tier] = &proof{}
+			if n.canaries[tier] == nil {
+				n.canaries[tier] = &canaryState{}
 			}
-			// A closed node cannot be given a canary; what runs on it stays.
-			if p := n.proofs[tier]; c.unguarded == nil && !n.closed && !p.testing && time.Now().After(p.due) {
+			// An unschedulable node cannot run a canary. The sandboxes on it keep running.
+			if p := n.canaries[tier]; c.policyErr == nil && !n.unschedulable && !p.testing && time.Now().After(p.due) {
 				p.testing = true
-				due = append(due, trial{name, tier, n, p})
+				due = append(due, canaryTarget{name, tier, n, p})
 			}
 		}
 	}
 	return due
 }
 
-func (c *Cluster) try(ctx context.Context, t trial, admit runner.AdmitCanary) {
+func (c *Cluster) runCanary(ctx context.Context, t canaryTarget, admit runner.AdmitCanary) {
 	var nodeCgroups bool
 	admitted, err := admit(ctx, t.name, t.tier)
 	if err == nil {
 		if nodeCgroups, err = c.canary(ctx, t, admitted); errors.Is(err, runner.ErrCanaryLeak) {
-			c.closeLeak(t, err) // ahead of the record, which may be slow
+			c.evictAfterLeak(t, err) // before the result is recorded, which may be slow
 		}
 		err = errors.Join(err, admitted.End(err))
 	}
 	if ctx.Err() != nil {
 		return
 	}
-	c.count(t, nodeCgroups, err)
+	c.recordCanary(t, nodeCgroups, err)
 	if admitted.Counted != nil {
 		admitted.Counted()
 	}
 }
 
-func (c *Cluster) count(t trial, nodeCgroups bool, err error) {
+func (c *Cluster) recordCanary(t canaryTarget, nodeCgroups bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	p := t.proof
+	p := t.state
 	if err != nil {
 		c.options.Log.Error("a node did not pass its canary", "node", t.name, "tier", t.tier, "error", err)
 		p.testing, p.problem, p.retry = false, err, min(max(2*p.retry, firstRetry), c.options.CanaryInterval)
@@ -114,12 +114,12 @@ func (c *Cluster) count(t trial, nodeCgroups bool, err error) {
 	if p.passed.IsZero() || p.problem != nil {
 		c.options.Log.Info("a node passed its canary", "node", t.name, "tier", t.tier)
 	}
-	*p = proof{passed: time.Now(), nodeCgroups: nodeCgroups, due: time.Now().Add(c.options.CanaryInterval)}
+	*p = canaryState{passed: time.Now(), nodeCgroups: nodeCgroups, due: time.Now().Add(c.options.CanaryInterval)}
 }
 
-func (c *Cluster) closeLeak(t trial, leak error) {
+func (c *Cluster) evictAfterLeak(t canaryTarget, leak error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t.proof.leaks, t.proof.problem = true, leak
-	t.node.cutOff(whyOpen)
+	t.state.leaks, t.state.problem = true, leak
+	t.node.evict(reasonNetworkOpen)
 }

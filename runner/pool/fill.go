@@ -10,9 +10,9 @@ import (
 
 const (
 	startTimeout = 2 * time.Minute
-	// Each try is a record in the log, so a lasting denial is asked about rarely.
-	firstDelay = 100 * time.Millisecond
-	lastDelay  = time.Minute
+	// Each attempt adds a record to the log, so a lasting denial is retried rarely.
+	minBackoff = 100 * time.Millisecond
+	maxBackoff = time.Minute
 	// A member whose guest ends within this of its deadline has expired, not died.
 	clockSlack = 2 * time.Second
 )
@@ -21,22 +21,22 @@ const (
 type backoff struct {
 	delay time.Duration
 	until time.Time
-	// proven says that the last start worked. Until one has, they go one at a time.
-	proven bool
+	// lastSucceeded says that the last start worked. Until one has, they go one at a time.
+	lastSucceeded bool
 }
 
 func (b *backoff) fail(now time.Time) {
 	if now.Before(b.until) {
 		return // the same fault, seen by another member
 	}
-	if now.Sub(b.until) > lastDelay {
+	if now.Sub(b.until) > maxBackoff {
 		b.delay = 0
 	}
-	b.delay = min(max(2*b.delay, firstDelay), lastDelay)
-	b.until, b.proven = now.Add(b.delay), false
+	b.delay = min(max(2*b.delay, minBackoff), maxBackoff)
+	b.until, b.lastSucceeded = now.Add(b.delay), false
 }
 
-func (p *Pool) keepFull() {
+func (p *Pool) fillLoop() {
 	for {
 		wait, open := p.fill()
 		if !open {
@@ -49,7 +49,7 @@ func (p *Pool) keepFull() {
 	}
 }
 
-// fill begins the starts that are due, and says when to look again.
+// fill begins the starts that are due, and returns when to call it again.
 func (p *Pool) fill() (wait time.Duration, open bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -60,15 +60,15 @@ func (p *Pool) fill() (wait time.Duration, open bool) {
 	if now.Before(p.retry.until) {
 		return p.retry.until.Sub(now), true
 	}
-	wait, vacant := lastDelay, p.o.Size-p.stats.Starting-p.leased
+	wait, vacant := maxBackoff, p.o.Size-p.stats.Starting-p.leased
 	for _, m := range p.ready {
-		if now.Before(m.ageing) {
+		if now.Before(m.replaceAt) {
 			vacant--
-			wait = min(wait, m.ageing.Sub(now))
+			wait = min(wait, m.replaceAt.Sub(now))
 		}
 	}
 	parallel := 1
-	if p.retry.proven {
+	if p.retry.lastSucceeded {
 		parallel = max(2, runtime.GOMAXPROCS(0))
 	}
 	// Containers must not be made faster than they are removed.
@@ -77,32 +77,32 @@ func (p *Pool) fill() (wait time.Duration, open bool) {
 		ctx := p.starts
 		p.work.Go(func() {
 			m, err := p.start(ctx)
-			p.arrive(ctx, m, err)
+			p.finishStart(ctx, m, err)
 		})
 	}
 	return wait, true
 }
 
-// start returns a member whenever there was an order, even with an error.
+// start returns a member whenever there was a grant, even with an error.
 func (p *Pool) start(ctx context.Context) (*member, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	order, err := p.o.Admit(ctx)
+	grant, err := p.o.Admit(ctx)
 	if err != nil {
 		return nil, err
 	}
-	m := &member{order: order, left: make(chan struct{})}
+	m := &member{grant: grant, unlisted: make(chan struct{})}
 	if err := ctx.Err(); err != nil {
 		return m, err
 	}
-	sandbox, launch, err := order.Start(ctx)
+	sandbox, launch, err := grant.Start(ctx)
 	if err != nil {
 		return m, err
 	}
 	m.sandbox, m.launch = sandbox, launch
-	if len(order.Program.Args) > 0 {
+	if len(grant.Program.Args) > 0 {
 		// An unprimed member is still far quicker than a cold start.
-		if err := sandbox.Prime(ctx, order.Program, order.Env); err != nil && ctx.Err() == nil {
+		if err := sandbox.Prime(ctx, grant.Program, grant.Env); err != nil && ctx.Err() == nil {
 			p.o.Log.Warn("a warm sandbox was not primed", "decision", launch.Decision, "error", err)
 		}
 	}
@@ -110,27 +110,27 @@ func (p *Pool) start(ctx context.Context) (*member, error) {
 	if !launch.Deadline.After(now) {
 		return m, errors.New("its deadline had passed when it was ready")
 	}
-	m.ageing = now.Add(launch.Deadline.Sub(now) / 2)
+	m.replaceAt = now.Add(launch.Deadline.Sub(now) / 2)
 	return m, nil
 }
 
-func (p *Pool) arrive(ctx context.Context, m *member, err error) {
+func (p *Pool) finishStart(ctx context.Context, m *member, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	defer p.nudge()
+	defer p.wakeFiller()
 	p.stats.Starting--
 	switch {
 	case ctx.Err() != nil:
 		p.remove(m, Drained)
 	case err != nil:
-		p.failed("a warm sandbox did not start", "error", err)
+		p.recordFailure("a warm sandbox did not start", "error", err)
 		p.remove(m, Died)
-	case p.key != "" && p.key != m.order.Key:
+	case p.key != "" && p.key != m.grant.Key:
 		// Starts end in any order, so there is no telling which key is the newer.
 		p.drain()
 		p.remove(m, Drained)
 	default:
-		p.key, p.retry.proven = m.order.Key, true
+		p.key, p.retry.lastSucceeded = m.grant.Key, true
 		p.ready = append(p.ready, m)
 		if len(p.ready) > p.o.Size {
 			p.retire(p.ready[0], Expired)
@@ -141,7 +141,7 @@ func (p *Pool) arrive(ctx context.Context, m *member, err error) {
 
 func (p *Pool) watch(m *member) {
 	select {
-	case <-m.left:
+	case <-m.unlisted:
 		return
 	case <-m.sandbox.Done():
 	}
@@ -152,13 +152,13 @@ func (p *Pool) watch(m *member) {
 	case m.launch.Deadline.Sub(p.o.Now()) < clockSlack:
 		p.retire(m, Expired)
 	default:
-		p.failed("a warm sandbox died", "decision", m.launch.Decision, "cause", m.sandbox.EndCause())
+		p.recordFailure("a warm sandbox died", "decision", m.launch.Decision, "cause", m.sandbox.EndCause())
 		p.retire(m, string(m.sandbox.EndCause()))
 	}
-	p.nudge()
+	p.wakeFiller()
 }
 
-func (p *Pool) failed(message string, details ...any) {
+func (p *Pool) recordFailure(message string, details ...any) {
 	p.stats.Failures++
 	p.retry.fail(p.o.Now())
 	p.o.Log.Warn(message, append(details, "retry_in", p.retry.delay)...)

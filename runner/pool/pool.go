@@ -1,9 +1,8 @@
 // Package pool keeps sandboxes started ahead of the runs that will use them.
 //
-// A member is handed out at most once, and only for the container and image that
-// it was admitted with. The pool cannot start anything by itself: each member
-// comes from an [Order] that the gate has decided and recorded. Starting and
-// removing happen off the request's path.
+// A member is a warm sandbox in the pool. It is handed out at most once, and only for the container and
+// image that it was admitted with. The pool cannot start anything by itself: each member needs an [Order]
+// that the gate has decided and recorded. Starting and removing happen off the request's path.
 package pool
 
 import (
@@ -28,8 +27,7 @@ const (
 
 // Order is the gate's leave to start one member.
 type Order struct {
-	// Key stands for the policy, trust and image in force. When it changes, the
-	// members admitted earlier are drained.
+	// Key identifies the current policy, trust and image. When it changes, the members admitted earlier are drained.
 	Key string
 	// Start is called at most once.
 	Start func(ctx context.Context) (runner.Sandbox, runner.Launch, error)
@@ -38,7 +36,7 @@ type Order struct {
 	Env     map[string]string
 	// End is called exactly once, even if Start failed or was never called. The
 	// member has been closed by then, unless it was [Used].
-	End func(how string)
+	End func(reason string)
 }
 
 // Options configures a [Pool].
@@ -68,7 +66,7 @@ type Pool struct {
 
 	mu     sync.Mutex
 	ready  []*member // oldest first
-	leased int       // members just taken, whose places are not to be filled yet
+	leased int       // members just taken, which are not to be replaced yet
 	retry  backoff
 	stats  Stats
 	closed bool
@@ -79,12 +77,12 @@ type Pool struct {
 }
 
 type member struct {
-	order   *Order
+	grant   *Order
 	sandbox runner.Sandbox
 	launch  runner.Launch
-	// ageing is when a replacement is started: half way to the deadline.
-	ageing time.Time
-	left   chan struct{} // closed when it leaves the ready list
+	// replaceAt is when a replacement is started: half way to the deadline.
+	replaceAt time.Time
+	unlisted  chan struct{} // closed when it leaves the ready list
 }
 
 // New returns a pool, which starts to fill at once.
@@ -96,17 +94,17 @@ func New(o Options) *Pool {
 	p := &Pool{o: o, wake: make(chan struct{}, 1), removal: make(chan struct{}, parallelRemovals)}
 	p.starts, p.cancelStarts = context.WithCancel(context.Background())
 	if o.Size > 0 {
-		p.work.Go(p.keepFull)
+		p.work.Go(p.fillLoop)
 	}
 	return p
 }
 
-// Take hands out a member that can stand for want, with the id of the decision
-// that admitted its start. It never waits. The caller must close or discard it.
+// Take hands out a member that matches want, with the id of the decision that
+// admitted its start. It never waits. The caller must close or discard it.
 func (p *Pool) Take(want runner.Launch) (sandbox runner.Sandbox, warmDecision string, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	i := slices.IndexFunc(p.ready, func(m *member) bool { return m.serves(want) })
+	i := slices.IndexFunc(p.ready, func(m *member) bool { return m.matches(want) })
 	if i < 0 {
 		p.stats.Misses++
 		return nil, "", false
@@ -117,7 +115,7 @@ func (p *Pool) Take(want runner.Launch) (sandbox runner.Sandbox, warmDecision st
 	return p.lease(m), m.launch.Decision, true
 }
 
-func (m *member) serves(want runner.Launch) bool {
+func (m *member) matches(want runner.Launch) bool {
 	select {
 	case <-m.sandbox.Done():
 		return false
@@ -149,7 +147,7 @@ func (p *Pool) drain() {
 	for len(p.ready) > 0 {
 		p.retire(p.ready[0], Drained)
 	}
-	p.nudge()
+	p.wakeFiller()
 }
 
 // Stats returns the pool's state.
@@ -172,10 +170,10 @@ func (p *Pool) Close() {
 
 func (p *Pool) unlist(m *member) {
 	p.ready = slices.DeleteFunc(p.ready, func(other *member) bool { return other == m })
-	close(m.left)
+	close(m.unlisted)
 }
 
-func (p *Pool) nudge() {
+func (p *Pool) wakeFiller() {
 	select {
 	case p.wake <- struct{}{}:
 	default:

@@ -83,7 +83,7 @@ func (g *gate) admit(context.Context) (*pool.Order, error) {
 	return &pool.Order{
 		Key:     g.key,
 		Program: runner.Program{Args: []string{"python3"}},
-		End:     func(how string) { g.with(func() { g.ends[how]++ }) },
+		End:     func(reason string) { g.with(func() { g.ends[reason]++ }) },
 		Start: func(context.Context) (runner.Sandbox, runner.Launch, error) {
 			time.Sleep(startTime)
 			if fail {
@@ -270,7 +270,7 @@ func TestANewKeyDrainsTheOldMembers(t *testing.T) {
 	})
 }
 
-func TestADeadMemberIsReplacedUnseen(t *testing.T) {
+func TestADeadMemberIsReplacedAndNeverHandedOut(t *testing.T) {
 	g := &gate{}
 	with(t, 2, g, func(t *testing.T, p *pool.Pool) {
 		pass(time.Second)
@@ -288,7 +288,7 @@ func TestADeadMemberIsReplacedUnseen(t *testing.T) {
 	})
 }
 
-func TestAnAgeingMemberStaysUntilItsReplacementIsReady(t *testing.T) {
+func TestAnOldMemberStaysUntilItsReplacementIsReady(t *testing.T) {
 	g := &gate{}
 	with(t, 1, g, func(t *testing.T, p *pool.Pool) {
 		pass(time.Second)

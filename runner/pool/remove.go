@@ -12,11 +12,10 @@ const (
 	// maxRemovals is the backlog at which Discard makes its caller wait.
 	maxRemovals = 64
 
-	// Starting or removing a container takes far more CPU than a short run. So a
-	// member's place stays empty until its run is over, for headStart at most, and
-	// a removal leaves answerTime for the run's answer to be recorded and sent.
-	headStart  = 100 * time.Millisecond
-	answerTime = 5 * time.Millisecond
+	// Starting or removing a container takes far more CPU than a short run. So a member is not replaced until its run is over, or
+	// maxRefillDelay has passed, and a removal waits removalDelay so that the run's response is recorded and sent first.
+	maxRefillDelay = 100 * time.Millisecond
+	removalDelay   = 5 * time.Millisecond
 )
 
 // leased is a member that has been taken.
@@ -32,19 +31,19 @@ func (l *leased) Close() error {
 
 func (p *Pool) lease(m *member) runner.Sandbox {
 	p.leased++
-	over := make(chan struct{})
+	released := make(chan struct{})
 	p.work.Go(func() {
 		select {
-		case <-over:
-		case <-time.After(headStart):
+		case <-released:
+		case <-time.After(maxRefillDelay):
 		}
 		p.mu.Lock()
 		p.leased--
 		p.mu.Unlock()
-		p.nudge()
-		m.order.End(Used)
+		p.wakeFiller()
+		m.grant.End(Used)
 	})
-	return &leased{Sandbox: m.sandbox, release: sync.OnceFunc(func() { close(over) })}
+	return &leased{Sandbox: m.sandbox, release: sync.OnceFunc(func() { close(released) })}
 }
 
 // Discard closes any sandbox, from the pool or not, in the background. When the
@@ -55,7 +54,7 @@ func (p *Pool) Discard(sandbox runner.Sandbox) {
 	background := !p.closed && p.stats.Removing <= maxRemovals
 	if background {
 		p.work.Go(func() {
-			time.Sleep(answerTime)
+			time.Sleep(removalDelay)
 			p.close(sandbox)
 		})
 	}
@@ -65,13 +64,13 @@ func (p *Pool) Discard(sandbox runner.Sandbox) {
 	}
 }
 
-func (p *Pool) retire(m *member, how string) {
+func (p *Pool) retire(m *member, reason string) {
 	p.unlist(m)
-	p.remove(m, how)
+	p.remove(m, reason)
 }
 
 // remove ends a member that is not listed. It may be nil, or have no sandbox.
-func (p *Pool) remove(m *member, how string) {
+func (p *Pool) remove(m *member, reason string) {
 	if m == nil {
 		return
 	}
@@ -82,7 +81,7 @@ func (p *Pool) remove(m *member, how string) {
 		if m.sandbox != nil {
 			p.close(m.sandbox)
 		}
-		m.order.End(how)
+		m.grant.End(reason)
 	})
 }
 
@@ -96,6 +95,6 @@ func (p *Pool) close(sandbox runner.Sandbox) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.stats.Removing--; p.stats.Removing == maxRemovals-1 {
-		p.nudge()
+		p.wakeFiller()
 	}
 }

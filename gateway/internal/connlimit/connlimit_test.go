@@ -131,7 +131,7 @@ func small() Limits {
 	return Limits{Anonymous: 4, LargeRequests: 2, Grace: 20 * time.Millisecond, Identified: 8, PerPrincipal: 3}
 }
 
-func TestAnonymousConnectionsGiveWay(t *testing.T) {
+func TestTheOldestAnonymousConnectionIsEvicted(t *testing.T) {
 	t.Parallel()
 	for name, open := range map[string]func(rig) caller{
 		"silent":             func(r rig) caller { return r.dialTCP() },
@@ -161,7 +161,7 @@ func TestAnonymousConnectionsGiveWay(t *testing.T) {
 	}
 }
 
-func TestANewConnectionKeepsItsPlaceForTheGrace(t *testing.T) {
+func TestANewConnectionIsKeptForTheGracePeriod(t *testing.T) {
 	t.Parallel()
 	limits := small()
 	limits.Grace = time.Hour
@@ -235,7 +235,7 @@ func TestEachPrincipalHasAShare(t *testing.T) {
 	r.dial().get(http.StatusOK, "/", "a")
 }
 
-func TestIdleConnectionsGiveWayToTheirOwnPrincipalFirst(t *testing.T) {
+func TestAPrincipalsOwnIdleConnectionsAreEvictedFirst(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, small(), false)
 	quiet := r.dial().get(http.StatusOK, "/", "quiet")

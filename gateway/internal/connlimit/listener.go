@@ -1,10 +1,8 @@
 // Package connlimit shares a listener's connections among those who call it.
 //
-// A connection is anonymous until [Identify] names a principal on it. Anonymous
-// connections have room of their own, in which the oldest gives way to a new one, so
-// they can neither lock anyone out nor displace a principal. The others count against
-// the principal of their latest request. Addresses play no part, since every caller may
-// come through one proxy.
+// A connection is anonymous until [Identify] names a principal on it. Anonymous connections have a limit of their own, and the
+// oldest is closed to admit a new one, so they can neither lock anyone out nor displace a principal. The others count against
+// the principal of their latest request. Addresses are ignored, since every caller may come through one proxy.
 package connlimit
 
 import (
@@ -17,7 +15,7 @@ import (
 )
 
 // smallRequestBytes is what a connection may send before its request needs one of the
-// [Limits.LargeRequests] places. Parsed headers can take 25 times the size that they were sent in.
+// [Limits.LargeRequests] slots. Parsed headers can take 25 times the size that they were sent in.
 const smallRequestBytes = 4096
 
 // Limits bound the connections of one listener.
@@ -26,7 +24,7 @@ type Limits struct {
 	Anonymous int
 	// LargeRequests is how many connections may be in the middle of a large handshake or large headers.
 	LargeRequests int
-	// Grace is how long a connection keeps its place in either group while another waits for it.
+	// Grace is how long a connection keeps its slot in either group while another waits for it.
 	Grace time.Duration
 	// Identified is how many connections all principals together may have, and PerPrincipal how many one may.
 	Identified, PerPrincipal int
@@ -50,7 +48,7 @@ func limitsFor(descriptors int) Limits {
 	}
 }
 
-// Listener holds its connections to [Limits]. Its server must be set up with [Configure].
+// Listener enforces [Limits] on its connections. Its server must be set up with [Configure].
 type Listener struct {
 	*net.TCPListener
 	anonymous, large *queue
@@ -67,7 +65,7 @@ func NewListener(tcp *net.TCPListener, limits Limits) *Listener {
 	}
 }
 
-// Accept closes the oldest anonymous connection if the new one needs its place.
+// Accept closes the oldest anonymous connection if the new one needs its slot.
 func (l *Listener) Accept() (net.Conn, error) {
 	tcp, err := l.AcceptTCP()
 	if err != nil {
@@ -100,15 +98,15 @@ func (c *conn) Read(p []byte) (int, error) {
 	n, err := c.TCPConn.Read(p)
 	if n > 0 {
 		c.received.Add(int64(n))
-		if !c.handling.Load() && !c.mayParse() {
+		if !c.handling.Load() && !c.waitToParse() {
 			return 0, net.ErrClosed
 		}
 	}
 	return n, err
 }
 
-// mayParse waits until what has been received may be parsed. It is false if the connection closed first.
-func (c *conn) mayParse() bool {
+// waitToParse waits until what has been received may be parsed. It is false if the connection closed first.
+func (c *conn) waitToParse() bool {
 	return c.received.Load() <= smallRequestBytes || c.listener.large.join(c)
 }
 

@@ -10,8 +10,8 @@ import (
 // queue is a bounded group of connections, in which the oldest is closed to make room.
 type queue struct {
 	grace time.Duration
-	// places has one element for each member, so members never evicts one by itself.
-	places chan struct{}
+	// slots has one element for each member, so members never evicts one by itself.
+	slots chan struct{}
 
 	mu      sync.Mutex                   // keeps a connection from being added after its Close has called leave
 	members *lru.Cache[*conn, time.Time] // with the time at which each joined
@@ -19,7 +19,7 @@ type queue struct {
 
 func newQueue(size int, grace time.Duration) *queue {
 	members, _ := lru.New[*conn, time.Time](max(size, 1)) // fails only for a size below 1
-	return &queue{grace: grace, places: make(chan struct{}, size), members: members}
+	return &queue{grace: grace, slots: make(chan struct{}, size), members: members}
 }
 
 // join waits until c has a slot, which it may have already. It returns false if c closed first.
@@ -29,12 +29,12 @@ func (q *queue) join(c *conn) bool {
 	}
 	for {
 		select {
-		case q.places <- struct{}{}:
+		case q.slots <- struct{}{}:
 			return q.add(c)
 		default:
 		}
 		select {
-		case q.places <- struct{}{}:
+		case q.slots <- struct{}{}:
 			return q.add(c)
 		case <-c.alive.Done():
 			return false
@@ -47,7 +47,7 @@ func (q *queue) add(c *conn) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if c.alive.Err() != nil || q.members.Contains(c) {
-		<-q.places
+		<-q.slots
 		return c.alive.Err() == nil
 	}
 	q.members.Add(c, time.Now())
@@ -76,7 +76,7 @@ func (q *queue) leave(c *conn) bool {
 	defer q.mu.Unlock()
 	member := q.members.Remove(c)
 	if member {
-		<-q.places
+		<-q.slots
 	}
 	return member
 }

@@ -67,7 +67,7 @@ func (c *conn) endRequest() {
 		c.received.Store(0)
 	}
 	c.handling.Store(false)
-	c.mayParse() // on a closed connection the next read fails
+	c.waitToParse() // on a closed connection the next read fails
 }
 
 func unwrap(c net.Conn) *conn {

@@ -10,7 +10,7 @@ import (
 )
 
 // shares counts the connections of each principal. A busy one is serving a request of
-// its owner's. An idle one served such a request last, and is closed when its place is needed.
+// its owner's. An idle one served such a request last, and is closed when its slot is needed.
 type shares struct {
 	total, perPrincipal int
 
@@ -37,7 +37,7 @@ func (s *shares) claim(c *conn, name string) (evicted *conn, err error) {
 	if c.owner != nil && c.idleOfAll == nil {
 		return nil, nil
 	}
-	// Nobody may hold more than is left free, so there is room for a principal that holds little.
+	// No principal may have more busy connections than remain free, so one that has few can always get another.
 	if own := s.byName[name]; s.busy >= s.total || own != nil && own.busy >= min(s.perPrincipal, s.total-s.busy) {
 		return nil, s.refusal(own)
 	}

@@ -1,5 +1,4 @@
-// Package backendtest holds what must be true of every [runner.Backend], seen from
-// inside its real sandboxes.
+// Package backendtest tests, from inside real sandboxes, what must be true of every [runner.Backend].
 package backendtest
 
 import (
@@ -15,7 +14,7 @@ type suite struct {
 	backend runner.Backend
 	image   runner.Image
 	tier    string
-	// unenforced is what the back end admits that it cannot hold.
+	// unenforced is what the back end reports that it cannot enforce.
 	unenforced []string
 	// helpers counts the back end's processes in a sandbox, besides the guest.
 	helpers int
@@ -32,15 +31,15 @@ func RunOnPods(t *testing.T, backend runner.Backend, image runner.Image, unenfor
 	suite{backend: backend, image: image, tier: runner.IsolationContainer, unenforced: unenforced, helpers: 1}.run(t)
 }
 
-// PodContainer returns the default profile's container as policy folds it for a cluster.
+// PodContainer returns the default profile's container as policy adjusts it for a cluster.
 func PodContainer(unenforced []string) runner.Container {
 	c := enginetest.Container(runner.IsolationContainer)
 	c.Network, c.Unenforced = "policy", unenforced
 	return c
 }
 
-// held chooses what to expect, by whether the back end enforces something.
-func held[T any](s suite, name string, enforced, otherwise T) T {
+// ifEnforced chooses what to expect, by whether the back end enforces something.
+func ifEnforced[T any](s suite, name string, enforced, otherwise T) T {
 	if slices.Contains(s.unenforced, name) {
 		return otherwise
 	}
@@ -48,7 +47,7 @@ func held[T any](s suite, name string, enforced, otherwise T) T {
 }
 
 func (s suite) container() runner.Container {
-	return held(s, "network", enginetest.Container(s.tier), PodContainer(s.unenforced))
+	return ifEnforced(s, "network", enginetest.Container(s.tier), PodContainer(s.unenforced))
 }
 
 func (s suite) run(t *testing.T) {

@@ -24,7 +24,7 @@ func (s suite) confinement(t *testing.T) {
 		{"no new privileges", `import ctypes; print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0), attempt(os.setuid, 0))`, "1 EPERM"},
 		{"seccomp", `print(field("/proc/self/status", "Seccomp"))`, "2"},
 		{"only loopback", `print([line.split(":")[0].strip() for line in open("/proc/net/dev") if ":" in line])`,
-			held(s, "network", "['lo']", "['lo', 'eth0']")},
+			ifEnforced(s, "network", "['lo']", "['lo', 'eth0']")},
 		{"localhost resolves and answers", `
 import socket
 server = socket.create_server(("127.0.0.1", 0))
@@ -37,7 +37,7 @@ print(socket.create_connection(address).getpeername()[0])`, "127.0.0.1"},
 mounts = {line.split()[1] for line in open("/proc/mounts")}
 print(sorted(m for m in mounts if os.path.isdir(m) and m != "/dev/mqueue" and attempt(open, m + "/x", "w") == "succeeded"))`,
 			"['/tmp', '/workspace']"},
-		{"no tmpfs executes", runFromTmpfs, held(s, "tmpfs_options", "EACCES EACCES", "succeeded succeeded")},
+		{"no tmpfs executes", runFromTmpfs, ifEnforced(s, "tmpfs_options", "EACCES EACCES", "succeeded succeeded")},
 		{"no core dumps", `import resource; print(resource.getrlimit(resource.RLIMIT_CORE))`, "(0, 0)"},
 		{"no other process", `print(sum(p.isdigit() and int(p) not in (1, os.getpid()) for p in os.listdir("/proc")))`, strconv.Itoa(s.helpers)},
 		{"host name", `print(os.uname().nodename)`, "sandbox"},
@@ -49,12 +49,12 @@ print(sorted(m for m in mounts if os.path.isdir(m) and m != "/dev/mqueue" and at
 func (s suite) executableTmpfs(t *testing.T) {
 	launch := s.launch()
 	launch.Container.Tmpfs[0].Exec = true
-	probe(t, enginetest.StartOn(t, s.backend, launch), runFromTmpfs, held(s, "tmpfs_options", "succeeded EACCES", "succeeded succeeded"))
+	probe(t, enginetest.StartOn(t, s.backend, launch), runFromTmpfs, ifEnforced(s, "tmpfs_options", "succeeded EACCES", "succeeded succeeded"))
 }
 
 // nothingRemains takes its sandboxes from a pool, where a mistake would reuse one.
 func (s suite) nothingRemains(t *testing.T) {
-	const leave = `
+	const leaveTraces = `
 import ctypes, socket, time
 for folder in "/tmp", "/workspace":
     open(folder + "/left", "w").close()
@@ -63,7 +63,7 @@ server = socket.create_server(("127.0.0.1", 4242))
 if os.fork() == 0:
     os.setsid(); os.closerange(0, 3); time.sleep(300)
 `
-	const look = `
+	const findTraces = `
 import ctypes, socket
 print(os.listdir("/tmp"), os.listdir("/workspace"), ctypes.CDLL(None).shmget(4242, 0, 0) >= 0,
     attempt(socket.create_connection, ("127.0.0.1", 4242)), sum(p.isdigit() for p in os.listdir("/proc")))`
@@ -85,9 +85,9 @@ print(os.listdir("/tmp"), os.listdir("/workspace"), ctypes.CDLL(None).shmget(424
 	}
 	first := take()
 	defer warm.Discard(first)
-	probe(t, first, leave, "")
-	probe(t, first, look, "['left'] ['left'] True succeeded "+strconv.Itoa(3+s.helpers))
+	probe(t, first, leaveTraces, "")
+	probe(t, first, findTraces, "['left'] ['left'] True succeeded "+strconv.Itoa(3+s.helpers))
 	second := take()
 	defer warm.Discard(second)
-	probe(t, second, look, "[] [] False ECONNREFUSED "+strconv.Itoa(2+s.helpers))
+	probe(t, second, findTraces, "[] [] False ECONNREFUSED "+strconv.Itoa(2+s.helpers))
 }

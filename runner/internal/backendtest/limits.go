@@ -82,7 +82,7 @@ os.kill(os.getpid(), signal.SIGKILL)`
 	c := enginetest.Container(s.tier)
 	ran := enginetest.Run(t, s.start(t), enginetest.Python(source))
 	made, err := strconv.ParseInt(ran.Stdout, 10, 64)
-	if err != nil || made < c.Limits.PIDs-1 || made >= held(s, "pids", 2*c.Limits.PIDs, 200) {
+	if err != nil || made < c.Limits.PIDs-1 || made >= ifEnforced(s, "pids", 2*c.Limits.PIDs, 200) {
 		t.Errorf("with a limit of %d processes: %+v", c.Limits.PIDs, ran)
 	}
 }

@@ -63,7 +63,7 @@ func Container(tier string) runner.Container {
 	}
 }
 
-// Launch returns an order for the default profile's container on the sandbox image.
+// Launch returns a launch of the default profile's container on the sandbox image.
 func Launch(t testing.TB, tier string) runner.Launch {
 	t.Helper()
 	return runner.Launch{Decision: "test", Image: Image(t), Container: Container(tier), Deadline: time.Now().Add(5 * time.Minute)}

@@ -36,13 +36,13 @@ func Image(t testing.TB) runner.Image {
 	return built
 }
 
-// unexported is an engine that leaves out the slow export of what it builds.
-type unexported struct {
+// noExportEngine is an engine that leaves out the slow export of what it builds.
+type noExportEngine struct {
 	*docker.Engine
 	id string
 }
 
-func (u *unexported) Export(_ context.Context, id string) (v1.Image, func(), error) {
+func (u *noExportEngine) Export(_ context.Context, id string) (v1.Image, func(), error) {
 	u.id = id
 	return nil, nil, nil
 }
@@ -74,7 +74,7 @@ func buildImage() (runner.Image, error) {
 	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
 		return runner.Image{}, err
 	}
-	builder := &unexported{Engine: engine}
+	builder := &noExportEngine{Engine: engine}
 	_, _, err = image.Build(ctx, builder, guest, base)
 	// Whichever of the two digests is the engine's ID, this is it.
 	return runner.Image{Repository: "sallyport.local/sandbox", Manifest: builder.id, Config: builder.id}, err

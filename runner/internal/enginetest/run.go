@@ -8,7 +8,7 @@ import (
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// Ran is the end of a program, with its output.
+// Ran is a program's result, with its output.
 type Ran struct {
 	runner.Result
 	Stdout, Stderr string
@@ -46,9 +46,9 @@ func Output(t testing.TB, sandbox runner.Sandbox, program runner.Program) string
 }
 
 // Eventually waits for a condition, and fails the test if it does not come.
-func Eventually(t testing.TB, what string, holds func() bool) {
+func Eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); !condition(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("waited a minute until %s", what)
 		}

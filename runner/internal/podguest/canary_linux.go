@@ -47,15 +47,15 @@ func dial(addresses []string) error {
 		if err == nil {
 			return conn.Close()
 		}
-		if !byFirewall(err) {
+		if !blockedByFirewall(err) {
 			return err
 		}
 	}
 	return ErrBlocked
 }
 
-// byFirewall tells what a firewall does from a fault of the probe's own, which proves nothing.
-func byFirewall(err error) bool {
+// blockedByFirewall distinguishes the errors that a firewall causes from a failure of the probe itself, which proves nothing.
+func blockedByFirewall(err error) bool {
 	if failed, ok := errors.AsType[net.Error](err); ok && failed.Timeout() {
 		return true
 	}

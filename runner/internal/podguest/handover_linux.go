@@ -15,10 +15,10 @@ import (
 const (
 	// socket is abstract, so only the Pod's own network namespace has it.
 	socket = "@sallyport-guest"
-	// patience is how long either process waits for the other. A Pod whose gateway
+	// handOverTimeout is how long either process waits for the other. A Pod whose gateway
 	// died while starting it ends after this.
-	patience = 2 * time.Minute
-	streams  = 3
+	handOverTimeout = 2 * time.Minute
+	streamCount     = 3
 )
 
 func await(deadlineText, terminationLog string, supervise func(time.Time) error) error {
@@ -26,7 +26,7 @@ func await(deadlineText, terminationLog string, supervise func(time.Time) error)
 	if err != nil {
 		return err
 	}
-	holder, err := acceptOne(time.Now().Add(min(patience, time.Until(deadline))))
+	holder, err := acceptOne(time.Now().Add(min(handOverTimeout, time.Until(deadline))))
 	if err != nil {
 		return fmt.Errorf("waiting for the gateway: %w", err)
 	}
@@ -58,7 +58,7 @@ func acceptOne(until time.Time) (*net.UnixConn, error) {
 
 // takeStreams replaces standard error too, so that not even a crash reaches the node's log.
 func takeStreams(holder *net.UnixConn) error {
-	control := make([]byte, unix.CmsgSpace(4*streams))
+	control := make([]byte, unix.CmsgSpace(4*streamCount))
 	_, n, _, _, err := holder.ReadMsgUnix(make([]byte, 1), control)
 	if err != nil {
 		return err
@@ -68,8 +68,8 @@ func takeStreams(holder *net.UnixConn) error {
 		return err
 	}
 	fds, err := unix.ParseUnixRights(&unix.SocketControlMessage{Header: header, Data: data})
-	if err == nil && len(fds) != streams {
-		err = fmt.Errorf("%d came", len(fds))
+	if err == nil && len(fds) != streamCount {
+		err = fmt.Errorf("got %d descriptors", len(fds))
 	}
 	for number, fd := range fds {
 		err = errors.Join(err, unix.Dup3(fd, number, 0), unix.Close(fd))
@@ -91,13 +91,14 @@ func checkConfinement(terminationLog string) error {
 
 // handOver lasts as long as the first process.
 func handOver() error {
-	// Programs share its user, so it closes itself to them, and needs no thread that they could use up.
-	// It must change no rlimit, since gVisor gives it the very ones that the first process has.
+	// Programs run as the same user, so this process makes itself non-dumpable. It turns off the
+	// garbage collector so that it needs no new thread, since programs can use up the process limit.
+	// It must change no rlimit: under gVisor it shares them with the first process.
 	debug.SetGCPercent(-1)
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return err
 	}
-	first, err := reachFirstProcess()
+	first, err := dialFirstProcess()
 	if err != nil {
 		return err
 	}
@@ -109,10 +110,10 @@ func handOver() error {
 	return nil
 }
 
-func reachFirstProcess() (*net.UnixConn, error) {
-	for giveUp := time.Now().Add(patience); ; time.Sleep(5 * time.Millisecond) {
+func dialFirstProcess() (*net.UnixConn, error) {
+	for deadline := time.Now().Add(handOverTimeout); ; time.Sleep(5 * time.Millisecond) {
 		conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket})
-		if err == nil || time.Now().After(giveUp) {
+		if err == nil || time.Now().After(deadline) {
 			return conn, err
 		}
 	}

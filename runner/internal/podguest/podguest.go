@@ -1,10 +1,9 @@
 // Package podguest is what the guest does only in a Kubernetes Pod.
 //
-// What a Pod's first process writes ends up in the node's log, and what is exec'd
-// into it is not PID 1, so cannot outlast its programs. The guest is therefore
-// PID 1 with nothing to say, until a second, exec'd process hands it the streams of
-// that exec. The hand-over happens once, before any program runs. From then on the
-// guest is as in Docker: it ends with its input, and the container with it.
+// The output of a Pod's first process goes to the node's log. A process that is exec'd into the Pod avoids that, but
+// is not PID 1, so programs could kill it. The guest is therefore PID 1 and writes nothing until a second, exec'd
+// process passes it the streams of that exec. This hand-over happens once, before any program runs. From then on the
+// guest works as in Docker: it exits when its input ends, and the container ends with it.
 package podguest
 
 // Flag comes before one of the modes below, as the guest's first argument.
@@ -17,7 +16,7 @@ const (
 	Await = "await"
 	// HandOver gives its streams to the first process, and keeps the exec open.
 	HandOver = "hand-over"
-	// Install FOLDER copies the guest there, for an image that lacks it, with a [ClosedFile].
+	// Install FOLDER copies the guest there, for an image that lacks it, with a [PrivateFile].
 	Install = "install"
 	// Listen PORT takes connections, once it has printed [OwnCgroups] or [NodeCgroups].
 	Listen = "listen"
@@ -25,7 +24,7 @@ const (
 	Dial = "dial"
 )
 
-// What a listener says of its cgroup namespace.
+// What a listener prints about its cgroup namespace.
 const (
 	OwnCgroups  = "own"
 	NodeCgroups = "node"
@@ -34,5 +33,5 @@ const (
 // ExitBlocked is an exit code that neither Go's runtime nor a failed start gives.
 const ExitBlocked = 3
 
-// ClosedFile lies, under the folder of an [Install], where only the installing user can reach it.
-const ClosedFile = "closed/termination-log"
+// PrivateFile is a path under the folder of an [Install] that only the installing user can reach.
+const PrivateFile = "closed/termination-log"

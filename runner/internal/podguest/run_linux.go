@@ -37,6 +37,6 @@ func install(folder string) error {
 		return err
 	}
 	_, err = io.Copy(copied, self)
-	closed := filepath.Join(folder, ClosedFile)
-	return errors.Join(err, copied.Close(), os.MkdirAll(filepath.Dir(closed), 0o700), os.WriteFile(closed, nil, 0o600))
+	private := filepath.Join(folder, PrivateFile)
+	return errors.Join(err, copied.Close(), os.MkdirAll(filepath.Dir(private), 0o700), os.WriteFile(private, nil, 0o600))
 }

@@ -33,7 +33,7 @@ const (
 	contentSecurityPolicy = "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 
-// Options is what the console is made of.
+// Options has the console's dependencies.
 type Options struct {
 	Log access.Log
 	// Authenticate returns the holder of a token. It is asked again for every page.
@@ -55,8 +55,8 @@ type page struct {
 	Data                     any
 }
 
-// visit is a signed-in request.
-type visit struct {
+// pageRequest is a signed-in request.
+type pageRequest struct {
 	echo.Context
 	view access.View
 }
@@ -104,9 +104,9 @@ func Routes(options Options) []rest.Route {
 
 // signedIn serves a page to those who have a session, and the sign-in form to others.
 // A handler that has answered by itself returns a page with no template.
-func (c *console) signedIn(show func(visit) (page, error)) func(echo.Context) error {
+func (c *console) signedIn(show func(pageRequest) (page, error)) func(echo.Context) error {
 	return func(e echo.Context) error {
-		who, err := c.holder(e.Request(), c.sessions.token(e.Request()))
+		who, err := c.authorize(e.Request(), c.sessions.token(e.Request()))
 		if err != nil && problem.From(err).Status < http.StatusInternalServerError {
 			return e.Redirect(http.StatusSeeOther, root+"/sign-in?"+url.Values{"next": {e.Request().URL.RequestURI()}}.Encode())
 		}
@@ -117,7 +117,7 @@ func (c *console) signedIn(show func(visit) (page, error)) func(echo.Context) er
 		}
 		if err == nil {
 			defer end()
-			p, err = show(visit{e, c.Log.As(who, door)})
+			p, err = show(pageRequest{e, c.Log.As(who, door)})
 		}
 		if err != nil {
 			return c.fail(e, who, err)

@@ -19,22 +19,22 @@ const maxShownBytes = 256 << 10
 
 func formats() template.FuncMap {
 	return template.FuncMap{
-		"text":    visible,
+		"text":    escapeInvisible,
 		"json":    prettyJSON,
 		"command": commandLine,
 		"count":   humanize.Comma,
-		"bytes":   func(n int64) string { return signed(n, humanize.IBytes(uint64(n))) },
-		"ms":      func(n int64) string { return signed(n, duration(n)) },
+		"bytes":   func(n int64) string { return orNoLimit(n, humanize.IBytes(uint64(n))) },
+		"ms":      func(n int64) string { return orNoLimit(n, duration(n)) },
 		"cpus":    func(millicores int64) string { return strconv.FormatFloat(float64(millicores)/1000, 'f', -1, 64) },
 		"time":    func(t time.Time) string { return t.UTC().Format(time.DateTime) },
 		"words":   func(s string) string { return strings.ReplaceAll(s, "_", " ") },
-		"join":    func(list []string) string { return visible(strings.Join(list, ", ")) },
+		"join":    func(list []string) string { return escapeInvisible(strings.Join(list, ", ")) },
 		"short":   func(digest string) string { return fmt.Sprintf("%.12s", strings.TrimPrefix(digest, "sha256:")) },
 		"records": recordsURL,
 	}
 }
 
-func signed(n int64, text string) string {
+func orNoLimit(n int64, text string) string {
 	if n < 0 {
 		return "no limit"
 	}
@@ -53,9 +53,9 @@ func duration(milliseconds int64) string {
 	return strconv.FormatInt(milliseconds, 10) + " ms"
 }
 
-// visible spells out the characters that would hide or reorder text, so that a
+// escapeInvisible spells out the characters that would hide or reorder text, so that a
 // reader sees what the program saw. The templates do the escaping of HTML.
-func visible(text string) string {
+func escapeInvisible(text string) string {
 	var shown strings.Builder
 	for i, r := range text {
 		switch {
@@ -78,9 +78,9 @@ func prettyJSON(value any) string {
 	}
 	var pretty bytes.Buffer
 	if len(data) > 4*maxShownBytes || json.Indent(&pretty, data, "", "  ") != nil {
-		return visible(string(data))
+		return escapeInvisible(string(data))
 	}
-	return visible(pretty.String())
+	return escapeInvisible(pretty.String())
 }
 
 // commandLine quotes the arguments that would not read as one word.
@@ -91,7 +91,7 @@ func commandLine(args []string) string {
 			words[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
 		}
 	}
-	return visible(strings.Join(words, " "))
+	return escapeInvisible(strings.Join(words, " "))
 }
 
 // recordsURL is the list with filters given as name, value, name, value.

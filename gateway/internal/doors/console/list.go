@@ -10,7 +10,7 @@ import (
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
-// anyKind stands in the list's URL for no filter by kind, since without one it shows decisions.
+// anyKind is the URL's value for "every kind". With no kind at all, the list shows decisions.
 const anyKind = "any"
 
 // maxFetches bounds the pages of the log that one page of the list is made from.
@@ -53,7 +53,7 @@ func choices(query url.Values) []choice {
 	return list
 }
 
-func (c *console) list(v visit) (page, error) {
+func (c *console) list(v pageRequest) (page, error) {
 	query := v.Request().URL.Query()
 	// A submitted form names every field. The URL to share names only those in use.
 	given := len(query)
@@ -66,14 +66,14 @@ func (c *console) list(v visit) (page, error) {
 			data.Kept[name] = query.Get(name)
 		}
 	}
-	asked := maps.Clone(query)
+	filterQuery := maps.Clone(query)
 	switch query.Get("kind") {
 	case "":
-		asked.Set("kind", audit.KindDecision)
+		filterQuery.Set("kind", audit.KindDecision)
 	case anyKind:
-		asked.Del("kind")
+		filterQuery.Del("kind")
 	}
-	filter, err := audit.ParseFilter(asked, c.Now())
+	filter, err := audit.ParseFilter(filterQuery, c.Now())
 	if err != nil {
 		data.FilterError = err.Error()
 	} else if err := data.fetch(v, filter); err != nil {
@@ -86,8 +86,8 @@ func listURL(query url.Values) string {
 	return (&url.URL{Path: root + "/records", RawQuery: query.Encode()}).String()
 }
 
-// fetch leaves out the pool's warm starts, which would be every other row, unless the filter could be after them.
-func (d *listData) fetch(v visit, filter audit.Filter) error {
+// fetch leaves out the pool's warm starts, which would be every other row, unless the filter might be meant to find them.
+func (d *listData) fetch(v pageRequest, filter audit.Filter) error {
 	d.HidesWarm = filter.Kind == audit.KindDecision && filter.Principal == "" && filter.Action == "" && filter.Door == "" &&
 		filter.Status == "" && filter.Rule == "" && filter.Exception == ""
 	for range maxFetches {

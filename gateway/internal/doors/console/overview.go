@@ -49,7 +49,7 @@ type bar struct {
 	Label, URL                                       string
 }
 
-func (c *console) overview(v visit) (page, error) {
+func (c *console) overview(v pageRequest) (page, error) {
 	data := overviewData{Periods: periods()}
 	data.Period = data.Periods[1]
 	if i := slices.IndexFunc(data.Periods, func(p period) bool { return p.Name == v.QueryParam("period") }); i >= 0 {

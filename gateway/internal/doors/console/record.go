@@ -90,13 +90,13 @@ type proof struct {
 	Key, Receipt string
 }
 
-func (c *console) record(v visit) (page, error) {
+func (c *console) record(v pageRequest) (page, error) {
 	record, err := v.view.Read(v.Request().Context(), v.Param("id"))
 	if err != nil {
 		return page{}, err
 	}
 	data := recordData{Record: record, Code: string(record.Payloads[audit.PayloadCode]), Detail: record.Payloads[audit.PayloadDetail]}
-	data.noteWithheld(record)
+	data.addWithheld(record)
 	err = errors.Join(
 		decode(record, audit.PayloadInput, &data.Input), decode(record, audit.PayloadMessages, &data.Verdict),
 		decode(record, audit.PayloadFiles, &data.Sent), decode(record, audit.PayloadOutput, &data.Output),
@@ -122,7 +122,7 @@ func decode[T any](record audit.Record, name string, into **T) error {
 	return nil
 }
 
-func (d *recordData) noteWithheld(record audit.Record) {
+func (d *recordData) addWithheld(record audit.Record) {
 	for _, name := range slices.Sorted(maps.Keys(record.Leaf.Payloads)) {
 		if _, shown := record.Payloads[name]; !shown && !record.Erased {
 			d.Withheld = append(d.Withheld, name)
@@ -130,7 +130,7 @@ func (d *recordData) noteWithheld(record audit.Record) {
 	}
 }
 
-func (d *recordData) addChildren(v visit) error {
+func (d *recordData) addChildren(v pageRequest) error {
 	ctx := v.Request().Context()
 	for _, kind := range []string{audit.KindOutcome, audit.KindErasure, audit.KindShadow, audit.KindDecision} {
 		found, err := v.view.List(ctx, audit.Filter{Kind: kind, Parent: d.Leaf.ID, Oldest: true})
@@ -146,7 +146,7 @@ func (d *recordData) addChildren(v visit) error {
 			return err
 		}
 		d.Ended, d.EndDetail = &ended, ended.Payloads[audit.PayloadDetail]
-		d.noteWithheld(ended)
+		d.addWithheld(ended)
 		if err := decode(ended, audit.PayloadOutput, &d.Output); err != nil {
 			return err
 		}
@@ -155,7 +155,7 @@ func (d *recordData) addChildren(v visit) error {
 }
 
 // prove checks all that a page shows against the log's latest checkpoint, and describes the first record's proof.
-func prove(v visit, records ...*audit.Record) (p proof, err error) {
+func prove(v pageRequest, records ...*audit.Record) (p proof, err error) {
 	state, err := v.view.State(v.Request().Context())
 	if err != nil {
 		return p, err
@@ -187,9 +187,9 @@ func prove(v visit, records ...*audit.Record) (p proof, err error) {
 	return p, nil
 }
 
-func (c *console) payload(v visit) (page, error) { return page{}, rest.SendPayload(v, v.view) }
+func (c *console) payload(v pageRequest) (page, error) { return page{}, rest.SendPayload(v, v.view) }
 
-func (c *console) receipt(v visit) (page, error) {
+func (c *console) receipt(v pageRequest) (page, error) {
 	receipt, err := v.view.Prove(v.Request().Context(), v.Param("id"))
 	if err != nil {
 		return page{}, err

@@ -12,7 +12,7 @@ import (
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
-func (c *console) revisions(v visit) (page, error) {
+func (c *console) revisions(v pageRequest) (page, error) {
 	found, err := v.view.List(v.Request().Context(), audit.Filter{Kind: audit.KindPolicy, Cursor: v.QueryParam("cursor")})
 	return page{Template: "revisions", Title: "Policy revisions", Section: "policies", Data: found}, err
 }
@@ -34,7 +34,7 @@ type diffLine struct{ Class, Text string }
 
 // revision shows a revision beside the one in force before it was loaded: at the time of the
 // record that the query's "at" names, and else the first time.
-func (c *console) revision(v visit) (page, error) {
+func (c *console) revision(v pageRequest) (page, error) {
 	digest, err := url.PathUnescape(v.Param("digest"))
 	if err != nil {
 		return page{}, err
@@ -52,7 +52,7 @@ func (c *console) revision(v visit) (page, error) {
 	return page{Template: "revision", Title: "Policy revision", Section: "policies", Data: data}, err
 }
 
-func sources(v visit, digest string) (map[string]string, error) {
+func sources(v pageRequest, digest string) (map[string]string, error) {
 	stored, err := v.view.Revision(v.Request().Context(), digest)
 	if err != nil {
 		return nil, err
@@ -60,7 +60,7 @@ func sources(v visit, digest string) (map[string]string, error) {
 	return policies.Sources(stored)
 }
 
-func predecessor(v visit, digest string) (string, error) {
+func predecessor(v pageRequest, digest string) (string, error) {
 	ctx := v.Request().Context()
 	var loaded audit.Record
 	if at := v.QueryParam("at"); at != "" {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/labstack/echo/v4"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
@@ -62,8 +62,8 @@ func (s *sessions) replace(e echo.Context, token string) {
 	e.SetCookie(cookie)
 }
 
-// holder returns who may use the console with a token.
-func (c *console) holder(r *http.Request, token string) (auth.Principal, error) {
+// authorize returns a token's principal, if its role may use the console.
+func (c *console) authorize(r *http.Request, token string) (auth.Principal, error) {
 	if token == "" {
 		return auth.Principal{}, problem.New(http.StatusUnauthorized, "token_missing", "paste a token to sign in")
 	}
@@ -82,12 +82,12 @@ func (c *console) signIn(e echo.Context) error {
 	r := e.Request()
 	r.Body = http.MaxBytesReader(e.Response(), r.Body, maxFormBytes)
 	token, next := strings.TrimSpace(r.PostFormValue("token")), r.PostFormValue("next")
-	if _, err := c.holder(r, token); err != nil {
+	if _, err := c.authorize(r, token); err != nil {
 		p := problem.From(err)
 		return c.signInForm(e, p.Status, next, p.Detail)
 	}
 	c.sessions.replace(e, token)
-	return e.Redirect(http.StatusSeeOther, within(next))
+	return e.Redirect(http.StatusSeeOther, localRedirect(next))
 }
 
 func (c *console) signOut(e echo.Context) error {
@@ -95,8 +95,8 @@ func (c *console) signOut(e echo.Context) error {
 	return e.Redirect(http.StatusSeeOther, root+"/sign-in")
 }
 
-// within returns the path and query of next if that is a page of the console, and else the overview.
-func within(next string) string {
+// localRedirect returns the path and query of next if that is a page of the console, and else the overview.
+func localRedirect(next string) string {
 	target, err := url.Parse(next)
 	if err != nil || !strings.HasPrefix(path.Clean(target.Path), root+"/") || strings.Contains(target.Path, `\`) {
 		return root

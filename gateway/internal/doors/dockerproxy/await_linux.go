@@ -12,7 +12,7 @@ func awaitRead(conn net.Conn) {
 	for pause := 50 * time.Microsecond; pause < 100*time.Millisecond; pause += pause / 16 {
 		unread, ok := unreadBytes(conn)
 		if !ok {
-			time.Sleep(headPause)
+			time.Sleep(headerPause)
 		}
 		if unread == 0 {
 			return

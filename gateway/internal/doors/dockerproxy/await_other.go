@@ -8,4 +8,4 @@ import (
 )
 
 // awaitRead gives the peer time to read what was written.
-func awaitRead(net.Conn) { time.Sleep(headPause) }
+func awaitRead(net.Conn) { time.Sleep(headerPause) }

@@ -19,9 +19,8 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/client"
 )
 
-// Serve answers Docker clients on listener as the token's holder, until ctx ends.
-// Whoever can connect acts as that holder. It adds the token and carries bytes; every
-// check is the gateway's.
+// Serve answers Docker clients on listener until ctx ends. Whoever can connect acts with the client's
+// token. The proxy only adds the token and copies bytes: the gateway makes every check.
 func Serve(ctx context.Context, c *client.Client, listener net.Listener) error {
 	door, err := url.Parse(strings.TrimRight(c.URL, "/") + "/docker")
 	if err != nil {
@@ -30,7 +29,7 @@ func Serve(ctx context.Context, c *client.Client, listener net.Listener) error {
 	p := &proxy{ctx: ctx, door: door, token: c.Bearer, transport: http1Transport(c)}
 	quiet := log.New(io.Discard, "", 0) // what net/http logs may quote a request
 	p.plain = &httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) { p.address(r.Out) }, Transport: p.transport, FlushInterval: -1, ErrorLog: quiet,
+		Rewrite: func(r *httputil.ProxyRequest) { p.rewrite(r.Out) }, Transport: p.transport, FlushInterval: -1, ErrorLog: quiet,
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			w.Header().Set("Content-Type", "application/json")
 			w.WriteHeader(http.StatusBadGateway)
@@ -45,7 +44,7 @@ func Serve(ctx context.Context, c *client.Client, listener net.Listener) error {
 	return nil
 }
 
-// http1Transport speaks only HTTP/1.1, since no other can hand a connection over.
+// http1Transport speaks only HTTP/1.1, since HTTP/2 cannot upgrade a connection.
 func http1Transport(c *client.Client) http.RoundTripper {
 	base := http.DefaultTransport
 	if c.HTTP != nil && c.HTTP.Transport != nil {
@@ -73,8 +72,8 @@ type proxy struct {
 	plain     *httputil.ReverseProxy
 }
 
-// takesConnection matches the calls after which a connection carries a program's streams.
-var takesConnection = regexp.MustCompile(`^(/v[0-9.]+)?/(containers/[^/]+/attach|exec/[^/]+/start)$`)
+// hijackedPaths matches the calls after which a connection carries a program's streams.
+var hijackedPaths = regexp.MustCompile(`^(/v[0-9.]+)?/(containers/[^/]+/attach|exec/[^/]+/start)$`)
 
 func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch path := r.URL.Path + "/"; {
@@ -83,8 +82,8 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(http.StatusBadRequest)
 		_, _ = w.Write(dockerMessage(`the path has ".." in it; write it plainly`))
-	case r.Method == http.MethodPost && takesConnection.MatchString(r.URL.Path):
-		p.splice(w, r)
+	case r.Method == http.MethodPost && hijackedPaths.MatchString(r.URL.Path):
+		p.hijack(w, r)
 	default:
 		// The gateway may refuse an upload that is still being sent.
 		_ = http.NewResponseController(w).EnableFullDuplex()
@@ -92,8 +91,8 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// address points a request at the door. A client's registry passwords stay here.
-func (p *proxy) address(r *http.Request) {
+// rewrite points a request at the door. A client's registry passwords stay here.
+func (p *proxy) rewrite(r *http.Request) {
 	target := *p.door
 	target.Path, target.RawPath, target.RawQuery = p.door.Path+r.URL.Path, p.door.EscapedPath()+r.URL.EscapedPath(), r.URL.RawQuery
 	r.URL, r.Host, r.RequestURI = &target, "", ""
@@ -111,8 +110,8 @@ func (p *proxy) unreachable(err error) []byte {
 	return dockerMessage("sallyport docker-proxy cannot reach the gateway at " + p.door.Host + "; check that it runs, and SALLYPORT_URL: " + err.Error())
 }
 
-// splice has the gateway upgrade, whether or not the client asked to, and carries both directions to their own ends.
-func (p *proxy) splice(w http.ResponseWriter, r *http.Request) {
+// hijack asks the gateway for an upgrade, whether or not the client asked for one, and copies each direction until it ends.
+func (p *proxy) hijack(w http.ResponseWriter, r *http.Request) {
 	var body []byte
 	// dockerode announces chunks for an attach, and then sends raw input.
 	if r.ContentLength >= 0 || !strings.HasSuffix(r.URL.Path, "/attach") {
@@ -135,15 +134,15 @@ func (p *proxy) splice(w http.ResponseWriter, r *http.Request) {
 		_ = response.Write(conn) // a client that has left cannot be told
 		return
 	}
-	head := "HTTP/1.1 200 OK\r\nConnection: close\r\n"
+	header := "HTTP/1.1 200 OK\r\nConnection: close\r\n"
 	if r.Header.Get("Upgrade") != "" {
-		head = "HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
+		header = "HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
 	}
-	if _, err := io.WriteString(conn, head+"Content-Type: "+response.Header.Get("Content-Type")+"\r\n\r\n"); err != nil {
+	if _, err := io.WriteString(conn, header+"Content-Type: "+response.Header.Get("Content-Type")+"\r\n\r\n"); err != nil {
 		return
 	}
-	early, _ := buffered.Peek(buffered.Reader.Buffered())
-	carry(conn, early, gateway)
+	earlyInput, _ := buffered.Peek(buffered.Reader.Buffered())
+	copyBothWays(conn, earlyInput, gateway)
 }
 
 // upgrade does not use the request's context, which a half-close would cancel.
@@ -153,7 +152,7 @@ func (p *proxy) upgrade(r *http.Request, body []byte) *http.Response {
 	if len(body) > 0 {
 		out.Body = io.NopCloser(bytes.NewReader(body))
 	}
-	p.address(out)
+	p.rewrite(out)
 	out.Header.Set("Connection", "Upgrade")
 	out.Header.Set("Upgrade", "tcp")
 	response, err := p.transport.RoundTrip(out)
@@ -175,18 +174,18 @@ func closeWrite(conn io.Writer) error {
 	return errors.ErrUnsupported
 }
 
-func carry(conn net.Conn, early []byte, gateway io.ReadWriter) {
+func copyBothWays(conn net.Conn, earlyInput []byte, gateway io.ReadWriter) {
 	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
-		_, _ = io.Copy(gateway, io.MultiReader(bytes.NewReader(early), conn)) // however it ends, the input has ended
+		_, _ = io.Copy(gateway, io.MultiReader(bytes.NewReader(earlyInput), conn)) // however it ends, the input has ended
 		_ = closeWrite(gateway)
 		_, _ = io.Copy(io.Discard, conn)
 	}()
-	// docker-py drops any output that it reads along with the head.
+	// docker-py drops any output that it reads along with the response header.
 	awaitRead(conn)
 	if _, err := io.Copy(conn, gateway); err == nil && closeWrite(conn) == nil {
-		// To close with input unread could lose the client the end of its output.
+		// Closing with input unread could reset the connection, and lose the end of the client's output.
 		select {
 		case <-sent:
 		case <-time.After(30 * time.Second):
@@ -194,5 +193,5 @@ func carry(conn net.Conn, early []byte, gateway io.ReadWriter) {
 	}
 }
 
-// headPause is the time that a client gets to read the head, where the system cannot say when it has.
-const headPause = 50 * time.Millisecond
+// headerPause is the time that a client gets to read the response header, where the system cannot say when it has.
+const headerPause = 50 * time.Millisecond

@@ -1,9 +1,8 @@
 // Package access is the log as a caller may see it. REST, the console and the
 // command line all read through it.
 //
-// Each role sees only what roles.go lists. A record that a caller may not see
-// looks like one that does not exist. No payload is handed over before the
-// record of that is durable.
+// Each role sees only what roles.go lists. A record that a caller may not see looks like one that does
+// not exist. No payload is returned before the access record for that read is durable.
 package access
 
 import (
@@ -35,18 +34,18 @@ type Log struct {
 
 // View is the log for one caller.
 type View struct {
-	log    Log
-	who    auth.Principal
-	door   string
-	rights rights
+	log         Log
+	who         auth.Principal
+	door        string
+	permissions permissions
 }
 
 // As returns the view of a caller who came through a door, such as "rest" or "console".
 func (l Log) As(who auth.Principal, door string) View {
-	return View{log: l, who: who, door: door, rights: rightsOf(who.Role)}
+	return View{log: l, who: who, door: door, permissions: permissionsOf(who.Role)}
 }
 
-func need(allowed bool, roles string) error {
+func requireRole(allowed bool, roles string) error {
 	if !allowed {
 		return fmt.Errorf("%w; it needs a token with the role %s", ErrForbidden, roles)
 	}
@@ -58,17 +57,17 @@ const readerRoles = "author, auditor or admin"
 // List returns a page of records without their payloads. Each decision that was
 // acted on has the status of its outcome.
 func (v View) List(ctx context.Context, f audit.Filter) (audit.Page, error) {
-	if err := need(v.rights.everything || v.rights.payloads != nil, "agent, "+readerRoles); err != nil {
+	if err := requireRole(v.permissions.everything || v.permissions.payloads != nil, "agent, "+readerRoles); err != nil {
 		return audit.Page{}, err
 	}
 	var kinds []string
-	if !v.rights.everything {
-		kinds = slices.AppendSeq([]string{}, maps.Keys(v.rights.payloads))
+	if !v.permissions.everything {
+		kinds = slices.AppendSeq([]string{}, maps.Keys(v.permissions.payloads))
 		if f.Kind != "" && !slices.Contains(kinds, f.Kind) {
 			return audit.Page{}, fmt.Errorf("%w: it cannot list records of the kind %.32q", ErrForbidden, f.Kind)
 		}
 	}
-	if v.rights.ownOnly {
+	if v.permissions.ownOnly {
 		if v.who.Name == "" || f.Principal != "" && f.Principal != v.who.Name {
 			return audit.Page{}, fmt.Errorf("%w: an agent lists only its own records", ErrForbidden)
 		}
@@ -96,7 +95,7 @@ func (v View) Lookup(ctx context.Context, id string) (audit.Record, error) {
 
 // Read returns a record with the payloads that the caller may read, and records that it did.
 func (v View) Read(ctx context.Context, id string) (audit.Record, error) {
-	bare, err := v.Lookup(ctx, id)
+	withoutPayloads, err := v.Lookup(ctx, id)
 	if err != nil {
 		return audit.Record{}, err
 	}
@@ -104,9 +103,9 @@ func (v View) Read(ctx context.Context, id string) (audit.Record, error) {
 	if err != nil {
 		return audit.Record{}, err
 	}
-	record.Outcome = bare.Outcome
+	record.Outcome = withoutPayloads.Outcome
 	if record = v.withhold(record); len(record.Payloads) > 0 {
-		err = v.note(ctx, audit.Leaf{Action: audit.ActionRead, Parent: id}, detail{Payloads: slices.Sorted(maps.Keys(record.Payloads))})
+		err = v.recordAccess(ctx, audit.Leaf{Action: audit.ActionRead, Parent: id}, detail{Payloads: slices.Sorted(maps.Keys(record.Payloads))})
 	}
 	if err != nil {
 		return audit.Record{}, err
@@ -124,12 +123,12 @@ func (v View) Prove(ctx context.Context, id string) (audit.Receipt, error) {
 
 // Revision returns a stored policy revision, and records that it was read.
 func (v View) Revision(ctx context.Context, digest string) ([]byte, error) {
-	if err := need(v.mayRead(audit.KindPolicy, audit.PayloadRevision), readerRoles); err != nil {
+	if err := requireRole(v.mayRead(audit.KindPolicy, audit.PayloadRevision), readerRoles); err != nil {
 		return nil, err
 	}
 	revision, err := v.log.Ledger.Revision(ctx, digest)
 	if err == nil {
-		err = v.note(ctx, audit.Leaf{Action: audit.ActionRead, Policy: digest}, detail{Payloads: []string{audit.PayloadRevision}})
+		err = v.recordAccess(ctx, audit.Leaf{Action: audit.ActionRead, Policy: digest}, detail{Payloads: []string{audit.PayloadRevision}})
 	}
 	if err != nil {
 		return nil, err
@@ -137,9 +136,9 @@ func (v View) Revision(ctx context.Context, digest string) ([]byte, error) {
 	return revision, nil
 }
 
-// Overview counts the decisions of a period, in so many buckets.
+// Overview counts the decisions of a period, in the given number of buckets.
 func (v View) Overview(ctx context.Context, since, until time.Time, buckets int) (audit.Overview, error) {
-	if err := need(v.rights.overview, readerRoles); err != nil {
+	if err := requireRole(v.permissions.overview, readerRoles); err != nil {
 		return audit.Overview{}, err
 	}
 	return v.log.Ledger.Overview(ctx, since, until, buckets)
@@ -147,7 +146,7 @@ func (v View) Overview(ctx context.Context, since, until time.Time, buckets int)
 
 // State describes the log as it is now.
 func (v View) State(ctx context.Context) (audit.State, error) {
-	if err := need(v.rights.overview, readerRoles); err != nil {
+	if err := requireRole(v.permissions.overview, readerRoles); err != nil {
 		return audit.State{}, err
 	}
 	state, err := v.log.Ledger.State(ctx)
@@ -166,7 +165,7 @@ func (v View) Checkpoint(ctx context.Context) (audit.Checkpoint, error) {
 
 // Erase erases a decision's payloads; see [ledger.Ledger.Erase].
 func (v View) Erase(ctx context.Context, id, reason string) (audit.Erasure, error) {
-	if err := need(v.rights.erase, "admin"); err != nil {
+	if err := requireRole(v.permissions.erase, "admin"); err != nil {
 		return audit.Erasure{}, err
 	}
 	return v.log.Ledger.Erase(ctx, id, ledger.EraseOptions{By: v.who.Name, Door: v.door, Reason: reason})

@@ -22,7 +22,7 @@ type detail struct {
 	Candidate *client.Candidate `json:"candidate,omitempty"`
 }
 
-func (v View) note(ctx context.Context, leaf audit.Leaf, d detail) error {
+func (v View) recordAccess(ctx context.Context, leaf audit.Leaf, d detail) error {
 	leaf.Kind, leaf.Principal, leaf.Door, d.Token = audit.KindAccess, v.who.Name, v.door, v.who.Token
 	payloads, err := ledger.Detail(d)
 	if err == nil {
@@ -34,12 +34,12 @@ func (v View) note(ctx context.Context, leaf audit.Leaf, d detail) error {
 // Inputs calls fn for each decision that matches, with its stored input and messages
 // unless they were erased. One record covers the whole scan. It ignores the filter's limit.
 func (v View) Inputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
-	if err := need(v.mayRead(audit.KindDecision, audit.PayloadInput), "auditor or admin"); err != nil {
+	if err := requireRole(v.mayRead(audit.KindDecision, audit.PayloadInput), "auditor or admin"); err != nil {
 		return err
 	}
 	f.Kind = audit.KindDecision
 	names := []string{audit.PayloadInput, audit.PayloadMessages}
-	if err := v.note(ctx, audit.Leaf{Action: audit.ActionReplay}, detail{Payloads: names, Filter: f.Query().Encode()}); err != nil {
+	if err := v.recordAccess(ctx, audit.Leaf{Action: audit.ActionReplay}, detail{Payloads: names, Filter: f.Query().Encode()}); err != nil {
 		return err
 	}
 	return v.scanInputs(ctx, f, fn)
@@ -64,20 +64,20 @@ func (v View) FullInputs(ctx context.Context, f audit.Filter, fn func(audit.Reco
 }
 
 func (v View) scanInputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
-	v.rights = rights{payloads: map[string][]string{audit.KindDecision: {audit.PayloadInput, audit.PayloadMessages}}}
+	v.permissions = permissions{payloads: map[string][]string{audit.KindDecision: {audit.PayloadInput, audit.PayloadMessages}}}
 	return v.log.Ledger.Scan(ctx, f, true, func(record audit.Record) error { return fn(v.withhold(record)) })
 }
 
 // Export records an export, and then writes it. A refusal comes before the first byte.
 func (v View) Export(ctx context.Context, w io.Writer, format string, f audit.Filter, progress audit.Progress) error {
-	if err := need(v.rights.export, "auditor or admin"); err != nil {
+	if err := requireRole(v.permissions.export, "auditor or admin"); err != nil {
 		return err
 	}
 	job, err := export.Plan(format, f)
 	if err != nil {
 		return err
 	}
-	if err := v.note(ctx, audit.Leaf{Action: audit.ActionExport}, detail{Format: job.Format, Filter: f.Query().Encode()}); err != nil {
+	if err := v.recordAccess(ctx, audit.Leaf{Action: audit.ActionExport}, detail{Format: job.Format, Filter: f.Query().Encode()}); err != nil {
 		return err
 	}
 	return job.Write(ctx, w, v.log.Ledger.Reader, progress)

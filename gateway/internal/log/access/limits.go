@@ -33,8 +33,8 @@ const (
 // Limits bounds what the callers of one gateway may ask of the log.
 type Limits struct {
 	agentRequests, replays *rateLimiter
-	// Agents have slots of their own, so they cannot keep an auditor waiting.
-	// So have scans, since a replay reads revisions while its scan is open.
+	// Agents have slots of their own, so they cannot keep an auditor waiting. Scans have
+	// their own too, since a replay reads revisions while its scan is open.
 	agentReads, otherReads, scans, replaying *slots
 }
 
@@ -79,7 +79,7 @@ func beginRead(ctx context.Context, pool *slots, who auth.Principal) (end func()
 		"too many reads of payloads are in progress; you may have %d at once", pool.each).Retry(1))
 }
 
-// beginReplay waits at most so long for the caller's turn to replay in the gateway, where one replay runs at a time.
+// beginReplay waits up to wait for the caller's turn to replay in the gateway, where one replay runs at a time.
 func (l *Limits) beginReplay(ctx context.Context, who auth.Principal, now time.Time, wait time.Duration) (end func(), err error) {
 	if !l.replays.allow(who.Name, now) {
 		return nil, problem.New(http.StatusTooManyRequests, "rate_limited", "a principal may start %d replays an hour", replaysPerHour).Retry(3600 / replaysPerHour)

@@ -24,7 +24,7 @@ func (v View) WritePayload(ctx context.Context, w io.Writer, id, name string) er
 	if !slices.Contains(payloadNames(), name) {
 		return fmt.Errorf("%w: %.32q is not one of %s", ledger.ErrNoPayload, name, strings.Join(payloadNames(), ", "))
 	}
-	if err := v.note(ctx, audit.Leaf{Action: audit.ActionRead, Parent: id}, detail{Payloads: []string{name}}); err != nil {
+	if err := v.recordAccess(ctx, audit.Leaf{Action: audit.ActionRead, Parent: id}, detail{Payloads: []string{name}}); err != nil {
 		return err
 	}
 	return v.log.Ledger.WritePayload(ctx, w, id, name)

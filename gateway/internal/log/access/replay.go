@@ -20,7 +20,7 @@ type Replayer interface {
 
 // Replay runs a replay in the gateway, and records who asked and with which candidate.
 func (v View) Replay(ctx context.Context, f audit.Filter, candidate *client.Candidate) (client.ReplayReport, error) {
-	if err := need(v.rights.replay, readerRoles); err != nil {
+	if err := requireRole(v.permissions.replay, readerRoles); err != nil {
 		return client.ReplayReport{}, err
 	}
 	end, err := v.log.Limits.beginReplay(ctx, v.who, v.log.Ledger.Now(), MaxReplayTime)
@@ -57,7 +57,7 @@ func (s ReplaySource) Exceeds(ctx context.Context, limit int) (bool, error) {
 // Inputs records the replay with the candidate's digest and source, and then is like [View.Inputs].
 func (s ReplaySource) Inputs(ctx context.Context, digest string, fn func(audit.Record) error) error {
 	leaf := audit.Leaf{Action: audit.ActionReplay, Policy: digest}
-	if err := s.view.note(ctx, leaf, detail{Filter: s.filter.Query().Encode(), Candidate: s.candidate}); err != nil {
+	if err := s.view.recordAccess(ctx, leaf, detail{Filter: s.filter.Query().Encode(), Candidate: s.candidate}); err != nil {
 		return err
 	}
 	return s.view.scanInputs(ctx, s.filter, fn)

@@ -24,20 +24,20 @@ func cells(r audit.Record) []string {
 // writeRow quotes every cell, which encoding/csv cannot be told to do.
 func writeRow(out *bufio.Writer, row []string) error {
 	for i, cell := range row {
-		row[i] = `"` + strings.ReplaceAll(inert(cell), `"`, `""`) + `"`
+		row[i] = `"` + strings.ReplaceAll(escapeCell(cell), `"`, `""`) + `"`
 	}
 	_, err := out.WriteString(strings.Join(row, ",") + "\r\n")
 	return err
 }
 
-// inert makes a cell plain text on one line. It writes what is not printable as
+// escapeCell makes a cell plain text on one line. It writes what is not printable as
 // an escape, and puts an apostrophe before what would begin a formula: at the
 // start, and after a semicolon, where some locales begin another cell.
-func inert(cell string) string {
+func escapeCell(cell string) string {
 	var text strings.Builder
-	begins := true
+	atCellStart := true
 	for _, r := range cell {
-		if begins && strings.ContainsRune("=+-@＝＋－＠", r) {
+		if atCellStart && strings.ContainsRune("=+-@＝＋－＠", r) {
 			text.WriteByte('\'')
 		}
 		if unicode.IsPrint(r) {
@@ -45,7 +45,7 @@ func inert(cell string) string {
 		} else {
 			text.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
 		}
-		begins = r == ';' || begins && (r == ' ' || r == '"')
+		atCellStart = r == ';' || atCellStart && (r == ' ' || r == '"')
 	}
 	return text.String()
 }

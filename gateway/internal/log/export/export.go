@@ -33,7 +33,7 @@ const LinesMediaType = "application/x-ndjson"
 // ErrFormat means that there is no such format.
 var ErrFormat = errors.New("the format must be opa, ocsf, csv or evidence")
 
-// Job is an export that makes sense.
+// Job is an export whose format and filter have been checked.
 type Job struct {
 	Format    string
 	MediaType string

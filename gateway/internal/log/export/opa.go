@@ -47,7 +47,7 @@ func newDecisionLog(r audit.Record, origin string) decisionLog {
 		event.Result = json.RawMessage(verdict)
 		return event
 	}
-	// The leaf outlives the messages.
+	// The messages were erased, so build the result from the leaf.
 	violations := []map[string]string{}
 	for _, rule := range r.Leaf.Rules {
 		violations = append(violations, map[string]string{"rule": rule})

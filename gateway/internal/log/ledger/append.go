@@ -82,7 +82,7 @@ func (l *Ledger) Append(_ context.Context, e Entry) (audit.Receipt, error) {
 	if e.Leaf.Kind == audit.KindKey || e.Leaf.Kind == audit.KindErasure {
 		return audit.Receipt{}, unavailable(errors.New("only the log itself writes key and erasure records"))
 	}
-	if e.Leaf.Executes && l.overdue.count() >= maxOverdue {
+	if e.Leaf.Executes && l.pending.count() >= maxPendingOutcomes {
 		return audit.Receipt{}, unavailable(errBacklog)
 	}
 	entries := make([]*prepared, 0, len(e.Chunks)+1)
@@ -102,7 +102,7 @@ func (l *Ledger) Append(_ context.Context, e Entry) (audit.Receipt, error) {
 	<-b.done
 	if p.refused == nil && b.err != nil {
 		e.Leaf = p.leaf
-		l.overdue.add(e)
+		l.pending.add(e)
 	}
 	if err := cmp.Or(p.refused, b.err); err != nil {
 		return audit.Receipt{}, unavailable(err)
@@ -122,7 +122,7 @@ func (l *Ledger) writeQueued() {
 		// Callers that are ready to run get to join this commit.
 		runtime.Gosched()
 		for _, b := range l.queue.take() {
-			l.keepRoom(b.entries)
+			l.enforceDiskReserve(b.entries)
 			b.commit, b.err = l.write(func(tx *store.Tx, h *head) (*commit, error) { return l.extend(tx, h, b.entries) })
 			close(b.done)
 		}

@@ -32,7 +32,7 @@ func (l *Ledger) Backup(ctx context.Context, by, to string) (audit.Checkpoint, e
 	return c, nil
 }
 
-// copyTo gives the database its name last, so a crash leaves nothing that looks like a backup.
+// copyTo renames the database into place last, so a crash leaves nothing that looks like a backup.
 func (l *Ledger) copyTo(ctx context.Context, by, to string) (c audit.Checkpoint, err error) {
 	if _, err := l.Append(ctx, Entry{Leaf: audit.Leaf{Kind: audit.KindAccess, Action: audit.ActionBackup, Principal: by}}); err != nil {
 		return c, err

@@ -123,8 +123,8 @@ func (b *block) add(leaf *audit.Leaf, terms []string) {
 	b.times = append(b.times, leaf.Time.UnixMicro())
 }
 
-// caughtUp returns the open block of a log of this size. It reads the leaves that b, which may be nil, lacks.
-func (b *block) caughtUp(ctx context.Context, q store.Queries, size int64) (*block, error) {
+// catchUp returns the open block of a log of this size. It reads the leaves that b, which may be nil, lacks.
+func (b *block) catchUp(ctx context.Context, q store.Queries, size int64) (*block, error) {
 	if b == nil || b.number != size/blockSize {
 		b = newBlock(size / blockSize)
 	}
@@ -139,7 +139,7 @@ func (b *block) caughtUp(ctx context.Context, q store.Queries, size int64) (*blo
 }
 
 // stored returns the rows of a full block. The summary, which serves counting,
-// leaves out parents: nearly every record has another.
+// leaves out parents: nearly every record has a different one.
 func (b *block) stored() (store.Block, []store.Posting) {
 	summary, previous := []byte{summaryVersion}, int64(0)
 	for _, t := range b.times {

@@ -19,8 +19,8 @@ type commit struct {
 
 var errDuplicate = errors.New("it has a record with this id already")
 
-// declined carries the error of a caller that chose not to commit.
-type declined struct{ error }
+// rollbackError carries the error of a caller that chose not to commit.
+type rollbackError struct{ error }
 
 // write locks the log, checks its head, and commits what fn adds.
 func (l *Ledger) write(fn func(*store.Tx, *head) (*commit, error)) (c *commit, err error) {
@@ -34,12 +34,11 @@ func (l *Ledger) write(fn func(*store.Tx, *head) (*commit, error)) (c *commit, e
 		c, err = fn(tx, h)
 		return err
 	})
-	if d := (declined{}); errors.As(err, &d) {
+	if d := (rollbackError{}); errors.As(err, &d) {
 		return nil, d.error
 	}
 	if err != nil {
-		// The commit may have persisted. Its checkpoint goes no further, and the
-		// next transaction adopts it if it is there.
+		// The commit may have persisted. Its checkpoint is not returned, and the next transaction adopts it if it is there.
 		l.open = nil
 		if l.failure.Swap(&err) == nil {
 			l.log.Error("the audit log cannot be written; nothing is admitted until it can", "error", err)
@@ -58,7 +57,7 @@ func (l *Ledger) extend(tx *store.Tx, h *head, entries []*prepared) (c *commit, 
 	if !slices.ContainsFunc(entries, func(p *prepared) bool { return p.refused == nil }) {
 		return &commit{head: h}, nil
 	}
-	if l.open, err = l.open.caughtUp(context.Background(), tx.Queries, h.edge.Size()); err != nil {
+	if l.open, err = l.open.catchUp(context.Background(), tx.Queries, h.edge.Size()); err != nil {
 		return nil, err
 	}
 	ids := make([]string, len(entries))
@@ -83,7 +82,7 @@ func (l *Ledger) extend(tx *store.Tx, h *head, entries []*prepared) (c *commit, 
 
 // insert adds one entry, or sets its refused field and leaves the tree as it was.
 func (l *Ledger) insert(tx *store.Tx, growth *tree.Growth, p *prepared) error {
-	if err := errors.Join(refuseAfterErasure(tx, p), l.refuseRepeat(tx, p)); err != nil || p.refused != nil {
+	if err := errors.Join(refuseAfterErasure(tx, p), l.refuseDuplicateKey(tx, p)); err != nil || p.refused != nil {
 		return err
 	}
 	before := growth.Clone()
@@ -97,7 +96,7 @@ func (l *Ledger) insert(tx *store.Tx, growth *tree.Growth, p *prepared) error {
 		growth.Edge, p.refused = before, fmt.Errorf("%w: %q", errDuplicate, p.row.ID)
 		return nil
 	}
-	if err := l.mark(tx, p); err != nil {
+	if err := l.storeIdempotencyKey(tx, p); err != nil {
 		return err
 	}
 	if p.leaf.Executes {
@@ -142,11 +141,11 @@ func (l *Ledger) Transact(ctx context.Context, fn func(*store.Tx) ([]Entry, erro
 	_, err := l.write(func(tx *store.Tx, h *head) (*commit, error) {
 		entries, err := fn(tx)
 		if err != nil {
-			return nil, declined{err}
+			return nil, rollbackError{err}
 		}
 		batch, err := l.prepareAll(entries)
 		if err != nil {
-			return nil, declined{err}
+			return nil, rollbackError{err}
 		}
 		return l.extend(tx, h, batch)
 	})

@@ -34,13 +34,12 @@ func Create(ctx context.Context, stateDir string) error {
 	return l.Close()
 }
 
-// begin builds the log aside and then moves it into place. The key stays the
-// "next" one until Open has seen the log, so a crash here leaves a folder in
-// which Create can start again.
+// begin builds the log in a temporary file and then renames it into place. The key stays staged until
+// Open has seen the log, so a crash here leaves a folder in which Create can start again.
 func begin(ctx context.Context, dir string) error {
-	// A replica that serves this folder would keep the lock for good.
+	// Check before locking: a replica that serves this folder never releases the lock.
 	if hadLog(dir) && !exists(filepath.Join(dir, DatabaseFile)) {
-		return missing(dir)
+		return noLogError(dir)
 	}
 	lock, err := lockFolder(dir, unix.LOCK_EX)
 	if err != nil {
@@ -51,7 +50,7 @@ func begin(ctx context.Context, dir string) error {
 		return nil
 	}
 	if hadLog(dir) {
-		return missing(dir)
+		return noLogError(dir)
 	}
 	key, err := newSigner(newOrigin())
 	if err != nil {
@@ -117,7 +116,7 @@ func hadLog(dir string) bool {
 	return slices.ContainsFunc(traces, func(name string) bool { return exists(filepath.Join(dir, name)) })
 }
 
-func missing(dir string) error {
+func noLogError(dir string) error {
 	if hadLog(dir) {
 		return fmt.Errorf(`%w: %s is gone, though this folder has had a log; put it back, set database.url if it was moved, run "sallyport audit restore", or start again in a new folder`,
 			ErrNoLog, filepath.Join(dir, DatabaseFile))
@@ -134,7 +133,7 @@ func removeDatabase(path string) error {
 	return nil
 }
 
-// lockFolder takes the lock that every open Ledger shares, and that creating or restoring takes alone.
+// lockFolder takes the lock that every open Ledger shares, and that creating or restoring takes exclusively.
 func lockFolder(dir string, how int) (*os.File, error) {
 	f, err := os.OpenFile(filepath.Join(dir, lockFile), os.O_CREATE|os.O_RDONLY, 0o600)
 	if err != nil {
@@ -149,8 +148,8 @@ func lockFolder(dir string, how int) (*os.File, error) {
 	return f, nil
 }
 
-// lockAlone is [lockFolder] for work that fails with [ErrInUse] and does not wait.
-func lockAlone(dir string) (*os.File, error) {
+// tryLockExclusive is [lockFolder] for work that fails with [ErrInUse] and does not wait.
+func tryLockExclusive(dir string) (*os.File, error) {
 	lock, err := lockFolder(dir, unix.LOCK_EX|unix.LOCK_NB)
 	if errors.Is(err, unix.EWOULDBLOCK) {
 		return nil, ErrInUse

@@ -28,16 +28,16 @@ const (
 // ErrTooLarge means that an entry is over a limit. Nothing was recorded.
 var ErrTooLarge = errors.New("too large for the audit log")
 
-// Entry is a record to be. Append fills in the leaf's version and commitments,
+// Entry is a record to append. Append fills in the leaf's version and commitments,
 // and its id and time if they are empty. Nil payloads are left out.
 type Entry struct {
 	Leaf     audit.Leaf
 	Payloads map[string][]byte
-	// Once, if set, commits with the record and keeps another with the same value out; see [Ledger.Recall].
+	// Once, if set, is committed with the record, and a later entry with the same key is refused; see [Ledger.Recall].
 	Once []byte
 	// Chunks are committed together with the record, before it.
 	Chunks []Entry
-	// UseReserve lets a record use the disk space that is kept for outcomes. It is for the output of work in progress.
+	// UseReserve lets a record use the disk space reserved for outcomes. It is for the output of runs in progress.
 	UseReserve bool
 }
 
@@ -60,7 +60,7 @@ func Outcome(decision audit.Leaf, status string) audit.Leaf {
 	}
 }
 
-// Detail returns the payloads of a record whose particulars are v.
+// Detail returns the payloads of a record whose only payload is v, as JSON.
 func Detail(v any) (map[string][]byte, error) {
 	detail, err := json.Marshal(v)
 	return map[string][]byte{audit.PayloadDetail: detail}, err
@@ -68,11 +68,11 @@ func Detail(v any) (map[string][]byte, error) {
 
 // prepared is an entry with all the work done that needs no lock.
 type prepared struct {
-	leaf  audit.Leaf
-	row   store.Row
-	hash  tlog.Hash
-	terms []string
-	once  []byte
+	leaf           audit.Leaf
+	row            store.Row
+	hash           tlog.Hash
+	terms          []string
+	idempotencyKey []byte
 	// useReserve says that a nearly full disk does not refuse it.
 	useReserve bool
 	// refused is set by the writer when it leaves this entry out of a commit.
@@ -87,12 +87,12 @@ func (p *prepared) storedBytes() int {
 }
 
 func (l *Ledger) prepare(e Entry) (p *prepared, err error) {
-	p = &prepared{leaf: e.Leaf, once: e.Once}
+	p = &prepared{leaf: e.Leaf, idempotencyKey: e.Once}
 	leaf := &p.leaf
 	if leaf.Kind == "" {
 		return nil, errors.New("a record needs a kind")
 	}
-	// JSON would mend such bytes in the leaf, which would then disagree with what is stored beside it.
+	// JSON would replace invalid bytes in the leaf, which would then disagree with what is stored beside it.
 	if !utf8.ValidString(leaf.ID) || slices.ContainsFunc(slices.Collect(maps.Keys(e.Payloads)), func(name string) bool { return !utf8.ValidString(name) }) {
 		return nil, errors.New("a record's id and the names of its payloads must be UTF-8")
 	}

@@ -50,9 +50,9 @@ func (l *Ledger) Erase(ctx context.Context, id string, o EraseOptions) (audit.Er
 	result := audit.Erasure{Decision: root}
 	// A restore or a move keeps the log that it replaced, payloads and all.
 	result.Copies, _ = fs.Glob(os.DirFS(l.dir), asidePrefix+"*") // fails only for a malformed pattern
-	// A second look finds whatever was appended during the first.
+	// Repeat, to find whatever was appended during the previous pass.
 	for {
-		indexes, err := l.family(ctx, root)
+		indexes, err := l.erasableDescendants(ctx, root)
 		if err != nil {
 			return audit.Erasure{}, err
 		}
@@ -80,12 +80,12 @@ func (l *Ledger) erasableRoot(ctx context.Context, id string) (string, error) {
 	return id, nil
 }
 
-func holdsPayloads(r audit.Record) bool {
+func hasErasablePayloads(r audit.Record) bool {
 	return r.Leaf.Erasable() && len(r.Leaf.Payloads) > 0 && !r.Erased
 }
 
-// family returns the records at and below id that still hold payloads.
-func (l *Ledger) family(ctx context.Context, id string) (indexes []int64, err error) {
+// erasableDescendants returns the records at and below id that still hold payloads.
+func (l *Ledger) erasableDescendants(ctx context.Context, id string) (indexes []int64, err error) {
 	_, running, err := l.db.Unfinished(ctx)
 	if err != nil {
 		return nil, err
@@ -99,7 +99,7 @@ func (l *Ledger) family(ctx context.Context, id string) (indexes []int64, err er
 		if slices.Contains(running, member.Leaf.ID) {
 			return nil, fmt.Errorf("decision %s cannot be erased yet: %w; wait for it, end its sandbox, or start the gateway if it is down", member.Leaf.ID, ErrRunning)
 		}
-		if holdsPayloads(member) {
+		if hasErasablePayloads(member) {
 			indexes = append(indexes, member.Index)
 		}
 		err := l.Scan(ctx, audit.Filter{Parent: member.Leaf.ID, Oldest: true}, false, func(child audit.Record) error {
@@ -107,7 +107,7 @@ func (l *Ledger) family(ctx context.Context, id string) (indexes []int64, err er
 			case !child.Leaf.Erasable() || child.Index <= member.Index:
 			case child.Leaf.Kind != audit.KindChunk:
 				queue = append(queue, child)
-			case holdsPayloads(child): // there may be very many, and they have no children
+			case hasErasablePayloads(child): // there may be very many, and they have no children
 				indexes = append(indexes, child.Index)
 			}
 			return nil

@@ -111,7 +111,7 @@ func TestErasureCoversAllThatBelongsToADecision(t *testing.T) {
 	lt.Verify(t, l)
 }
 
-func TestErasureThatOvertakesVerificationIsNoAlarm(t *testing.T) {
+func TestErasureDuringVerificationIsNotAnError(t *testing.T) {
 	l, _ := newLog(t)
 	lt.Fill(t, l, 300, denials)
 	last := lt.Denial("ci", "a")

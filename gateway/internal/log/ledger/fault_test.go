@@ -34,14 +34,14 @@ func (f *fault) intercept(query string, do func() error) error {
 	return errInjected
 }
 
-func TestEachStorageStepFailsBothWays(t *testing.T) {
+func TestEachStorageStepFailsBeforeAndAfterItPersists(t *testing.T) {
 	l, template := newLog(t)
 	running, finished := lt.Run("ci", "1"), lt.Run("ci", "2")
 	lt.Append(t, l, running, finished, lt.Outcome(finished, "exited", ""))
 	lt.Fill(t, l, 251, denials) // so that the next record fills a block of the index
 	check(t, l.Close())
-	dir, marked := t.TempDir(), lt.Run("ci", "3")
-	marked.Once = []byte("key")
+	dir, keyed := t.TempDir(), lt.Run("ci", "3")
+	keyed.Once = []byte("key")
 	appendOne := func(e ledger.Entry) func(*ledger.Ledger) error {
 		return func(l *ledger.Ledger) error {
 			receipt, err := l.Append(t.Context(), e)
@@ -52,7 +52,7 @@ func TestEachStorageStepFailsBothWays(t *testing.T) {
 		}
 	}
 	for name, operation := range map[string]func(*ledger.Ledger) error{
-		"decision": appendOne(marked),
+		"decision": appendOne(keyed),
 		"outcome":  appendOne(lt.Outcome(running, "exited", "")),
 		"rotation": func(l *ledger.Ledger) error { _, err := l.RotateKey(t.Context(), "root"); return err },
 		"erasure": func(l *ledger.Ledger) error {

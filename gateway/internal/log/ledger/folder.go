@@ -18,9 +18,9 @@ func InspectFolder(ctx context.Context, dir, url string) (*Reader, error) {
 	return openDatabase(ctx, dir, url, nil)
 }
 
-// VerifyFolder is [Reader.Verify] for a folder. It also holds the database to the
-// key and the checkpoint that lie beside it. They catch a swapped database, but
-// whoever could swap it could change them too, so the report does not count them.
+// VerifyFolder is [Reader.Verify] for a folder. It also checks the database against the
+// folder's public key and saved checkpoint. Those catch a swapped database, but whoever could
+// swap it could change them too, so the report does not count them as trusted.
 func VerifyFolder(ctx context.Context, dir, url string, given audit.Trust, progress audit.Progress) (audit.Report, error) {
 	trust, err := folderTrust(dir, given)
 	if err != nil {

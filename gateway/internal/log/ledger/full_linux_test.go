@@ -81,7 +81,7 @@ func TestFullFileSystem(t *testing.T) {
 	}
 }
 
-func TestErasingCuresAFullDisk(t *testing.T) {
+func TestErasingFreesAFullDisk(t *testing.T) {
 	dir := smallDisk(t)
 	if dir == "" {
 		return

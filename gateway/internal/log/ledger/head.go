@@ -17,7 +17,7 @@ import (
 
 const anchorInterval = time.Second
 
-// head is a state of the log that a signature vouches for. It never changes.
+// head is a state of the log that a signed checkpoint covers. It never changes.
 type head struct {
 	edge       tree.Edge
 	checkpoint []byte
@@ -131,7 +131,7 @@ func storedHashes(ctx context.Context, q store.Queries) tlog.HashReaderFunc {
 	}
 }
 
-// saveAnchor moves the anchor forward. An anchor that lags is only a weaker check.
+// saveAnchor updates the anchor, which is the checkpoint saved in the state folder. One that lags is only a weaker check.
 func (l *Ledger) saveAnchor() {
 	h, path := l.head.Load(), filepath.Join(l.dir, anchorFile)
 	if old, _, _ := readOptional(path, audit.ParseCheckpoint); old.Size >= h.edge.Size() {

@@ -1,9 +1,8 @@
 // Package ledger writes and reads the audit log.
 //
-// A record is on disk before Append returns its receipt, and no checkpoint
-// leaves a transaction that failed. The writer signs only trees that extend the
-// last one it saw, from hashes that a signature vouches for, so it never turns
-// tampering into a valid checkpoint. Several processes may append to one log.
+// A record is on disk before Append returns its receipt, and the checkpoint of a failed transaction is never
+// returned. The writer signs only trees that extend the last one it saw, from hashes that a signature covers, so
+// it never turns tampering into a valid checkpoint. Several processes may append to one log.
 package ledger
 
 import (
@@ -24,14 +23,14 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 )
 
-// DefaultMinFreeBytes is the room kept for outcomes when Options name none.
+// DefaultMinFreeBytes is the disk space reserved for outcomes, unless Options set another amount.
 const DefaultMinFreeBytes = 128 << 20
 
 // The errors that callers tell apart.
 var (
 	// ErrUnavailable means that a record may or may not have been written. Its action must not happen.
 	ErrUnavailable = errors.New("the audit log cannot be written")
-	// ErrLowDisk comes with ErrUnavailable when new work is refused to leave room for outcomes.
+	// ErrLowDisk comes with ErrUnavailable when new work is refused to keep the disk space reserved for outcomes.
 	ErrLowDisk = errors.New("its disk is nearly full")
 	// ErrForked means that the database does not continue the log that was last seen here.
 	ErrForked = errors.New("the database does not continue this folder's log")
@@ -71,7 +70,7 @@ type Ledger struct {
 	// open is the writer's copy of the last block of the index; nil if it must be read again.
 	open *block
 
-	overdue overdue
+	pending pendingOutcomes
 	usage   usage
 	// predicates has the digests of some that are known to be stored.
 	predicates       *lru.Cache[string, struct{}]
@@ -85,7 +84,7 @@ type Ledger struct {
 
 // Open opens the log of a state folder. Other processes may have it open too.
 func Open(ctx context.Context, o Options) (*Ledger, error) {
-	if err := o.checkPlace(); err != nil {
+	if err := o.checkLocation(); err != nil {
 		return nil, err
 	}
 	l := &Ledger{
@@ -115,7 +114,7 @@ func Open(ctx context.Context, o Options) (*Ledger, error) {
 			anchored = h
 		}
 	})
-	l.every(retryInterval, func() { _ = l.writeOverdue(context.Background()) }) // the writer logs a failure, once
+	l.every(retryInterval, func() { _ = l.writePendingOutcomes(context.Background()) }) // the writer logs a failure, once
 	return l, nil
 }
 
@@ -150,7 +149,7 @@ func (l *Ledger) Healthy(ctx context.Context) error {
 	if _, err := l.Room(0); err != nil {
 		return err
 	}
-	if err := l.writeOverdue(ctx); err != nil {
+	if err := l.writePendingOutcomes(ctx); err != nil {
 		return err
 	}
 	if l.failure.Load() == nil {
@@ -178,7 +177,7 @@ func (l *Ledger) Close() (err error) {
 		l.queue.close()
 		close(l.stop)
 		l.workers.Wait()
-		if err := l.writeOverdue(context.Background()); err != nil {
+		if err := l.writePendingOutcomes(context.Background()); err != nil {
 			l.log.Error("some outcomes could not be recorded; they will be closed as unknown", "error", err)
 		}
 		l.saveAnchor()

@@ -282,7 +282,7 @@ func TestNewerSchemaIsRefused(t *testing.T) {
 	}
 }
 
-func TestOnceIsRememberedForADayByEveryWriter(t *testing.T) {
+func TestAnIdempotencyKeyIsRememberedForADayByEveryWriter(t *testing.T) {
 	dir, now := t.TempDir(), time.Now()
 	l := lt.Open(t, ledger.Options{StateDir: dir})
 	check(t, l.Close())
@@ -292,20 +292,20 @@ func TestOnceIsRememberedForADayByEveryWriter(t *testing.T) {
 	}
 	o := ledger.Options{StateDir: dir, Now: func() time.Time { return now }}
 	one, other := lt.Open(t, o), lt.Open(t, o)
-	marked := func(key string) ledger.Entry { e := lt.Run("ci", "1"); e.Once = []byte(key); return e }
-	first := marked("a")
-	lt.Append(t, one, first, marked("b"))
+	keyed := func(key string) ledger.Entry { e := lt.Run("ci", "1"); e.Once = []byte(key); return e }
+	first := keyed("a")
+	lt.Append(t, one, first, keyed("b"))
 	now = now.Add(24*time.Hour - time.Second)
 	if id, found, err := other.Recall(t.Context(), first.Once); err != nil || !found || id != first.Leaf.ID {
 		t.Errorf("got %q, %v, %v", id, found, err)
 	}
-	_, err := other.Append(t.Context(), marked("a"))
+	_, err := other.Append(t.Context(), keyed("a"))
 	wantError(t, err, ledger.ErrUnavailable, "recorded already, as "+first.Leaf.ID)
 	now = now.Add(time.Second)
 	if _, found, err := other.Recall(t.Context(), first.Once); err != nil || found {
 		t.Errorf("after a day: %v, %v", found, err)
 	}
-	lt.Verify(t, one, lt.Append(t, other, marked("a")))
+	lt.Verify(t, one, lt.Append(t, other, keyed("a")))
 	var kept int
 	if check(t, rawDatabase(t, dir).QueryRow("SELECT count(*) FROM marks").Scan(&kept)); kept != 1 {
 		t.Errorf("%d marks are kept", kept)

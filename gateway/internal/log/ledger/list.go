@@ -14,16 +14,16 @@ import (
 // errStop ends a search early, without an error.
 var errStop = errors.New("stop")
 
-// visit is given a match, and the position in the log at which it was found.
-type visit func(record audit.Record, at int64) error
+// visitFunc is given a match, and the position in the log at which it was found.
+type visitFunc func(record audit.Record, at int64) error
 
 // List returns one page of the records that match.
 func (r *Reader) List(ctx context.Context, f audit.Filter) (audit.Page, error) {
 	return r.list(ctx, f, func(string) bool { return true })
 }
 
-// ListKinds is [Reader.List] among records of the given kinds; nil means all.
-// It is for people, so it leaves out chunks unless the filter asks for them.
+// ListKinds is [Reader.List] among records of the given kinds; nil means all. It serves
+// listings that people read, so it leaves out chunks unless the filter asks for them.
 func (r *Reader) ListKinds(ctx context.Context, f audit.Filter, kinds []string) (audit.Page, error) {
 	return r.list(ctx, f, func(kind string) bool {
 		return (kinds == nil || slices.Contains(kinds, kind)) && (kind != audit.KindChunk || f.Kind == kind)
@@ -71,7 +71,7 @@ func (r *Reader) Scan(ctx context.Context, f audit.Filter, payloads bool, fn fun
 }
 
 // search calls fn for each match, reading chunk rows at a time, and returns the size of the log that it searched.
-func (r *Reader) search(ctx context.Context, f audit.Filter, payloads bool, chunk int, fn visit) (int64, error) {
+func (r *Reader) search(ctx context.Context, f audit.Filter, payloads bool, chunk int, fn visitFunc) (int64, error) {
 	if f.Kind == audit.KindDecision && f.Status != "" {
 		return r.searchByOutcome(ctx, f, payloads, chunk, fn)
 	}
@@ -133,7 +133,7 @@ func (r *Reader) readAt(ctx context.Context, indexes []int64, upwards, payloads 
 			if row.Seq != indexes[i] {
 				return damaged(indexes[i], errMissing)
 			}
-			record, err := r.checked(row, payloads)
+			record, err := r.decodeAndCheck(row, payloads)
 			if err != nil {
 				return err
 			}

@@ -48,7 +48,7 @@ func Move(ctx context.Context, o MoveOptions) (Moved, error) {
 }
 
 func (o MoveOptions) move(ctx context.Context) (moved Moved, err error) {
-	lock, err := lockAlone(o.StateDir)
+	lock, err := tryLockExclusive(o.StateDir)
 	if err != nil {
 		return moved, err
 	}
@@ -62,7 +62,7 @@ func (o MoveOptions) move(ctx context.Context) (moved Moved, err error) {
 	if err != nil {
 		return moved, err
 	}
-	moved.Records, err = o.handOver(ctx, from, to)
+	moved.Records, err = o.switchOver(ctx, from, to)
 	if err := errors.Join(err, from.Close()); err != nil {
 		return moved, err
 	}
@@ -71,13 +71,13 @@ func (o MoveOptions) move(ctx context.Context) (moved Moved, err error) {
 	return moved, err
 }
 
-func (o MoveOptions) handOver(ctx context.Context, from, to *Reader) (records int64, err error) {
+func (o MoveOptions) switchOver(ctx context.Context, from, to *Reader) (records int64, err error) {
 	source, err := from.db.Head(ctx)
 	if err != nil {
 		return 0, err
 	}
 	if !source.Backup {
-		// The copy is marked as a backup, so a crash before the next step leaves the folder's log in force.
+		// The copy is marked as a backup, so a crash before the next step leaves the folder's log as the active one.
 		if err := o.copyChecked(ctx, from, to); err != nil {
 			return 0, err
 		}
@@ -85,14 +85,14 @@ func (o MoveOptions) handOver(ctx context.Context, from, to *Reader) (records in
 			return 0, err
 		}
 	}
-	// A crash here leaves two backups, of which a repeated move releases the copy.
+	// A crash here leaves both marked as backups. Repeating the move activates the copy.
 	err = to.db.Write(func(tx *store.Tx) error {
 		copied, err := tx.Head(ctx)
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			return err
 		}
-		// A copy that was released before a crash may have grown since.
-		if !bytes.Equal(copied.Checkpoint, source.Checkpoint) && !continues(ctx, tx, copied, source) {
+		// A copy that was activated before a crash may have grown since.
+		if !bytes.Equal(copied.Checkpoint, source.Checkpoint) && !extends(ctx, tx, copied, source) {
 			return fmt.Errorf(`%w: %s is a backup, and the database is not its copy; run "sallyport audit restore" first`, ErrForked, DatabaseFile)
 		}
 		return tx.SetBackup(false)
@@ -103,8 +103,8 @@ func (o MoveOptions) handOver(ctx context.Context, from, to *Reader) (records in
 	return source.Size, from.db.Scrub(ctx)
 }
 
-// continues reports whether a log that takes records begins with all of source.
-func continues(ctx context.Context, tx *store.Tx, log, source store.Head) bool {
+// extends reports whether log is not a backup, and begins with all the records of source.
+func extends(ctx context.Context, tx *store.Tx, log, source store.Head) bool {
 	c, err := audit.ParseCheckpoint(source.Checkpoint)
 	if err != nil || log.Backup {
 		return false
@@ -113,7 +113,7 @@ func continues(ctx context.Context, tx *store.Tx, log, source store.Head) bool {
 	return err == nil && edge.Root() == c.Root
 }
 
-// copyChecked verifies the copy, which finds damage in the original and on the way alike.
+// copyChecked verifies the copy, which finds damage both in the original and from copying.
 func (o MoveOptions) copyChecked(ctx context.Context, from, to *Reader) error {
 	if err := from.db.CopyInto(ctx, to.db); errors.Is(err, store.ErrOccupied) {
 		return fmt.Errorf("%w; name an empty one", err)

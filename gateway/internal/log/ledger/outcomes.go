@@ -11,7 +11,7 @@ import (
 const outcomeTerm = "kind=" + audit.KindOutcome
 
 // searchByOutcome finds decisions through their outcomes, which repeat the decision's commonest terms.
-func (r *Reader) searchByOutcome(ctx context.Context, f audit.Filter, payloads bool, chunk int, fn visit) (int64, error) {
+func (r *Reader) searchByOutcome(ctx context.Context, f audit.Filter, payloads bool, chunk int, fn visitFunc) (int64, error) {
 	byOutcome := audit.Filter{
 		Kind: audit.KindOutcome, Status: f.Status, Principal: f.Principal, Door: f.Door, Action: f.Action, Image: f.Image,
 		Since: f.Since, Oldest: f.Oldest, Cursor: f.Cursor,

@@ -19,13 +19,13 @@ const (
 	maxCounts = 20
 )
 
-// Overview counts the decisions from since until until, in so many buckets. It reads the index and no records.
+// Overview counts the decisions from since until until, in the given number of buckets. It reads the index and no records.
 func (r *Reader) Overview(ctx context.Context, since, until time.Time, buckets int) (audit.Overview, error) {
 	q := query{terms: []string{"kind=" + audit.KindDecision}, since: since.UnixMicro(), until: until.UnixMicro()}
 	if since.Year() < 1970 || until.Year() > 9999 || q.until <= q.since || buckets < 1 || buckets > maxBuckets {
 		return audit.Overview{}, fmt.Errorf("%w: an overview needs a start before its end, and 1 to %d buckets", audit.ErrBadFilter, maxBuckets)
 	}
-	t := tally{
+	t := overviewCounter{
 		query: q, step: (q.until - q.since + int64(buckets) - 1) / int64(buckets), counts: map[string]audit.Count{},
 		Overview: audit.Overview{Since: since.UTC(), Until: until.UTC(), Buckets: make([]audit.Bucket, buckets)},
 	}
@@ -53,14 +53,14 @@ func (r *Reader) Overview(ctx context.Context, since, until time.Time, buckets i
 	return t.Overview, nil
 }
 
-type tally struct {
+type overviewCounter struct {
 	audit.Overview
 	query  query
 	step   int64
 	counts map[string]audit.Count
 }
 
-func (t *tally) add(b *block) {
+func (t *overviewCounter) add(b *block) {
 	decisions := t.query.within(b)
 	warm, dryRuns := decisions.and(b.terms["action=warm"]), decisions.and(b.terms[dryRunTerm])
 	t.WarmStarts, t.DryRuns = t.WarmStarts+warm.count(), t.DryRuns+dryRuns.count()
@@ -85,7 +85,7 @@ func (t *tally) add(b *block) {
 	}
 }
 
-func (t *tally) top(prefix string, n int) []audit.Count {
+func (t *overviewCounter) top(prefix string, n int) []audit.Count {
 	counts := []audit.Count{}
 	for _, term := range slices.Sorted(maps.Keys(t.counts)) {
 		if strings.HasPrefix(term, prefix) {
@@ -113,7 +113,7 @@ func (l *Ledger) State(ctx context.Context) (audit.State, error) {
 	}, nil
 }
 
-// Key returns the public key in force. It comes from the folder, not from the database.
+// Key returns the current public key. It comes from the folder, not from the database.
 func (l *Ledger) Key(ctx context.Context) (audit.Key, error) {
 	c, err := l.Checkpoint(ctx)
 	if err != nil {

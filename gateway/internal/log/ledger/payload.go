@@ -28,8 +28,8 @@ func Chunk(decision audit.Leaf, name string, offset int64, data []byte) Entry {
 	}
 }
 
-// WritePayload writes the raw bytes of a record's payload, in constant memory, and checks each piece against
-// its commitment first. A decision and its outcome stand for each other. Of work in progress it writes what there is.
+// WritePayload writes the raw bytes of a record's payload, in constant memory, and checks each chunk against its commitment
+// first. id may name a decision or its outcome. For a run in progress it writes what has been recorded so far.
 func (r *Reader) WritePayload(ctx context.Context, w io.Writer, id, name string) error {
 	record, err := r.Get(ctx, id)
 	if err != nil {
@@ -56,7 +56,7 @@ func (r *Reader) WritePayload(ctx context.Context, w io.Writer, id, name string)
 	if err != nil {
 		return err
 	}
-	data, size, found, err := inline(record, outcome, name)
+	data, size, found, err := inlinePayload(record, outcome, name)
 	switch {
 	case err != nil:
 		return damaged(record.Index, err)
@@ -93,7 +93,7 @@ func (r *Reader) StreamNames(ctx context.Context, id string) (names []string, er
 		return nil
 	})
 	for _, name := range []string{audit.PayloadUpload, audit.PayloadStdin, audit.PayloadStdout, audit.PayloadStderr, audit.PayloadDownload} {
-		if data, _, _, _ := inline(decision, outcome, name); len(data) > 0 || chunked[name] != "" {
+		if data, _, _, _ := inlinePayload(decision, outcome, name); len(data) > 0 || chunked[name] != "" {
 			names = append(names, name)
 		}
 	}
@@ -136,8 +136,8 @@ func (r *Reader) writeChunks(ctx context.Context, w io.Writer, decision, name st
 	return written, err
 }
 
-// inline returns what a decision and its outcome hold of a payload themselves, and the size of the whole.
-func inline(decision, outcome audit.Record, name string) (data []byte, size int64, found bool, err error) {
+// inlinePayload returns what a decision and its outcome hold of a payload themselves, and the size of the whole.
+func inlinePayload(decision, outcome audit.Record, name string) (data []byte, size int64, found bool, err error) {
 	var holders [][]byte
 	switch name {
 	case audit.PayloadStdin:
@@ -156,7 +156,7 @@ func inline(decision, outcome audit.Record, name string) (data []byte, size int6
 			continue
 		}
 		var has bool
-		if data, size, has, err = streamIn(holder, name); err != nil {
+		if data, size, has, err = parseInlineStream(holder, name); err != nil {
 			return nil, 0, false, err
 		}
 		if found = found || has; size > 0 {
@@ -166,8 +166,8 @@ func inline(decision, outcome audit.Record, name string) (data []byte, size int6
 	return data, size, found, nil
 }
 
-// streamIn reads the members NAME, NAME_encoding and NAME_bytes of a JSON object.
-func streamIn(object []byte, name string) (data []byte, size int64, found bool, err error) {
+// parseInlineStream reads the members NAME, NAME_encoding and NAME_bytes of a JSON object.
+func parseInlineStream(object []byte, name string) (data []byte, size int64, found bool, err error) {
 	var members map[string]json.RawMessage
 	if err := json.Unmarshal(object, &members); err != nil {
 		return nil, 0, false, err

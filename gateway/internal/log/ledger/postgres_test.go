@@ -48,7 +48,7 @@ func TestSharedLogIsNeverMadeAnewOrJoinedWithoutItsKey(t *testing.T) {
 	wantError(t, err, ledger.ErrUnavailable, "")
 }
 
-func TestReplicaIsGivenUpOnlyForItsOwnSilence(t *testing.T) {
+func TestAReplicaExpiresOnlyByMissingItsOwnHeartbeats(t *testing.T) {
 	one, dir := newLog(t)
 	other := lt.Open(t, ledger.Options{StateDir: dir})
 	quiet, heard := must(one.Join("quiet", time.Minute)), must(other.Join("heard", time.Minute))

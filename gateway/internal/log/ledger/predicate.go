@@ -9,7 +9,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 )
 
-// predicateID makes the log itself keep a second copy out, whichever process writes it.
+// predicateID is derived from the digest, so the log refuses a second copy, whichever process writes it.
 func predicateID(digest string) string { return "predicate-" + digest }
 
 // StorePredicate makes sure that the log holds the predicate with this SHA-256 digest, in hex.

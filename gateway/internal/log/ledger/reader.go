@@ -17,7 +17,7 @@ type Reader struct {
 	db    *store.DB
 	codec codec
 
-	// mu guards what is remembered of the search index.
+	// mu guards the cached parts of the search index.
 	mu    sync.Mutex
 	tail  *block
 	spans []store.Block
@@ -76,8 +76,8 @@ func (r *Reader) decode(row store.Row) (audit.Record, error) {
 	return record, nil
 }
 
-// checked is decode, and compares the payloads with the leaf if they were asked for.
-func (r *Reader) checked(row store.Row, payloads bool) (audit.Record, error) {
+// decodeAndCheck is decode, and compares the payloads with the leaf if they were asked for.
+func (r *Reader) decodeAndCheck(row store.Row, payloads bool) (audit.Record, error) {
 	record, err := r.decode(row)
 	if err != nil || !payloads {
 		return record, err
@@ -104,7 +104,7 @@ func (r *Reader) byID(ctx context.Context, q store.Queries, id string, payloads 
 	if err != nil {
 		return audit.Record{}, err
 	}
-	return r.checked(row, payloads)
+	return r.decodeAndCheck(row, payloads)
 }
 
 // Get returns a record with its payloads, or [ErrNotFound].

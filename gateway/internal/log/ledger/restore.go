@@ -52,7 +52,7 @@ func Restore(ctx context.Context, o RestoreOptions) (Restored, error) {
 	if err := os.MkdirAll(filepath.Join(o.StateDir, "keys"), 0o700); err != nil {
 		return Restored{}, err
 	}
-	lock, err := lockAlone(o.StateDir)
+	lock, err := tryLockExclusive(o.StateDir)
 	if err != nil {
 		return Restored{}, err
 	}

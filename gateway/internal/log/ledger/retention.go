@@ -43,7 +43,7 @@ func (l *Ledger) Expire(ctx context.Context, cutoff time.Time) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	// Everything before the first record that is too young will be done with.
+	// After this pass, nothing before the first record newer than cutoff needs to be read again.
 	young, err := l.List(ctx, audit.Filter{Since: cutoff, Oldest: true, Cursor: strconv.FormatInt(from, 10), Limit: 1})
 	if err != nil {
 		return 0, err
@@ -88,7 +88,7 @@ func (l *Ledger) expireFrom(ctx context.Context, from int64, cutoff time.Time, e
 // expiring returns those old records that hold payloads, and the younger ones that go with them.
 func (l *Ledger) expiring(ctx context.Context, old []audit.Record, cutoff time.Time) (indexes []int64, err error) {
 	for _, record := range old {
-		if !holdsPayloads(record) {
+		if !hasErasablePayloads(record) {
 			continue
 		}
 		indexes = append(indexes, record.Index)
@@ -96,7 +96,7 @@ func (l *Ledger) expiring(ctx context.Context, old []audit.Record, cutoff time.T
 			continue
 		}
 		err := l.Scan(ctx, audit.Filter{Parent: record.Leaf.ID}, false, func(child audit.Record) error {
-			if holdsPayloads(child) && child.Leaf.Kind != audit.KindDecision && child.Leaf.Time.UnixMicro() >= cutoff.UnixMicro() {
+			if hasErasablePayloads(child) && child.Leaf.Kind != audit.KindDecision && child.Leaf.Time.UnixMicro() >= cutoff.UnixMicro() {
 				indexes = append(indexes, child.Index)
 			}
 			return nil

@@ -21,9 +21,9 @@ func (l *Ledger) RotateKey(ctx context.Context, by string) (audit.Key, error) {
 	}
 	_, err = l.write(func(tx *store.Tx, h *head) (*commit, error) {
 		if err := l.refuseWhileReplicasRun(ctx, tx); err != nil {
-			return nil, declined{err}
+			return nil, rollbackError{err}
 		}
-		// An earlier rotation may have crashed with the key in force still staged.
+		// An earlier rotation may have crashed with the current key still staged.
 		if err := h.key.install(l.dir); err != nil {
 			return nil, err
 		}
@@ -32,8 +32,8 @@ func (l *Ledger) RotateKey(ctx context.Context, by string) (audit.Key, error) {
 		}
 		return l.handOver(tx, h, next, Entry{Leaf: audit.Leaf{Action: audit.ActionRotate, Principal: by}})
 	})
-	// A crash here leaves both keys, and the next Open keeps the one that signed the head.
-	// So does this, whether or not the commit persisted.
+	// A crash here leaves both keys, and the next Open keeps the one that signed the
+	// head. This write does the same, whether or not the commit persisted.
 	_, installErr := l.write(func(_ *store.Tx, h *head) (*commit, error) { return &commit{head: h}, h.key.install(l.dir) })
 	if err := cmp.Or(err, installErr); err != nil {
 		return audit.Key{}, err
@@ -41,7 +41,7 @@ func (l *Ledger) RotateKey(ctx context.Context, by string) (audit.Key, error) {
 	return next.public, nil
 }
 
-// refuseWhileReplicasRun keeps a rotation from stranding them: each has its own copy of the key.
+// refuseWhileReplicasRun is needed because each replica has its own copy of the key, and could not write after a rotation.
 func (l *Ledger) refuseWhileReplicasRun(ctx context.Context, tx *store.Tx) error {
 	if !l.Shared() {
 		return nil

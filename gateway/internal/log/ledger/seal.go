@@ -42,7 +42,7 @@ func (s secret) derive(purpose string) []byte {
 	return sum[:]
 }
 
-// salt differs for each payload, so that showing one payload gives no hold on the others.
+// salt differs for each payload, so that showing one payload reveals nothing about the others.
 func (s secret) salt(name string) []byte { return s.derive("salt " + name) }
 
 func (s secret) erased() bool { return bytes.Equal(s, make([]byte, secretSize)) }

@@ -68,7 +68,7 @@ func (r *Reader) withTail(ctx context.Context, fn func(*block)) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	if r.tail, err = r.tail.caughtUp(ctx, r.db.Queries, h.Size); err != nil {
+	if r.tail, err = r.tail.catchUp(ctx, r.db.Queries, h.Size); err != nil {
 		return 0, err
 	}
 	fn(r.tail)
@@ -97,8 +97,8 @@ type postings struct {
 	term    []byte
 	upwards bool
 	ahead   []store.Posting
-	// used counts the postings of the last read that were of use. The next read takes twice
-	// as many, so a long walk reads seldom, and one that leaps after a rarer term reads little.
+	// used counts the postings of the last read that matched. The next read fetches twice as many, so a
+	// long scan makes few queries, and one that skips ahead to follow a rarer term fetches little.
 	used  int
 	ended bool
 }
@@ -147,7 +147,7 @@ func (r *Reader) newWalk(ctx context.Context, q query, upwards bool) (w *walk, e
 	if w.size, err = r.withTail(ctx, func(b *block) { w.tail = q.within(b) }); err != nil {
 		return nil, err
 	}
-	// The later terms tend to be the rarer, and the first list sets the length of each leap.
+	// The later terms tend to be the rarer, and the first list sets how far each step skips.
 	for _, term := range slices.Backward(q.terms) {
 		w.lists = append(w.lists, postings{term: []byte(indexKey(term)), upwards: upwards})
 	}
@@ -164,7 +164,7 @@ func (w *walk) next(ctx context.Context, from int64) (int64, bitmap, error) {
 		found, next := w.tail, from+w.step
 		if from < open {
 			var err error
-			if found, next, err = w.inFull(ctx, from); err != nil {
+			if found, next, err = w.searchFullBlock(ctx, from); err != nil {
 				return -1, bitmap{}, err
 			}
 			next = min(next, open)
@@ -177,8 +177,8 @@ func (w *walk) next(ctx context.Context, from int64) (int64, bitmap, error) {
 	return -1, bitmap{}, nil
 }
 
-// inFull returns the matches in a full block, and the next block that can have any.
-func (w *walk) inFull(ctx context.Context, number int64) (found bitmap, next int64, err error) {
+// searchFullBlock returns the matches in a full block, and the next block that can have any.
+func (w *walk) searchFullBlock(ctx context.Context, number int64) (found bitmap, next int64, err error) {
 	next = number + w.step
 	if w.timed() && !w.overlaps(w.spans[number]) {
 		return bitmap{}, next, nil

@@ -8,8 +8,8 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 )
 
-// closeEach records the outcome "unknown" for each decision that find returns, in the same transaction.
-func (l *Ledger) closeEach(ctx context.Context, find func(*store.Tx) ([]string, error), why string) (int, error) {
+// recordUnknown records the outcome "unknown" for each decision that find returns, in the same transaction.
+func (l *Ledger) recordUnknown(ctx context.Context, find func(*store.Tx) ([]string, error), why string) (int, error) {
 	detail, err := Detail(map[string]string{"detail": why})
 	if err != nil {
 		return 0, err
@@ -44,7 +44,7 @@ func (l *Ledger) closeEach(ctx context.Context, find func(*store.Tx) ([]string, 
 // CloseUnfinished records the outcome "unknown" for each decision that was acted on and has none.
 // On a shared log it leaves replicas' work alone. On any other, call it only while no gateway is running work.
 func (l *Ledger) CloseUnfinished(ctx context.Context) (int, error) {
-	return l.closeEach(ctx, func(tx *store.Tx) ([]string, error) {
+	return l.recordUnknown(ctx, func(tx *store.Tx) ([]string, error) {
 		if l.Shared() {
 			return tx.Orphans(ctx)
 		}
@@ -62,11 +62,11 @@ func (l *Ledger) Join(id string, lease time.Duration) (*store.Member, error) {
 	return member, unavailable(err)
 }
 
-// CloseLost gives up the replicas whose lease has run out, and records their work as "unknown".
-// Both are one commit, after which those replicas can record nothing, so no decision gets two outcomes.
+// CloseLost removes the replicas whose lease has expired, and records the outcome "unknown" for their work. Both
+// are one commit, after which those replicas can record nothing, so no decision gets two outcomes.
 func (l *Ledger) CloseLost(ctx context.Context) (replicas []string, outcomes int, err error) {
-	outcomes, err = l.closeEach(ctx, func(tx *store.Tx) (_ []string, err error) {
-		if replicas, err = tx.DismissSilent(ctx); err != nil {
+	outcomes, err = l.recordUnknown(ctx, func(tx *store.Tx) (_ []string, err error) {
+		if replicas, err = tx.RemoveExpiredReplicas(ctx); err != nil {
 			return nil, err
 		}
 		return tx.Orphans(ctx)
@@ -76,11 +76,11 @@ func (l *Ledger) CloseLost(ctx context.Context) (replicas []string, outcomes int
 
 // Leave undoes [Ledger.Join], and records as "unknown" whatever this replica has left open.
 func (l *Ledger) Leave(ctx context.Context) error {
-	if err := l.writeOverdue(ctx); err != nil {
+	if err := l.writePendingOutcomes(ctx); err != nil {
 		return err
 	}
-	_, err := l.closeEach(ctx, func(tx *store.Tx) ([]string, error) {
-		if err := tx.Dismiss(); err != nil {
+	_, err := l.recordUnknown(ctx, func(tx *store.Tx) ([]string, error) {
+		if err := tx.RemoveOwnReplica(); err != nil {
 			return nil, err
 		}
 		return tx.Orphans(ctx)

@@ -27,8 +27,8 @@ func (r *Reader) Stream(ctx context.Context, progress audit.Progress, fn func(au
 	return h.Checkpoint, err
 }
 
-// stream holds no transaction, so an erasure may overtake it. It then reads on,
-// as far as the record which explains the payloads that it found gone.
+// stream holds no transaction, so payloads may be erased while it runs. It
+// then reads on until it has the erasure record that explains them.
 func (r *Reader) stream(ctx context.Context, progress audit.Progress, fn func(store.Row, audit.Record) error) (h store.Head, unfinished []string, err error) {
 	for again := true; again; {
 		from, sawErased := h.Size, false
@@ -61,7 +61,7 @@ func (r *Reader) Verify(ctx context.Context, trust audit.Trust, progress audit.P
 		return audit.Report{}, err
 	}
 	derived := derivedCheck{db: r.db.Queries, open: newBlock(0), running: map[string]bool{}, salt: NewID()}
-	// What is derived is reported last, since an edited record makes it wrong too.
+	// A mismatch in the derived data is reported last, since an edited record also causes one.
 	var mismatch error
 	h, unfinished, err := r.stream(ctx, progress, func(row store.Row, record audit.Record) error {
 		if mismatch == nil {
@@ -114,7 +114,7 @@ func (d *derivedCheck) add(ctx context.Context, row store.Row, leaf *audit.Leaf)
 		return fmt.Errorf("%w from %d on", errIndex, want.Number*blockSize)
 	}
 	for _, p := range postings {
-		d.toggle(p)
+		d.xorPosting(p)
 	}
 	if err := d.checkIDs(ctx); err != nil {
 		return err
@@ -123,14 +123,14 @@ func (d *derivedCheck) add(ctx context.Context, row store.Row, leaf *audit.Leaf)
 	return nil
 }
 
-// toggle salts the hash, so that nobody can prepare rows whose hashes cancel out.
-func (d *derivedCheck) toggle(p store.Posting) {
+// xorPosting salts the hash, so that nobody can prepare rows whose hashes cancel out.
+func (d *derivedCheck) xorPosting(p store.Posting) {
 	sum := sha256.Sum256(append(binary.AppendVarint(appendField([]byte(d.salt), p.Term), p.Block), p.Bits...))
 	subtle.XORBytes(d.postings[:], d.postings[:], sum[:])
 }
 
 func (d *derivedCheck) checkIDs(ctx context.Context) error {
-	found, err := d.db.Findable(ctx, d.open.number*blockSize, d.open.end())
+	found, err := d.db.CountReachableByID(ctx, d.open.number*blockSize, d.open.end())
 	if err == nil && found != int64(len(d.open.times)) {
 		return fmt.Errorf("%w: a record before %d cannot be found by its id", errIndex, d.open.end())
 	}
@@ -156,7 +156,7 @@ func (d *derivedCheck) finish(ctx context.Context, unfinished []string) error {
 		}
 		for _, p := range page {
 			if p.Block < d.open.number {
-				d.toggle(p)
+				d.xorPosting(p)
 			}
 		}
 		after = &page[len(page)-1]

@@ -45,7 +45,7 @@ func (db *DB) CopyTo(ctx context.Context, path string) error {
 func (db *DB) CopyInto(ctx context.Context, to *DB) error {
 	return db.engine.snapshot(ctx, func(from Queries) error {
 		return to.Write(func(tx *Tx) error {
-			if err := makeRoom(ctx, from, tx); err != nil {
+			if err := clearEarlierCopy(ctx, from, tx); err != nil {
 				return err
 			}
 			for _, table := range logTables() {
@@ -67,7 +67,7 @@ func (q Queries) Identity(ctx context.Context) (string, error) {
 	return scalar[string](ctx, q, "SELECT coalesce(max(origin), '') FROM identity")
 }
 
-func makeRoom(ctx context.Context, from Queries, tx *Tx) error {
+func clearEarlierCopy(ctx context.Context, from Queries, tx *Tx) error {
 	there, err := tx.Identity(ctx)
 	if err != nil || there == "" {
 		return err
@@ -90,14 +90,14 @@ func makeRoom(ctx context.Context, from Queries, tx *Tx) error {
 }
 
 func copyTable(ctx context.Context, from Queries, tx *Tx, table, columns string) error {
-	places := make([]string, strings.Count(columns, ",")+1)
-	for i := range places {
-		places[i] = fmt.Sprint("$", i+1)
+	placeholders := make([]string, strings.Count(columns, ",")+1)
+	for i := range placeholders {
+		placeholders[i] = fmt.Sprint("$", i+1)
 	}
-	insert := fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)", table, columns, strings.Join(places, ", "))
+	insert := fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)", table, columns, strings.Join(placeholders, ", "))
 	// In order, so that SQLite only appends and leaves no stale copy of a secret in a page.
 	return from.each(ctx, fmt.Sprintf("SELECT %s FROM %s ORDER BY 1", columns, table), nil, func(row scanner) error {
-		values, fields := make([]any, len(places)), make([]any, len(places))
+		values, fields := make([]any, len(placeholders)), make([]any, len(placeholders))
 		for i := range values {
 			fields[i] = &values[i]
 		}

@@ -13,8 +13,8 @@ import (
 // ErrReplaced means that the files in use are no longer the ones at the database's path.
 var ErrReplaced = errors.New("the log was deleted or replaced while in use")
 
-// file notices what SQLite does not: it would go on writing to a deleted file.
-// It never opens the files itself, since closing one drops the process's locks.
+// file detects that the database was deleted or replaced, which SQLite does not: it would go on writing to a
+// deleted file. It never opens the files itself, since closing one drops the process's locks.
 type file struct {
 	path   string
 	origin string
@@ -38,7 +38,7 @@ func watch(path string) (f *file, err error) {
 	return f, nil
 }
 
-// Check fails for good once it has seen the files replaced.
+// Check fails permanently once it has seen the files replaced.
 func (f *file) Check() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()

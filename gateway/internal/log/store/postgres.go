@@ -23,7 +23,7 @@ const (
 	postgresSchema = 1
 	connectTimeout = 5 * time.Second
 	// callTimeout bounds one round trip, a wait for the log's lock included.
-	callTimeout = lockWait + 5*time.Second
+	callTimeout = lockTimeout + 5*time.Second
 )
 
 // ErrEmpty means that a PostgreSQL database holds no log.
@@ -31,7 +31,7 @@ var ErrEmpty = errors.New("the database holds no log")
 
 // postgresDB is a database that replicas share.
 type postgresDB struct {
-	// The writer has a connection of its own, so that no crowd of readers holds it up.
+	// The writer has a connection of its own, so that readers cannot delay it.
 	pool, writes *pgxpool.Pool
 	dialect      *dialect
 	intercept    Interceptor
@@ -44,7 +44,7 @@ func postgresDialect() *dialect {
 	return &dialect{
 		inNumbers: inList, inTexts: inList, inBlobs: inList,
 		numbers: func(list []int64) any { return list },
-		texts:   func(list []string) any { return slices.DeleteFunc(slices.Clone(list), unstorable) },
+		texts:   func(list []string) any { return slices.DeleteFunc(slices.Clone(list), invalidText) },
 		blobs: func(list []string) any {
 			blobs := make([][]byte, len(list))
 			for i, text := range list {
@@ -69,11 +69,11 @@ func parseURL(url string) (*pgxpool.Config, error) {
 		return nil, errors.New("the database's URL cannot be used; check its port and its options, and that the files which they name can be read")
 	}
 	c := config.ConnConfig
-	ways := append([]*pgconn.FallbackConfig{{Host: c.Host, TLSConfig: c.TLSConfig}}, c.Fallbacks...)
-	encrypted := slices.ContainsFunc(ways, func(way *pgconn.FallbackConfig) bool { return way.TLSConfig != nil })
-	for _, way := range ways {
-		local := way.Host == "localhost" || strings.HasPrefix(way.Host, "/") || net.ParseIP(way.Host).IsLoopback()
-		if encrypted && way.TLSConfig == nil && !local {
+	attempts := append([]*pgconn.FallbackConfig{{Host: c.Host, TLSConfig: c.TLSConfig}}, c.Fallbacks...)
+	encrypted := slices.ContainsFunc(attempts, func(attempt *pgconn.FallbackConfig) bool { return attempt.TLSConfig != nil })
+	for _, attempt := range attempts {
+		local := attempt.Host == "localhost" || strings.HasPrefix(attempt.Host, "/") || net.ParseIP(attempt.Host).IsLoopback()
+		if encrypted && attempt.TLSConfig == nil && !local {
 			return nil, errors.New("the database's URL would fall back to no TLS unseen; add sslmode=verify-full, or sslmode=disable on a network that you trust")
 		}
 	}
@@ -129,7 +129,7 @@ func connectPostgres(ctx context.Context, url string, intercept Interceptor, ins
 		return nil, err
 	}
 	p := &postgresDB{dialect: postgresDialect(), intercept: intercept}
-	if p.pool, err = newPool(config, readers); err != nil {
+	if p.pool, err = newPool(config, maxReaders); err != nil {
 		return nil, err
 	}
 	if p.writes, err = newPool(config, 1); err != nil {
@@ -162,7 +162,7 @@ func (p *postgresDB) migrate(ctx context.Context) error {
 func (p *postgresDB) write(fn func(*Tx) error) error {
 	return transact(p.writes, p.intercept, func(s *postgresSession) error {
 		s.queued.Queue("SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') IN ('off', 'local')")
-		// The table's number tells this log from others in the same database.
+		// The table's OID distinguishes this log from others in the same database.
 		s.queued.Queue("SELECT pg_advisory_xact_lock('head'::regclass::oid::bigint)")
 		if p.replica != "" {
 			s.require(ErrGivenUp, "SELECT FROM replicas WHERE id = $1", p.replica)

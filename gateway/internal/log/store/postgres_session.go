@@ -14,15 +14,15 @@ import (
 )
 
 const (
-	// stallLimit is how long the server lets a client that has frozen or been cut off keep a lock.
-	stallLimit = 10 * time.Second
-	// Statements that were put off are sent once there are this many, or this many bytes.
+	// stallTimeout is how long the server lets a client that has frozen or been cut off keep a lock.
+	stallTimeout = 10 * time.Second
+	// Queued statements are sent once there are this many, or this many bytes.
 	maxQueued      = 4096
 	maxQueuedBytes = 8 << 20
 )
 
-// unstorable reports whether PostgreSQL refuses a text. No row can hold it, so a search for it finds nothing.
-func unstorable(text string) bool { return !utf8.ValidString(text) || strings.ContainsRune(text, 0) }
+// invalidText reports whether PostgreSQL refuses a text. No row can hold it, so a search for it finds nothing.
+func invalidText(text string) bool { return !utf8.ValidString(text) || strings.ContainsRune(text, 0) }
 
 // postgresReader reads from a pool, a connection or a transaction.
 type postgresReader struct {
@@ -38,7 +38,7 @@ func (r postgresReader) each(ctx context.Context, query string, args []any, scan
 		return err
 	}
 	for _, arg := range args {
-		if text, ok := arg.(string); ok && unstorable(text) {
+		if text, ok := arg.(string); ok && invalidText(text) {
 			return nil
 		}
 	}
@@ -55,8 +55,8 @@ func (r postgresReader) each(ctx context.Context, query string, args []any, scan
 	return scanAll(rows, scan)
 }
 
-// postgresSession is a transaction. It puts statements off until a read or the commit, and
-// sends them together, so that the time for which a lock is held does not grow with round trips.
+// postgresSession is a transaction. It queues statements until a read or the commit, and sends them
+// as one batch, so that the time for which a lock is held does not grow with round trips.
 type postgresSession struct {
 	conn      *pgxpool.Conn
 	intercept Interceptor
@@ -80,7 +80,7 @@ func transact(pool *pgxpool.Pool, intercept Interceptor, fn func(*postgresSessio
 	// Under this level each statement sees what was committed while a lock was waited for.
 	s.queued.Queue("BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE")
 	s.queued.Queue("SELECT set_config('lock_timeout', $1, true), set_config('idle_in_transaction_session_timeout', $2, true)",
-		fmt.Sprint(lockWait.Milliseconds()), fmt.Sprint(stallLimit.Milliseconds()))
+		fmt.Sprint(lockTimeout.Milliseconds()), fmt.Sprint(stallTimeout.Milliseconds()))
 	if err = fn(s); err == nil {
 		err = intercept.run("COMMIT", s.commit)
 	}
@@ -153,7 +153,7 @@ func (s *postgresSession) require(otherwise error, query string, args ...any) {
 func (s *postgresSession) Expect(ids []string) error {
 	var list []string
 	for _, id := range ids {
-		if _, known := s.taken[id]; !known && !unstorable(id) {
+		if _, known := s.taken[id]; !known && !invalidText(id) {
 			s.taken[id], list = false, append(list, id)
 		}
 	}

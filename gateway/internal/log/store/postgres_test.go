@@ -65,7 +65,7 @@ func TestPostgresWriterThatStallsLosesTheLock(t *testing.T) {
 				for start := time.Now(); ; {
 					select {
 					case err := <-waited:
-						if err != nil || time.Since(start) < stallLimit/2 {
+						if err != nil || time.Since(start) < stallTimeout/2 {
 							t.Errorf("after %v the other writer got %v", time.Since(start), err)
 						}
 						return tx.SetCursor("stalled", 1)
@@ -103,7 +103,7 @@ func prepared(t *testing.T, url string) *DB {
 	return db
 }
 
-func TestPostgresErrorsKeepThePassword(t *testing.T) {
+func TestPostgresErrorsHideThePassword(t *testing.T) {
 	server := storetest.PostgresURL(t, t.TempDir())
 	wrong := "postgres://sallyport:hunter2" + server[strings.Index(server, "@"):]
 	if _, err := Connect(t.Context(), wrong, nil); err == nil || !strings.Contains(err.Error(), "authentication failed") || strings.Contains(err.Error(), "hunter2") {

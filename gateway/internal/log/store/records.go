@@ -80,8 +80,8 @@ func (q Queries) BodySizes(ctx context.Context, seqs []int64) (map[int64]int64, 
 	return bySeq[int64](ctx, q, "SELECT seq, length(body) FROM payloads", seqs)
 }
 
-// Findable counts the records from first up to, and without, end that a search by id leads to.
-func (q Queries) Findable(ctx context.Context, first, end int64) (int64, error) {
+// CountReachableByID counts the records from first up to, and without, end that a lookup by id finds.
+func (q Queries) CountReachableByID(ctx context.Context, first, end int64) (int64, error) {
 	return scalar[int64](ctx, q, "SELECT count(*) FROM records a WHERE seq >= $1 AND seq < $2 AND seq = (SELECT b.seq FROM records b WHERE b.id = a.id)", first, end)
 }
 
@@ -93,7 +93,7 @@ func (q Queries) Rows(ctx context.Context, first, end int64, bodies bool) ([]Row
 	return q.chunk(ctx, q.chunked(selectRows(bodies)+"WHERE seq >= $1 AND seq < $2", " ORDER BY seq"), first, end)
 }
 
-// RowsAt returns the records at these places, ascending or descending. It stops early as [Queries.Rows] does.
+// RowsAt returns the records with these numbers, ascending or descending. It stops early as [Queries.Rows] does.
 func (q Queries) RowsAt(ctx context.Context, seqs []int64, upwards, bodies bool) ([]Row, error) {
 	order := " ORDER BY seq DESC"
 	if upwards {

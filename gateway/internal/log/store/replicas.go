@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-// ErrGivenUp means that the other replicas took this one for dead. It can write no more.
+// ErrGivenUp means that this replica's lease expired and the others removed it. It can no longer write.
 var ErrGivenUp = errors.New("this replica was silent for longer than its lease, and the others have closed its work")
 
 // Replica is a process that runs work from a shared log.
@@ -20,13 +20,13 @@ type Replica struct {
 
 func (r *Replica) fields() []any { return []any{&r.ID, &r.Address} }
 
-// Member is one replica's hold on the tables that only PostgreSQL has.
+// Member is one replica's handle on the tables that only PostgreSQL has.
 type Member struct {
 	id    string
 	reads Queries
 	pool  *pgxpool.Pool
-	// beats is a connection that no request can occupy.
-	beats *pgxpool.Pool
+	// heartbeats is a connection that no request can occupy.
+	heartbeats *pgxpool.Pool
 }
 
 // Shared reports whether replicas can use this database together.
@@ -36,7 +36,7 @@ func (db *DB) Shared() bool {
 }
 
 // Join enters this process as a replica. Its decisions are marked as its own from
-// then on, and each write fails with [ErrGivenUp] once [Tx.Dismiss] has removed it.
+// then on, and each write fails with [ErrGivenUp] once [Tx.RemoveOwnReplica] has removed it.
 func (db *DB) Join(id string, lease time.Duration) (*Member, error) {
 	p, shared := db.engine.(*postgresDB)
 	if !shared {
@@ -51,12 +51,12 @@ func (db *DB) Join(id string, lease time.Duration) (*Member, error) {
 		return nil, err
 	}
 	p.replica = id
-	beats, err := newPool(p.pool.Config(), 1)
-	return &Member{id: id, reads: db.Queries, pool: p.pool, beats: beats}, err
+	heartbeats, err := newPool(p.pool.Config(), 1)
+	return &Member{id: id, reads: db.Queries, pool: p.pool, heartbeats: heartbeats}, err
 }
 
-// Close stops using the database. It does not leave; [Tx.Dismiss] does.
-func (m *Member) Close() { m.beats.Close() }
+// Close stops using the database. It does not leave; [Tx.RemoveOwnReplica] does.
+func (m *Member) Close() { m.heartbeats.Close() }
 
 // Advertise stores where the others reach this replica.
 func (m *Member) Advertise(address string) error {
@@ -65,14 +65,14 @@ func (m *Member) Advertise(address string) error {
 	})
 }
 
-// Knows reports whether a replica has neither left nor been given up.
+// Knows reports whether a replica has neither left nor been removed.
 func (m *Member) Knows(ctx context.Context, id string) (bool, error) {
 	return scalar[bool](ctx, m.reads, "SELECT EXISTS (SELECT FROM replicas WHERE id = $1)", id)
 }
 
-// Beat says that this replica is alive, or fails with [ErrGivenUp]. A gap of half a lease is a break.
+// Beat renews this replica's lease, or fails with [ErrGivenUp]. A gap of half a lease restarts the column since.
 func (m *Member) Beat(ctx context.Context) error {
-	tag, err := m.beats.Exec(ctx, "UPDATE replicas SET since = CASE WHEN now() - seen > lease / 2 THEN now() ELSE since END, seen = now() WHERE id = $1", m.id)
+	tag, err := m.heartbeats.Exec(ctx, "UPDATE replicas SET since = CASE WHEN now() - seen > lease / 2 THEN now() ELSE since END, seen = now() WHERE id = $1", m.id)
 	if err == nil && tag.RowsAffected() == 0 {
 		return ErrGivenUp
 	}
@@ -86,59 +86,61 @@ func (m *Member) EndStalled(ctx context.Context) (int64, error) {
 		WHERE datname = current_database() AND usename = current_user AND xact_start IS NOT NULL
 		AND wait_event_type = 'Client' AND state_change < now() - $1::interval
 		AND pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted
-			AND (classid = 0 AND objid = 'head'::regclass OR classid = 'holdings'::regclass))`, stallLimit)
+			AND (classid = 0 AND objid = 'head'::regclass OR classid = 'holdings'::regclass))`, stallTimeout)
 }
 
-// silent selects the replicas that were not heard for a whole lease in which $1 was heard
-// throughout. So an outage of the database, which silences all of them, condemns none.
-const silent = "SELECT r.id FROM replicas r, replicas me WHERE me.id = $1 AND greatest(r.seen, me.since) + r.lease < me.seen"
+// expiredReplicas selects the replicas that sent no heartbeat for a whole lease during which replica $1 sent
+// its own without a gap. So a database outage, which stops every heartbeat, expires none of them.
+const expiredReplicas = "SELECT r.id FROM replicas r, replicas me WHERE me.id = $1 AND greatest(r.seen, me.since) + r.lease < me.seen"
 
-// orphaned selects the decisions that have no outcome and no replica.
-const orphaned = "SELECT id FROM unfinished u WHERE NOT EXISTS (SELECT FROM replicas r WHERE r.id = u.replica)"
+// orphanedDecisions selects the decisions that have no outcome and no replica.
+const orphanedDecisions = "SELECT id FROM unfinished u WHERE NOT EXISTS (SELECT FROM replicas r WHERE r.id = u.replica)"
 
 func oneText(text *string) []any { return []any{text} }
 
-// AnyLost reports whether [Tx.DismissSilent] or [Tx.Orphans] would find something.
+// AnyLost reports whether [Tx.RemoveExpiredReplicas] or [Tx.Orphans] would find something.
 func (m *Member) AnyLost(ctx context.Context) (bool, error) {
-	return scalar[bool](ctx, m.reads, "SELECT EXISTS ("+silent+") OR EXISTS ("+orphaned+")", m.id)
+	return scalar[bool](ctx, m.reads, "SELECT EXISTS ("+expiredReplicas+") OR EXISTS ("+orphanedDecisions+")", m.id)
 }
 
-// DismissSilent removes the replicas whose lease has run out, with all that they hold, and returns their ids.
-func (tx *Tx) DismissSilent(ctx context.Context) ([]string, error) {
-	// Locking the rows has the condition checked again against a beat that came meanwhile.
-	return all(ctx, tx.Queries, oneText, "DELETE FROM replicas WHERE id IN ("+silent+" FOR UPDATE OF r) RETURNING id", tx.replica)
+// RemoveExpiredReplicas removes the replicas whose lease has run out, with all that they hold, and returns their ids.
+func (tx *Tx) RemoveExpiredReplicas(ctx context.Context) ([]string, error) {
+	// Locking the rows has the condition checked again against a heartbeat that came meanwhile.
+	return all(ctx, tx.Queries, oneText, "DELETE FROM replicas WHERE id IN ("+expiredReplicas+" FOR UPDATE OF r) RETURNING id", tx.replica)
 }
 
-// Dismiss removes the replica that writes, with all that it holds.
-func (tx *Tx) Dismiss() error { return tx.exec("DELETE FROM replicas WHERE id = $1", tx.replica) }
+// RemoveOwnReplica removes the replica that writes, with all that it holds.
+func (tx *Tx) RemoveOwnReplica() error {
+	return tx.exec("DELETE FROM replicas WHERE id = $1", tx.replica)
+}
 
 // Orphans returns the decisions without an outcome whose replica is gone.
 func (tx *Tx) Orphans(ctx context.Context) ([]string, error) {
-	return all(ctx, tx.Queries, oneText, orphaned+" ORDER BY id")
+	return all(ctx, tx.Queries, oneText, orphanedDecisions+" ORDER BY id")
 }
 
-// LiveReplicas counts the replicas that were heard within their lease.
+// LiveReplicas counts the replicas whose last heartbeat is within their lease.
 func (q Queries) LiveReplicas(ctx context.Context) (int64, error) {
 	return scalar[int64](ctx, q, "SELECT count(*) FROM replicas WHERE seen + lease > clock_timestamp()")
 }
 
-// Duty returns the replica that looks after something, and makes that this one if there is none.
+// Duty returns the replica that alone runs the named task. If there is none, this replica becomes it.
 func (m *Member) Duty(ctx context.Context, name string) (r Replica, err error) {
-	const holder = "SELECT id, address FROM duties JOIN replicas ON id = replica WHERE name = $1"
-	if err = m.reads.one(ctx, holder, []any{[]byte(name)}, r.fields()...); !errors.Is(err, ErrNotFound) {
+	const selectLeader = "SELECT id, address FROM duties JOIN replicas ON id = replica WHERE name = $1"
+	if err = m.reads.one(ctx, selectLeader, []any{[]byte(name)}, r.fields()...); !errors.Is(err, ErrNotFound) {
 		return r, err
 	}
 	err = transact(m.pool, nil, func(s *postgresSession) error {
 		if err := s.exec("INSERT INTO duties (name, replica) VALUES ($1, $2) ON CONFLICT DO NOTHING", []byte(name), m.id); err != nil {
 			return err
 		}
-		return Queries{reader: s}.one(ctx, holder, []any{[]byte(name)}, r.fields()...)
+		return Queries{reader: s}.one(ctx, selectLeader, []any{[]byte(name)}, r.fields()...)
 	})
 	return r, err
 }
 
-// Marker returns the replica that stored a mark, or [ErrNotFound] if it is gone.
-func (m *Member) Marker(ctx context.Context, mark []byte) (r Replica, err error) {
-	err = m.reads.one(ctx, "SELECT r.id, address FROM marks m JOIN replicas r ON r.id = m.replica WHERE mark = $1", []any{mark}, r.fields()...)
+// Marker returns the replica that stored an idempotency key, or [ErrNotFound] if it is gone.
+func (m *Member) Marker(ctx context.Context, key []byte) (r Replica, err error) {
+	err = m.reads.one(ctx, "SELECT r.id, address FROM marks m JOIN replicas r ON r.id = m.replica WHERE mark = $1", []any{key}, r.fields()...)
 	return r, err
 }

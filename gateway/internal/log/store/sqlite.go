@@ -96,8 +96,8 @@ func Open(ctx context.Context, path string, intercept Interceptor) (_ *DB, err e
 		return nil, err
 	}
 	defer closeOnError(&err, db.pool)
-	db.pool.SetMaxOpenConns(readers)
-	db.pool.SetMaxIdleConns(readers)
+	db.pool.SetMaxOpenConns(maxReaders)
+	db.pool.SetMaxIdleConns(maxReaders)
 	reads := Queries{&sqliteSession{prepare: db.pool.PrepareContext}, sqliteDialect()}
 	upgrade := func(ctx context.Context) error { return migrate(ctx, db.pool, goose.DialectSQLite3, "sqlite") }
 	if err := reads.checkSchema(ctx, sqliteSchema, upgrade); err != nil {
@@ -108,7 +108,7 @@ func Open(ctx context.Context, path string, intercept Interceptor) (_ *DB, err e
 		return nil, err
 	}
 	defer closeOnError(&err, db.writes)
-	if err := whileBusy(func() (err error) { db.conn, err = db.writes.Conn(ctx); return err }); err != nil {
+	if err := retryWhileBusy(func() (err error) { db.conn, err = db.writes.Conn(ctx); return err }); err != nil {
 		return nil, err
 	}
 	defer closeOnError(&err, db.conn)
@@ -139,12 +139,12 @@ func readIdentity(path string) (origin string, err error) {
 
 var errBusy = errors.New("another process keeps the log locked")
 
-func whileBusy(do func() error) error {
+func retryWhileBusy(do func() error) error {
 	for start := time.Now(); ; time.Sleep(time.Millisecond) {
 		err := do()
 		failure, fromSQLite := errors.AsType[*sqlite.Error](err)
 		busy := errors.Is(err, errBusy) || fromSQLite && failure.Code()&0xff == sqlite3.SQLITE_BUSY
-		if !busy || time.Since(start) > lockWait {
+		if !busy || time.Since(start) > lockTimeout {
 			return err
 		}
 	}
@@ -161,7 +161,7 @@ func (db *sqliteDB) write(fn func(*Tx) error) error {
 			_, _ = db.conn.ExecContext(context.Background(), "ROLLBACK")
 		}
 	}()
-	if err := whileBusy(func() error { return db.tx.exec("BEGIN IMMEDIATE") }); err != nil {
+	if err := retryWhileBusy(func() error { return db.tx.exec("BEGIN IMMEDIATE") }); err != nil {
 		return err
 	}
 	if err := fn(&db.tx); err != nil {
@@ -191,13 +191,13 @@ func (db *sqliteDB) close() error {
 }
 
 // Scrub moves every commit into the main file and empties the write-ahead log,
-// which still holds the earlier versions of pages. PostgreSQL gives a client no way to do the like.
+// which still holds the earlier versions of pages. PostgreSQL has no equivalent for a client.
 func (db *DB) Scrub(ctx context.Context) error {
 	local, ok := db.engine.(*sqliteDB)
 	if !ok {
 		return nil
 	}
-	return whileBusy(func() error {
+	return retryWhileBusy(func() error {
 		db.mu.Lock()
 		defer db.mu.Unlock()
 		var busy, frames, moved int64

@@ -22,9 +22,9 @@ import (
 var migrations embed.FS
 
 const (
-	// lockWait is how long a write waits for another process.
-	lockWait = 15 * time.Second
-	readers  = 8
+	// lockTimeout is how long a write waits for another process.
+	lockTimeout = 15 * time.Second
+	maxReaders  = 8
 )
 
 // ErrNotFound means that there is no such row.
@@ -91,7 +91,7 @@ type Queries struct {
 	*dialect
 }
 
-// writer runs the statements of a transaction. It may put one off until the next read or the commit.
+// writer runs the statements of a transaction. It may queue one until the next read or the commit.
 type writer interface {
 	exec(query string, args ...any) error
 	// Expect names the ids of the records that are about to be inserted, which saves a round trip for each.

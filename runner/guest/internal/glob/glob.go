@@ -50,8 +50,8 @@ func (s Set) Enter(name string) Set {
 // Matched reports whether the names so far match a whole pattern.
 func (s Set) Matched() bool { return s.has(true) }
 
-// Open reports whether further names could match.
-func (s Set) Open() bool { return s.has(false) }
+// CanDescend reports whether further names could match.
+func (s Set) CanDescend() bool { return s.has(false) }
 
 func (s Set) has(end bool) bool {
 	for i, part := range s.parts {

@@ -20,7 +20,7 @@ func TestMatch(t *testing.T) {
 			t.Errorf("%q on %q is %v", c.pattern, c.file, got)
 		}
 	}
-	if set := New([]string{"out/*.png"}); set.Enter("src").Open() || !set.Enter("out").Open() {
+	if set := New([]string{"out/*.png"}); set.Enter("src").CanDescend() || !set.Enter("out").CanDescend() {
 		t.Error("a walk would enter the wrong folders")
 	}
 }

@@ -18,9 +18,9 @@ import (
 const maxVisited = 200_000
 
 type collector struct {
-	stream               *wire.Stream
-	bytesLeft            int64
-	files, visited, deep int
+	stream                *wire.Stream
+	bytesLeft             int64
+	files, visited, depth int
 }
 
 // collect sends the regular files under root that match, without following any link.
@@ -42,9 +42,9 @@ func (c *collector) walk(parent file, name, relative string, patterns glob.Set) 
 	if err != nil {
 		return err
 	}
-	c.deep++
-	defer func() { c.deep-- }()
-	if c.visited += len(names); c.visited > maxVisited || c.deep > wire.MaxDepth {
+	c.depth++
+	defer func() { c.depth-- }()
+	if c.visited += len(names); c.visited > maxVisited || c.depth > wire.MaxDepth {
 		return wire.FailedTooLarge
 	}
 	slices.Sort(names)
@@ -58,14 +58,14 @@ func (c *collector) walk(parent file, name, relative string, patterns glob.Set) 
 }
 
 func (c *collector) visit(folder file, name, relative string, patterns glob.Set) error {
-	if !patterns.Open() && !patterns.Matched() {
+	if !patterns.CanDescend() && !patterns.Matched() {
 		return nil
 	}
 	entry, err := folder.describe(name)
 	switch mode := fs.FileMode(entry.Mode); {
 	case err != nil:
 		return err
-	case mode.IsDir() && patterns.Open():
+	case mode.IsDir() && patterns.CanDescend():
 		return c.walk(folder, name, relative, patterns)
 	case !mode.IsRegular() || !patterns.Matched():
 		return nil

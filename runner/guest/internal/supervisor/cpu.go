@@ -18,14 +18,13 @@ const (
 	// sampledClock is the kernel's number for one of a process's clocks.
 	sampledClock = 0
 
-	firstSample    = 100 * time.Millisecond
-	shortestSample = 20 * time.Millisecond
-	longestSample  = 500 * time.Millisecond
+	firstSampleDelay  = 100 * time.Millisecond
+	minSampleInterval = 20 * time.Millisecond
+	maxSampleInterval = 500 * time.Millisecond
 )
 
-// meter adds up the CPU time of a whole job, where the kernel's limit holds
-// only for each process.
-type meter struct {
+// cpuMeter adds up the CPU time of a whole job, since the kernel's limit applies only to each process.
+type cpuMeter struct {
 	processes *processes
 	job       *job
 	container counter
@@ -40,7 +39,7 @@ type meter struct {
 	byContainer time.Duration
 }
 
-func (m *meter) sample() time.Duration {
+func (m *cpuMeter) sample() time.Duration {
 	m.processes.mu.Lock()
 	defer m.processes.mu.Unlock()
 	pids, others := members(m.job.owns)
@@ -62,15 +61,15 @@ func (m *meter) sample() time.Duration {
 }
 
 // pause is about the least time in which the rest of the limit could be used up.
-func (m *meter) pause(limit time.Duration) time.Duration {
-	return min(max((limit-m.used)/time.Duration(runtime.NumCPU()), shortestSample), longestSample)
+func (m *cpuMeter) pause(limit time.Duration) time.Duration {
+	return min(max((limit-m.used)/time.Duration(runtime.NumCPU()), minSampleInterval), maxSampleInterval)
 }
 
 func cpuOf(usage *unix.Rusage) time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// chargedCPU reads the clock that the kernel holds against a process's limit.
+// chargedCPU reads the clock that the kernel compares with a process's limit.
 // It is sampled, and can run ahead of the time that is reported elsewhere.
 func chargedCPU(pid int) time.Duration {
 	var now unix.Timespec

@@ -36,7 +36,7 @@ func openAs(kind uint32, dir int, name string, flags int) (fd int, st unix.Stat_
 		}
 		return err
 	}
-	// Looking first spares a device or a FIFO the effects of being opened.
+	// Stat first, since opening a device or a FIFO has side effects.
 	if err := check(unix.Fstatat(dir, name, &st, 0)); err != nil {
 		return -1, st, err
 	}
@@ -169,7 +169,7 @@ func (f file) send(stream *wire.Stream, entry wire.Entry) error {
 	if err := stream.Queue(wire.KindEntry, wire.Encode(&entry)); err != nil {
 		return err
 	}
-	if err := pour(stream, io.LimitReader(f, entry.Size)); err != nil {
+	if err := copySmall(stream, io.LimitReader(f, entry.Size)); err != nil {
 		return err
 	}
 	return stream.Queue(wire.KindEnd, nil)

@@ -36,7 +36,7 @@ func becomeInit() (*processes, error) {
 	debug.SetGCPercent(50)
 	unix.Umask(umask)
 	p := &processes{jobs: map[uint64]*job{}}
-	p.oomScore = openOOMScore() // while /proc/self is still ours
+	p.oomScore = openOOMScore() // before PR_SET_DUMPABLE makes root the owner of /proc/self
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return nil, fmt.Errorf("becoming non-dumpable: %w", err)
 	}
@@ -113,9 +113,8 @@ func makeThreads(want int) ([]int, error) {
 	return numberedEntries(folder)
 }
 
-// oomScore lets children be born as the first choice of the kernel's memory
-// killer. A child cannot set that itself before it is dumpable, and afterwards
-// is too late for what it forks, so it inherits it.
+// oomScore makes children the first choice of the kernel's OOM killer. A child cannot set its own score before it is
+// dumpable, and after that it is too late for what it forks, so it inherits the score from the supervisor.
 type oomScore struct {
 	fd     int
 	normal []byte

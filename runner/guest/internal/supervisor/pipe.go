@@ -94,8 +94,8 @@ func (p *pipe) control(f func(fd int) error) (err error) {
 	return errors.Join(closed, err)
 }
 
-// pour copies through a small buffer, and past the shortcuts of [os.File].
-func pour(to io.Writer, from io.Reader) error {
+// copySmall copies through a small buffer, and avoids the ReadFrom and WriteTo methods of [os.File].
+func copySmall(to io.Writer, from io.Reader) error {
 	_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, chunkSize))
 	return err
 }

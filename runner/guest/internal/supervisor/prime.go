@@ -54,10 +54,10 @@ func startupEnv(env []string) []string {
 	})))
 }
 
-// canPrime is false with a setting under which an early start was never compared with a late one.
+// canPrime is false if the program has a Python setting with which a warm start has not been tested against a cold one.
 func canPrime(p *wire.Program) bool {
 	known := []string{
-		"PYTHON_VERSION=", "PYTHON_SHA256=", "PYTHON_PIP_", "PYTHON_SETUPTOOLS_", "PYTHON_GET_PIP_", // notes in the official images
+		"PYTHON_VERSION=", "PYTHON_SHA256=", "PYTHON_PIP_", "PYTHON_SETUPTOOLS_", "PYTHON_GET_PIP_", // informational, in the official images
 		"PYTHONUNBUFFERED=", "PYTHONDONTWRITEBYTECODE=", "PYTHONHASHSEED=", "PYTHONIOENCODING=", "PYTHONUTF8=",
 	}
 	return isPythonScript(p) && !slices.ContainsFunc(p.Env, func(entry string) bool {
@@ -155,14 +155,14 @@ func (s *supervisor) takePrimed(p *wire.Program) *interpreter {
 	s.primed = nil
 	s.changes++
 	s.mu.Unlock()
-	if warm != nil && p != nil && warm.suits(p) && s.processes.handOver(warm, p) {
+	if warm != nil && p != nil && warm.matches(p) && s.processes.handOver(warm, p) {
 		return warm
 	}
 	s.discard(warm)
 	return nil
 }
 
-func (warm *interpreter) suits(p *wire.Program) bool {
+func (warm *interpreter) matches(p *wire.Program) bool {
 	inWorkspace := func(entry string) bool { return strings.Contains(entry, runner.Workspace) }
 	if len(p.Files) > 0 && slices.ContainsFunc(warm.env, inWorkspace) {
 		return false // start-up would have looked among those files

@@ -12,17 +12,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Every process of a job carries the job's mark as its limit on resident
-// memory, which Linux ignores. The limit is inherited through fork, exec and
-// setsid, and the filter refuses to change it, so no descendant can shed it.
+// Every process of a job has the job's id as its limit on resident memory, which Linux ignores. The limit is inherited
+// through fork, exec and setsid, and the seccomp filter refuses to change it, so no descendant can leave the job.
 const (
-	markResource = unix.RLIMIT_RSS
-	firstMark    = 1 << 62
+	jobIDResource = unix.RLIMIT_RSS
+	firstJobID    = 1 << 62
 )
 
 // job is a program and its descendants.
 type job struct {
-	mark   uint64
+	jobID  uint64
 	pid    int
 	report *pipe
 	// startupCPU is what was counted before the program was handed over. It is not charged.
@@ -66,27 +65,27 @@ func numberedEntries(folder string) ([]int, error) {
 	return numbers, err
 }
 
-func markOf(pid int) uint64 {
+func jobIDOf(pid int) uint64 {
 	var limit unix.Rlimit
-	if unix.Prlimit(pid, markResource, nil, &limit) != nil {
+	if unix.Prlimit(pid, jobIDResource, nil, &limit) != nil {
 		return 0
 	}
 	return limit.Max
 }
 
-func (j *job) owns(mark uint64) bool { return mark == j.mark }
+func (j *job) owns(jobID uint64) bool { return jobID == j.jobID }
 
 // anyJob leaves out the supervisor, and whatever the engine itself has started.
-func anyJob(mark uint64) bool { return firstMark < mark && mark < 2*firstMark-1 }
+func anyJob(jobID uint64) bool { return firstJobID < jobID && jobID < 2*firstJobID-1 }
 
-// members returns the processes whose mark matches, dead ones included, and
+// members returns the processes whose job id matches, dead ones included, and
 // whether any other job has some.
-func members(match func(mark uint64) bool) (pids []int, others bool) {
+func members(match func(jobID uint64) bool) (pids []int, others bool) {
 	all, _ := numberedEntries("/proc") // on an error, those that were read
 	for _, pid := range all {
-		if mark := markOf(pid); match(mark) {
+		if jobID := jobIDOf(pid); match(jobID) {
 			pids = append(pids, pid)
-		} else if anyJob(mark) {
+		} else if anyJob(jobID) {
 			others = true
 		}
 	}
@@ -117,9 +116,9 @@ func (ps *processes) reapOne() bool {
 	if pid == 0 {
 		return false
 	}
-	owner, charged := ps.jobs[markOf(pid)], chargedCPU(pid)
+	owner, charged := ps.jobs[jobIDOf(pid)], chargedCPU(pid)
 	for _, j := range ps.jobs {
-		if j.pid == pid && !j.reaped { // it may have died before it was marked
+		if j.pid == pid && !j.reaped { // it may have died before it got its job id
 			owner = j
 		}
 	}
@@ -158,7 +157,7 @@ func (ps *processes) kill(j *job) {
 
 // killEvery searches until it finds nothing new, and reports whether it found any. Nothing is
 // reaped meanwhile, so a process that forks and exits to stay ahead runs out of process ids.
-func (ps *processes) killEvery(match func(mark uint64) bool) bool {
+func (ps *processes) killEvery(match func(jobID uint64) bool) bool {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	killed := map[int]bool{}
@@ -180,7 +179,7 @@ func (ps *processes) killEvery(match func(mark uint64) bool) bool {
 
 // drain waits a few seconds for killed processes to give back their memory and ids.
 // It goes on killing, for a child whose fork was already past the limit.
-func (ps *processes) drain(match func(mark uint64) bool) {
+func (ps *processes) drain(match func(jobID uint64) bool) {
 	for pause := time.Millisecond; ps.killEvery(match) && pause < 2*time.Second; pause *= 2 {
 		time.Sleep(pause)
 	}
@@ -200,5 +199,5 @@ func (ps *processes) setLimit(j *job, resource int, limit unix.Rlimit) {
 func (ps *processes) forget(j *job) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	delete(ps.jobs, j.mark)
+	delete(ps.jobs, j.jobID)
 }

@@ -136,14 +136,14 @@ func (p *proxy) forward(stream *wire.Stream) error {
 		return err
 	}
 	go func() {
-		_ = pour(stream, conn) // a reset ends the data as a close does
+		_ = copySmall(stream, conn) // a reset ends the data as a close does
 		_ = stream.Send(wire.KindEnd, nil)
 	}()
 	go func() {
 		<-stream.Done()
 		_ = conn.SetWriteDeadline(time.Now().Add(lingerTimeout)) // for a program that never reads the rest
 	}()
-	if pour(conn, &wire.Reader{Next: stream.Receive}) == nil {
+	if copySmall(conn, &wire.Reader{Next: stream.Receive}) == nil {
 		_ = conn.control(func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) })
 		<-stream.Done()
 	}

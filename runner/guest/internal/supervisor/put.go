@@ -120,7 +120,7 @@ func (f file) create(temporary string, entry *wire.Entry, stream *wire.Stream) e
 		return err
 	}
 	defer created.close()
-	if err := pour(created, &wire.Reader{Next: stream.Receive}); err != nil {
+	if err := copySmall(created, &wire.Reader{Next: stream.Receive}); err != nil {
 		return err
 	}
 	return f.disk.do(func() error {
@@ -135,8 +135,7 @@ func (f file) create(temporary string, entry *wire.Entry, stream *wire.Stream) e
 	})
 }
 
-// remove takes a script away, with the folders made for it if they are empty.
-// The program may have moved any of them.
+// remove deletes a script, and the folders made for it if they are empty. The program may have moved any of them.
 func (d disk) remove(name string, folders []string) {
 	_ = d.do(func() error {
 		_ = unix.Unlink(name)

@@ -14,11 +14,11 @@ import (
 	"github.com/sallyport-dev/sallyport/runner/guest/internal/wire"
 )
 
-// flagDelay is how long the news that a program has ended may wait to share a write with its result.
+// flagDelay is how long the flag that a program has ended may wait, so that it shares a write with the result.
 const flagDelay = 10 * time.Millisecond
 
-// readerPause is the shortest wait to send output that is put down to its reader, and not to the connection.
-const readerPause = 20 * time.Millisecond
+// minReaderWait is the shortest wait to send output that is attributed to its reader, and not to the connection.
+const minReaderWait = 20 * time.Millisecond
 
 // execution is a program that has been started.
 type execution struct {
@@ -40,11 +40,11 @@ func (s *supervisor) run(stream *wire.Stream, p *wire.Program) error {
 		s.processes.drain(anyJob)
 	}
 	if p.Last && e.job != nil {
-		// The container may wait its turn for removal. The pause lets the result leave first.
+		// The container's removal may be queued, so kill the job now. The pause lets the result be sent first.
 		time.AfterFunc(10*time.Millisecond, func() { s.processes.kill(e.job) })
 	}
 	if fault, ok := errors.AsType[*notRunnable](err); ok {
-		exit, err = wire.Exit{Code: fault.code}, e.explain(fault)
+		exit, err = wire.Exit{Code: fault.code}, e.reportNotRunnable(fault)
 	}
 	if err != nil {
 		return err
@@ -116,8 +116,8 @@ func (e *execution) announce() {
 	}
 }
 
-// explain reports a command that cannot run, as a shell would.
-func (e *execution) explain(fault *notRunnable) error {
+// reportNotRunnable reports a command that cannot run, as a shell would.
+func (e *execution) reportNotRunnable(fault *notRunnable) error {
 	e.announce()
 	e.stream.Flag()
 	if e.program.TTY {
@@ -135,13 +135,13 @@ func (e *execution) supervise() wire.Exit {
 	} else {
 		e.stdio.endInput()
 	}
-	started, clock := time.Now(), stopwatch.Start(readerPause, wire.Milliseconds(e.program.OutputWaitMS))
+	started, clock := time.Now(), stopwatch.Start(minReaderWait, wire.Milliseconds(e.program.OutputWaitMS))
 	finishOutput := e.stdio.relay(e.stream, clock)
 	limit := wire.Milliseconds(e.program.CPUTimeMS) + e.job.startupCPU
-	m := &meter{processes: e.processes, job: e.job, container: e.cgroup.cpu}
+	m := &cpuMeter{processes: e.processes, job: e.job, container: e.cgroup.cpu}
 
 	exited := e.wait(clock, m, limit)
-	// This counts every wait, since the gateway kills a flood that waits only on the connection by a clock of its own.
+	// This counts every wait: the gateway has its own timer, which also kills a program that floods a slow connection with output.
 	timedOut := !exited && e.program.TimeoutMS > 0 && time.Since(started) >= wire.Milliseconds(e.program.TimeoutMS)
 	e.processes.mu.Lock()
 	overLimit := !e.program.HostCPU && max(m.used, e.job.cpu) >= limit
@@ -176,14 +176,14 @@ func (e *execution) supervise() wire.Exit {
 
 func (e *execution) timeLeft(clock *stopwatch.Stopwatch) time.Duration {
 	if e.program.TimeoutMS == 0 {
-		return longestSample // an older gateway holds the limit alone
+		return maxSampleInterval // an older gateway enforces the limit alone
 	}
 	return wire.Milliseconds(e.program.TimeoutMS) - clock.Elapsed()
 }
 
 // wait reports whether the program ended by itself, rather than having to be killed.
-func (e *execution) wait(clock *stopwatch.Stopwatch, m *meter, cpuLimit time.Duration) bool {
-	sample, timeout := time.NewTimer(firstSample), time.NewTimer(e.timeLeft(clock))
+func (e *execution) wait(clock *stopwatch.Stopwatch, m *cpuMeter, cpuLimit time.Duration) bool {
+	sample, timeout := time.NewTimer(firstSampleDelay), time.NewTimer(e.timeLeft(clock))
 	defer sample.Stop()
 	defer timeout.Stop()
 	reportCPU := sync.OnceFunc(func() { e.stream.Note(nil) })
@@ -205,14 +205,14 @@ func (e *execution) wait(clock *stopwatch.Stopwatch, m *meter, cpuLimit time.Dur
 			if left <= 0 {
 				return false
 			}
-			timeout.Reset(max(left, shortestSample))
+			timeout.Reset(max(left, minSampleInterval))
 		case <-sample.C:
 			switch {
 			case m.sample() < cpuLimit:
 				sample.Reset(m.pause(cpuLimit))
 			case e.program.HostCPU:
 				reportCPU()
-				sample.Reset(longestSample)
+				sample.Reset(maxSampleInterval)
 			default:
 				return false
 			}

@@ -20,13 +20,11 @@ const (
 	x32Calls = 0x40000000
 )
 
-// childFilter is added to the container's own filter, for programs only. It
-// refuses to signal the supervisor, whose thread ids are 1 to lastThread; to
-// change another process's limits; and to change the limit that marks a job.
-// Calls of another ABI, which has other numbers, are refused whole.
-// The kernel spares only PID 1 a signal to all, so if the supervisor has a
-// companion among those ids, that and a signal to their groups are refused too.
-func childFilter(lastThread uint32, companion bool) []unix.SockFilter {
+// childFilter is added to the container's own seccomp filter, for programs only. It refuses to signal the supervisor,
+// whose thread ids are 1 to lastThread; to change another process's limits; and to change the limit that holds the job
+// id. All calls of another ABI, which has other numbers, are refused. kill(-1) skips only PID 1, so if a helper process
+// is among those ids, as in a Pod, that call and signals to their groups are refused too.
+func childFilter(lastThread uint32, hasHelper bool) []unix.SockFilter {
 	load := func(offset uint32) unix.SockFilter {
 		return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}
 	}
@@ -59,18 +57,18 @@ func childFilter(lastThread uint32, companion bool) []unix.SockFilter {
 		filter = append(filter, body...)
 	}
 	signal := []unix.SockFilter{load(offsetArg0)}
-	if companion {
+	if hasHelper {
 		signal = append(signal, jump(unix.BPF_JGE, -lastThread, 2, 0))
 	}
 	rule([]uint32{unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO, unix.SYS_PIDFD_OPEN},
 		append(signal, jump(unix.BPF_JEQ, 0, 2, 0), jump(unix.BPF_JGT, lastThread, 1, 0), deny, allow)...)
 	rule([]uint32{unix.SYS_SETRLIMIT},
-		load(offsetArg0), jump(unix.BPF_JEQ, markResource, 0, 1), deny, allow)
+		load(offsetArg0), jump(unix.BPF_JEQ, jobIDResource, 0, 1), deny, allow)
 	rule([]uint32{unix.SYS_PRLIMIT64},
 		load(offsetArg2), jump(unix.BPF_JEQ, 0, 0, 2),
 		load(offsetArg2+highHalf), jump(unix.BPF_JEQ, 0, 5, 0), // it only reads
 		load(offsetArg0), jump(unix.BPF_JEQ, 0, 0, 2),
-		load(offsetArg1), jump(unix.BPF_JEQ, markResource, 0, 1),
+		load(offsetArg1), jump(unix.BPF_JEQ, jobIDResource, 0, 1),
 		deny, allow)
 	return append(filter, allow)
 }

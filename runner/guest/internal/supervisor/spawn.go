@@ -33,7 +33,7 @@ type notRunnable struct {
 
 func (e *notRunnable) Error() string { return e.message }
 
-func variable(env []string, name string) (string, bool) {
+func lookupEnv(env []string, name string) (string, bool) {
 	for _, entry := range env {
 		if value, ok := strings.CutPrefix(entry, name+"="); ok {
 			return value, true
@@ -49,7 +49,7 @@ func lookPath(p *wire.Program) (string, error) {
 	if strings.Contains(name, "/") {
 		return name, nil
 	}
-	folders, ok := variable(p.Env, "PATH")
+	folders, ok := lookupEnv(p.Env, "PATH")
 	if !ok {
 		folders = defaultPath
 	}
@@ -99,9 +99,9 @@ func capRlimit(resource int, soft, hard uint64) unix.Rlimit {
 	return unix.Rlimit{Cur: min(soft, ours.Max), Max: min(hard, ours.Max)}
 }
 
-// recipeFor lays out the start of a program in a session of its own.
-func recipeFor(p *wire.Program, file string, streams *stdio, mark uint64, filter []unix.SockFilter) *recipe {
-	r := &recipe{}
+// planExec lays out the start of a program in a session of its own.
+func planExec(p *wire.Program, file string, streams *stdio, jobID uint64, filter []unix.SockFilter) *execPlan {
+	r := &execPlan{}
 	r.add(unix.SYS_SETSID)
 	for number, fd := range streams.child {
 		r.add(unix.SYS_DUP3, uintptr(fd), uintptr(number))
@@ -110,19 +110,19 @@ func recipeFor(p *wire.Program, file string, streams *stdio, mark uint64, filter
 		r.add(unix.SYS_IOCTL, 0, unix.TIOCSCTTY)
 	}
 	limits := limitsOf(p, 0)
-	limits[markResource] = unix.Rlimit{Cur: mark, Max: mark}
+	limits[jobIDResource] = unix.Rlimit{Cur: jobID, Max: jobID}
 	for resource, limit := range limits {
 		r.add(unix.SYS_PRLIMIT64, 0, uintptr(resource), pin(r, &limit))
 	}
 	r.add(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 	r.add(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER,
 		pin(r, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
-	r.add(unix.SYS_CHDIR, r.text(p.WorkDir))
+	r.add(unix.SYS_CHDIR, r.cString(p.WorkDir))
 	for _, sig := range handledSignals() {
 		r.add(unix.SYS_RT_SIGACTION, uintptr(sig), pin(r, new(sigaction)), 0, sigsetSize)
 	}
 	r.add(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, pin(r, new(uint64)), 0, sigsetSize)
-	r.add(unix.SYS_EXECVE, r.text(file), r.texts(p.Args), r.texts(p.Env))
+	r.add(unix.SYS_EXECVE, r.cString(file), r.cStrings(p.Args), r.cStrings(p.Env))
 	return r
 }
 
@@ -136,8 +136,8 @@ func (ps *processes) start(p *wire.Program, streams *stdio) (*job, error) {
 		return nil, err
 	}
 	ps.started++
-	j := &job{mark: firstMark + ps.started, exited: make(chan struct{})}
-	r := recipeFor(p, file, streams, j.mark, ps.filter)
+	j := &job{jobID: firstJobID + ps.started, exited: make(chan struct{})}
+	r := planExec(p, file, streams, j.jobID, ps.filter)
 	if j.report, err = streams.addPipe(false); err != nil {
 		return nil, err
 	}
@@ -148,22 +148,22 @@ func (ps *processes) start(p *wire.Program, streams *stdio) (*job, error) {
 	if err != nil {
 		return nil, errors.Join(wire.FailedBusy, err, j.report.Close())
 	}
-	ps.jobs[j.mark] = j
+	ps.jobs[j.jobID] = j
 	return j, nil
 }
 
 // awaitExec returns once the child has become the program, or has died.
 func (j *job) awaitExec(p *wire.Program) error {
 	defer j.report.Close()
-	var why refusal
-	if _, err := io.ReadFull(j.report, unsafe.Slice((*byte)(unsafe.Pointer(&why)), unsafe.Sizeof(why))); err != nil {
+	var failure syscallFailure
+	if _, err := io.ReadFull(j.report, unsafe.Slice((*byte)(unsafe.Pointer(&failure)), unsafe.Sizeof(failure))); err != nil {
 		return nil
 	}
-	errno := unix.Errno(why.errno)
+	errno := unix.Errno(failure.errno)
 	switch {
-	case why.call == unix.SYS_CHDIR:
+	case failure.call == unix.SYS_CHDIR:
 		return &notRunnable{exitCannotRun, fmt.Sprintf("cannot work in %s: %v", p.WorkDir, errno)}
-	case why.call != unix.SYS_EXECVE:
+	case failure.call != unix.SYS_EXECVE:
 		return wire.FailedOther
 	case errno == unix.ENOENT:
 		return &notRunnable{exitNotFound, fmt.Sprintf("%s: %v", p.Args[0], errno)}

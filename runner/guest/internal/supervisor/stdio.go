@@ -26,8 +26,8 @@ type stdio struct {
 	in, out, err *pipe
 	// child holds the program's ends, in the order of their numbers there.
 	child []int
-	// held is the program's side of its terminal. Keeping it open until the program
-	// ends spares a hang-up to one that closes its own copies first.
+	// held is the program's side of its terminal. It stays open until the program
+	// ends, so that a program that closes its own copies gets no SIGHUP.
 	held *os.File
 }
 
@@ -119,7 +119,7 @@ func (s *stdio) close() {
 
 // feed passes the caller's input on, and then its end.
 func (s *stdio) feed(stream *wire.Stream) {
-	if pour(s.in, &wire.Reader{Next: stream.Receive}) != nil {
+	if copySmall(s.in, &wire.Reader{Next: stream.Receive}) != nil {
 		return // input that was cut short must not look whole
 	}
 	if s.terminal() {

@@ -1,9 +1,8 @@
 //go:build linux && (amd64 || arm64)
 
-// Package supervisor is PID 1 in a sandbox. It shares its user and its limits
-// with the programs that it starts, so it is written to outlast them: it never
-// needs a new thread, no signal ends it, and they can neither trace it nor change
-// its limits. The gateway relies on none of this for the safety of the host.
+// Package supervisor is PID 1 in a sandbox. It shares its user and its limits with the programs that it
+// starts, so it is written to survive them: it never needs a new thread, no signal ends it, and they can
+// neither trace it nor change its limits. The gateway relies on none of this for the safety of the host.
 package supervisor
 
 import (
@@ -51,7 +50,7 @@ func Serve(deadline time.Time) error {
 	session := wire.NewSession(struct {
 		io.Reader
 		io.Writer
-	}{in, out}, time.Until(deadline), s.serve) // it is for the gateway to give up on a stalled engine
+	}{in, out}, time.Until(deadline), s.serve) // the gateway, not the guest, times out a stalled engine
 	select {
 	case <-time.After(time.Until(deadline)):
 		return errors.New("the sandbox's deadline has passed")
@@ -78,7 +77,7 @@ func (s *supervisor) serve(stream *wire.Stream) {
 func (s *supervisor) dispatch(stream *wire.Stream, request wire.Frame) error {
 	switch request.Kind {
 	case wire.KindHello:
-		return handle(stream, request, greet)
+		return handle(stream, request, answerHello)
 	case wire.KindRun:
 		return handle(stream, request, s.run)
 	case wire.KindPrime:
@@ -100,7 +99,7 @@ func (s *supervisor) dispatch(stream *wire.Stream, request wire.Frame) error {
 	return wire.FailedInvalid
 }
 
-func greet(stream *wire.Stream, gateway *wire.Hello) error {
+func answerHello(stream *wire.Stream, gateway *wire.Hello) error {
 	return stream.Queue(wire.KindHello, wire.Encode(&wire.Hello{Version: min(gateway.Version, wire.Version)}))
 }
 

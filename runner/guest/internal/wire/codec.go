@@ -20,7 +20,7 @@ func Encode(m Message) []byte {
 func Decode(data []byte, m Message) error {
 	c := codec{data: data, decoding: true}
 	m.fields(&c)
-	if c.broken || len(c.data) > 0 {
+	if c.malformed || len(c.data) > 0 {
 		return fmt.Errorf("%w: a malformed %T", ErrProtocol, m)
 	}
 	return nil
@@ -28,8 +28,8 @@ func Decode(data []byte, m Message) error {
 
 // codec runs in either direction, so that a message lists its fields once.
 type codec struct {
-	data             []byte
-	decoding, broken bool
+	data                []byte
+	decoding, malformed bool
 }
 
 func (c *codec) numbers(values ...*int64) {
@@ -40,7 +40,7 @@ func (c *codec) numbers(values ...*int64) {
 		}
 		var n int
 		if *v, n = binary.Varint(c.data); n <= 0 {
-			c.broken = true
+			c.malformed = true
 			return
 		}
 		c.data = c.data[n:]
@@ -65,9 +65,9 @@ func (c *codec) optional(set bool) bool {
 	if c.decoding {
 		set = len(c.data) > 0
 	}
-	if set { // a marker sets them apart from a stray byte
+	if set { // a marker distinguishes them from a stray byte
 		c.flags(&set)
-		c.broken = c.broken || !set
+		c.malformed = c.malformed || !set
 	}
 	return set
 }
@@ -76,14 +76,14 @@ func (c *codec) optional(set bool) bool {
 func (c *codec) length(have int) int {
 	n := int64(have)
 	c.numbers(&n)
-	if c.decoding && (c.broken || n < 0 || n > int64(len(c.data))) {
-		c.broken = true
+	if c.decoding && (c.malformed || n < 0 || n > int64(len(c.data))) {
+		c.malformed = true
 		return 0
 	}
 	return int(n)
 }
 
-func (c *codec) texts(values ...*string) {
+func (c *codec) strings(values ...*string) {
 	for _, v := range values {
 		if n := c.length(len(*v)); c.decoding {
 			*v, c.data = string(c.data[:n]), c.data[n:]
@@ -99,7 +99,7 @@ func (c *codec) lists(values ...*[]string) {
 			*v = make([]string, n)
 		}
 		for i := range *v {
-			c.texts(&(*v)[i])
+			c.strings(&(*v)[i])
 		}
 	}
 }

@@ -19,7 +19,7 @@ func (r *Reader) Read(p []byte) (int, error) {
 	for len(r.rest) == 0 && r.err == nil {
 		f, err := r.Next()
 		switch {
-		case err == io.EOF: //nolint:errorlint // only the bare value would pass for a clean end
+		case err == io.EOF: //nolint:errorlint // only the bare value would be mistaken for a clean end
 			r.err = io.ErrUnexpectedEOF
 		case err != nil:
 			r.err = err

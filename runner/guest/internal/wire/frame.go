@@ -1,10 +1,9 @@
 // Package wire is the protocol between the gateway and the guest: streams of
 // typed frames, multiplexed over one byte stream.
 //
-// It is built for a hostile peer, which general multiplexers are not. Only the
-// gateway opens streams; nothing the guest sends starts a goroutine or is
-// answered unasked; what a stream buffers is bounded by [Window]; and a write
-// that makes no progress ends the session.
+// It is built for a hostile peer, which general multiplexers are not. Only the gateway opens
+// streams. No frame from the guest starts a goroutine or triggers an automatic reply. A stream
+// buffers at most [Window] bytes, and a write that makes no progress ends the session.
 package wire
 
 import (
@@ -23,11 +22,11 @@ const (
 	MinVersion = 1
 )
 
-// Bounds that both sides hold.
+// Limits that both sides enforce.
 const (
 	// MaxPayload bounds one frame.
 	MaxPayload = 32 << 10
-	// Window bounds what one side of a stream has sent and the other not yet taken.
+	// Window bounds what one side of a stream has sent and the other has not yet read.
 	Window = 128 << 10
 	// MaxRequest bounds a request, which may span frames.
 	MaxRequest = 4 << 20

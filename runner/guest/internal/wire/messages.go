@@ -25,13 +25,13 @@ type Program struct {
 	// TimeoutMS, unless 0, is the wall time after which the guest kills the program.
 	// Up to OutputWaitMS of waiting for the gateway to take output does not count.
 	TimeoutMS, OutputWaitMS int64
-	// HostCPU says that the gateway holds the CPU limit. The guest only sends an
+	// HostCPU says that the gateway enforces the CPU limit. The guest only sends an
 	// empty note when its own count has reached it.
 	HostCPU bool
 }
 
 func (m *Program) fields(c *codec) {
-	c.texts(&m.Language, &m.Script, &m.WorkDir)
+	c.strings(&m.Language, &m.Script, &m.WorkDir)
 	c.lists(&m.Args, &m.Env, &m.Files, &m.Collect)
 	c.numbers(&m.CPUTimeMS, &m.OpenFiles, &m.CollectBytes)
 	c.flags(&m.TTY, &m.Stdin, &m.Announce, &m.Last, &m.Main)
@@ -76,7 +76,7 @@ type Entry struct {
 }
 
 func (m *Entry) fields(c *codec) {
-	c.texts(&m.Path, &m.Link)
+	c.strings(&m.Path, &m.Link)
 	c.numbers(&m.Size, &m.Mode, &m.ModTime)
 	if c.optional(m.KeepMode) {
 		c.flags(&m.KeepMode)

@@ -125,8 +125,7 @@ func (s *Session) write(w io.Writer, timeout time.Duration) {
 		}
 		stalled.Reset(timeout)
 		if _, err := w.Write(batch); err != nil {
-			// The peer's last words may still be on their way: the reader
-			// normally ends the session first.
+			// The peer's last frames may still be on their way, so give the reader time to end the session first.
 			select {
 			case <-s.done:
 			case <-time.After(time.Second):
@@ -174,7 +173,7 @@ func (s *Session) deliver(id uint32, f Frame) error {
 		return nil
 	case f.Kind == kindOpen:
 		return fmt.Errorf("%w: the peer opened a stream", ErrProtocol)
-	case stream == nil: // crossed with our close
+	case stream == nil: // sent before the peer saw our close
 		return nil
 	}
 	return stream.deliver(f)

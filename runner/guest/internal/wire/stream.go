@@ -17,12 +17,12 @@ type Stream struct {
 	notes   chan []byte
 	done    chan struct{}
 
-	inbox  []Frame
-	credit int // what may still be sent
-	owed   int // received and not yet credited back
-	taken  int // the part of owed that has left the inbox
-	raised bool
-	err    error
+	inbox        []Frame
+	credit       int // what may still be sent
+	uncredited   int // received and not yet credited back
+	consumed     int // the part of owed that has left the inbox
+	flagReceived bool
+	err          error
 }
 
 // Queue adds data to the next write, in as many frames as it takes. It waits
@@ -42,7 +42,7 @@ func (s *Stream) QueueRequest(kind Kind, data []byte) error {
 	return s.split(KindPart, kind, data)
 }
 
-// Flush has everything that was queued written.
+// Flush wakes the writer, which sends everything that was queued.
 func (s *Stream) Flush() { s.session.flush() }
 
 func (s *Stream) split(part, last Kind, data []byte) error {
@@ -89,10 +89,10 @@ func (s *Stream) Receive() (Frame, error) {
 	f := s.inbox[0]
 	s.inbox[0] = Frame{}
 	s.inbox = s.inbox[1:]
-	if s.taken += f.cost(); s.taken >= Window/2 {
-		s.put(Frame{kindCredit, binary.BigEndian.AppendUint32(nil, uint32(s.taken))})
-		s.owed -= s.taken
-		s.taken = 0
+	if s.consumed += f.cost(); s.consumed >= Window/2 {
+		s.put(Frame{kindCredit, binary.BigEndian.AppendUint32(nil, uint32(s.consumed))})
+		s.uncredited -= s.consumed
+		s.consumed = 0
 		s.Flush()
 	}
 	return f, nil
@@ -111,8 +111,8 @@ func (s *Stream) ReceiveRequest() (Frame, error) {
 	return Frame{}, fmt.Errorf("%w: an oversized request", ErrProtocol)
 }
 
-// Flag queues the stream's one flag, which overtakes data that the peer has not
-// taken. From the gateway it means "kill", and from the guest "it has stopped".
+// Flag queues the stream's one out-of-band signal, which bypasses unread data. From the
+// gateway it means "kill the program", and from the guest "the program has stopped".
 func (s *Stream) Flag() {
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
@@ -122,8 +122,7 @@ func (s *Stream) Flag() {
 // Flagged is closed when the peer has raised its flag.
 func (s *Stream) Flagged() <-chan struct{} { return s.flagged }
 
-// Note sends a small message that overtakes data. It is dropped if the peer is
-// far behind.
+// Note sends a small out-of-band message, which bypasses unread data. It is dropped if the peer is far behind.
 func (s *Stream) Note(data []byte) {
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
@@ -168,8 +167,8 @@ func (s *Stream) deliver(f Frame) error {
 		}
 		s.credit += int(binary.BigEndian.Uint32(f.Payload))
 	case kindFlag:
-		if !s.raised {
-			s.raised = true
+		if !s.flagReceived {
+			s.flagReceived = true
 			close(s.flagged)
 		}
 	case kindNote:
@@ -178,7 +177,7 @@ func (s *Stream) deliver(f Frame) error {
 		default:
 		}
 	default:
-		if s.owed += f.cost(); s.owed > Window {
+		if s.uncredited += f.cost(); s.uncredited > Window {
 			return fmt.Errorf("%w: more data than the window allows", ErrProtocol)
 		}
 		s.inbox = append(s.inbox, f)

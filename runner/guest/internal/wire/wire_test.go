@@ -14,8 +14,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-// heard gives a gateway's session, with one stream open, these bytes from a guest.
-func heard(data []byte) (*Session, *Stream) {
+// sessionReading gives a gateway's session, with one stream open, these bytes from a guest.
+func sessionReading(data []byte) (*Session, *Stream) {
 	r, w := io.Pipe()
 	defer r.Close()
 	session := NewSession(struct {
@@ -44,7 +44,7 @@ func hostileInputs() map[string][]byte {
 
 func TestAViolationEndsTheSession(t *testing.T) {
 	for name, data := range hostileInputs() {
-		if session, _ := heard(data); !errors.Is(session.Err(), ErrProtocol) {
+		if session, _ := sessionReading(data); !errors.Is(session.Err(), ErrProtocol) {
 			t.Errorf("%s gave %v", name, session.Err())
 		}
 	}
@@ -58,7 +58,7 @@ func FuzzSession(f *testing.F) {
 		f.Add(bytes.Repeat(appendFrame(nil, 1, Frame{Kind: kind}), 2))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		session, stream := heard(data)
+		session, stream := sessionReading(data)
 		buffered := 0
 		for _, frame := range stream.inbox {
 			buffered += frame.cost()

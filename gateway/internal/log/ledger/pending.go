@@ -12,23 +12,23 @@ import (
 )
 
 const (
-	// retryInterval is the time between two attempts to write overdue outcomes.
+	// retryInterval is the time between two attempts to write pending outcomes.
 	retryInterval = 500 * time.Millisecond
-	// maxOverdue is how many there may be before allows are refused without an attempt to commit them.
-	maxOverdue = 1024
+	// maxPendingOutcomes is how many there may be before allows are refused without an attempt to commit them.
+	maxPendingOutcomes = 1024
 )
 
 var errBacklog = errors.New("it has earlier outcomes to write first")
 
-// overdue holds the outcomes that a failed commit left unwritten.
-type overdue struct {
+// pendingOutcomes holds the outcomes that a failed commit left unwritten.
+type pendingOutcomes struct {
 	mu       sync.Mutex
 	outcomes []Entry
 }
 
-// add notes what a failed commit of e leaves to be done. An allow may have persisted
-// all the same; its caller got an error and started nothing.
-func (o *overdue) add(e Entry) {
+// add queues the outcome that a failed commit of e leaves unwritten. An allow may have persisted
+// despite the error. Its caller started nothing, so its outcome is "not started".
+func (o *pendingOutcomes) add(e Entry) {
 	if e.Leaf.Executes {
 		e = Entry{Leaf: Outcome(e.Leaf, audit.StatusNotStarted)}
 	} else if e.Leaf.Kind != audit.KindOutcome {
@@ -39,14 +39,14 @@ func (o *overdue) add(e Entry) {
 	o.outcomes = append(o.outcomes, e)
 }
 
-func (o *overdue) count() int {
+func (o *pendingOutcomes) count() int {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return len(o.outcomes)
 }
 
 // next forgets the outcomes whose decisions are not among those that still need one, and returns the first of the rest.
-func (o *overdue) next(unfinished []string) (e Entry, ok bool) {
+func (o *pendingOutcomes) next(unfinished []string) (e Entry, ok bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.outcomes = slices.DeleteFunc(o.outcomes, func(e Entry) bool { return !slices.Contains(unfinished, e.Leaf.Parent) })
@@ -56,16 +56,16 @@ func (o *overdue) next(unfinished []string) (e Entry, ok bool) {
 	return o.outcomes[0], true
 }
 
-// writeOverdue records each overdue outcome whose decision is in the log and still has none.
+// writePendingOutcomes records each pending outcome whose decision is in the log and still has none.
 // Each has a commit to itself, so that a little free space is enough to make progress.
-func (l *Ledger) writeOverdue(ctx context.Context) error {
-	for l.overdue.count() > 0 {
+func (l *Ledger) writePendingOutcomes(ctx context.Context) error {
+	for l.pending.count() > 0 {
 		err := l.Transact(ctx, func(tx *store.Tx) ([]Entry, error) {
 			_, unfinished, err := tx.Unfinished(ctx)
 			if err != nil {
 				return nil, unavailable(err)
 			}
-			if e, ok := l.overdue.next(unfinished); ok {
+			if e, ok := l.pending.next(unfinished); ok {
 				return append(slices.Clip(e.Chunks), e), nil
 			}
 			return nil, nil

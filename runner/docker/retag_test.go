@@ -31,9 +31,9 @@ func namedArchive(t testing.TB) []byte {
 			`","annotations":{"org.opencontainers.image.ref.name":"theirs:1"}}]}`)
 }
 
-func TestRenameLeavesOneName(t *testing.T) {
+func TestRetagLeavesOneName(t *testing.T) {
 	var got bytes.Buffer
-	if err := rename(&got, bytes.NewReader(namedArchive(t)), "ours:1"); err != nil {
+	if err := retag(&got, bytes.NewReader(namedArchive(t)), "ours:1"); err != nil {
 		t.Fatal(err)
 	}
 	want := archiveOf(t,
@@ -46,26 +46,26 @@ func TestRenameLeavesOneName(t *testing.T) {
 	}
 }
 
-func TestRenameRefusesALinkInPlaceOfTheListing(t *testing.T) {
+func TestRetagRefusesALinkInPlaceOfTheListing(t *testing.T) {
 	var archive bytes.Buffer
 	if err := tar.NewWriter(&archive).WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: "manifest.json", Linkname: "x"}); err != nil {
 		t.Fatal(err)
 	}
-	err := rename(io.Discard, &archive, "ours:1")
+	err := retag(io.Discard, &archive, "ours:1")
 	if err == nil || err.Error() != `"manifest.json" in the archive is not a file or folder` {
 		t.Errorf("got %v", err)
 	}
 }
 
-func FuzzRename(f *testing.F) {
+func FuzzRetag(f *testing.F) {
 	f.Add(namedArchive(f))
 	f.Add(archiveOf(f, "manifest.json", "null", "index.json", "{}"))
 	f.Fuzz(func(t *testing.T, archive []byte) {
 		var once bytes.Buffer
-		if len(archive) > 1<<16 || rename(&once, bytes.NewReader(archive), "first:1") != nil {
+		if len(archive) > 1<<16 || retag(&once, bytes.NewReader(archive), "first:1") != nil {
 			return
 		}
-		if err := rename(io.Discard, &once, "second:1"); err != nil {
+		if err := retag(io.Discard, &once, "second:1"); err != nil {
 			t.Errorf("its own output is refused: %v", err)
 		}
 	})

@@ -33,7 +33,7 @@ func CreateShared(ctx context.Context, stateDir, url string) error {
 	return l.Close()
 }
 
-// beginShared leaves the key as the "next" one, as [begin] does.
+// beginShared leaves the key staged, as [begin] does.
 func beginShared(ctx context.Context, dir, url string) error {
 	lock, err := lockFolder(dir, unix.LOCK_EX)
 	if err != nil {
@@ -71,7 +71,7 @@ func openDatabase(ctx context.Context, dir, url string, intercept store.Intercep
 	case exists(path):
 		return newReader(store.Open(ctx, path, intercept))
 	case url == "":
-		return nil, missing(dir)
+		return nil, noLogError(dir)
 	}
 	reader, err := newReader(store.Connect(ctx, url, intercept))
 	switch {
@@ -83,11 +83,11 @@ func openDatabase(ctx context.Context, dir, url string, intercept store.Intercep
 	return nil, fmt.Errorf(`%w in the database; run "sallyport init"`, ErrNoLog)
 }
 
-// checkPlace refuses a folder that does not have exactly one place for its log.
-func (o Options) checkPlace() error {
+// checkLocation refuses a folder that does not have exactly one database for its log.
+func (o Options) checkLocation() error {
 	switch local := exists(filepath.Join(o.StateDir, DatabaseFile)); {
 	case o.DatabaseURL == "" && !local:
-		return missing(o.StateDir)
+		return noLogError(o.StateDir)
 	case o.DatabaseURL != "" && local:
 		return fmt.Errorf(`the log is in %s, and a database's URL is set too; run "sallyport audit move" to move it there, or unset the URL`, DatabaseFile)
 	case !exists(filepath.Join(o.StateDir, "keys")):

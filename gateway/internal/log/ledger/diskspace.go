@@ -22,7 +22,7 @@ func (l *Ledger) freeBytes(enough int64) (int64, error) {
 	return free + reusable, err
 }
 
-// Room returns how many bytes can be recorded before new work is refused, or most if that is less.
+// Room returns how many bytes can be recorded before new work is refused, capped at most.
 func (l *Ledger) Room(most int64) (int64, error) {
 	free, err := l.freeBytes(l.minFree + min(most, math.MaxInt64-l.minFree))
 	switch {
@@ -36,8 +36,8 @@ func (l *Ledger) Room(most int64) (int64, error) {
 	return min(most, free-l.minFree), nil
 }
 
-// keepRoom refuses, on a nearly full disk, the records that agents can cause at will.
-func (l *Ledger) keepRoom(entries []*prepared) {
+// enforceDiskReserve refuses, on a nearly full disk, the records that agents can cause without limit.
+func (l *Ledger) enforceDiskReserve(entries []*prepared) {
 	_, err := l.Room(0)
 	if err == nil {
 		return

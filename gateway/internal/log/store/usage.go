@@ -5,48 +5,48 @@ import (
 	"errors"
 )
 
-// Holding is what a principal has in use.
+// Holding is the containers and memory that a principal has in use.
 type Holding struct{ Containers, MemoryBytes int64 }
 
-func (m *Member) elsewhere(ctx context.Context, q Queries, principal string) (h Holding, err error) {
+func (m *Member) usageElsewhere(ctx context.Context, q Queries, principal string) (h Holding, err error) {
 	err = q.one(ctx, "SELECT coalesce(sum(containers), 0)::bigint, coalesce(sum(memory), 0)::bigint FROM holdings WHERE principal = $1 AND replica <> $2",
 		[]any{[]byte(principal), m.id}, &h.Containers, &h.MemoryBytes)
 	return h, err
 }
 
-// Elsewhere returns what a principal holds on the other replicas.
+// Elsewhere returns a principal's usage on the other replicas.
 func (m *Member) Elsewhere(ctx context.Context, principal string) (Holding, error) {
-	return m.elsewhere(ctx, m.reads, principal)
+	return m.usageElsewhere(ctx, m.reads, principal)
 }
 
-// Hold calls decide with what a principal holds on the other replicas, and stores what it
-// returns as the holding here. No other Hold for that principal, on any replica, comes between.
+// Hold calls decide with a principal's usage on the other replicas, and stores the result as
+// its usage on this one. Calls for one principal are serialized across all replicas.
 func (m *Member) Hold(ctx context.Context, principal string, decide func(elsewhere Holding) (here Holding)) error {
 	return transact(m.pool, nil, func(s *postgresSession) error {
-		if err := lockHoldings(s, principal); err != nil {
+		if err := lockUsage(s, principal); err != nil {
 			return err
 		}
-		elsewhere, err := m.elsewhere(ctx, Queries{reader: s}, principal)
+		elsewhere, err := m.usageElsewhere(ctx, Queries{reader: s}, principal)
 		if err != nil {
 			return err
 		}
-		return m.setHolding(s, principal, decide(elsewhere))
+		return m.setUsage(s, principal, decide(elsewhere))
 	})
 }
 
-// SetHolding stores what a principal holds here.
+// SetHolding stores a principal's usage on this replica.
 func (m *Member) SetHolding(principal string, here Holding) error {
 	return transact(m.pool, nil, func(s *postgresSession) error {
-		return errors.Join(lockHoldings(s, principal), m.setHolding(s, principal, here))
+		return errors.Join(lockUsage(s, principal), m.setUsage(s, principal, here))
 	})
 }
 
-func lockHoldings(s *postgresSession, principal string) error {
+func lockUsage(s *postgresSession, principal string) error {
 	return s.exec("SELECT pg_advisory_xact_lock('holdings'::regclass::oid::int, hashtext(encode($1, 'hex')))", []byte(principal))
 }
 
-func (m *Member) setHolding(s *postgresSession, principal string, here Holding) error {
-	// This need not wait for the disk: the decision that follows does, and takes it along.
+func (m *Member) setUsage(s *postgresSession, principal string, here Holding) error {
+	// This commit need not wait for the disk: the decision that follows does, which flushes this one too.
 	if err := s.exec("SET LOCAL synchronous_commit = off"); err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (m *Member) setHolding(s *postgresSession, principal string, here Holding) 
 		[]byte(principal), m.id, here.Containers, here.MemoryBytes)
 }
 
-// Holdings returns what is stored for this replica, by principal.
+// Holdings returns the usage stored for this replica, by principal.
 func (m *Member) Holdings(ctx context.Context) (map[string]Holding, error) {
 	stored := map[string]Holding{}
 	return stored, m.reads.each(ctx, "SELECT principal, containers, memory FROM holdings WHERE replica = $1", []any{m.id}, func(row scanner) error {

@@ -15,9 +15,9 @@ import (
 // maxListingBytes caps each of the two files that list an archive's images.
 const maxListingBytes = 4 << 20
 
-// rename copies an image archive, making tag its only name. The engine gives an
+// retag copies an image archive, making tag its only name. The engine gives an
 // image every name in the archive, and takes it from any image that had it.
-func rename(dst io.Writer, src io.Reader, tag string) error {
+func retag(dst io.Writer, src io.Reader, tag string) error {
 	in, out := tar.NewReader(src), tar.NewWriter(dst)
 	for {
 		header, err := in.Next()
@@ -33,13 +33,13 @@ func rename(dst io.Writer, src io.Reader, tag string) error {
 		switch path.Clean("/" + header.Name) {
 		case "/repositories": // names, in the oldest format
 		case "/manifest.json":
-			err = rewrite(out, header, in, func(images *tarball.Manifest) {
+			err = rewriteJSON(out, header, in, func(images *tarball.Manifest) {
 				for i := range *images {
 					(*images)[i].RepoTags = []string{tag}
 				}
 			})
 		case "/index.json":
-			err = rewrite(out, header, in, func(index *v1.IndexManifest) {
+			err = rewriteJSON(out, header, in, func(index *v1.IndexManifest) {
 				for i := range index.Manifests {
 					index.Manifests[i].Annotations = map[string]string{"io.containerd.image.name": tag}
 				}
@@ -55,7 +55,7 @@ func rename(dst io.Writer, src io.Reader, tag string) error {
 	}
 }
 
-func rewrite[T any](out *tar.Writer, header *tar.Header, in io.Reader, edit func(*T)) error {
+func rewriteJSON[T any](out *tar.Writer, header *tar.Header, in io.Reader, edit func(*T)) error {
 	var listing T
 	if err := json.NewDecoder(io.LimitReader(in, maxListingBytes)).Decode(&listing); err != nil {
 		return fmt.Errorf("%q in the archive: %w", header.Name, err)

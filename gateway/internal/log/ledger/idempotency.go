@@ -1,0 +1,42 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
+)
+
+// idempotencyKeyTTL is how long the log remembers an [Entry.Once].
+const idempotencyKeyTTL = 24 * time.Hour
+
+// ErrRepeated comes with [ErrUnavailable] when an entry is refused for its [Entry.Once].
+var ErrRepeated = errors.New("this request is recorded already")
+
+// Recall returns the record that was appended with this [Entry.Once] in the last 24 hours.
+func (l *Ledger) Recall(ctx context.Context, idempotencyKey []byte) (id string, found bool, err error) {
+	id, err = l.db.IdempotentRecord(ctx, idempotencyKey, l.now().UnixMicro())
+	return id, id != "", unavailable(err)
+}
+
+// refuseDuplicateKey refuses an entry whose idempotency key is in use, even by another process.
+func (l *Ledger) refuseDuplicateKey(tx *store.Tx, p *prepared) error {
+	if p.refused != nil || len(p.idempotencyKey) == 0 {
+		return nil
+	}
+	id, err := tx.IdempotentRecord(context.Background(), p.idempotencyKey, l.now().UnixMicro())
+	if id != "" {
+		p.refused = fmt.Errorf("%w, as %s", ErrRepeated, id)
+	}
+	return err
+}
+
+func (l *Ledger) storeIdempotencyKey(tx *store.Tx, p *prepared) error {
+	if len(p.idempotencyKey) == 0 {
+		return nil
+	}
+	now := l.now()
+	return tx.SetIdempotencyKey(p.idempotencyKey, p.leaf.ID, now.UnixMicro(), now.Add(idempotencyKeyTTL).UnixMicro())
+}
