@@ -1,7 +1,7 @@
 // Package pool keeps sandboxes started ahead of the runs that will use them.
 //
 // A member is a warm sandbox in the pool. It is handed out at most once, and only for the container and
-// image that it was admitted with. The pool cannot start anything by itself: each member needs an [Order]
+// image that it was admitted with. The pool cannot start anything by itself: each member needs a [WarmGrant]
 // that the gate has decided and recorded. Starting and removing happen off the request's path.
 package pool
 
@@ -17,7 +17,7 @@ import (
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// How an [Order] ends. One whose member ends by itself may also have any [runner.EndCause].
+// The reasons that are given to [WarmGrant.End]. If the member ended by itself, the reason may also be any [runner.EndCause].
 const (
 	Used    = "used"
 	Drained = "drained"
@@ -25,8 +25,8 @@ const (
 	Died    = "died"
 )
 
-// Order is the gate's leave to start one member.
-type Order struct {
+// WarmGrant permits the pool to start one container.
+type WarmGrant struct {
 	// Key identifies the current policy, trust and image. When it changes, the members admitted earlier are drained.
 	Key string
 	// Start is called at most once.
@@ -44,7 +44,7 @@ type Options struct {
 	// Size is how many members to keep ready. With 0, only [Pool.Discard] does anything.
 	Size int
 	// Admit decides and records one start. A denial is an error.
-	Admit func(ctx context.Context) (*Order, error)
+	Admit func(ctx context.Context) (*WarmGrant, error)
 	Log   *slog.Logger
 	Now   func() time.Time
 }
@@ -77,7 +77,7 @@ type Pool struct {
 }
 
 type member struct {
-	grant   *Order
+	grant   *WarmGrant
 	sandbox runner.Sandbox
 	launch  runner.Launch
 	// replaceAt is when a replacement is started: half way to the deadline.

@@ -71,7 +71,7 @@ func (g *gate) with(f func()) {
 	f()
 }
 
-func (g *gate) admit(context.Context) (*pool.Order, error) {
+func (g *gate) admit(context.Context) (*pool.WarmGrant, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.asked++; g.deny {
@@ -80,7 +80,7 @@ func (g *gate) admit(context.Context) (*pool.Order, error) {
 	g.orders++
 	launch, fail, shortly := want(life), g.fail, g.shortly
 	launch.Decision = fmt.Sprintf("%s/%d", g.key, g.orders)
-	return &pool.Order{
+	return &pool.WarmGrant{
 		Key:     g.key,
 		Program: runner.Program{Args: []string{"python3"}},
 		End:     func(reason string) { g.with(func() { g.ends[reason]++ }) },
@@ -122,7 +122,7 @@ func pass(d time.Duration) {
 	synctest.Wait()
 }
 
-// with runs a test on a fake clock, and then checks that every order has ended
+// with runs a test on a fake clock, and then checks that every grant has ended
 // once and that every sandbox is closed.
 func with(t *testing.T, size int, g *gate, test func(*testing.T, *pool.Pool)) {
 	synctest.Test(t, func(t *testing.T) {

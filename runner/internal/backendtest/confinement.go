@@ -68,8 +68,8 @@ import ctypes, socket
 print(os.listdir("/tmp"), os.listdir("/workspace"), ctypes.CDLL(None).shmget(4242, 0, 0) >= 0,
     attempt(socket.create_connection, ("127.0.0.1", 4242)), sum(p.isdigit() for p in os.listdir("/proc")))`
 
-	warm := pool.New(pool.Options{Size: 1, Admit: func(context.Context) (*pool.Order, error) {
-		return &pool.Order{End: func(string) {}, Start: func(ctx context.Context) (runner.Sandbox, runner.Launch, error) {
+	warm := pool.New(pool.Options{Size: 1, Admit: func(context.Context) (*pool.WarmGrant, error) {
+		return &pool.WarmGrant{End: func(string) {}, Start: func(ctx context.Context) (runner.Sandbox, runner.Launch, error) {
 			launch := s.launch()
 			sandbox, err := s.backend.Start(ctx, launch)
 			return sandbox, launch, err

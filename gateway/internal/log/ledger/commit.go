@@ -159,7 +159,7 @@ func (l *Ledger) Transact(ctx context.Context, fn func(*store.Tx) ([]Entry, erro
 func (l *Ledger) prepareAll(entries []Entry) (batch []*prepared, err error) {
 	batch = make([]*prepared, len(entries))
 	for i, e := range entries {
-		e.Leaf.ID, e.Once = "", nil
+		e.Leaf.ID, e.IdempotencyKey = "", nil
 		if batch[i], err = l.prepare(e); err != nil {
 			return nil, err
 		}

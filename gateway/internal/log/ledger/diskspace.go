@@ -22,8 +22,8 @@ func (l *Ledger) freeBytes(enough int64) (int64, error) {
 	return free + reusable, err
 }
 
-// Room returns how many bytes can be recorded before new work is refused, capped at most.
-func (l *Ledger) Room(most int64) (int64, error) {
+// AvailableBytes returns how many bytes can be recorded before new work is refused, capped at most.
+func (l *Ledger) AvailableBytes(most int64) (int64, error) {
 	free, err := l.freeBytes(l.minFree + min(most, math.MaxInt64-l.minFree))
 	switch {
 	case err != nil:
@@ -38,7 +38,7 @@ func (l *Ledger) Room(most int64) (int64, error) {
 
 // enforceDiskReserve refuses, on a nearly full disk, the records that agents can cause without limit.
 func (l *Ledger) enforceDiskReserve(entries []*prepared) {
-	_, err := l.Room(0)
+	_, err := l.AvailableBytes(0)
 	if err == nil {
 		return
 	}

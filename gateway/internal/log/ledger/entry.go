@@ -33,8 +33,8 @@ var ErrTooLarge = errors.New("too large for the audit log")
 type Entry struct {
 	Leaf     audit.Leaf
 	Payloads map[string][]byte
-	// Once, if set, is committed with the record, and a later entry with the same key is refused; see [Ledger.Recall].
-	Once []byte
+	// IdempotencyKey, if set, commits with the record. A later entry with the same key gets [ErrDuplicateKey].
+	IdempotencyKey []byte
 	// Chunks are committed together with the record, before it.
 	Chunks []Entry
 	// UseReserve lets a record use the disk space reserved for outcomes. It is for the output of runs in progress.
@@ -87,7 +87,7 @@ func (p *prepared) storedBytes() int {
 }
 
 func (l *Ledger) prepare(e Entry) (p *prepared, err error) {
-	p = &prepared{leaf: e.Leaf, idempotencyKey: e.Once}
+	p = &prepared{leaf: e.Leaf, idempotencyKey: e.IdempotencyKey}
 	leaf := &p.leaf
 	if leaf.Kind == "" {
 		return nil, errors.New("a record needs a kind")

@@ -152,7 +152,7 @@ func TestRetention(t *testing.T) {
 	}
 	ctx, stop := context.WithCancel(t.Context())
 	stopped := make(chan struct{})
-	go func() { l.Retain(ctx, time.Hour); close(stopped) }()
+	go func() { l.RunRetention(ctx, time.Hour); close(stopped) }()
 	lt.Eventually(t, "the young record expires", func() bool { return must(l.Erased(t.Context(), young.Leaf.ID)) })
 	stop()
 	<-stopped

@@ -41,7 +41,7 @@ func TestEachStorageStepFailsBeforeAndAfterItPersists(t *testing.T) {
 	lt.Fill(t, l, 251, denials) // so that the next record fills a block of the index
 	check(t, l.Close())
 	dir, keyed := t.TempDir(), lt.Run("ci", "3")
-	keyed.Once = []byte("key")
+	keyed.IdempotencyKey = []byte("key")
 	appendOne := func(e ledger.Entry) func(*ledger.Ledger) error {
 		return func(l *ledger.Ledger) error {
 			receipt, err := l.Append(t.Context(), e)

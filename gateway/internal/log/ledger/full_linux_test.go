@@ -103,7 +103,7 @@ func TestErasingFreesAFullDisk(t *testing.T) {
 		must(l.Erase(t.Context(), denial.Leaf.ID, ledger.EraseOptions{Reason: "room"}))
 	}
 	check(t, l.Healthy(t.Context()))
-	if room := must(l.Room(8 << 20)); room < 3<<20 {
+	if room := must(l.AvailableBytes(8 << 20)); room < 3<<20 {
 		t.Errorf("erasing %d KiB left room for %d KiB", len(denials)*128, room>>10)
 	}
 	lt.Verify(t, l, lt.Append(t, l, lt.Run("ci", "1")))

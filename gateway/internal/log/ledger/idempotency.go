@@ -9,14 +9,14 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 )
 
-// idempotencyKeyTTL is how long the log remembers an [Entry.Once].
+// idempotencyKeyTTL is how long the log remembers an [Entry.IdempotencyKey].
 const idempotencyKeyTTL = 24 * time.Hour
 
-// ErrRepeated comes with [ErrUnavailable] when an entry is refused for its [Entry.Once].
-var ErrRepeated = errors.New("this request is recorded already")
+// ErrDuplicateKey comes with [ErrUnavailable] when an entry is refused for its [Entry.IdempotencyKey].
+var ErrDuplicateKey = errors.New("this request is recorded already")
 
-// Recall returns the record that was appended with this [Entry.Once] in the last 24 hours.
-func (l *Ledger) Recall(ctx context.Context, idempotencyKey []byte) (id string, found bool, err error) {
+// FindByIdempotencyKey returns the record that was appended with this [Entry.IdempotencyKey] in the last 24 hours.
+func (l *Ledger) FindByIdempotencyKey(ctx context.Context, idempotencyKey []byte) (id string, found bool, err error) {
 	id, err = l.db.IdempotentRecord(ctx, idempotencyKey, l.now().UnixMicro())
 	return id, id != "", unavailable(err)
 }
@@ -28,7 +28,7 @@ func (l *Ledger) refuseDuplicateKey(tx *store.Tx, p *prepared) error {
 	}
 	id, err := tx.IdempotentRecord(context.Background(), p.idempotencyKey, l.now().UnixMicro())
 	if id != "" {
-		p.refused = fmt.Errorf("%w, as %s", ErrRepeated, id)
+		p.refused = fmt.Errorf("%w, as %s", ErrDuplicateKey, id)
 	}
 	return err
 }

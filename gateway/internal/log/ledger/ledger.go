@@ -146,7 +146,7 @@ func (l *Ledger) Healthy(ctx context.Context) error {
 	if err := l.db.Check(); err != nil {
 		return unavailable(err)
 	}
-	if _, err := l.Room(0); err != nil {
+	if _, err := l.AvailableBytes(0); err != nil {
 		return err
 	}
 	if err := l.writePendingOutcomes(ctx); err != nil {

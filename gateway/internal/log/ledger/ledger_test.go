@@ -292,17 +292,17 @@ func TestAnIdempotencyKeyIsRememberedForADayByEveryWriter(t *testing.T) {
 	}
 	o := ledger.Options{StateDir: dir, Now: func() time.Time { return now }}
 	one, other := lt.Open(t, o), lt.Open(t, o)
-	keyed := func(key string) ledger.Entry { e := lt.Run("ci", "1"); e.Once = []byte(key); return e }
+	keyed := func(key string) ledger.Entry { e := lt.Run("ci", "1"); e.IdempotencyKey = []byte(key); return e }
 	first := keyed("a")
 	lt.Append(t, one, first, keyed("b"))
 	now = now.Add(24*time.Hour - time.Second)
-	if id, found, err := other.Recall(t.Context(), first.Once); err != nil || !found || id != first.Leaf.ID {
+	if id, found, err := other.FindByIdempotencyKey(t.Context(), first.IdempotencyKey); err != nil || !found || id != first.Leaf.ID {
 		t.Errorf("got %q, %v, %v", id, found, err)
 	}
 	_, err := other.Append(t.Context(), keyed("a"))
 	wantError(t, err, ledger.ErrUnavailable, "recorded already, as "+first.Leaf.ID)
 	now = now.Add(time.Second)
-	if _, found, err := other.Recall(t.Context(), first.Once); err != nil || found {
+	if _, found, err := other.FindByIdempotencyKey(t.Context(), first.IdempotencyKey); err != nil || found {
 		t.Errorf("after a day: %v, %v", found, err)
 	}
 	lt.Verify(t, one, lt.Append(t, other, keyed("a")))

@@ -153,11 +153,11 @@ func TestRecordedBytesCountForADay(t *testing.T) {
 		{29, 0, 0, 0},
 	} {
 		hours.Store(c.hour)
-		if bytes, wait := l.Recorded("ci", c.limit); bytes>>20 != c.mib || wait != c.wait {
+		if bytes, wait := l.RecordedBytes("ci", c.limit); bytes>>20 != c.mib || wait != c.wait {
 			t.Errorf("%+v: got %d bytes, and %v to wait", c, bytes, wait)
 		}
 	}
-	if bytes, _ := l.Recorded("another", 0); bytes != 0 {
+	if bytes, _ := l.RecordedBytes("another", 0); bytes != 0 {
 		t.Errorf("another principal has %d bytes", bytes)
 	}
 }

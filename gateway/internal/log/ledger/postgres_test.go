@@ -56,8 +56,8 @@ func TestAReplicaExpiresOnlyByMissingItsOwnHeartbeats(t *testing.T) {
 	defer heard.Close()
 	lost, kept := lt.Run("ci", "1"), lt.Run("ci", "2")
 	receipts := []audit.Receipt{lt.Append(t, one, lost), lt.Append(t, other, kept)}
-	check(t, quiet.SetHolding("ci", store.Holding{Containers: 1}))
-	must(quiet.Duty(t.Context(), "console"))
+	check(t, quiet.SetUsage("ci", store.Usage{Containers: 1}))
+	must(quiet.ClaimLeader(t.Context(), "console"))
 	for _, step := range []struct {
 		name, change string
 		want         []string
@@ -68,8 +68,8 @@ func TestAReplicaExpiresOnlyByMissingItsOwnHeartbeats(t *testing.T) {
 		{"it has been up for a lease", "since = now() - interval '61 seconds'", []string{"quiet"}},
 	} {
 		tamper(t, dir, "UPDATE replicas SET "+step.change)
-		check(t, heard.Beat(t.Context()))
-		if n := must(other.CloseUnfinished(t.Context())); n != 0 || must(heard.AnyLost(t.Context())) != (step.want != nil) {
+		check(t, heard.Heartbeat(t.Context()))
+		if n := must(other.CloseUnfinished(t.Context())); n != 0 || must(heard.HasLostWork(t.Context())) != (step.want != nil) {
 			t.Fatalf("%s: a start closed %d, or the loss is misjudged", step.name, n)
 		}
 		if gone, outcomes, err := other.CloseLost(t.Context()); err != nil || !slices.Equal(gone, step.want) || outcomes != len(step.want) {
@@ -77,9 +77,9 @@ func TestAReplicaExpiresOnlyByMissingItsOwnHeartbeats(t *testing.T) {
 		}
 	}
 	_, err := one.Append(t.Context(), lt.Outcome(lost, "exited", ""))
-	wantError(t, err, store.ErrGivenUp, "")
-	wantError(t, quiet.Beat(t.Context()), store.ErrGivenUp, "")
-	if must(heard.Elsewhere(t.Context(), "ci")) != (store.Holding{}) || must(heard.Duty(t.Context(), "console")).ID != "heard" {
+	wantError(t, err, store.ErrLeaseExpired, "")
+	wantError(t, quiet.Heartbeat(t.Context()), store.ErrLeaseExpired, "")
+	if must(heard.UsageElsewhere(t.Context(), "ci")) != (store.Usage{}) || must(heard.ClaimLeader(t.Context(), "console")).ID != "heard" {
 		t.Error("the lost replica still holds something")
 	}
 	if must(other.OutcomeOf(t.Context(), lost.Leaf.ID)) != audit.StatusUnknown || lt.Verify(t, other, receipts...).Unfinished != 1 {
@@ -92,7 +92,7 @@ func movable(t *testing.T) (dir string, trust audit.Trust) {
 	l, dir := newFileLog(t)
 	trust = lt.Trust(t, l)
 	erased, running := lt.Denial("ci", "a"), lt.Run("ci", "1")
-	running.Once = []byte("key")
+	running.IdempotencyKey = []byte("key")
 	trust.Receipts = append(trust.Receipts, lt.Append(t, l, erased), lt.Append(t, l, running))
 	must(l.Erase(t.Context(), erased.Leaf.ID, asked))
 	must(l.RotateKey(t.Context(), "root"))
@@ -118,7 +118,7 @@ func TestMoveKeepsEveryReceiptWhereverItIsCutShort(t *testing.T) {
 			}
 			l := must(ledger.Open(t.Context(), ledger.Options{StateDir: o.StateDir, DatabaseURL: o.DatabaseURL}))
 			report := must(l.Verify(t.Context(), trust, nil))
-			_, recalled, err := l.Recall(t.Context(), []byte("key"))
+			_, recalled, err := l.FindByIdempotencyKey(t.Context(), []byte("key"))
 			if err != nil || !recalled || must(l.Store().Cursor(t.Context(), "sink")) != 7 ||
 				report.Records != moved.Records+1 || report.Erased != 1 || report.Unfinished != 1 || len(report.Restores) != 0 {
 				t.Fatalf("step %d: %+v, %v", step, report, err)

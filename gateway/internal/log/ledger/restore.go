@@ -29,7 +29,7 @@ type RestoreOptions struct {
 	Trust    audit.Trust
 	Progress audit.Progress
 	// Also, if set, makes changes that commit together with the new origin.
-	Also func(*store.Tx) ([]Entry, error)
+	ExtraChanges func(*store.Tx) ([]Entry, error)
 }
 
 // Restored is the result of a restore.
@@ -118,8 +118,8 @@ func (o RestoreOptions) newOrigin(ctx context.Context, l *Ledger, tx *store.Tx, 
 		return err
 	}
 	var others []Entry
-	if o.Also != nil {
-		if others, err = o.Also(tx); err != nil {
+	if o.ExtraChanges != nil {
+		if others, err = o.ExtraChanges(tx); err != nil {
 			return err
 		}
 	}

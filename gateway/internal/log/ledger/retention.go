@@ -14,8 +14,8 @@ const (
 	retentionPrincipal = "system:retention"
 )
 
-// Retain erases payloads older than keep, at once and then from time to time, until ctx ends.
-func (l *Ledger) Retain(ctx context.Context, keep time.Duration) {
+// RunRetention erases payloads older than keep, at once and then from time to time, until ctx ends.
+func (l *Ledger) RunRetention(ctx context.Context, keep time.Duration) {
 	ticker := time.NewTicker(min(max(keep/10, time.Second), time.Hour))
 	defer ticker.Stop()
 	for {

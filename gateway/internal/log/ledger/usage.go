@@ -35,9 +35,9 @@ func (u *usage) add(principal string, bytes int, now time.Time) {
 	u.hours[len(u.hours)-1].byPrincipal[principal] += int64(bytes)
 }
 
-// Recorded returns the bytes that this process has stored for a principal in the last
+// RecordedBytes returns the bytes that this process has stored for a principal in the last
 // 24 hours, and how long it will be until they are down to limit.
-func (l *Ledger) Recorded(principal string, limit int64) (bytes int64, wait time.Duration) {
+func (l *Ledger) RecordedBytes(principal string, limit int64) (bytes int64, wait time.Duration) {
 	l.usage.mu.Lock()
 	defer l.usage.mu.Unlock()
 	now := l.now()

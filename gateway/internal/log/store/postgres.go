@@ -165,7 +165,7 @@ func (p *postgresDB) write(fn func(*Tx) error) error {
 		// The table's OID distinguishes this log from others in the same database.
 		s.queued.Queue("SELECT pg_advisory_xact_lock('head'::regclass::oid::bigint)")
 		if p.replica != "" {
-			s.require(ErrGivenUp, "SELECT FROM replicas WHERE id = $1", p.replica)
+			s.require(ErrLeaseExpired, "SELECT FROM replicas WHERE id = $1", p.replica)
 		}
 		// The lock is taken now, whatever fn does first.
 		if err := s.flush(); err != nil {

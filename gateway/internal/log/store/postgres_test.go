@@ -72,7 +72,7 @@ func TestPostgresWriterThatStallsLosesTheLock(t *testing.T) {
 					case <-time.After(200 * time.Millisecond):
 					}
 					if midway {
-						if _, err := member.EndStalled(t.Context()); err != nil {
+						if _, err := member.TerminateStalledSessions(t.Context()); err != nil {
 							t.Error(err)
 						}
 					}

@@ -8,8 +8,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-// ErrGivenUp means that this replica's lease expired and the others removed it. It can no longer write.
-var ErrGivenUp = errors.New("this replica was silent for longer than its lease, and the others have closed its work")
+// ErrLeaseExpired means that this replica's lease expired and the others removed it. It can no longer write.
+var ErrLeaseExpired = errors.New("this replica was silent for longer than its lease, and the others have closed its work")
 
 // Replica is a process that runs work from a shared log.
 type Replica struct {
@@ -36,7 +36,7 @@ func (db *DB) Shared() bool {
 }
 
 // Join enters this process as a replica. Its decisions are marked as its own from
-// then on, and each write fails with [ErrGivenUp] once [Tx.RemoveOwnReplica] has removed it.
+// then on, and each write fails with [ErrLeaseExpired] once [Tx.RemoveOwnReplica] has removed it.
 func (db *DB) Join(id string, lease time.Duration) (*Member, error) {
 	p, shared := db.engine.(*postgresDB)
 	if !shared {
@@ -65,23 +65,23 @@ func (m *Member) Advertise(address string) error {
 	})
 }
 
-// Knows reports whether a replica has neither left nor been removed.
-func (m *Member) Knows(ctx context.Context, id string) (bool, error) {
+// IsRegistered reports whether a replica has neither left nor been removed.
+func (m *Member) IsRegistered(ctx context.Context, id string) (bool, error) {
 	return scalar[bool](ctx, m.reads, "SELECT EXISTS (SELECT FROM replicas WHERE id = $1)", id)
 }
 
-// Beat renews this replica's lease, or fails with [ErrGivenUp]. A gap of half a lease restarts the column since.
-func (m *Member) Beat(ctx context.Context) error {
+// Heartbeat renews this replica's lease, or fails with [ErrLeaseExpired]. A gap of half a lease restarts the column since.
+func (m *Member) Heartbeat(ctx context.Context) error {
 	tag, err := m.heartbeats.Exec(ctx, "UPDATE replicas SET since = CASE WHEN now() - seen > lease / 2 THEN now() ELSE since END, seen = now() WHERE id = $1", m.id)
 	if err == nil && tag.RowsAffected() == 0 {
-		return ErrGivenUp
+		return ErrLeaseExpired
 	}
 	return err
 }
 
-// EndStalled ends the sessions that hold one of this log's locks and have kept the server waiting for
+// TerminateStalledSessions ends the sessions that hold one of this log's locks and have kept the server waiting for
 // too long. The server's own limit misses a client that froze, or was cut off, in the middle of sending.
-func (m *Member) EndStalled(ctx context.Context) (int64, error) {
+func (m *Member) TerminateStalledSessions(ctx context.Context) (int64, error) {
 	return scalar[int64](ctx, m.reads, `SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity a
 		WHERE datname = current_database() AND usename = current_user AND xact_start IS NOT NULL
 		AND wait_event_type = 'Client' AND state_change < now() - $1::interval
@@ -98,8 +98,8 @@ const orphanedDecisions = "SELECT id FROM unfinished u WHERE NOT EXISTS (SELECT 
 
 func oneText(text *string) []any { return []any{text} }
 
-// AnyLost reports whether [Tx.RemoveExpiredReplicas] or [Tx.Orphans] would find something.
-func (m *Member) AnyLost(ctx context.Context) (bool, error) {
+// HasLostWork reports whether [Tx.RemoveExpiredReplicas] or [Tx.Orphans] would find something.
+func (m *Member) HasLostWork(ctx context.Context) (bool, error) {
 	return scalar[bool](ctx, m.reads, "SELECT EXISTS ("+expiredReplicas+") OR EXISTS ("+orphanedDecisions+")", m.id)
 }
 
@@ -124,8 +124,8 @@ func (q Queries) LiveReplicas(ctx context.Context) (int64, error) {
 	return scalar[int64](ctx, q, "SELECT count(*) FROM replicas WHERE seen + lease > clock_timestamp()")
 }
 
-// Duty returns the replica that alone runs the named task. If there is none, this replica becomes it.
-func (m *Member) Duty(ctx context.Context, name string) (r Replica, err error) {
+// ClaimLeader returns the replica that alone runs the named task. If there is none, this replica becomes it.
+func (m *Member) ClaimLeader(ctx context.Context, name string) (r Replica, err error) {
 	const selectLeader = "SELECT id, address FROM duties JOIN replicas ON id = replica WHERE name = $1"
 	if err = m.reads.one(ctx, selectLeader, []any{[]byte(name)}, r.fields()...); !errors.Is(err, ErrNotFound) {
 		return r, err
@@ -139,8 +139,8 @@ func (m *Member) Duty(ctx context.Context, name string) (r Replica, err error) {
 	return r, err
 }
 
-// Marker returns the replica that stored an idempotency key, or [ErrNotFound] if it is gone.
-func (m *Member) Marker(ctx context.Context, key []byte) (r Replica, err error) {
+// ReplicaByIdempotencyKey returns the replica that stored an idempotency key, or [ErrNotFound] if it is gone.
+func (m *Member) ReplicaByIdempotencyKey(ctx context.Context, key []byte) (r Replica, err error) {
 	err = m.reads.one(ctx, "SELECT r.id, address FROM marks m JOIN replicas r ON r.id = m.replica WHERE mark = $1", []any{key}, r.fields()...)
 	return r, err
 }

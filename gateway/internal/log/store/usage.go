@@ -5,23 +5,23 @@ import (
 	"errors"
 )
 
-// Holding is the containers and memory that a principal has in use.
-type Holding struct{ Containers, MemoryBytes int64 }
+// Usage is the containers and memory that a principal has in use.
+type Usage struct{ Containers, MemoryBytes int64 }
 
-func (m *Member) usageElsewhere(ctx context.Context, q Queries, principal string) (h Holding, err error) {
+func (m *Member) usageElsewhere(ctx context.Context, q Queries, principal string) (h Usage, err error) {
 	err = q.one(ctx, "SELECT coalesce(sum(containers), 0)::bigint, coalesce(sum(memory), 0)::bigint FROM holdings WHERE principal = $1 AND replica <> $2",
 		[]any{[]byte(principal), m.id}, &h.Containers, &h.MemoryBytes)
 	return h, err
 }
 
-// Elsewhere returns a principal's usage on the other replicas.
-func (m *Member) Elsewhere(ctx context.Context, principal string) (Holding, error) {
+// UsageElsewhere returns a principal's usage on the other replicas.
+func (m *Member) UsageElsewhere(ctx context.Context, principal string) (Usage, error) {
 	return m.usageElsewhere(ctx, m.reads, principal)
 }
 
-// Hold calls decide with a principal's usage on the other replicas, and stores the result as
+// UpdateUsage calls decide with a principal's usage on the other replicas, and stores the result as
 // its usage on this one. Calls for one principal are serialized across all replicas.
-func (m *Member) Hold(ctx context.Context, principal string, decide func(elsewhere Holding) (here Holding)) error {
+func (m *Member) UpdateUsage(ctx context.Context, principal string, decide func(elsewhere Usage) (here Usage)) error {
 	return transact(m.pool, nil, func(s *postgresSession) error {
 		if err := lockUsage(s, principal); err != nil {
 			return err
@@ -34,8 +34,8 @@ func (m *Member) Hold(ctx context.Context, principal string, decide func(elsewhe
 	})
 }
 
-// SetHolding stores a principal's usage on this replica.
-func (m *Member) SetHolding(principal string, here Holding) error {
+// SetUsage stores a principal's usage on this replica.
+func (m *Member) SetUsage(principal string, here Usage) error {
 	return transact(m.pool, nil, func(s *postgresSession) error {
 		return errors.Join(lockUsage(s, principal), m.setUsage(s, principal, here))
 	})
@@ -45,12 +45,12 @@ func lockUsage(s *postgresSession, principal string) error {
 	return s.exec("SELECT pg_advisory_xact_lock('holdings'::regclass::oid::int, hashtext(encode($1, 'hex')))", []byte(principal))
 }
 
-func (m *Member) setUsage(s *postgresSession, principal string, here Holding) error {
+func (m *Member) setUsage(s *postgresSession, principal string, here Usage) error {
 	// This commit need not wait for the disk: the decision that follows does, which flushes this one too.
 	if err := s.exec("SET LOCAL synchronous_commit = off"); err != nil {
 		return err
 	}
-	if here == (Holding{}) {
+	if here == (Usage{}) {
 		return s.exec("DELETE FROM holdings WHERE principal = $1 AND replica = $2", []byte(principal), m.id)
 	}
 	return s.exec(`INSERT INTO holdings (principal, replica, containers, memory) VALUES ($1, $2, $3, $4)
@@ -58,12 +58,12 @@ func (m *Member) setUsage(s *postgresSession, principal string, here Holding) er
 		[]byte(principal), m.id, here.Containers, here.MemoryBytes)
 }
 
-// Holdings returns the usage stored for this replica, by principal.
-func (m *Member) Holdings(ctx context.Context) (map[string]Holding, error) {
-	stored := map[string]Holding{}
+// UsageByPrincipal returns the usage stored for this replica, by principal.
+func (m *Member) UsageByPrincipal(ctx context.Context) (map[string]Usage, error) {
+	stored := map[string]Usage{}
 	return stored, m.reads.each(ctx, "SELECT principal, containers, memory FROM holdings WHERE replica = $1", []any{m.id}, func(row scanner) error {
 		var principal []byte
-		var h Holding
+		var h Usage
 		err := row.Scan(&principal, &h.Containers, &h.MemoryBytes)
 		stored[string(principal)] = h
 		return err
