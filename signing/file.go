@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 
 	"golang.org/x/text/encoding/unicode"
@@ -35,12 +34,11 @@ func readSmallFile(path string, limit int64) ([]byte, error) {
 	return content, err
 }
 
-// plainText undoes what editors add: a byte order mark, UTF-16, other line ends and no-break spaces.
-func plainText(saved []byte) []byte {
-	if decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), saved); err == nil {
-		saved = decoded
-	}
-	return []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(string(saved)))
+// decodeText returns text as UTF-8 without a byte order mark. It turns CRLF into LF,
+// so that the digest of the trust configuration does not depend on line ends.
+func decodeText(data []byte) []byte {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // it cannot fail: bad UTF-16 becomes U+FFFD
+	return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
 }
 
 // createFile makes a private file that appears whole or not at all, and fails if it exists.

@@ -58,7 +58,7 @@ func loadPrivateKey(path string) (signature.SignerVerifier, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the signing key: %w", err)
 	}
-	text = plainText(text)
+	text = decodeText(text)
 	key, err := cosign.LoadPrivateKey(text, nil, nil)
 	if password := os.Getenv("COSIGN_PASSWORD"); err != nil && password != "" {
 		key, err = cosign.LoadPrivateKey(text, []byte(password), nil)

@@ -116,7 +116,7 @@ func (t *trust) read(path string) ([]byte, error) {
 		in.content, in.err = readSmallFile(path, maxTrustFileBytes)
 		t.inputs[path] = in
 	}
-	return plainText(in.content), in.err
+	return decodeText(in.content), in.err
 }
 
 // current reports whether loading again would give the same trust. It compares

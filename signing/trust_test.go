@@ -61,6 +61,7 @@ func TestBadTrustFilesAreRefusedWithTheCause(t *testing.T) {
 		"keys: [keys/team.pub]":                                        "add repositories, or local: true",
 		"```yaml\nlocal: true\n```":                                    "Markdown fence",
 		scope + "threshold: 1.5":                                       "whole number",
+		"revoked:\u00a0sha256:" + strings.Repeat("0", 64):              "line 1",
 		"version: 2":                                                   "version 2",
 		"repositories: ['*']":                                          "exact host name",
 		"repositories: ['*.example/a']":                                "exact host name",
@@ -104,11 +105,9 @@ func TestBadTrustFilesAreRefusedWithTheCause(t *testing.T) {
 
 func TestTrustFilesAsPeopleSaveThem(t *testing.T) {
 	for name, save := range map[string]func(string) string{
-		"bom.yaml":    func(s string) string { return "\ufeff" + s },
-		"crlf.yml":    func(s string) string { return strings.ReplaceAll(s, "\n", "\r\n") },
-		"cr.yaml":     func(s string) string { return strings.ReplaceAll(s, "\n", "\r") },
-		"pasted.yaml": func(s string) string { return strings.ReplaceAll(s, ": ", ":\u00a0") },
-		"BLANK.YAML":  func(s string) string { return "\n\n" + s + "\n\n" },
+		"bom.yaml":   func(s string) string { return "\ufeff" + s },
+		"crlf.yml":   func(s string) string { return strings.ReplaceAll(s, "\n", "\r\n") },
+		"BLANK.YAML": func(s string) string { return "\n\n" + s + "\n\n" },
 		"utf-16.yaml": func(s string) string {
 			return must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(s))
 		},

@@ -25,7 +25,7 @@ type Key struct {
 
 // ParseKey reads a public key in the signed-note format, as in keys/log.pub.
 func ParseKey(data []byte) (Key, error) {
-	text := strings.TrimSpace(string(tidy(data)))
+	text := strings.TrimSpace(string(normalize(data)))
 	if strings.HasPrefix(text, "PRIVATE+KEY+") {
 		return Key{}, errors.New("this is the log's private key; use the public one, keys/log.pub")
 	}
@@ -58,7 +58,7 @@ type Checkpoint struct {
 
 // ParseCheckpoint reads a C2SP checkpoint. It does not check the signature: [Checkpoint.Verify] does.
 func ParseCheckpoint(data []byte) (Checkpoint, error) {
-	data = tidy(data)
+	data = normalize(data)
 	var unverified *note.UnverifiedNoteError
 	if _, err := note.Open(data, nil); !errors.As(err, &unverified) {
 		return Checkpoint{}, errors.New(`this is not a signed checkpoint; "sallyport audit checkpoint" prints one`)
@@ -83,12 +83,12 @@ func (c Checkpoint) Verify(key Key) error {
 	return nil
 }
 
-// tidy undoes what editors and shells do to a text file: another encoding, other
-// line ends, spaces at the ends of lines, and blank lines at either end.
-func tidy(data []byte) []byte {
+// normalize restores the exact text that was signed, after an editor or a shell has saved it. It decodes
+// the text, and removes CRs and spaces at the ends of lines, and blank lines at the start and the end.
+func normalize(data []byte) []byte {
 	var text []byte
-	for line := range bytes.SplitSeq(bytes.TrimSpace(textfile.Clean(data)), []byte("\n")) {
-		text = append(append(text, bytes.TrimRight(line, " \t")...), '\n')
+	for line := range bytes.Lines(bytes.TrimSpace(textfile.Decode(data))) {
+		text = append(append(text, bytes.TrimRight(line, " \t\r\n")...), '\n')
 	}
 	return text
 }

@@ -10,6 +10,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/klauspost/compress/gzip"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 )
 
 const (
@@ -134,7 +136,7 @@ func openEvidence(r io.Reader) (lines *bufio.Scanner, header evidenceHeader, err
 	}
 	lines = bufio.NewScanner(r)
 	lines.Buffer(make([]byte, 64<<10), maxEvidenceLine)
-	if !nextLine(lines) || json.Unmarshal(tidy(lines.Bytes()), &header) != nil || header.Format != evidenceFormat {
+	if !nextLine(lines) || json.Unmarshal(textfile.Decode(lines.Bytes()), &header) != nil || header.Format != evidenceFormat {
 		return nil, header, ErrNotEvidence
 	}
 	if header.Version != evidenceVersion {

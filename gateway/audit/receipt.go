@@ -23,7 +23,7 @@ type Receipt struct {
 // ParseReceipt reads the text of a receipt. It proves nothing: [Receipt.Verify] does.
 func ParseReceipt(data []byte) (Receipt, error) {
 	var p proof.TLogProof
-	if err := p.Unmarshal(tidy(data)); err != nil || len(p.ExtraData) == 0 || p.Index >= 1<<60 {
+	if err := p.Unmarshal(normalize(data)); err != nil || len(p.ExtraData) == 0 || p.Index >= 1<<60 {
 		return Receipt{}, errors.New(`this is not a receipt; save the "receipt" member of a decision as plain text`)
 	}
 	return Receipt{Index: int64(p.Index), Leaf: p.ExtraData, Proof: p.Hashes, Checkpoint: p.Checkpoint}, nil

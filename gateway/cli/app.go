@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -15,6 +14,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
 	"github.com/sallyport-dev/sallyport/gateway/internal/state"
+	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 )
 
 // app holds the flags that every command takes.
@@ -72,14 +72,11 @@ func (a *app) client() (*client.Client, error) {
 	}
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	if file := os.Getenv("SALLYPORT_CA"); file != "" {
-		certificates, err := os.ReadFile(file)
+		roots, err := textfile.ReadCertPool(file)
 		if err != nil {
 			return nil, fmt.Errorf("SALLYPORT_CA: %w", err)
 		}
-		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
-		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(asUTF8(certificates)) {
-			return nil, fmt.Errorf("SALLYPORT_CA: %s holds no PEM certificate", file)
-		}
+		transport.TLSClientConfig = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
 	}
 	c.HTTP = &http.Client{Transport: transport}
 	return c, nil

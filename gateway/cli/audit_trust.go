@@ -5,12 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 )
 
 // maxProofFileBytes leaves room for a whole answer of the gateway, output and files included.
@@ -42,16 +41,11 @@ func auditTrustFlags(cmd *cobra.Command) func() (audit.Trust, error) {
 }
 
 func withProofFile(path string, parse func([]byte) error) error {
-	file, err := os.Open(path)
+	data, err := textfile.ReadRaw(path, maxProofFileBytes)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxProofFileBytes))
-	if err != nil {
-		return err
-	}
-	if err := parse(asUTF8(data)); err != nil {
+	if err := parse(textfile.Decode(data)); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil

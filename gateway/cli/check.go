@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 )
 
 // maxRequestBytes is the gateway's bound on a request. Reading stops there, so a huge or endless file fails at once.
@@ -41,7 +42,7 @@ func (a *app) check(cmd *cobra.Command, file string) (client.Decision, error) {
 	if err != nil {
 		return client.Decision{}, err
 	}
-	return gateway.CheckJSON(cmd.Context(), asUTF8(body))
+	return gateway.CheckJSON(cmd.Context(), textfile.Decode(body))
 }
 
 // readInput reads a file that goes into a request, or standard input for "-".

@@ -3,19 +3,17 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 	"sync"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 )
-
-const maxTokenFileBytes = 64 << 10
 
 // setToken gives a client the token in SALLYPORT_TOKEN, or in the file that SALLYPORT_TOKEN_FILE names.
 func setToken(c *client.Client) (err error) {
-	c.Token = strings.TrimSpace(strings.TrimPrefix(os.Getenv("SALLYPORT_TOKEN"), "\ufeff"))
+	c.Token = strings.TrimSpace(string(textfile.Decode([]byte(os.Getenv("SALLYPORT_TOKEN")))))
 	path := os.Getenv("SALLYPORT_TOKEN_FILE")
 	switch {
 	case path == "" && c.Token == "":
@@ -25,7 +23,7 @@ func setToken(c *client.Client) (err error) {
 	case c.Token != "":
 		return errors.New("SALLYPORT_TOKEN and SALLYPORT_TOKEN_FILE are both set; unset one")
 	}
-	if c.Token, err = readToken(path); err != nil {
+	if c.Token, err = textfile.ReadToken(path); err != nil {
 		return fmt.Errorf("SALLYPORT_TOKEN_FILE: %w", err)
 	}
 	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() { // a pipe gives its token only once
@@ -40,26 +38,9 @@ func followToken(path, last string) func() string {
 	return func() string {
 		mu.Lock()
 		defer mu.Unlock()
-		if token, err := readToken(path); err == nil {
+		if token, err := textfile.ReadToken(path); err == nil {
 			last = token
 		}
 		return last
 	}
-}
-
-func readToken(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, maxTokenFileBytes))
-	if err != nil {
-		return "", err
-	}
-	words := strings.Fields(string(asUTF8(text)))
-	if len(words) != 1 || len(text) == maxTokenFileBytes {
-		return "", fmt.Errorf("%s must hold one token and nothing else", path)
-	}
-	return words[0], nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 )
 
 // runFlags is a request as the command line spells it.
@@ -127,7 +128,7 @@ func languageOf(name string, code []byte) string {
 	case ".js", ".cjs":
 		return "javascript"
 	}
-	line, _, _ := bytes.Cut(bytes.TrimPrefix(code, []byte("\uFEFF")), []byte("\n"))
+	line, _, _ := bytes.Cut(textfile.Decode(code), []byte("\n"))
 	switch first := string(bytes.TrimSpace(line)); {
 	case !strings.HasPrefix(first, "#!"):
 	case strings.Contains(first, "python"):

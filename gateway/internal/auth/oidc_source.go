@@ -61,24 +61,14 @@ type remote struct{ issuer, keysURL, caFile, tokenFile string }
 // credentials are read for each fetch, because a cluster replaces both files.
 func (r remote) credentials() (roots *x509.CertPool, token string, err error) {
 	if r.caFile != "" {
-		certificates, err := textfile.Read(r.caFile)
-		if err != nil {
+		if roots, err = textfile.ReadCertPool(r.caFile); err != nil {
 			return nil, "", fmt.Errorf("ca: %w", err)
-		}
-		if roots = x509.NewCertPool(); !roots.AppendCertsFromPEM(certificates) {
-			return nil, "", fmt.Errorf("ca: %s holds no PEM certificate", r.caFile)
 		}
 	}
 	if r.tokenFile != "" {
-		text, err := textfile.Read(r.tokenFile)
-		if err != nil {
+		if token, err = textfile.ReadToken(r.tokenFile); err != nil {
 			return nil, "", fmt.Errorf("token_file: %w", err)
 		}
-		words := strings.Fields(string(text))
-		if len(words) != 1 {
-			return nil, "", fmt.Errorf("token_file: %s must hold one token and nothing else", r.tokenFile)
-		}
-		token = words[0]
 	}
 	return roots, token, nil
 }

@@ -11,6 +11,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 )
 
 // dataset is the records that cases are drawn from. The zero value is none at all.
@@ -22,10 +24,7 @@ type dataset struct {
 // parseData reads a JSON array, an object around one, JSON lines, or a table with a header.
 func parseData(fields []field, text []byte) (dataset, error) {
 	data := dataset{hash: hash(text)}
-	text = bytes.TrimPrefix(text, []byte("\uFEFF"))
-	if !bytes.Contains(text, []byte("\n")) { // as in a spreadsheet's "CSV (Macintosh)"
-		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
-	}
+	text = textfile.Decode(text)
 	var err error
 	switch start := bytes.TrimSpace(text); {
 	case len(start) == 0:

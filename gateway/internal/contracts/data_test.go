@@ -15,6 +15,11 @@ const (
 	header   = "error_code,retryable,attempts,outcome\n"
 )
 
+// utf16LE encodes ASCII text as UTF-16 with a BOM.
+func utf16LE(text string) string {
+	return "\xff\xfe" + strings.Join(strings.Split(text, ""), "\x00") + "\x00"
+}
+
 func TestDataAsPeopleSaveIt(t *testing.T) {
 	fields := parse(t, Example).fields
 	want := []record{
@@ -30,8 +35,8 @@ func TestDataAsPeopleSaveIt(t *testing.T) {
 		"other spellings":      `{"errorCode": "DECLINED", "Retryable": "False", "attempts": 4.0, "outcome": "FAILURE"}` + timedOut,
 		"CSV":                  header + "DECLINED,false,4,failure\nTIMEOUT,true,2,success",
 		"a spreadsheet's CSV":  "\uFEFFOutcome;Error Code;Retryable;Attempts;\r\n\"Failure\"; DECLINED ;FALSE;4;\r\n;;;;\r\nsuccess;TIMEOUT;TRUE;2;\r\n",
-		"carriage returns":     strings.ReplaceAll(header+"DECLINED,no,4,failure\nTIMEOUT,1,2,success", "\n", "\r"),
 		"tabs between columns": strings.ReplaceAll(header+"DECLINED,no,4,failure\nTIMEOUT,1,2,success", ",", "\t"),
+		"UTF-16":               utf16LE("[" + declined + ",\r\n" + timedOut + "]"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			data, err := parseData(fields, []byte(text))
@@ -58,7 +63,7 @@ func TestBadDataIsNamed(t *testing.T) {
 		header + "A,true,1,success\nB,true": `line 3: the record needs one field named attempts`,
 		header + "A,true,1,success,5":       `line 2 has more cells than the header; put quotes around a cell that holds ','`,
 		"error_code,outcome\nA,success":     `it is not a JSON array, JSON lines, or CSV whose first line names each of these once: error_code, retryable, attempts, outcome`,
-		"\xff\xfe[\x00]\x00":                `it is not UTF-8 text; save it as that`,
+		"[\x00]\x00":                        `it is not UTF-8 text; save it as that`,
 	} {
 		_, err := parseData(fields, []byte(text))
 		same(t, want, fmt.Sprint(err))

@@ -5,7 +5,6 @@ import (
 	_ "embed" // for the example and the programs
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -13,6 +12,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 )
 
 // ExampleFile is the name under which init installs [Example].
@@ -67,16 +68,7 @@ func readFile(path string) ([]byte, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
-	if len(content) > maxFileBytes {
-		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxFileBytes>>20)
-	}
-	return content, err
+	return textfile.ReadRaw(path, maxFileBytes) // the hash is of the bytes as saved
 }
 
 // Hashes maps each file's name to its hash.

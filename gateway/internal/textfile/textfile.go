@@ -1,7 +1,11 @@
-// Package textfile reads settings, keys and proofs alike however an editor or a shell saved them.
+// Package textfile reads small text files, such as settings, keys and tokens.
+//
+// A file may be UTF-8, with or without a byte order mark (BOM), or UTF-16 with one. Line ends are
+// left as they are, so each parser must accept CRLF. Never decode a program's code or input.
 package textfile
 
 import (
+	"crypto/x509"
 	"fmt"
 	"io"
 	"os"
@@ -11,29 +15,54 @@ import (
 	"golang.org/x/text/transform"
 )
 
-const maxBytes = 1 << 20
+// Decode returns text as UTF-8 without a BOM. Text that has no BOM is returned unchanged.
+func Decode(data []byte) []byte {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // it cannot fail: bad UTF-16 becomes U+FFFD
+	return text
+}
 
-// Read returns the [Clean] text of a file of at most 1 MiB.
+// Read reads and decodes a file of at most 1 MiB.
 func Read(path string) ([]byte, error) {
+	data, err := ReadRaw(path, 1<<20)
+	return Decode(data), err
+}
+
+// ReadRaw reads a file of at most limit bytes, and does not decode it.
+func ReadRaw(path string, limit int64) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	saved, err := io.ReadAll(io.LimitReader(file, maxBytes+1))
+	data, err := io.ReadAll(io.LimitReader(file, limit+1))
+	if int64(len(data)) > limit {
+		return nil, fmt.Errorf("%s is larger than %d MiB", path, limit>>20)
+	}
+	return data, err
+}
+
+// ReadToken reads a file that holds one bearer token.
+func ReadToken(path string) (string, error) {
+	text, err := Read(path)
+	if err != nil {
+		return "", err
+	}
+	token := strings.TrimSpace(string(text))
+	if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return "", fmt.Errorf("%s must hold one token alone, on one line", path)
+	}
+	return token, nil
+}
+
+// ReadCertPool reads a PEM file of CA certificates.
+func ReadCertPool(path string) (*x509.CertPool, error) {
+	text, err := Read(path)
 	if err != nil {
 		return nil, err
 	}
-	if len(saved) > maxBytes {
-		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxBytes>>20)
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(text) {
+		return nil, fmt.Errorf("%s holds no PEM certificate", path)
 	}
-	return Clean(saved), nil
-}
-
-// Clean follows and drops a byte order mark, and ends lines with a line feed.
-func Clean(saved []byte) []byte {
-	if decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), saved); err == nil {
-		saved = decoded
-	}
-	return []byte(strings.ReplaceAll(strings.ReplaceAll(string(saved), "\r\n", "\n"), "\r", "\n"))
+	return pool, nil
 }

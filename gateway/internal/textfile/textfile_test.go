@@ -5,10 +5,18 @@ import (
 	"testing"
 )
 
-func TestClean(t *testing.T) {
-	for _, saved := range []string{"é\n\n", "\ufeffé\r\n\r\n", "é\r\r", "\xff\xfe\xe9\x00\r\x00\n\x00\n\x00", "\xfe\xff\x00\xe9\x00\n\x00\n"} {
-		if got := string(Clean([]byte(saved))); got != "é\n\n" {
-			t.Errorf("%q became %q", saved, got)
+func TestDecode(t *testing.T) {
+	for saved, want := range map[string]string{
+		"":                              "",
+		"é\n":                           "é\n",
+		"\ufeffé\r\n":                   "é\r\n",
+		"\xff\xfe\xe9\x00\r\x00\n\x00":  "é\r\n",
+		"\xfe\xff\x00\xe9\x00\n":        "é\n",
+		"\xff\xfe\xe9\x00\n":            "é\ufffd",
+		"no BOM, not UTF-8: \xff\x00\r": "no BOM, not UTF-8: \xff\x00\r",
+	} {
+		if got := string(Decode([]byte(saved))); got != want {
+			t.Errorf("%q became %q, want %q", saved, got, want)
 		}
 	}
 }

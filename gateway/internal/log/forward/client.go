@@ -2,15 +2,12 @@ package forward
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
 	"net/url"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 )
@@ -22,18 +19,15 @@ func newClient(o Options) (*http.Client, error) {
 		return nil, err
 	}
 	if o.TokenFile != "" {
-		if _, err := readToken(o.TokenFile); err != nil {
-			return nil, err
+		if _, err := textfile.ReadToken(o.TokenFile); err != nil {
+			return nil, fmt.Errorf("cannot read the sink's token: %w", err)
 		}
 	}
 	settings := &tls.Config{MinVersion: tls.VersionTLS12}
 	if o.CAFile != "" {
-		certificates, err := readText(o.CAFile)
-		if err != nil {
-			return nil, fmt.Errorf("cannot read the sink's authorities: %w", err)
-		}
-		if settings.RootCAs = x509.NewCertPool(); !settings.RootCAs.AppendCertsFromPEM([]byte(certificates)) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", o.CAFile)
+		var err error
+		if settings.RootCAs, err = textfile.ReadCertPool(o.CAFile); err != nil {
+			return nil, fmt.Errorf("cannot read the sink's CA certificates: %w", err)
 		}
 	}
 	return &http.Client{
@@ -56,20 +50,4 @@ func checkURL(text string) error {
 		return errors.New("the sink's URL must use https, unless the sink is on this machine's loopback")
 	}
 	return nil
-}
-
-func readText(path string) (string, error) {
-	data, err := textfile.Read(path)
-	return strings.TrimSpace(string(data)), err
-}
-
-func readToken(path string) (string, error) {
-	token, err := readText(path)
-	if err != nil {
-		return "", fmt.Errorf("cannot read the sink's token: %w", err)
-	}
-	if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r >= unicode.MaxASCII }) {
-		return "", fmt.Errorf("%s must hold the sink's token alone, on one line", path)
-	}
-	return token, nil
 }

@@ -23,6 +23,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 )
 
 const (
@@ -140,9 +141,9 @@ func (f *Forwarder) post(ctx context.Context, batch Batch) error {
 	}
 	request.Header.Set("Content-Type", "application/json")
 	if f.o.TokenFile != "" {
-		token, err := readToken(f.o.TokenFile)
+		token, err := textfile.ReadToken(f.o.TokenFile)
 		if err != nil {
-			return err
+			return fmt.Errorf("cannot read the sink's token: %w", err)
 		}
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
