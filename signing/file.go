@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/google/renameio/v2"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -41,34 +42,26 @@ func decodeText(data []byte) []byte {
 	return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
 }
 
-// createFile makes a private file that appears whole or not at all, and fails if it exists.
+// createFile durably creates a file with mode 0600, which appears complete or not at all. It fails if the file exists.
 func createFile(path string, content []byte) error {
 	dir := filepath.Dir(path)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	draft, err := writeDraft(dir, bytes.NewReader(content))
+	file, err := renameio.TempFile(dir, path)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft)
-	if err := os.Link(draft, path); err != nil {
+	defer file.Cleanup() //nolint:errcheck // a leftover is hidden and private
+	_, err = file.Write(content)
+	if err := errors.Join(err, file.Sync()); err != nil {
+		return err
+	}
+	// A rename would replace an existing key, and a link cannot.
+	if err := os.Link(file.Name(), path); err != nil {
 		return err
 	}
 	return syncFolder(dir)
-}
-
-// writeDraft writes content durably to a new hidden file in dir.
-func writeDraft(dir string, content io.Reader) (path string, err error) {
-	file, err := os.CreateTemp(dir, draftPrefix)
-	if err != nil {
-		return "", err
-	}
-	_, err = io.Copy(file, content)
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return "", errors.Join(err, os.Remove(file.Name()))
-	}
-	return file.Name(), nil
 }
 
 func syncFolder(path string) error {

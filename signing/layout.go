@@ -15,6 +15,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
+	"github.com/google/renameio/v2"
 	"github.com/sigstore/sigstore/pkg/signature"
 )
 
@@ -169,11 +170,19 @@ func (d draft) addManifest(ctx context.Context, config []byte, layers []v1.Descr
 }
 
 func (d draft) addBlob(ctx context.Context, mediaType types.MediaType, content io.Reader) (v1.Descriptor, error) {
-	read := newTally(ctx, content)
-	path, err := writeDraft(d.blobs(), read)
+	// The blob's name is its digest, which is known only once it has been written.
+	unnamed := filepath.Join(d.blobs(), "unnamed")
+	file, err := renameio.TempFile(d.blobs(), unnamed)
 	if err != nil {
 		return v1.Descriptor{}, err
 	}
-	blob := v1.Descriptor{MediaType: mediaType, Digest: read.digest(), Size: read.size}
-	return blob, os.Rename(path, filepath.Join(d.blobs(), blob.Digest.Hex))
+	defer file.Close() // after a failure, Sign removes the whole draft
+	blob := v1.Descriptor{MediaType: mediaType}
+	if blob.Digest, blob.Size, err = v1.SHA256(io.TeeReader(contextReader{ctx, content}, file)); err != nil {
+		return v1.Descriptor{}, err
+	}
+	if err := file.CloseAtomicallyReplace(); err != nil {
+		return v1.Descriptor{}, err
+	}
+	return blob, os.Rename(unnamed, filepath.Join(d.blobs(), blob.Digest.Hex))
 }

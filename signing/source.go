@@ -7,7 +7,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
 	"slices"
 
@@ -46,11 +45,11 @@ func copyChecked(ctx context.Context, w io.Writer, open openFunc, d v1.Descripto
 		return err
 	}
 	defer body.Close()
-	read := newTally(ctx, io.LimitReader(body, d.Size))
-	if _, err := io.Copy(w, read); err != nil {
+	digest, size, err := v1.SHA256(io.TeeReader(contextReader{ctx, io.LimitReader(body, d.Size)}, w))
+	if err != nil {
 		return err
 	}
-	if read.size != d.Size || read.digest() != d.Digest {
+	if size != d.Size || digest != d.Digest {
 		return damaged(fmt.Errorf("the content of %s does not match its digest", d.Digest))
 	}
 	return nil
@@ -70,30 +69,17 @@ func tooLarge(what string, limit int64) *Error {
 	return refuse(Invalid, nil, "is refused because %s is past the limit of %d MiB; make it smaller", what, limit>>20)
 }
 
-// tally hashes and counts what is read through it, until ctx ends.
-type tally struct {
+// contextReader fails once its context has ended.
+type contextReader struct {
 	ctx  context.Context
 	from io.Reader
-	sum  hash.Hash
-	size int64
 }
 
-func newTally(ctx context.Context, from io.Reader) *tally {
-	return &tally{ctx: ctx, from: from, sum: sha256.New()}
-}
-
-func (t *tally) Read(p []byte) (int, error) {
-	if t.ctx.Err() != nil {
-		return 0, context.Cause(t.ctx)
+func (r contextReader) Read(p []byte) (int, error) {
+	if r.ctx.Err() != nil {
+		return 0, context.Cause(r.ctx)
 	}
-	n, err := t.from.Read(p)
-	t.sum.Write(p[:n])
-	t.size += int64(n)
-	return n, err
-}
-
-func (t *tally) digest() v1.Hash {
-	return v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(t.sum.Sum(nil))}
+	return r.from.Read(p)
 }
 
 // gathered is the proofs about a digest.

@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"syscall"
 
+	"github.com/sallyport-dev/sallyport/gateway/internal/atomicfile"
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
@@ -134,18 +135,9 @@ func (f *Folder) Lock() (*os.File, error) {
 	return file, nil
 }
 
-// ReplaceFile writes a file of the folder so that a crash leaves the old content or the new.
+// ReplaceFile writes a file of the folder atomically and durably, with mode 0600.
 func (f *Folder) ReplaceFile(name string, content []byte) error {
-	file, err := os.CreateTemp(filepath.Dir(f.Path(name)), ".new-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(content)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), f.Path(name))
+	return atomicfile.Write(f.Path(name), content)
 }
 
 // EnsureFile writes a file of the folder unless it exists.

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/mod/sumdb/note"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/atomicfile"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/tree"
 	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 )
@@ -126,27 +127,12 @@ func (s *signer) sign(edge tree.Edge, extension string) ([]byte, error) {
 	return note.Sign(&note.Note{Text: string(body.Marshal()) + extension}, s.note)
 }
 
-// writeFile replaces a file durably. A crash leaves the old content or the new.
-func writeFile(path string, data []byte) error {
-	f, err := os.CreateTemp(filepath.Dir(path), ".new-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	_, err = f.Write(data)
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return rename(f.Name(), path)
-}
+func writeFile(path string, data []byte) error { return atomicfile.Write(path, data) }
 
+// rename moves a file, and returns once the move would survive a crash.
 func rename(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
 	}
-	dir, err := os.Open(filepath.Dir(to))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return atomicfile.SyncDir(filepath.Dir(to))
 }
