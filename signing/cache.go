@@ -1,60 +1,49 @@
 package signing
 
 import (
+	"cmp"
+	"slices"
 	"sync"
 	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 )
 
-// cache holds at most maxCached values and maxCachedBytes, each value until its time is up.
+// cache adds an expiry time for each entry, and a limit of maxCachedBytes, to an LRU cache of maxCached
+// entries. The library's own expiring cache has one lifetime for all entries, and a goroutine that never ends.
 type cache[V any] struct {
-	mu      sync.RWMutex
-	entries map[string]cached[V]
+	adding  sync.Mutex
+	entries *lru.Cache[string, cacheEntry[V]]
+}
+
+type cacheEntry[V any] struct {
+	key     string
+	value   V
 	bytes   int64
+	expires time.Time
 }
 
-type cached[V any] struct {
-	value V
-	bytes int64
-	until time.Time
+func newCache[V any]() *cache[V] {
+	entries, _ := lru.New[string, cacheEntry[V]](maxCached) // it fails only if the size is not positive
+	return &cache[V]{entries: entries}
 }
 
-// get returns a value even after its time is up, with false.
+// get returns an expired value too, with false.
 func (c *cache[V]) get(key string, now time.Time) (V, bool) {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	entry, ok := c.entries[key]
-	return entry.value, ok && now.Before(entry.until)
+	entry, ok := c.entries.Peek(key)
+	return entry.value, ok && now.Before(entry.expires)
 }
 
-// put makes room by dropping the value that would expire first, or the largest when bytes are short.
-func (c *cache[V]) put(key string, value V, bytes int64, until time.Time) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.entries == nil {
-		c.entries = map[string]cached[V]{}
-	}
-	c.remove(key)
-	if len(c.entries) >= maxCached {
-		c.removeFirst(func(a, b cached[V]) bool { return a.until.Before(b.until) })
-	}
-	for len(c.entries) > 0 && c.bytes+bytes > maxCachedBytes {
-		c.removeFirst(func(a, b cached[V]) bool { return a.bytes > b.bytes })
-	}
-	c.entries[key] = cached[V]{value, bytes, until}
-	c.bytes += bytes
-}
-
-func (c *cache[V]) removeFirst(before func(a, b cached[V]) bool) {
-	first := ""
-	for key, entry := range c.entries {
-		if first == "" || before(entry, c.entries[first]) {
-			first = key
+// put adds a value. Entries are counted against the byte limit from the smallest up, so large ones evict only each other.
+func (c *cache[V]) put(key string, value V, bytes int64, expires time.Time) {
+	c.adding.Lock()
+	defer c.adding.Unlock()
+	c.entries.Add(key, cacheEntry[V]{key, value, bytes, expires})
+	others := slices.DeleteFunc(c.entries.Values(), func(e cacheEntry[V]) bool { return e.key == key || e.bytes == 0 })
+	slices.SortFunc(others, func(a, b cacheEntry[V]) int { return cmp.Compare(a.bytes, b.bytes) })
+	for _, other := range others {
+		if bytes += other.bytes; bytes > maxCachedBytes {
+			c.entries.Remove(other.key)
 		}
 	}
-	c.remove(first)
-}
-
-func (c *cache[V]) remove(key string) {
-	c.bytes -= c.entries[key].bytes
-	delete(c.entries, key)
 }

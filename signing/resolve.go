@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"slices"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // resolve finds where a reference is kept, the store first, and verifies it there.
@@ -81,13 +83,12 @@ func (v *Verifier) verifyRemote(ctx context.Context, t *trust, ref reference) (*
 	if err = cmp.Or(t.checkRevoked(digest), err); err != nil {
 		return fail(err)
 	}
-	slots, _ := v.lookups.LoadOrStore(ref.host, make(chan struct{}, maxLookups))
-	select {
-	case slots.(chan struct{}) <- struct{}{}:
-		defer func() { <-slots.(chan struct{}) }()
-	case <-ctx.Done():
-		return fail(unreachable(ctx.Err()))
+	shared, _ := v.lookups.LoadOrStore(ref.host, semaphore.NewWeighted(maxLookups))
+	slots := shared.(*semaphore.Weighted)
+	if err := slots.Acquire(ctx, 1); err != nil {
+		return fail(unreachable(err))
 	}
+	defer slots.Release(1)
 	// This is the only time that the tag is resolved.
 	signed, err := from.manifest(ctx, cmp.Or(ref.digest, ref.tag))
 	if err != nil {

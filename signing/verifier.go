@@ -52,8 +52,8 @@ type Verifier struct {
 	reloading sync.Mutex
 	view      atomic.Pointer[view]
 	// seen maps a digest to a reference. It is only a hint of where to look, so it outlives a view.
-	seen cache[string]
-	// lookups has, for each registry that was contacted, a channel with a slot for each verification.
+	seen *cache[string]
+	// lookups maps the host of each registry that was contacted to a semaphore, which limits its concurrent verifications.
 	lookups sync.Map
 }
 
@@ -61,14 +61,14 @@ type Verifier struct {
 type view struct {
 	trust    *trust
 	layouts  []string
-	verified cache[*Image]
+	verified *cache[*Image]
 	flights  singleflight.Group
 }
 
 // NewVerifier loads the trust folder, and fails if it is missing or broken.
 func NewVerifier(o Options) (*Verifier, error) {
-	v := &Verifier{options: o.withDefaults(), store: OpenStore(filepath.Join(o.StateDir, "images"))}
-	first := &view{trust: loadTrust(o.StateDir)}
+	v := &Verifier{options: o.withDefaults(), store: OpenStore(filepath.Join(o.StateDir, "images")), seen: newCache[string]()}
+	first := &view{trust: loadTrust(o.StateDir), verified: newCache[*Image]()}
 	if first.trust.err != nil {
 		return nil, first.trust.err
 	}
@@ -88,7 +88,7 @@ func (v *Verifier) Reload() (changed bool, err error) {
 	v.reloading.Lock()
 	defer v.reloading.Unlock()
 	old = v.view.Load()
-	fresh := &view{trust: old.trust}
+	fresh := &view{trust: old.trust, verified: newCache[*Image]()}
 	fresh.layouts, _ = v.store.names()
 	if !old.trust.current() {
 		fresh.trust = loadTrust(v.options.StateDir)

@@ -168,15 +168,15 @@ func TestTheCacheIsBoundedInAge(t *testing.T) {
 }
 
 func TestTheCacheIsBoundedInSize(t *testing.T) {
-	var c cache[int]
+	c := newCache[int]()
 	now := time.Now()
 	for i := range 2 * maxCached {
 		c.put(fmt.Sprint(i), i, 0, now.Add(time.Duration(i+1)))
 	}
 	_, dropped := c.get(fmt.Sprint(maxCached-1), now)
 	_, kept := c.get(fmt.Sprint(maxCached), now)
-	if len(c.entries) != maxCached || dropped || !kept {
-		t.Errorf("%d entries; found the older: %v, the newer: %v", len(c.entries), dropped, kept)
+	if c.entries.Len() != maxCached || dropped || !kept {
+		t.Errorf("%d entries; found the older: %v, the newer: %v", c.entries.Len(), dropped, kept)
 	}
 }
 
@@ -198,7 +198,7 @@ func BenchmarkVerify(b *testing.B) {
 }
 
 func TestLargePredicatesDisplaceOnlyEachOtherFromTheCache(t *testing.T) {
-	var c cache[int]
+	c := newCache[int]()
 	now := time.Now()
 	c.put("small", 0, 1<<10, now.Add(time.Second))
 	for i := range 20 {
@@ -206,7 +206,7 @@ func TestLargePredicatesDisplaceOnlyEachOtherFromTheCache(t *testing.T) {
 	}
 	_, small := c.get("small", now)
 	_, last := c.get("19", now)
-	if !small || !last || len(c.entries) != maxCachedBytes/maxPredicatesBytes {
-		t.Errorf("%d entries; found the small one: %v, the last: %v", len(c.entries), small, last)
+	if !small || !last || c.entries.Len() != maxCachedBytes/maxPredicatesBytes {
+		t.Errorf("%d entries; found the small one: %v, the last: %v", c.entries.Len(), small, last)
 	}
 }
