@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -34,16 +35,13 @@ func parse(data []byte) (Config, error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	decoder.KnownFields(true)
 	err := decoder.Decode(&config)
-	if wrong, ok := errors.AsType[*yaml.TypeError](err); ok {
-		var problems []error
-		for _, text := range wrong.Errors {
-			problems = append(problems, errors.New(unknownKey.ReplaceAllString(text, `unknown key "$1"`)))
-		}
-		return Config{}, policies.ExplainYAML(string(data), errors.Join(problems...))
+	if mismatch, ok := errors.AsType[*yaml.TypeError](err); ok {
+		err = errors.New(unknownKey.ReplaceAllString(strings.Join(mismatch.Errors, "\n"), `unknown key "$1"`))
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		return Config{}, policies.ExplainYAML(string(data), err)
 	}
+	// The library leaves the default in place for a key with no value, and says nothing.
 	var document yaml.Node
 	if yaml.Unmarshal(data, &document) == nil && len(document.Content) > 0 && document.Content[0].Kind == yaml.MappingNode {
 		if err := policies.CheckYAMLValues(document.Content[0]); err != nil {

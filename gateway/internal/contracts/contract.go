@@ -4,8 +4,11 @@ import (
 	"encoding/json"
 	"regexp"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 )
 
 // formatVersion is the version of the contract format that this package reads.
@@ -51,76 +54,92 @@ var (
 	calledName = regexp.MustCompile(`^(\*\.` + identifier + `|` + identifier + `(\.` + identifier + `)*)$`)
 )
 
+type contractYAML struct {
+	Version          yaml.Node   `yaml:"version"`
+	Description      string      `yaml:"description"`
+	Image            string      `yaml:"image"`
+	Profile          string      `yaml:"profile"`
+	Stable           yaml.Node   `yaml:"stable"`
+	Functions        []yaml.Node `yaml:"functions"`
+	AllowedImports   yaml.Node   `yaml:"allowed_imports"`
+	ForbiddenImports yaml.Node   `yaml:"forbidden_imports"`
+	ForbiddenCalls   yaml.Node   `yaml:"forbidden_calls"`
+	Data             yaml.Node   `yaml:"data"`
+	Checks           []yaml.Node `yaml:"checks"`
+	Metrics          []yaml.Node `yaml:"metrics"`
+}
+
 // parseContract reads one of files. Its error names the file and the line.
 func parseContract(name, file string, files Files) (*contract, error) {
-	r := &reader{file: file}
-	root := r.document(files[file])
+	p := &parser{file: file}
+	root := p.document(textfile.Decode(files[file]))
 	if root == nil {
-		return nil, r.err
+		return nil, p.err
 	}
-	// The version comes first, since a later one may have other keys.
-	for _, p := range r.pairs(root) {
-		if p.name == "version" && r.text(p.value) != formatVersion {
-			r.fail(p.value, "version %q is not one that this gateway reads; it reads version %s", p.value.Value, formatVersion)
+	// The version is checked first, since a later version may have other keys.
+	for key, value := range p.entries(root) {
+		if key.Value == "version" && p.text(value) != formatVersion {
+			p.fail(value, "version %q is not one that this gateway reads; it reads version %s", value.Value, formatVersion)
 		}
 	}
-	m := r.members(root, "version", "description", "image", "profile", "stable", "functions",
-		"allowed_imports", "forbidden_imports", "forbidden_calls", "data", "checks", "metrics")
-	if r.text(m["version"]) != formatVersion {
-		r.fail(root, `a contract needs "version: %s"`, formatVersion)
+	y := decode[contractYAML](p, root)
+	if y.Version.IsZero() {
+		p.fail(root, `a contract needs "version: %s"`, formatVersion)
 	}
 	c := &contract{
-		name: name, hash: hash(files[file]), description: r.text(m["description"]),
-		image: r.text(m["image"]), profile: r.text(m["profile"]),
-		needsStable:      r.choice(m["stable"], "optional", "required") == "required",
-		functions:        r.functions(m["functions"]),
-		allowedImports:   r.names(m["allowed_imports"], moduleName, "os.path"),
-		forbiddenImports: r.names(m["forbidden_imports"], moduleName, "os.path"),
-		forbiddenCalls:   r.names(m["forbidden_calls"], calledName, "eval, os.system or *.connect"),
+		name: name, hash: hash(files[file]), description: strings.TrimSpace(y.Description),
+		image: strings.TrimSpace(y.Image), profile: strings.TrimSpace(y.Profile),
+		needsStable:      p.choice(&y.Stable, "optional", "required") == "required",
+		functions:        p.functions(y.Functions),
+		allowedImports:   p.names(&y.AllowedImports, moduleName, "os.path"),
+		forbiddenImports: p.names(&y.ForbiddenImports, moduleName, "os.path"),
+		forbiddenCalls:   p.names(&y.ForbiddenCalls, calledName, "eval, os.system or *.connect"),
 	}
-	r.data(c, m["data"], files)
-	for _, node := range r.list(m["checks"]) {
-		c.checks = append(c.checks, r.check(c, node))
+	if !y.Data.IsZero() {
+		p.data(c, &y.Data, files)
 	}
-	for _, node := range r.list(m["metrics"]) {
-		c.metrics = append(c.metrics, r.metric(c, node))
+	for _, node := range y.Checks {
+		c.checks = append(c.checks, p.check(c, &node))
+	}
+	for _, node := range y.Metrics {
+		c.metrics = append(c.metrics, p.metric(c, &node))
 	}
 	if len(c.functions) == 0 && !c.restrictsImports() && len(c.forbiddenCalls) == 0 &&
 		!slices.ContainsFunc(c.checks, func(k check) bool { return !k.ofStable }) {
-		r.fail(root, "the contract asks nothing of a candidate; add functions or checks")
+		p.fail(root, "the contract asks nothing of a candidate; add functions or checks")
 	}
-	if r.err == nil {
+	if p.err == nil {
 		if _, err := c.plan(c.data.records); err != nil {
-			r.fail(root, "%v", err)
+			p.fail(root, "%v", err)
 		}
 	}
-	return c, r.err
+	return c, p.err
 }
 
 func (c *contract) restrictsImports() bool {
 	return c.allowedImports != nil || len(c.forbiddenImports) > 0
 }
 
-// names is nil only if the key is absent.
-func (r *reader) names(node *yaml.Node, form *regexp.Regexp, example string) []string {
-	if node == nil {
+// names returns nil only if the key is absent, so that "allowed_imports:" with no value allows nothing.
+func (p *parser) names(node *yaml.Node, form *regexp.Regexp, example string) []string {
+	if node.IsZero() {
 		return nil
 	}
 	names := []string{}
-	for _, item := range r.list(node) {
-		names = append(names, r.matching(item, form, example))
+	for _, item := range p.list(node) {
+		names = append(names, p.matching(&item, form, example))
 	}
 	return names
 }
 
-func (r *reader) functions(node *yaml.Node) []signature {
+func (p *parser) functions(items []yaml.Node) []signature {
 	var functions []signature
-	for _, item := range r.list(node) {
-		s, err := parseSignature(r.text(item))
+	for _, item := range items {
+		s, err := parseSignature(p.text(&item))
 		if err != nil {
-			r.fail(item, "%v", err)
+			p.fail(&item, "%v", err)
 		} else if slices.ContainsFunc(functions, func(other signature) bool { return other.name == s.name }) {
-			r.fail(item, "%s is listed twice; keep one", s.name)
+			p.fail(&item, "%s is listed twice; keep one", s.name)
 		}
 		functions = append(functions, s)
 	}
@@ -128,14 +147,14 @@ func (r *reader) functions(node *yaml.Node) []signature {
 }
 
 // name reads the name of the check or metric at node.
-func (r *reader) name(node, name *yaml.Node, taken func(string) bool) string {
-	if name == nil {
-		r.fail(node, "this needs a name")
+func (p *parser) name(node, name *yaml.Node, taken func(string) bool) string {
+	if name.IsZero() {
+		p.fail(node, "this needs a name")
 		return ""
 	}
-	text := r.matching(name, plainName, "failure_replay")
+	text := p.matching(name, plainName, "failure_replay")
 	if taken(text) {
-		r.fail(name, "the name %q is taken", text)
+		p.fail(name, "the name %q is taken", text)
 	}
 	return text
 }
@@ -144,85 +163,102 @@ func (c *contract) checkNamed(name string) int {
 	return slices.IndexFunc(c.checks, func(k check) bool { return k.name == name })
 }
 
-func (r *reader) check(c *contract, node *yaml.Node) check {
-	m := r.members(node, "name", "hint", "module", "cases")
+type checkYAML struct {
+	Name   yaml.Node   `yaml:"name"`
+	Hint   string      `yaml:"hint"`
+	Module yaml.Node   `yaml:"module"`
+	Cases  []yaml.Node `yaml:"cases"`
+}
+
+func (p *parser) check(c *contract, node *yaml.Node) check {
+	y := decode[checkYAML](p, node)
 	k := check{
-		name: r.name(node, m["name"], func(name string) bool {
+		name: p.name(node, &y.Name, func(name string) bool {
 			return c.checkNamed(name) >= 0 || name == checkCandidateRuns || name == checkStableRuns
 		}),
-		hint:     r.text(m["hint"]),
-		ofStable: r.choice(m["module"], "candidate", "stable") == "stable",
-		cases:    r.templates(c, m["cases"]),
+		hint:     strings.TrimSpace(y.Hint),
+		ofStable: p.choice(&y.Module, "candidate", "stable") == "stable",
+		cases:    p.templates(c, y.Cases),
 	}
 	if len(k.cases) == 0 {
-		r.fail(node, "the check %q has no cases, so it could only fail", k.name)
+		p.fail(node, "the check %q has no cases, so it could only fail", k.name)
 	}
 	return k
 }
 
-func (r *reader) metric(c *contract, node *yaml.Node) metric {
-	m := r.members(node, "name", "measure", "cases", "checks")
-	measured := metric{
-		name: r.name(node, m["name"], func(name string) bool {
+type metricYAML struct {
+	Name    yaml.Node   `yaml:"name"`
+	Measure yaml.Node   `yaml:"measure"`
+	Cases   []yaml.Node `yaml:"cases"`
+	Checks  []yaml.Node `yaml:"checks"`
+}
+
+func (p *parser) metric(c *contract, node *yaml.Node) metric {
+	y := decode[metricYAML](p, node)
+	m := metric{
+		name: p.name(node, &y.Name, func(name string) bool {
 			return slices.ContainsFunc(c.metrics, func(other metric) bool { return other.name == name })
 		}),
-		measure: r.choice(m["measure"], measureSharePassed, measureCountFailed, measureMeanCalls),
-		cases:   r.templates(c, m["cases"]),
+		measure: p.choice(&y.Measure, measureSharePassed, measureCountFailed, measureMeanCalls),
+		cases:   p.templates(c, y.Cases),
 	}
-	for _, item := range r.list(m["checks"]) {
-		if i := c.checkNamed(r.text(item)); i >= 0 {
-			measured.cases = append(measured.cases, c.checks[i].cases...)
+	for _, item := range y.Checks {
+		if i := c.checkNamed(p.text(&item)); i >= 0 {
+			m.cases = append(m.cases, c.checks[i].cases...)
 		} else {
-			r.fail(item, "there is no check named %q", item.Value)
+			p.fail(&item, "there is no check named %q", item.Value)
 		}
 	}
-	if m["measure"] == nil || len(measured.cases) == 0 {
-		r.fail(node, "the metric %q needs a measure, and cases or checks", measured.name)
+	if y.Measure.IsZero() || len(m.cases) == 0 {
+		p.fail(node, "the metric %q needs a measure, and cases or checks", m.name)
 	}
-	return measured
+	return m
+}
+
+type dataYAML struct {
+	Fields  yaml.Node `yaml:"fields"`
+	Records yaml.Node `yaml:"records"`
+	File    yaml.Node `yaml:"file"`
 }
 
 // data reads the fields of a record, and the contract's own records.
-func (r *reader) data(c *contract, node *yaml.Node, files Files) {
-	if node == nil {
-		return
-	}
-	m := r.members(node, "fields", "records", "file")
-	for _, p := range r.pairs(m["fields"]) {
-		c.fields = append(c.fields, r.field(p))
+func (p *parser) data(c *contract, node *yaml.Node, files Files) {
+	y := decode[dataYAML](p, node)
+	for key, value := range p.entries(&y.Fields) {
+		c.fields = append(c.fields, p.field(key, value))
 	}
 	switch {
 	case len(c.fields) == 0:
-		r.fail(node, "data needs fields, such as {error_code: string}")
-	case m["records"] != nil && m["file"] != nil:
-		r.fail(m["file"], "give records or a file, not both")
-	case m["file"] != nil:
-		name := r.text(m["file"])
+		p.fail(node, "data needs fields, such as {error_code: string}")
+	case !y.Records.IsZero() && !y.File.IsZero():
+		p.fail(&y.File, "give records or a file, not both")
+	case !y.File.IsZero():
+		name := p.text(&y.File)
 		text, found := files[name]
 		if !found {
-			r.fail(m["file"], "%q is not a .json, .jsonl, .ndjson, .csv or .tsv file beside the contract", name)
+			p.fail(&y.File, "%q is not a .json, .jsonl, .ndjson, .csv or .tsv file beside the contract", name)
 		}
 		var err error
 		if c.data, err = parseData(c.fields, text); err != nil {
-			r.fail(m["file"], "%s: %v", name, err)
+			p.fail(&y.File, "%s: %v", name, err)
 		}
-	case m["records"] != nil:
-		c.data = r.records(c.fields, m["records"])
+	case !y.Records.IsZero():
+		c.data = p.records(c.fields, &y.Records)
 	}
 }
 
-func (r *reader) records(fields []field, node *yaml.Node) dataset {
+func (p *parser) records(fields []field, node *yaml.Node) dataset {
 	records := []record{}
-	for _, item := range r.list(node) {
-		made, err := newRecord(fields, r.value(item, asWritten))
+	for _, item := range p.list(node) {
+		made, err := newRecord(fields, p.value(&item, asWritten))
 		if err != nil {
-			r.fail(item, "%v", err)
+			p.fail(&item, "%v", err)
 		}
 		records = append(records, made)
 	}
 	text, err := json.Marshal(records)
 	if err != nil {
-		r.fail(node, "%v", err)
+		p.fail(node, "%v", err)
 	}
 	return dataset{records: records, hash: hash(text)}
 }

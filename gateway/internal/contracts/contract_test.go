@@ -66,7 +66,14 @@ func TestABrokenContractIsNamedWithItsLine(t *testing.T) {
 		{head + "---\n" + head, `3: a second document`},
 		{head + "forbid_calls: [eval]", `3: unknown key "forbid_calls"; the keys here are version, `},
 		{head + "functions: [g()]", `3: "functions" is set twice`},
-		{head + "Functions: [g()]", `3: "functions" is set twice`},
+		{head + "Functions: [g()]", `3: unknown key "Functions"`},
+		{head + "description: [a]", `3: expected text here`},
+		{head + "stable:", `3: "" is not one of optional, required`},
+		{head + "forbidden_calls:\n- eval\n-", `5: "" is not a name such as eval`},
+		{head + "checks:\n-", `4: this needs a name`},
+		{head + "checks:\n- !!null [a]", `4: expected "name: value" here`},
+		{head + "<<: {stable: required}", `3: a key must be a plain name`},
+		{head + strings.Repeat("stable: required\n", 50_000), `4: "stable" is set twice`},
 		{head + "forbidden_calls: eval", `3: expected a list here`},
 		{head + "forbidden_calls: [eval()]", `3: "eval()" is not a name such as eval`},
 		{head + "stable: always", `3: "always" is not one of optional, required`},
@@ -118,7 +125,7 @@ func TestContractsAsPeopleSaveThem(t *testing.T) {
 	want := callsFor(t, parse(t, Example))
 	for _, text := range []string{
 		"\uFEFF" + Example, strings.ReplaceAll(Example, "\n", "\r\n"), "---\n" + Example + "\n---\n\n",
-		strings.NewReplacer("version: 1", `Version: "1"`, "true", "True", "checks:", "CHECKS:").Replace(Example),
+		strings.NewReplacer("version: 1", `version: "1"`, "true", "True").Replace(Example), utf16LE(Example),
 	} {
 		set, err := Files{"Retry-Policy.YML": []byte(text)}.Parse()
 		must(t, err)
@@ -126,7 +133,20 @@ func TestContractsAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
-func TestCasesAreWrittenOut(t *testing.T) {
+func TestAllowedImportsWithNoValueAllowsNothing(t *testing.T) {
+	same(t, true, parse(t, head+"allowed_imports:").forbidsImport("os"))
+	same(t, false, parse(t, head).forbidsImport("os"))
+}
+
+// Verdicts in existing logs hold these hashes.
+func TestTheHashesOfAContractAreStable(t *testing.T) {
+	text := "\uFEFF" + head + "data: {fields: {n: number, s: any}, records: [{s: [a, ~], n: 1.50}]}\r\n"
+	c := parse(t, text)
+	same(t, hash([]byte(text)), c.hash)
+	same(t, hash([]byte(`[{"n":1.50,"s":["a",null]}]`)), c.data.hash)
+}
+
+func TestCasesAreExpanded(t *testing.T) {
 	set, err := Files{"d.jsonl": []byte("{\"n\": 2, \"s\": \"a\"}\n{\"n\": 0, \"s\": \"a\"}\n{\"n\": 9, \"s\": \"b\"}"), "c.yaml": []byte(head + `
 data: {fields: {n: integer, s: [a, b]}, file: d.jsonl}
 checks:

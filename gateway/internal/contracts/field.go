@@ -32,36 +32,43 @@ type field struct {
 // record maps each field's name to its value.
 type record map[string]any
 
-func (r *reader) field(p pair) field {
-	f := field{name: r.matching(p.key, pythonName, "error_code")}
-	kind := p.value
-	switch p.value.Kind {
+type fieldYAML struct {
+	Type yaml.Node `yaml:"type"`
+	Min  yaml.Node `yaml:"min"`
+	Max  yaml.Node `yaml:"max"`
+}
+
+// field reads a field's definition: a type, a list of the strings that it allows, or a [fieldYAML].
+func (p *parser) field(name, node *yaml.Node) field {
+	f := field{name: p.matching(name, pythonName, "error_code")}
+	kind := node
+	switch node.Kind {
 	case yaml.SequenceNode:
-		for _, item := range p.value.Content {
-			f.words = append(f.words, r.text(item))
+		for _, item := range node.Content {
+			f.words = append(f.words, p.text(item))
 		}
 		if f.kind = typeString; len(f.words) == 0 {
-			r.fail(p.value, "list the words that %s may be", f.name)
+			p.fail(node, "list the words that %s may be", f.name)
 		}
 		return f
 	case yaml.MappingNode:
-		m := r.members(p.value, "type", "min", "max")
-		kind, f.least, f.most = m["type"], r.limit(m["min"]), r.limit(m["max"])
+		y := decode[fieldYAML](p, node)
+		kind, f.least, f.most = &y.Type, p.limit(&y.Min), p.limit(&y.Max)
 	}
-	f.kind = r.choice(kind, typeString, typeBoolean, typeInteger, typeNumber, typeAny)
+	f.kind = p.choice(kind, typeString, typeBoolean, typeInteger, typeNumber, typeAny)
 	if (f.least != nil || f.most != nil) && f.kind != typeInteger && f.kind != typeNumber {
-		r.fail(p.value, "min and max need the type integer or number")
+		p.fail(node, "min and max need the type integer or number")
 	}
 	return f
 }
 
-func (r *reader) limit(node *yaml.Node) any {
-	if node == nil {
+func (p *parser) limit(node *yaml.Node) any {
+	if node.IsZero() {
 		return nil
 	}
-	value := r.value(node, asWritten)
+	value := p.value(node, asWritten)
 	if _, ok := exact(value); !ok {
-		r.fail(node, "expected a number here")
+		p.fail(node, "expected a number here")
 	}
 	return value
 }

@@ -1,6 +1,7 @@
 package contracts
 
 import (
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -46,147 +47,165 @@ type bound struct {
 // variable stands, in a template's values, for a field of the record or a loop's value.
 type variable string
 
-func (r *reader) templates(c *contract, node *yaml.Node) []template {
+type caseYAML struct {
+	Each    yaml.Node `yaml:"each"`
+	For     yaml.Node `yaml:"for"`
+	Call    yaml.Node `yaml:"call"`
+	Args    yaml.Node `yaml:"args"`
+	Kwargs  yaml.Node `yaml:"kwargs"`
+	Read    yaml.Node `yaml:"read"`
+	Equals  yaml.Node `yaml:"equals"`
+	OneOf   yaml.Node `yaml:"one_of"`
+	Between yaml.Node `yaml:"between"`
+	Raises  yaml.Node `yaml:"raises"`
+}
+
+func (p *parser) templates(c *contract, items []yaml.Node) []template {
 	var templates []template
-	for _, item := range r.list(node) {
-		templates = append(templates, r.template(c, item))
+	for _, item := range items {
+		templates = append(templates, p.template(c, &item))
 	}
 	return templates
 }
 
-func (r *reader) template(c *contract, node *yaml.Node) template {
-	m := r.members(node, "each", "for", "call", "args", "kwargs", "read", expectEquals, expectOneOf, expectBetween, expectRaises)
+func (p *parser) template(c *contract, node *yaml.Node) template {
+	y := decode[caseYAML](p, node)
 	var t template
 	var fields []field
-	if m["each"] != nil {
-		fields, t.where = c.fields, r.where(c, m["each"])
+	if !y.Each.IsZero() {
+		fields, t.where = c.fields, p.where(c, &y.Each)
 	}
 	known := fieldNames(fields)
-	for _, p := range r.pairs(m["for"]) {
-		if slices.Contains(known, p.name) {
-			r.fail(p.key, "%s is a field of the data; give the variable another name", p.name)
+	for name, values := range p.entries(&y.For) {
+		if slices.Contains(known, name.Value) {
+			p.fail(name, "%s is a field of the data; give the variable another name", name.Value)
 		}
-		t.loops, known = append(t.loops, r.loop(p, fields)), append(known, p.name)
+		t.loops, known = append(t.loops, p.loop(name, values, fields)), append(known, name.Value)
 	}
-	text := func(node *yaml.Node) any { return r.variable(node, known) }
-	r.target(c, &t, node, m, text)
-	r.expectation(&t, node, m, text)
+	text := func(node *yaml.Node) any { return p.variable(node, known) }
+	p.target(c, &t, node, &y, text)
+	p.expectation(&t, node, &y, text)
 	return t
 }
 
-func (r *reader) where(c *contract, node *yaml.Node) map[string][]any {
+func (p *parser) where(c *contract, node *yaml.Node) map[string][]any {
 	where := map[string][]any{}
 	if len(c.fields) == 0 {
-		r.fail(node, "each needs the contract to have data")
+		p.fail(node, "each needs the contract to have data")
 	}
-	for _, p := range r.pairs(node) {
-		i := slices.IndexFunc(c.fields, func(f field) bool { return f.name == p.name })
+	for name, wanted := range p.entries(node) {
+		i := slices.IndexFunc(c.fields, func(f field) bool { return f.name == name.Value })
 		if i < 0 {
-			r.fail(p.key, "%q is not one of the data's fields", p.name)
+			p.fail(name, "%q is not one of the data's fields", name.Value)
 			break
 		}
-		choices := []*yaml.Node{p.value}
-		if p.value.Kind == yaml.SequenceNode && len(p.value.Content) > 0 {
-			choices = p.value.Content
+		choices := []*yaml.Node{wanted}
+		if wanted.Kind == yaml.SequenceNode && len(wanted.Content) > 0 {
+			choices = wanted.Content
 		}
 		for _, choice := range choices {
-			value, err := c.fields[i].convert(r.value(choice, asWritten))
+			value, err := c.fields[i].convert(p.value(choice, asWritten))
 			if err != nil {
-				r.fail(choice, "%v", err)
+				p.fail(choice, "%v", err)
 			}
-			where[p.name] = append(where[p.name], value)
+			where[name.Value] = append(where[name.Value], value)
 		}
 	}
 	return where
 }
 
-func (r *reader) loop(p pair, fields []field) loop {
-	l := loop{name: r.matching(p.key, pythonName, "attempt")}
-	if p.value.Kind == yaml.SequenceNode && len(p.value.Content) > 0 {
-		l.values, _ = r.value(p.value, asWritten).([]any)
+type rangeYAML struct {
+	From yaml.Node `yaml:"from"`
+	To   yaml.Node `yaml:"to"`
+}
+
+func (p *parser) loop(name, node *yaml.Node, fields []field) loop {
+	l := loop{name: p.matching(name, pythonName, "attempt")}
+	if node.Kind == yaml.SequenceNode && len(node.Content) > 0 {
+		l.values, _ = p.value(node, asWritten).([]any)
 		return l
 	}
-	if p.value.Kind == yaml.MappingNode {
-		if m := r.members(p.value, "from", "to"); m["from"] != nil && m["to"] != nil {
-			l.from, l.to = r.bound(m["from"], fields), r.bound(m["to"], fields)
+	if node.Kind == yaml.MappingNode {
+		if y := decode[rangeYAML](p, node); !y.From.IsZero() && !y.To.IsZero() {
+			l.from, l.to = p.bound(&y.From, fields), p.bound(&y.To, fields)
 			if l.from.field == l.to.field && l.from.offset > l.to.offset {
-				r.fail(p.value, "from is above to, so this would make no call")
+				p.fail(node, "from is above to, so this would make no call")
 			}
 			return l
 		}
 	}
-	r.fail(p.value, "expected a list of values, or a range such as {from: 0, to: 3}")
+	p.fail(node, "expected a list of values, or a range such as {from: 0, to: 3}")
 	return l
 }
 
 var boundForm = regexp.MustCompile(`^(?:\$(` + identifier + `)([+-]\d{1,9})?|(-?\d{1,9}))$`)
 
-func (r *reader) bound(node *yaml.Node, fields []field) bound {
-	match := boundForm.FindStringSubmatch(strings.ReplaceAll(r.text(node), " ", ""))
+func (p *parser) bound(node *yaml.Node, fields []field) bound {
+	match := boundForm.FindStringSubmatch(strings.ReplaceAll(p.text(node), " ", ""))
 	if match == nil {
-		r.fail(node, "%q is not a whole number, or a field such as $attempts or $attempts - 1", node.Value)
+		p.fail(node, "%q is not a whole number, or a field such as $attempts or $attempts - 1", node.Value)
 		return bound{}
 	}
 	b := bound{field: match[1]}
 	b.offset, _ = strconv.ParseInt(match[2]+match[3], 10, 64) // no digits mean 0
 	if b.field != "" && !slices.ContainsFunc(fields, func(f field) bool { return f.name == b.field && f.kind == typeInteger }) {
-		r.fail(node, "$%s is not an integer field, or this case has no each", b.field)
+		p.fail(node, "$%s is not an integer field, or this case has no each", b.field)
 	}
 	return b
 }
 
-func (r *reader) variable(node *yaml.Node, known []string) any {
+func (p *parser) variable(node *yaml.Node, known []string) any {
 	name, marked := strings.CutPrefix(node.Value, "$")
 	switch {
 	case !marked || strings.HasPrefix(name, "$"):
 		return name
 	case !slices.Contains(known, name):
-		r.fail(node, "%s is not set by this case's each or for; write $$ for a dollar sign", node.Value)
+		p.fail(node, "%s is not set by this case's each or for; write $$ for a dollar sign", node.Value)
 	}
 	return variable(name)
 }
 
 // target reads what is called or read.
-func (r *reader) target(c *contract, t *template, node *yaml.Node, m map[string]*yaml.Node, text func(*yaml.Node) any) {
+func (p *parser) target(c *contract, t *template, node *yaml.Node, y *caseYAML, text func(*yaml.Node) any) {
 	switch {
-	case m["read"] != nil && m["call"] == nil && m["args"] == nil && m["kwargs"] == nil:
-		t.name, t.read = r.matching(m["read"], pythonName, "VERSION"), true
-	case m["call"] != nil && m["read"] == nil:
-		t.name = r.text(m["call"])
+	case !y.Read.IsZero() && y.Call.IsZero() && y.Args.IsZero() && y.Kwargs.IsZero():
+		t.name, t.read = p.matching(&y.Read, pythonName, "VERSION"), true
+	case !y.Call.IsZero() && y.Read.IsZero():
+		t.name = p.text(&y.Call)
 		if !slices.ContainsFunc(c.functions, func(s signature) bool { return s.name == t.name }) {
-			r.fail(m["call"], "%q is not the name of one of the contract's functions", t.name)
+			p.fail(&y.Call, "%q is not the name of one of the contract's functions", t.name)
 		}
-		if r.list(m["args"]) != nil {
-			t.args = r.value(m["args"], text)
+		if len(p.list(&y.Args)) > 0 {
+			t.args = p.value(&y.Args, text)
 		}
-		if r.pairs(m["kwargs"]) != nil {
-			t.kwargs = r.value(m["kwargs"], text)
+		if len(maps.Collect(p.entries(&y.Kwargs))) > 0 {
+			t.kwargs = p.value(&y.Kwargs, text)
 		}
 	default:
-		r.fail(node, "a case needs either call, with any args and kwargs, or read")
+		p.fail(node, "a case needs either call, with any args and kwargs, or read")
 	}
 }
 
-func (r *reader) expectation(t *template, node *yaml.Node, m map[string]*yaml.Node, text func(*yaml.Node) any) {
-	ways := []string{expectEquals, expectOneOf, expectBetween, expectRaises}
-	given := slices.DeleteFunc(slices.Clone(ways), func(way string) bool { return m[way] == nil })
+func (p *parser) expectation(t *template, node *yaml.Node, y *caseYAML, text func(*yaml.Node) any) {
+	given := map[string]*yaml.Node{expectEquals: &y.Equals, expectOneOf: &y.OneOf, expectBetween: &y.Between, expectRaises: &y.Raises}
+	maps.DeleteFunc(given, func(_ string, value *yaml.Node) bool { return value.IsZero() })
 	if len(given) != 1 {
-		r.fail(node, "a case needs exactly one of %s", strings.Join(ways, ", "))
+		p.fail(node, "a case needs exactly one of equals, one_of, between, raises")
 		return
 	}
-	t.expect = given[0]
-	node = m[t.expect]
-	t.expected = r.value(node, text)
+	t.expect = slices.Collect(maps.Keys(given))[0]
+	node = given[t.expect]
+	t.expected = p.value(node, text)
 	list, _ := t.expected.([]any)
 	switch {
 	case isNull(node) && node.Value == "":
-		r.fail(node, "%s has no value; write null for None", t.expect)
+		p.fail(node, "%s has no value; write null for None", t.expect)
 	case t.expect == expectRaises:
-		r.matching(node, pythonName, "ValueError")
+		p.matching(node, pythonName, "ValueError")
 	case t.expect == expectOneOf && len(list) == 0:
-		r.fail(node, "expected a list here, such as [a, b]")
+		p.fail(node, wantList)
 	case t.expect == expectBetween && !isInterval(list):
-		r.fail(node, "expected the lowest and the highest number, such as [0.5, 2]")
+		p.fail(node, "expected the lowest and the highest number, such as [0.5, 2]")
 	}
 }
 

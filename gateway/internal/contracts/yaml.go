@@ -2,11 +2,14 @@ package contracts
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"math"
+	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
@@ -17,47 +20,65 @@ import (
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
-// maxNodes bounds a contract with its aliases written out.
+// maxNodes limits the size of a contract with its aliases expanded.
 const maxNodes = 500_000
 
-// reader walks the YAML of one file. It keeps the first fault and reads on
-// harmlessly, so that its callers need not check each step. A nil node is an absent one.
-type reader struct {
+// parser decodes and validates one file. It keeps the first error, and it is safe to
+// go on after one, so callers need not check each step.
+//
+// Each mapping with fixed keys has a struct, such as [contractYAML]. A field is a [yaml.Node]
+// where a later check must name its line, or where null and an absent key differ.
+type parser struct {
 	file string
 	err  error
 }
 
-func (r *reader) fail(node *yaml.Node, format string, args ...any) {
-	if r.err == nil {
-		r.err = fmt.Errorf("%s:%d: %s", r.file, node.Line, fmt.Sprintf(format, args...))
+func (p *parser) fail(node *yaml.Node, format string, args ...any) {
+	if p.err == nil {
+		p.err = fmt.Errorf("%s:%d: %s", p.file, node.Line, fmt.Sprintf(format, args...))
 	}
 }
 
-var yamlLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+const (
+	wantList = "expected a list here, such as [a, b]"
+	wantText = `expected text here; put it in quotes if it holds ": "`
+)
 
-// document returns the file's one document, with its aliases followed, or nil after a fault.
-func (r *reader) document(text []byte) *yaml.Node {
+var libraryError = regexp.MustCompile(`(?s)^yaml: (?:unmarshal errors:\s+)?(?:line (\d+): )?(.*)`)
+
+// failWith reports an error of the YAML library's in the same form as the others, and without Go's type names.
+func (p *parser) failWith(err error) {
+	line, message := 1, err.Error()
+	if match := libraryError.FindStringSubmatch(message); match != nil {
+		line, _ = strconv.Atoi(cmp.Or(match[1], "1")) // they are digits
+		message = match[2]
+	}
+	if mismatch, ok := errors.AsType[*yaml.TypeError](err); ok {
+		if message = wantList; strings.HasSuffix(mismatch.Errors[0], "into string") {
+			message = wantText
+		}
+	}
+	p.fail(&yaml.Node{Line: line}, "%s", message)
+}
+
+// document returns the file's one document with its aliases resolved, or nil after an error.
+func (p *parser) document(text []byte) *yaml.Node {
 	var root *yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); r.err == nil; {
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); p.err == nil; {
 		var document yaml.Node
 		err := decoder.Decode(&document)
 		switch {
 		case errors.Is(err, io.EOF) && root == nil:
-			r.fail(&yaml.Node{Line: 1}, `the file is empty; a contract begins with "version: 1"`)
+			p.fail(&yaml.Node{Line: 1}, `the file is empty; a contract begins with "version: 1"`)
 		case errors.Is(err, io.EOF):
-			left := maxNodes
-			if r.follow(root, 0, &left); r.err == nil {
+			if p.resolveAliases(root, 0, new(maxNodes)); p.err == nil {
 				return root
 			}
 		case err != nil:
-			line := 1
-			if match := yamlLine.FindStringSubmatch(err.Error()); match != nil && match[1] != "" {
-				line, _ = strconv.Atoi(match[1]) // they are digits
-			}
-			r.fail(&yaml.Node{Line: line}, "%s", yamlLine.ReplaceAllString(policies.ExplainYAML(string(text), err).Error(), ""))
+			p.failWith(policies.ExplainYAML(string(text), err))
 		case isNull(document.Content[0]):
 		case root != nil:
-			r.fail(&document, "a second document; give each contract a file of its own")
+			p.fail(&document, "a second document; give each contract a file of its own")
 		default:
 			root = document.Content[0]
 		}
@@ -65,121 +86,108 @@ func (r *reader) document(text []byte) *yaml.Node {
 	return nil
 }
 
-func (r *reader) follow(node *yaml.Node, depth int, left *int) {
-	if *left--; *left < 0 || depth > maxDepth {
-		r.fail(node, "this nests deeper than %d levels, or its aliases make it too large", maxDepth)
+// resolveAliases also stops alias bombs and cycles, since the library does not look inside a [yaml.Node] field.
+func (p *parser) resolveAliases(node *yaml.Node, depth int, nodesLeft *int) {
+	if *nodesLeft--; *nodesLeft < 0 || depth > maxDepth {
+		p.fail(node, "this nests deeper than %d levels, or its aliases make it too large", maxDepth)
 	}
-	for i := 0; i < len(node.Content) && r.err == nil; i++ {
-		if alias := node.Content[i].Alias; alias != nil {
-			node.Content[i] = alias
+	for i := 0; i < len(node.Content) && p.err == nil; i++ {
+		node.Content[i] = cmp.Or(node.Content[i].Alias, node.Content[i])
+		p.resolveAliases(node.Content[i], depth+1, nodesLeft)
+	}
+}
+
+// isNull is true for an absent key too.
+func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" && len(node.Content) == 0 }
+
+// entries returns the keys and values of a mapping in the file's order, which a Go map would lose.
+// It finds duplicate keys itself, because the library takes quadratic time and memory to report them.
+func (p *parser) entries(node *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
+	return func(yield func(key, value *yaml.Node) bool) {
+		if node.Kind != yaml.MappingNode && !isNull(node) {
+			p.fail(node, `expected "name: value" here`)
 		}
-		r.follow(node.Content[i], depth+1, left)
-	}
-}
-
-func isNull(node *yaml.Node) bool { return node == nil || node.ShortTag() == "!!null" }
-
-// pair is one member of a mapping.
-type pair struct {
-	name       string
-	key, value *yaml.Node
-}
-
-// pairs reads a mapping whose keys the writer chooses, in their order.
-func (r *reader) pairs(node *yaml.Node) []pair {
-	if isNull(node) {
-		return nil
-	}
-	if node.Kind != yaml.MappingNode {
-		r.fail(node, `expected "name: value" here`)
-		return nil
-	}
-	var pairs []pair
-	seen := map[string]bool{}
-	for member := range slices.Chunk(node.Content, 2) {
-		key := member[0]
-		switch {
-		case key.Kind != yaml.ScalarNode || key.ShortTag() == "!!merge":
-			r.fail(key, "a key must be a plain name")
-		case seen[key.Value]:
-			r.fail(key, "%q is set twice; keep one", key.Value)
+		seen := map[string]bool{}
+		for pair := range slices.Chunk(node.Content, 2) {
+			if key := pair[0]; key.Kind != yaml.ScalarNode || key.ShortTag() == "!!merge" {
+				p.fail(key, "a key must be a plain name")
+			} else if seen[key.Value] {
+				p.fail(key, "%q is set twice; keep one", key.Value)
+			}
+			if seen[pair[0].Value] = true; p.err != nil || !yield(pair[0], pair[1]) {
+				return
+			}
 		}
-		seen[key.Value] = true
-		pairs = append(pairs, pair{key.Value, key, member[1]})
 	}
-	return pairs
 }
 
-// members reads a mapping that may have only the known keys, in any letter case.
-func (r *reader) members(node *yaml.Node, known ...string) map[string]*yaml.Node {
-	members := map[string]*yaml.Node{}
-	for _, p := range r.pairs(node) {
-		name := strings.ToLower(p.name)
-		if !slices.Contains(known, name) {
-			r.fail(p.key, "unknown key %q; the keys here are %s", p.name, strings.Join(known, ", "))
-		} else if members[name] != nil {
-			r.fail(p.key, "%q is set twice; keep one", name)
+// decode decodes a mapping into the struct T, and refuses a key for which T has no field.
+func decode[T any](p *parser, node *yaml.Node) (decoded T) {
+	var known []string
+	for field := range reflect.TypeFor[T]().Fields() {
+		known = append(known, field.Tag.Get("yaml"))
+	}
+	for key := range p.entries(node) {
+		if !slices.Contains(known, key.Value) {
+			p.fail(key, "unknown key %q; the keys here are %s", key.Value, strings.Join(known, ", "))
 		}
-		members[name] = p.value
 	}
-	return members
+	p.decodeInto(node, &decoded)
+	return decoded
 }
 
-func (r *reader) list(node *yaml.Node) []*yaml.Node {
-	if isNull(node) {
-		return nil
+func (p *parser) decodeInto(node *yaml.Node, target any) {
+	if p.err == nil {
+		if err := node.Decode(target); err != nil {
+			p.failWith(err)
+		}
 	}
-	if node.Kind != yaml.SequenceNode {
-		r.fail(node, "expected a list here, such as [a, b]")
-		return nil
-	}
-	return node.Content
 }
 
-func (r *reader) text(node *yaml.Node) string {
-	if isNull(node) {
-		return ""
-	}
-	if node.Kind != yaml.ScalarNode {
-		r.fail(node, `expected text here; put it in quotes if it holds ": "`)
-	}
-	return strings.TrimSpace(node.Value)
+func (p *parser) list(node *yaml.Node) (items []yaml.Node) {
+	p.decodeInto(node, &items)
+	return items
 }
 
-// matching reads text of a form, which example shows.
-func (r *reader) matching(node *yaml.Node, form *regexp.Regexp, example string) string {
-	text := r.text(node)
+func (p *parser) text(node *yaml.Node) (text string) {
+	p.decodeInto(node, &text)
+	return strings.TrimSpace(text)
+}
+
+// matching reads text that must match a pattern. The error shows the example.
+func (p *parser) matching(node *yaml.Node, form *regexp.Regexp, example string) string {
+	text := p.text(node)
 	if !form.MatchString(text) {
-		r.fail(node, "%q is not a name such as %s", text, example)
+		p.fail(node, "%q is not a name such as %s", text, example)
 	}
 	return text
 }
 
-// choice reads one of a few words. An absent one is the first.
-func (r *reader) choice(node *yaml.Node, words ...string) string {
-	if node == nil {
+// choice reads one of a few words. The first is the default.
+func (p *parser) choice(node *yaml.Node, words ...string) string {
+	if node.IsZero() {
 		return words[0]
 	}
-	word := strings.ToLower(r.text(node))
+	word := strings.ToLower(p.text(node))
 	if !slices.Contains(words, word) {
-		r.fail(node, "%q is not one of %s", node.Value, strings.Join(words, ", "))
+		p.fail(node, "%q is not one of %s", node.Value, strings.Join(words, ", "))
 	}
 	return word
 }
 
-// value reads any value, and has text turn each string into what it stands for.
-func (r *reader) value(node *yaml.Node, text func(*yaml.Node) any) any {
+// value converts any YAML to a JSON value (see value.go). It calls text for each string, to find variables.
+func (p *parser) value(node *yaml.Node, text func(*yaml.Node) any) any {
 	switch node.Kind {
 	case yaml.SequenceNode:
 		list := []any{}
 		for _, item := range node.Content {
-			list = append(list, r.value(item, text))
+			list = append(list, p.value(item, text))
 		}
 		return list
 	case yaml.MappingNode:
 		object := map[string]any{}
-		for _, p := range r.pairs(node) {
-			object[p.name] = r.value(p.value, text)
+		for key, member := range p.entries(node) {
+			object[key.Value] = p.value(member, text)
 		}
 		return object
 	}
@@ -189,13 +197,13 @@ func (r *reader) value(node *yaml.Node, text func(*yaml.Node) any) any {
 	case "!!str", "!!timestamp":
 		return text(node)
 	}
-	return r.scalar(node)
+	return p.scalar(node)
 }
 
 func asWritten(node *yaml.Node) any { return node.Value }
 
-func (r *reader) scalar(node *yaml.Node) any {
-	// JSON's own spellings are taken as they are, so that a long number loses no digit.
+func (p *parser) scalar(node *yaml.Node) any {
+	// A valid JSON literal is kept as written, so that a long number loses no digits.
 	if value, err := decodeValue([]byte(node.Value)); err == nil {
 		return value
 	}
@@ -211,6 +219,6 @@ func (r *reader) scalar(node *yaml.Node) any {
 			return json.Number(strconv.FormatFloat(value, 'e', -1, 64))
 		}
 	}
-	r.fail(node, "%q is not a value that JSON has; put it in quotes if it is text", node.Value)
+	p.fail(node, "%q is not a value that JSON has; put it in quotes if it is text", node.Value)
 	return nil
 }
