@@ -57,8 +57,8 @@ func damaged(cause error) *Error {
 
 // about names the image in err, and hides the text of an error that is not an Error.
 func about(err error, repository, manifest string) *Error {
-	var known *Error
-	if !errors.As(err, &known) {
+	known, ok := errors.AsType[*Error](err)
+	if !ok {
 		known = damaged(err)
 	}
 	named := *known

@@ -28,7 +28,7 @@ func GenerateKey(privatePath, publicPath string) error {
 		if err != nil {
 			return fmt.Errorf("generating the image key: %w", err)
 		}
-		// A crash between the two leaves a private key, from which the next call goes on.
+		// A crash between the two writes leaves the private key, from which the next call derives the public one.
 		if err := createFile(privatePath, pair.PrivateBytes); err != nil {
 			return err
 		}

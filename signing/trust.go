@@ -48,9 +48,8 @@ func loadTrust(stateDir string) *trust {
 		Rules   []*rule `json:"rules"`
 		Broken  bool    `json:"broken,omitempty"`
 	}{Version: 1, Rules: []*rule{}}
-	if t.rules, t.err = t.parse(); t.err != nil {
-		summary.Broken = true
-	}
+	t.rules, t.err = t.parse()
+	summary.Broken = t.err != nil
 	summary.Rules = append(summary.Rules, t.rules...)
 	t.summary, _ = json.Marshal(summary) // strings, numbers and booleans cannot fail
 	t.digest = digestOf(t.summary).String()

@@ -74,18 +74,26 @@ func parseTrustFile(name string, text []byte, read readFunc) ([]*rule, error) {
 	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("```")) {
 		return nil, errors.New("it begins with a Markdown fence; remove the lines of backquotes")
 	}
-	if err := checkNothingEmpty(text); err != nil {
-		return nil, err
-	}
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	decoder.KnownFields(true)
+	// The library skips a setting with no value, so each document is also decoded as nodes, for checkValues.
+	nodes, structs := yaml.NewDecoder(bytes.NewReader(text)), yaml.NewDecoder(bytes.NewReader(text))
+	structs.KnownFields(true)
 	var rules []*rule
-	for {
+	for empty := true; ; {
+		var document yaml.Node
 		var file trustFile
-		if err := decoder.Decode(&file); errors.Is(err, io.EOF) {
+		switch err := cmp.Or(nodes.Decode(&document), structs.Decode(&file)); {
+		case errors.Is(err, io.EOF) && empty:
+			return nil, errors.New("the file is empty; fill it or remove it")
+		case errors.Is(err, io.EOF):
 			return rules, nil
-		} else if err != nil {
+		case err != nil:
 			return nil, errors.New(unknownField.ReplaceAllString(err.Error(), `unknown setting "$1"`))
+		}
+		if root := document.Content[0]; root.ShortTag() != "!!null" {
+			if err := checkValues(root, ""); err != nil {
+				return nil, err
+			}
+			empty = false
 		}
 		r := &rule{File: name, Local: file.Local, UnsafePlainHTTP: file.UnsafePlainHTTP}
 		if file.Version != 0 && file.Version != 1 {
@@ -99,25 +107,8 @@ func parseTrustFile(name string, text []byte, read readFunc) ([]*rule, error) {
 	}
 }
 
-// checkNothingEmpty refuses an empty file and a setting with no value. Either is what a failed
-// write or template leaves, and would drop a revocation or a threshold in silence.
-func checkNothingEmpty(text []byte) error {
-	failure := errors.New("the file is empty; fill it or remove it")
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return failure
-		} else if err != nil {
-			return err
-		}
-		if root := document.Content[0]; root.ShortTag() != "!!null" {
-			if failure = checkValues(root, ""); failure != nil {
-				return failure
-			}
-		}
-	}
-}
-
+// checkValues refuses a setting with no value. Like an empty file, that is what a failed
+// write or template leaves, and it would silently drop a revocation or a threshold.
 func checkValues(node *yaml.Node, key string) error {
 	if node.ShortTag() == "!!null" {
 		return fmt.Errorf("line %d: %s has no value; give it one or remove it", node.Line, key)

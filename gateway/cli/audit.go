@@ -12,11 +12,11 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 )
 
-func (a *app) auditCommands() []*cobra.Command {
-	return []*cobra.Command{group("audit", "Search, verify, export and look after the log; with --url, a gateway's",
+func (a *app) auditCommand() *cobra.Command {
+	return group("audit", "Search, verify, export and look after the log; with --url, a gateway's",
 		a.auditList(), a.auditShow(), a.auditVerify(), a.auditCheckpoint(), a.auditExport(), a.auditErase(),
 		a.auditBackup(), a.auditRestore(), a.auditMove(), a.auditRotateKey(),
-	)}
+	)
 }
 
 // auditLog is what a state folder and a gateway's client both can do.

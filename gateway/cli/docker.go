@@ -18,7 +18,7 @@ import (
 // maxSocketPath is the longest path that every supported system can bind.
 const maxSocketPath = 103
 
-func (a *app) dockerCommands() []*cobra.Command {
+func (a *app) dockerProxyCommand() *cobra.Command {
 	var socket string
 	cmd := &cobra.Command{
 		Use:   "docker-proxy --socket PATH",
@@ -50,7 +50,7 @@ func (a *app) dockerCommands() []*cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&socket, "socket", "", "path of the socket to make, with mode 0600")
-	return []*cobra.Command{cmd}
+	return cmd
 }
 
 // listenPrivately replaces a socket on which nothing listens, and nothing else.

@@ -10,8 +10,8 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/admin/doctor"
 )
 
-func (a *app) doctorCommands() []*cobra.Command {
-	return []*cobra.Command{{
+func (a *app) doctorCommand() *cobra.Command {
+	return &cobra.Command{
 		Use:   "doctor",
 		Short: "Prove the set-up from inside real sandboxes, and say how to mend it",
 		Long: "Doctor checks the engine, keys, file modes, disk, log and policy, then runs probes in each\n" +
@@ -34,7 +34,7 @@ func (a *app) doctorCommands() []*cobra.Command {
 			}
 			return err
 		}),
-	}}
+	}
 }
 
 func printFinding(w io.Writer, finding doctor.Finding) {

@@ -10,9 +10,9 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/state"
 )
 
-func (a *app) imageCommands() []*cobra.Command {
-	return []*cobra.Command{group("image", "Build, sign, verify, list and prune images",
-		a.imageBuildCommand(), a.imageSignCommand(), a.imageVerifyCommand(), a.imageListCommand(), a.imageRemoveCommand(), a.imagePruneCommand())}
+func (a *app) imageCommand() *cobra.Command {
+	return group("image", "Build, sign, verify, list and prune images",
+		a.imageBuildCommand(), a.imageSignCommand(), a.imageVerifyCommand(), a.imageListCommand(), a.imageRemoveCommand(), a.imagePruneCommand())
 }
 
 func (a *app) imageBuildCommand() *cobra.Command {

@@ -9,8 +9,8 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/mcp"
 )
 
-func (a *app) mcpCommands() []*cobra.Command {
-	return []*cobra.Command{{
+func (a *app) mcpCommand() *cobra.Command {
+	return &cobra.Command{
 		Use:   "mcp",
 		Short: "Speak MCP on standard input and output, as the holder of $SALLYPORT_TOKEN",
 		Args:  cobra.NoArgs,
@@ -24,5 +24,5 @@ func (a *app) mcpCommands() []*cobra.Command {
 			}
 			return nil
 		},
-	}}
+	}
 }

@@ -61,13 +61,10 @@ func rootCommand(a *app) *cobra.Command {
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
 	root.AddCommand(
 		a.initCommand(), a.serveCommand(), a.tokenCommand(), a.sweepCommand(), a.versionCommand(),
-		a.runCommand(), a.checkCommand(), replayWorkerCommand(),
+		a.runCommand(), a.checkCommand(), replayWorkerCommand(), a.imageCommand(), a.auditCommand(),
+		a.doctorCommand(), a.validateCommand(), a.dockerProxyCommand(), a.mcpCommand(),
 	)
-	for _, commands := range [][]*cobra.Command{
-		a.imageCommands(), a.policyCommands(), a.auditCommands(), a.doctorCommands(), a.validateCommands(), a.dockerCommands(), a.mcpCommands(),
-	} {
-		root.AddCommand(commands...)
-	}
+	root.AddCommand(a.policyCommands()...)
 	return root
 }
 

@@ -22,7 +22,7 @@ type validateFlags struct {
 	list                   bool
 }
 
-func (a *app) validateCommands() []*cobra.Command {
+func (a *app) validateCommand() *cobra.Command {
 	var flags validateFlags
 	cmd := &cobra.Command{
 		Use:   "validate --contract NAME FILE",
@@ -49,7 +49,7 @@ func (a *app) validateCommands() []*cobra.Command {
 	cmd.Flags().StringVar(&flags.data, "data", "", "`file` of records (JSON, JSON lines or CSV) to use in place of the contract's; makes the verdict advisory")
 	cmd.Flags().StringVar(&flags.stable, "stable", "", "`file` of the module now in use, for rollback checks and to compare metrics")
 	cmd.Flags().BoolVar(&flags.list, "list", false, "list the contracts and what they require")
-	return []*cobra.Command{cmd}
+	return cmd
 }
 
 func (a *app) validate(cmd *cobra.Command, flags validateFlags, args []string) (passed bool, err error) {

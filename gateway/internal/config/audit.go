@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"time"
 )
 
@@ -21,14 +20,8 @@ type Forward struct {
 	CAFile    string `yaml:"ca_file"`
 }
 
-func (a Audit) validate() error {
-	switch {
-	case a.Retention != 0 && a.Retention < Duration(time.Second):
-		return errors.New("audit.retention: must be at least 1s, such as 90d; leave it out to keep payloads for ever")
-	case a.MinFree != 0 && a.MinFree < 1<<20:
-		return errors.New("audit.min_free: must be at least 1MiB")
-	case a.Forward.URL == "" && a.Forward != (Forward{}):
-		return errors.New("audit.forward.url: name the sink")
-	}
-	return nil
+func (a Audit) validate(v *validation) {
+	v.require(a.Retention == 0 || a.Retention >= Duration(time.Second), "audit.retention: must be at least 1s, such as 90d; leave it out to keep payloads for ever")
+	v.require(a.MinFree == 0 || a.MinFree >= 1<<20, "audit.min_free: must be at least 1MiB")
+	v.require(a.Forward.URL != "" || a.Forward == (Forward{}), "audit.forward.url: name the sink")
 }

@@ -3,14 +3,6 @@
 package config
 
 import (
-	"errors"
-	"fmt"
-	"maps"
-	"net"
-	"path"
-	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/runner"
@@ -108,44 +100,4 @@ func Default() Config {
 		Egress:  defaultEgress(),
 		Replica: defaultReplica(),
 	}
-}
-
-// MaxPool is the largest warm pool.
-const MaxPool = 256
-
-// Validate names every value that is wrong.
-func (c *Config) Validate() error {
-	var problems []error
-	need := func(ok bool, format string, args ...any) {
-		if !ok {
-			problems = append(problems, fmt.Errorf(format, args...))
-		}
-	}
-	tiers := []string{runner.IsolationContainer, runner.IsolationGVisor, runner.IsolationMicroVM}
-	_, _, err := net.SplitHostPort(c.Listen)
-	need(err == nil, "listen: %q is not HOST:PORT", c.Listen)
-	need((c.TLS.Cert == "") == (c.TLS.Key == ""), "tls: set both cert and key")
-	need(c.Pool >= 0 && c.Pool <= MaxPool, "pool: %d is not between 0 and %d", c.Pool, MaxPool)
-	need(slices.Contains(tiers, c.Isolation.Default), "isolation.default: %q is not one of %s", c.Isolation.Default, strings.Join(tiers, ", "))
-	for _, tier := range slices.Sorted(maps.Keys(c.Isolation.Runtimes)) {
-		runtime := c.Isolation.Runtimes[tier]
-		need(slices.Contains(tiers, tier), "isolation.runtimes: unknown key %q; the tiers are %s", tier, strings.Join(tiers, ", "))
-		need(runtime != "", "isolation.runtimes.%s: name a runtime of the engine", tier)
-		need(tier == runner.IsolationContainer || runtime != c.Isolation.Runtimes[runner.IsolationContainer],
-			"isolation.runtimes.%s: %q is the container tier's runtime, which would weaken this tier unseen", tier, runtime)
-	}
-	need(c.Capacity.Containers > 0, "capacity.containers: must be at least 1")
-	need(c.Capacity.Memory >= 0 && c.Capacity.Queue >= 0, "capacity: memory and queue cannot be negative")
-	need(c.Capacity.QueueWait > 0, "capacity.queue_wait: must be more than 0")
-	for _, name := range slices.Sorted(maps.Keys(c.Languages)) {
-		language := c.Languages[name]
-		need(name == strings.ToLower(name), "languages.%s: write the name in lower case", name)
-		need(len(language.Command) > 0, "languages.%s.command: name the interpreter, such as [ruby]", name)
-		need(filepath.IsLocal(language.File) && path.Base(language.File) == language.File, "languages.%s.file: give a bare file name, such as main.rb", name)
-	}
-	for _, name := range slices.Sorted(maps.Keys(c.Caches)) {
-		need(filepath.IsAbs(c.Caches[name].Source), "caches.%s.source: give an absolute path on the host", name)
-		need(path.IsAbs(c.Caches[name].Target), "caches.%s.target: give an absolute path in the container", name)
-	}
-	return errors.Join(append(problems, validateIssuers(c.OIDC), c.Kubernetes.validate(), c.Database.validate(), c.Replica.validate(), c.Audit.validate(), c.Egress.validate())...)
 }

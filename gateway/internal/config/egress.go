@@ -1,8 +1,6 @@
 package config
 
 import (
-	"errors"
-	"fmt"
 	"maps"
 	"net"
 	"net/netip"
@@ -71,28 +69,18 @@ func splitOpaque(listed string) (host string, port int, ok bool) {
 	return host, int(number), err == nil && portErr == nil && number > 0 && (notAddress == nil || egressName.MatchString(host))
 }
 
-func (e Egress) validate() error {
-	var problems []error
+func (e Egress) validate(v *validation) {
 	seen := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(e.Hosts)) {
 		host := canonicalHost(name)
-		if !egressName.MatchString(host) || seen[host] {
-			problems = append(problems, fmt.Errorf("egress.hosts: %q is not one host name without a port, or is there twice", name))
-		}
-		if seen[host] = true; net.ParseIP(e.Hosts[name]) == nil {
-			problems = append(problems, fmt.Errorf("egress.hosts.%s: %q is not an IP address", name, e.Hosts[name]))
-		}
+		v.require(egressName.MatchString(host) && !seen[host], "egress.hosts: %q is not one host name without a port, or is there twice", name)
+		v.require(net.ParseIP(e.Hosts[name]) != nil, "egress.hosts.%s: %q is not an IP address", name, e.Hosts[name])
+		seen[host] = true
 	}
 	for _, listed := range e.Opaque {
-		if _, _, ok := splitOpaque(listed); !ok {
-			problems = append(problems, fmt.Errorf("egress.opaque: %q is not one host:port, such as git.example.org:22", listed))
-		}
+		_, _, ok := splitOpaque(listed)
+		v.require(ok, "egress.opaque: %q is not one host:port, such as git.example.org:22", listed)
 	}
-	if e.Concurrent < 1 || e.Concurrent > maxConcurrent {
-		problems = append(problems, fmt.Errorf("egress.concurrent: %d is not between 1 and %d", e.Concurrent, maxConcurrent))
-	}
-	if e.Connections < 1 || e.Sent < 1 || e.Received < 1 || e.Idle < 1 {
-		problems = append(problems, errors.New("egress: connections, sent, received and idle must each be more than 0"))
-	}
-	return errors.Join(problems...)
+	v.require(e.Concurrent >= 1 && e.Concurrent <= maxConcurrent, "egress.concurrent: %d is not between 1 and %d", e.Concurrent, maxConcurrent)
+	v.require(e.Connections > 0 && e.Sent > 0 && e.Received > 0 && e.Idle > 0, "egress: connections, sent, received and idle must each be more than 0")
 }

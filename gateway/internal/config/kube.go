@@ -1,11 +1,10 @@
 package config
 
 import (
-	"errors"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/runner"
@@ -36,35 +35,19 @@ var (
 	pinnedImage = regexp.MustCompile(`^[^@\s]+@sha256:[0-9a-f]{64}$`)
 )
 
-const leastCanaryInterval = Duration(10 * time.Second)
-
-func (k Kubernetes) validate() error {
+func (k Kubernetes) validate(v *validation) {
 	if !k.Enabled() && k.Kubeconfig+k.SandboxImage == "" && k.CanaryInterval == 0 &&
 		len(k.RuntimeClasses)+len(k.NodeSelector)+len(k.AllowMetadata) == 0 {
-		return nil
+		return
 	}
-	var problems []error
-	wrong := func(format string, args ...any) {
-		problems = append(problems, fmt.Errorf("kubernetes."+format, args...))
-	}
-	if !dnsLabel.MatchString(k.Namespace) {
-		wrong("namespace: %q is not the name of a namespace; give the one that holds sandboxes", k.Namespace)
-	}
-	if !pinnedImage.MatchString(k.SandboxImage) {
-		wrong(`sandbox_image: give the REPOSITORY@DIGEST of the image that "sallyport image build --push" uploaded`)
-	}
-	if k.CanaryInterval != 0 && k.CanaryInterval < leastCanaryInterval {
-		wrong("canary_interval: must be at least %v", time.Duration(leastCanaryInterval))
-	}
+	v.require(dnsLabel.MatchString(k.Namespace), "kubernetes.namespace: %q is not the name of a namespace; give the one that holds sandboxes", k.Namespace)
+	v.require(pinnedImage.MatchString(k.SandboxImage), `kubernetes.sandbox_image: give the REPOSITORY@DIGEST of the image that "sallyport image build --push" uploaded`)
+	v.require(k.CanaryInterval == 0 || k.CanaryInterval >= Duration(10*time.Second), "kubernetes.canary_interval: must be at least 10s")
 	for _, tier := range slices.Sorted(maps.Keys(k.RuntimeClasses)) {
-		switch class := k.RuntimeClasses[tier]; {
-		case tier != runner.IsolationContainer && tier != runner.IsolationGVisor && tier != runner.IsolationMicroVM:
-			wrong("runtime_classes: unknown key %q; the tiers are container, gvisor, microvm", tier)
-		case class == "":
-			wrong("runtime_classes.%s: name a RuntimeClass", tier)
-		case tier != runner.IsolationContainer && class == k.RuntimeClasses[runner.IsolationContainer]:
-			wrong("runtime_classes.%s: %q is the container tier's, which would weaken this tier unseen", tier, class)
-		}
+		class := k.RuntimeClasses[tier]
+		v.require(slices.Contains(tiers, tier), "kubernetes.runtime_classes: unknown key %q; the tiers are %s", tier, strings.Join(tiers, ", "))
+		v.require(class != "", "kubernetes.runtime_classes.%s: name a RuntimeClass", tier)
+		v.require(class == "" || tier == runner.IsolationContainer || class != k.RuntimeClasses[runner.IsolationContainer],
+			"kubernetes.runtime_classes.%s: %q is the container tier's, which would weaken this tier without warning", tier, class)
 	}
-	return errors.Join(problems...)
 }

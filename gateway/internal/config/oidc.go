@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -36,38 +35,34 @@ type ClaimRule struct {
 	Labels map[string]string `yaml:"labels"`
 }
 
-// validateIssuers leaves the spelling of roles and labels to the package that defines them.
-func validateIssuers(issuers []Issuer) error {
-	var problems []error
+// validateIssuers does not check roles and labels. Package auth does, since it defines them.
+func validateIssuers(v *validation, issuers []Issuer) {
 	for i, o := range issuers {
-		need := func(ok bool, format string, args ...any) {
-			if !ok {
-				problems = append(problems, fmt.Errorf("oidc[%d].%s", i, fmt.Sprintf(format, args...)))
-			}
+		require := func(ok bool, format string, args ...any) {
+			v.require(ok, "oidc[%d].%s", i, fmt.Sprintf(format, args...))
 		}
-		need(dnsLabel.MatchString(o.Name), "name: %q is not a short name of lower-case letters, digits and hyphens", o.Name)
-		need(!slices.ContainsFunc(issuers[:i], func(other Issuer) bool { return other.Name == o.Name }), "name: %q is another issuer's too, so their principals would be confused", o.Name)
-		need(!slices.ContainsFunc(issuers[:i], func(other Issuer) bool { return other.Issuer == o.Issuer }), "issuer: %q is listed twice; put its rules in one entry", o.Issuer)
-		need(o.Issuer != "", `issuer: give the "iss" claim of its tokens`)
-		need(o.Audience != "", `audience: give the "aud" claim of tokens that are meant for this gateway`)
+		require(dnsLabel.MatchString(o.Name), "name: %q is not a short name of lower-case letters, digits and hyphens", o.Name)
+		require(!slices.ContainsFunc(issuers[:i], func(other Issuer) bool { return other.Name == o.Name }), "name: %q is another issuer's too, so their principals would be confused", o.Name)
+		require(!slices.ContainsFunc(issuers[:i], func(other Issuer) bool { return other.Issuer == o.Issuer }), "issuer: %q is listed twice; put its rules in one entry", o.Issuer)
+		require(o.Issuer != "", `issuer: give the "iss" claim of its tokens`)
+		require(o.Audience != "", `audience: give the "aud" claim of tokens that are meant for this gateway`)
 		switch {
 		case o.JWKSFile != "":
-			need(o.JWKSURL+o.CA+o.TokenFile == "", "jwks_file: nothing is fetched, so leave out jwks_url, ca and token_file")
+			require(o.JWKSURL+o.CA+o.TokenFile == "", "jwks_file: nothing is fetched, so leave out jwks_url, ca and token_file")
 		case o.JWKSURL != "":
-			need(IsKeyURL(o.JWKSURL), "jwks_url: must be an https URL without a password")
+			require(IsKeyURL(o.JWKSURL), "jwks_url: must be an https URL without a password")
 		case o.Issuer != "":
-			need(IsKeyURL(o.Issuer), "issuer: discovery needs an https URL without a password; otherwise set jwks_url or jwks_file")
+			require(IsKeyURL(o.Issuer), "issuer: discovery needs an https URL without a password; otherwise set jwks_url or jwks_file")
 		}
-		need(o.MaxLifetime >= 0, "max_lifetime: cannot be negative")
-		need(len(o.Rules) > 0, "rules: give at least one, or no token gets a role")
+		require(o.MaxLifetime >= 0, "max_lifetime: cannot be negative")
+		require(len(o.Rules) > 0, "rules: give at least one, or no token gets a role")
 		for j, rule := range o.Rules {
-			need(len(rule.Claims) > 0, `rules[%d].claims: say whose tokens get the role; {sub: "*"} means everyone whom the issuer knows`, j)
+			require(len(rule.Claims) > 0, `rules[%d].claims: say whose tokens get the role; {sub: "*"} means everyone whom the issuer knows`, j)
 			for claim, pattern := range rule.Claims {
-				need(claim != "" && pattern != "", "rules[%d].claims: %q needs a name and a pattern", j, claim)
+				require(claim != "" && pattern != "", "rules[%d].claims: %q needs a name and a pattern", j, claim)
 			}
 		}
 	}
-	return errors.Join(problems...)
 }
 
 // IsKeyURL reports whether an issuer's keys may be fetched from an address.

@@ -2,8 +2,6 @@ package config
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"net"
 	"os"
 	"strings"
@@ -31,15 +29,11 @@ func (r *Replica) takeEnvironment() {
 	r.Address = cmp.Or(strings.TrimSpace(os.Getenv(addressVariable)), r.Address)
 }
 
-func (r Replica) validate() error {
-	if host, _, err := net.SplitHostPort(r.Address); err != nil || host == "" || net.ParseIP(host).IsUnspecified() {
-		return fmt.Errorf("replica.address or %s: %q is not a HOST:PORT at which other replicas can reach this one", addressVariable, r.Address)
-	}
-	if _, _, err := net.SplitHostPort(r.Listen); err != nil && r.Listen != "" {
-		return fmt.Errorf("replica.listen: %q is not HOST:PORT", r.Listen)
-	}
-	if r.Lease < Duration(time.Second) {
-		return errors.New("replica.lease: must be at least 1s")
-	}
-	return nil
+func (r Replica) validate(v *validation) {
+	host, _, err := net.SplitHostPort(r.Address)
+	v.require(err == nil && host != "" && !net.ParseIP(host).IsUnspecified(),
+		"replica.address or %s: %q is not a HOST:PORT at which other replicas can reach this one", addressVariable, r.Address)
+	_, _, err = net.SplitHostPort(r.Listen)
+	v.require(err == nil || r.Listen == "", "replica.listen: %q is not HOST:PORT", r.Listen)
+	v.require(r.Lease >= Duration(time.Second), "replica.lease: must be at least 1s")
 }

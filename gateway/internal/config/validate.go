@@ -1,0 +1,64 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sallyport-dev/sallyport/runner"
+)
+
+// maxPool is the size of the largest warm pool.
+const maxPool = 256
+
+var tiers = []string{runner.IsolationContainer, runner.IsolationGVisor, runner.IsolationMicroVM}
+
+// validation collects every invalid setting, so that one start reports them all.
+type validation struct{ problems []error }
+
+func (v *validation) require(ok bool, format string, args ...any) {
+	if !ok {
+		v.problems = append(v.problems, fmt.Errorf(format, args...))
+	}
+}
+
+// Validate reports every invalid setting.
+func (c *Config) Validate() error {
+	var v validation
+	_, _, err := net.SplitHostPort(c.Listen)
+	v.require(err == nil, "listen: %q is not HOST:PORT", c.Listen)
+	v.require((c.TLS.Cert == "") == (c.TLS.Key == ""), "tls: set both cert and key")
+	v.require(c.Pool >= 0 && c.Pool <= maxPool, "pool: %d is not between 0 and %d", c.Pool, maxPool)
+	v.require(slices.Contains(tiers, c.Isolation.Default), "isolation.default: %q is not one of %s", c.Isolation.Default, strings.Join(tiers, ", "))
+	for _, tier := range slices.Sorted(maps.Keys(c.Isolation.Runtimes)) {
+		runtime := c.Isolation.Runtimes[tier]
+		v.require(slices.Contains(tiers, tier), "isolation.runtimes: unknown key %q; the tiers are %s", tier, strings.Join(tiers, ", "))
+		v.require(runtime != "", "isolation.runtimes.%s: name a runtime of the engine", tier)
+		v.require(tier == runner.IsolationContainer || runtime != c.Isolation.Runtimes[runner.IsolationContainer],
+			"isolation.runtimes.%s: %q is the container tier's runtime, which would weaken this tier without warning", tier, runtime)
+	}
+	v.require(c.Capacity.Containers > 0, "capacity.containers: must be at least 1")
+	v.require(c.Capacity.Memory >= 0 && c.Capacity.Queue >= 0, "capacity: memory and queue cannot be negative")
+	v.require(c.Capacity.QueueWait > 0, "capacity.queue_wait: must be more than 0")
+	for _, name := range slices.Sorted(maps.Keys(c.Languages)) {
+		language := c.Languages[name]
+		v.require(name == strings.ToLower(name), "languages.%s: write the name in lower case", name)
+		v.require(len(language.Command) > 0, "languages.%s.command: name the interpreter, such as [ruby]", name)
+		v.require(filepath.IsLocal(language.File) && path.Base(language.File) == language.File, "languages.%s.file: give a bare file name, such as main.rb", name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Caches)) {
+		v.require(filepath.IsAbs(c.Caches[name].Source), "caches.%s.source: give an absolute path on the host", name)
+		v.require(path.IsAbs(c.Caches[name].Target), "caches.%s.target: give an absolute path in the container", name)
+	}
+	validateIssuers(&v, c.OIDC)
+	c.Kubernetes.validate(&v)
+	c.Replica.validate(&v)
+	c.Audit.validate(&v)
+	c.Egress.validate(&v)
+	return errors.Join(append(v.problems, c.Database.validate())...)
+}
