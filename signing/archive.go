@@ -21,26 +21,26 @@ func (i *Image) Archive(ctx context.Context) (io.ReadCloser, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
 	reader, writer := io.Pipe()
-	unwatch := context.AfterFunc(ctx, func() { writer.CloseWithError(about(unreachable(ctx.Err()), i.Repository, i.Manifest)) })
+	unwatch := context.AfterFunc(ctx, func() { writer.CloseWithError(withImage(unreachable(ctx.Err()), i.Repository, i.Manifest)) })
 	go func() {
 		defer cancel()
 		defer unwatch()
 		if err := i.writeArchive(ctx, tar.NewWriter(writer)); err != nil {
-			writer.CloseWithError(about(err, i.Repository, i.Manifest))
+			writer.CloseWithError(withImage(err, i.Repository, i.Manifest))
 		}
 		writer.Close()
 	}()
-	return &releasing{reader, cancel}, nil
+	return &cancelOnClose{reader, cancel}, nil
 }
 
-// releasing is a stream that ends the work behind it when closed.
-type releasing struct {
+// cancelOnClose is a stream that cancels the work which produces it when it is closed.
+type cancelOnClose struct {
 	io.ReadCloser
-	release func()
+	cancel func()
 }
 
-func (r *releasing) Close() error {
-	defer r.release()
+func (r *cancelOnClose) Close() error {
+	defer r.cancel()
 	return r.ReadCloser.Close()
 }
 
@@ -53,7 +53,7 @@ func (i *Image) writeArchive(ctx context.Context, w *tar.Writer) error {
 			return err
 		}
 	}
-	manifest := describeBytes(i.mediaType, i.rawManifest)
+	manifest := descriptorOf(i.mediaType, i.rawManifest)
 	index, err := indexOf(manifest)
 	if err != nil {
 		return err
@@ -82,7 +82,7 @@ func (i *Image) writeArchive(ctx context.Context, w *tar.Writer) error {
 
 func blobPath(digest v1.Hash) string { return "blobs/" + digest.Algorithm + "/" + digest.Hex }
 
-func describeBytes(mediaType types.MediaType, content []byte) v1.Descriptor {
+func descriptorOf(mediaType types.MediaType, content []byte) v1.Descriptor {
 	return v1.Descriptor{MediaType: mediaType, Digest: digestOf(content), Size: int64(len(content))}
 }
 

@@ -32,12 +32,12 @@ func attestationsOf(statements []attested) []Attestation {
 		}
 	}
 	slices.SortStableFunc(all, func(a, b Attestation) int { return cmp.Compare(b.Time, a.Time) })
-	room := int64(maxPredicatesBytes)
+	remaining := int64(maxPredicatesBytes)
 	for i := range all {
-		if a := &all[i]; a.Unread || a.PredicateBytes > min(room, maxPredicateBytes) {
+		if a := &all[i]; a.Unread || a.PredicateBytes > min(remaining, maxPredicateBytes) {
 			a.Predicate, a.PredicateSHA256, a.Unread = nil, "", true
 		} else {
-			room -= a.PredicateBytes
+			remaining -= a.PredicateBytes
 		}
 	}
 	return all
@@ -53,7 +53,7 @@ func (i *Image) predicateBytes() (total int64) {
 	return total
 }
 
-// time is when the predicate says that it was made, or else when a witness saw it.
+// time is when the predicate says that it was made, or else its time in a transparency log or a signed timestamp.
 func (c claim) time() string {
 	type span struct{ FinishedOn, BuildFinishedOn, ScanFinishedOn, StartedOn, BuildStartedOn string }
 	var p struct {
@@ -71,8 +71,8 @@ func (c claim) time() string {
 			return at.UTC().Format(time.RFC3339)
 		}
 	}
-	if c.witnessed.IsZero() {
+	if c.timestamp.IsZero() {
 		return ""
 	}
-	return c.witnessed.UTC().Format(time.RFC3339)
+	return c.timestamp.UTC().Format(time.RFC3339)
 }

@@ -37,7 +37,7 @@ func TestAPredicatesDigestIsThatOfItsJSON(t *testing.T) {
 	}
 }
 
-func TestNoAttestationIsDroppedInSilence(t *testing.T) {
+func TestNoAttestationIsSilentlyDropped(t *testing.T) {
 	s := newSite(t, signingtest.Options{Referrers: true})
 	digest := s.pushSigned()
 	proofs := []signingtest.Proof{s.key.Bundle(digest, "bundled", nil)}

@@ -36,7 +36,7 @@ func newKeyless(id identity, material root.TrustedMaterial) (authority, error) {
 	if expression == "" {
 		expression = regexp.QuoteMeta(id.Subject)
 	}
-	// It must compile alone too: "a)|(b" would otherwise get out of the anchors.
+	// It must compile alone too: "a)|(b" would otherwise escape the anchors.
 	_, alone := regexp.Compile(expression)
 	subjects, anchored := regexp.Compile(`\A(?:` + expression + `)\z`)
 	if err := errors.Join(alone, anchored); err != nil {
@@ -48,7 +48,7 @@ func newKeyless(id identity, material root.TrustedMaterial) (authority, error) {
 // check verifies that this authority made a proof about digest.
 func (a authority) check(ctx context.Context, p proof, digest v1.Hash) (Signer, claim, error) {
 	var failure error
-	for _, options := range a.attempts() {
+	for _, options := range a.checkOptions() {
 		c, err := verifyProof(ctx, p, digest, options)
 		if err != nil {
 			failure = cmp.Or(failure, err)
@@ -63,9 +63,9 @@ func (a authority) check(ctx context.Context, p proof, digest v1.Hash) (Signer, 
 	return Signer{}, claim{}, failure
 }
 
-// attempts lists the ways in which cosign may accept this authority. Each is
-// offline and brings its own trusted material, so no public service is asked.
-func (a authority) attempts() []*cosign.CheckOpts {
+// checkOptions lists the cosign options to try for this authority. Each is offline
+// and has its own trusted material, so no public service is contacted.
+func (a authority) checkOptions() []*cosign.CheckOpts {
 	var all []*cosign.CheckOpts
 	for _, verifier := range a.verifiers {
 		all = append(all, &cosign.CheckOpts{

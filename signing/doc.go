@@ -6,8 +6,8 @@
 //   - only a cosign signature over that digest counts, and no other attestation does;
 //   - no host is contacted unless a trust file names it, and no Sigstore service ever is;
 //   - no layer is fetched before [Image.Archive] is called;
-//   - after [Verifier.Reload] nothing rests on earlier trust, and while the trust
-//     folder is broken no image verifies.
+//   - after [Verifier.Reload] no result from the earlier trust files is used, and
+//     while the trust folder is broken no image verifies.
 package signing
 
 import "time"
@@ -38,7 +38,7 @@ const (
 
 	maxCached      = 512
 	maxCachedBytes = 64 << 20 // of predicates
-	tagAge         = time.Minute
-	digestAge      = 10 * time.Minute
-	seenAge        = 24 * time.Hour
+	tagTTL         = time.Minute
+	digestTTL      = 10 * time.Minute
+	recentTTL      = 24 * time.Hour
 )

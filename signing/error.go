@@ -22,10 +22,10 @@ const (
 )
 
 // Error is a refusal. Its text is safe to show to an agent. What it wraps is for
-// the operator, and may hold a host path or a registry's words.
+// the operator, and may hold a host path or a registry's error text.
 type Error struct {
 	Kind Kind
-	// Repository and Manifest are set as far as verification got.
+	// Repository and Manifest are set as far as verification got before it failed.
 	Repository string
 	Manifest   string
 
@@ -46,7 +46,7 @@ func (e *Error) Error() string {
 
 func (e *Error) Unwrap() error { return e.cause }
 
-// refuse makes an Error whose message continues the words "image NAME".
+// refuse makes an Error whose message is printed after "image NAME".
 func refuse(kind Kind, cause error, format string, args ...any) *Error {
 	return &Error{Kind: kind, message: fmt.Sprintf(format, args...), cause: cause}
 }
@@ -55,8 +55,8 @@ func damaged(cause error) *Error {
 	return refuse(Invalid, cause, "is damaged or malformed; sign or push it again")
 }
 
-// about names the image in err, and hides the text of an error that is not an Error.
-func about(err error, repository, manifest string) *Error {
+// withImage names the image in err, and hides the text of an error that is not an Error.
+func withImage(err error, repository, manifest string) *Error {
 	known, ok := errors.AsType[*Error](err)
 	if !ok {
 		known = damaged(err)

@@ -37,7 +37,7 @@ type Image struct {
 	parts       *v1.Manifest
 }
 
-// Settings are what an image asks of its containers.
+// Settings are the defaults for containers in an image's configuration.
 type Settings struct {
 	User       string            `json:"user,omitempty"`
 	WorkDir    string            `json:"work_dir,omitempty"`
@@ -66,7 +66,7 @@ type Attestation struct {
 	// Unread says that the predicate is past a limit. It then has no digest.
 	Unread bool   `json:"unread"`
 	Signer Signer `json:"signer"`
-	// Time is when signed bytes say that it was made, in RFC 3339; empty if none do.
+	// Time is when it was made, in RFC 3339. It comes only from signed data, and is empty if that has none.
 	Time string `json:"time"`
 }
 
@@ -84,7 +84,7 @@ func (i *Image) describe(ctx context.Context, signed []byte, arch string) error 
 		if shape.Layers != nil {
 			return errors.New("the manifest is both an index and an image")
 		}
-		child, err := choose(signed, arch)
+		child, err := choosePlatform(signed, arch)
 		if err != nil {
 			return err
 		}
@@ -99,8 +99,8 @@ func (i *Image) describe(ctx context.Context, signed []byte, arch string) error 
 	return i.readConfig(ctx)
 }
 
-// choose picks the child for Linux on arch, preferring the variant that every such processor runs.
-func choose(rawIndex []byte, arch string) (v1.Descriptor, error) {
+// choosePlatform picks the child for Linux on arch, preferring the most basic CPU variant.
+func choosePlatform(rawIndex []byte, arch string) (v1.Descriptor, error) {
 	index, err := v1.ParseIndexManifest(bytes.NewReader(rawIndex))
 	if err != nil {
 		return v1.Descriptor{}, err

@@ -18,8 +18,8 @@ import (
 	"github.com/sallyport-dev/sallyport/signing/signingtest"
 )
 
-// eachStock runs a test with both releases of cosign, on both kinds of registry.
-func eachStock(t *testing.T, test func(t *testing.T, s *site, cosign *signingtest.Cosign, repository string)) {
+// eachCosignRelease runs a test with both releases of cosign, on both kinds of registry.
+func eachCosignRelease(t *testing.T, test func(t *testing.T, s *site, cosign *signingtest.Cosign, repository string)) {
 	for _, program := range []string{"cosign2", "cosign3"} {
 		for _, kind := range []string{"docker-registry", "referrers"} {
 			t.Run(program+"/"+kind, func(t *testing.T) {
@@ -37,7 +37,7 @@ func eachStock(t *testing.T, test func(t *testing.T, s *site, cosign *signingtes
 }
 
 func TestInteropWhatStockCosignSignsVerifies(t *testing.T) {
-	eachStock(t, func(t *testing.T, s *site, cosign *signingtest.Cosign, repository string) {
+	eachCosignRelease(t, func(t *testing.T, s *site, cosign *signingtest.Cosign, repository string) {
 		img := newImage(t)
 		noError(t, remote.Write(must(name.ParseReference(repository)), img))
 		pinned := repository + "@" + must(img.Digest()).String()
@@ -56,7 +56,7 @@ func TestInteropWhatStockCosignSignsVerifies(t *testing.T) {
 }
 
 func TestInteropStockCosignVerifiesWhatWePush(t *testing.T) {
-	eachStock(t, func(t *testing.T, s *site, cosign *signingtest.Cosign, repository string) {
+	eachCosignRelease(t, func(t *testing.T, s *site, cosign *signingtest.Cosign, repository string) {
 		pinned, err := s.open().Push(t.Context(), repository+":v1", newImage(t), s.path("keys/image.key"))
 		noError(t, err)
 		noError(t, cosign.Verify(s.path("keys/image.pub"), repository+":v1"))

@@ -85,7 +85,7 @@ func parsePublicKey(text []byte) (authority, error) {
 	return newKey(public)
 }
 
-// newKey knows a key by the SHA-256 of its DER form.
+// newKey makes the authority of a public key, which is identified by the SHA-256 of its DER form.
 func newKey(public crypto.PublicKey) (authority, error) {
 	der, err := x509.MarshalPKIXPublicKey(public)
 	if err != nil {

@@ -85,8 +85,8 @@ func (d draft) write(ctx context.Context, name reference, img v1.Image, key sign
 		return v1.Hash{}, err
 	}
 	manifests := []v1.Descriptor{image}
-	for i, shelf := range shelves() {
-		manifest, err := d.addProof(ctx, shelf, proofs[i])
+	for i, location := range legacyLocations() {
+		manifest, err := d.addProof(ctx, location, proofs[i])
 		if err != nil {
 			return v1.Hash{}, err
 		}
@@ -142,8 +142,8 @@ func (d draft) addLayer(ctx context.Context, img v1.Image, id v1.Hash) (v1.Descr
 	return blob, err
 }
 
-func (d draft) addProof(ctx context.Context, on shelf, p proof) (v1.Descriptor, error) {
-	layer, err := d.addBlob(ctx, types.MediaType(on.mediaType), bytes.NewReader(p.content))
+func (d draft) addProof(ctx context.Context, location legacyLocation, p proof) (v1.Descriptor, error) {
+	layer, err := d.addBlob(ctx, types.MediaType(location.mediaType), bytes.NewReader(p.content))
 	if err != nil {
 		return v1.Descriptor{}, err
 	}
@@ -153,7 +153,7 @@ func (d draft) addProof(ctx context.Context, on shelf, p proof) (v1.Descriptor, 
 		return v1.Descriptor{}, err
 	}
 	manifest, err := d.addManifest(ctx, config, []v1.Descriptor{layer})
-	manifest.Annotations = map[string]string{kindAnnotation: on.layoutKind}
+	manifest.Annotations = map[string]string{kindAnnotation: location.layoutKind}
 	return manifest, err
 }
 

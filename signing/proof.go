@@ -20,7 +20,7 @@ import (
 	"github.com/sigstore/sigstore/pkg/signature/payload"
 )
 
-// form is how a proof is kept. Its value is used in explanations.
+// form is the format in which cosign stores a proof. Its value appears in error messages.
 type form string
 
 const (
@@ -46,8 +46,8 @@ type claim struct {
 	// name is the tag under which the image was signed into a store, if it was.
 	name        string
 	certificate *x509.Certificate
-	// witnessed is when a trusted log or timestamp authority saw the proof, if known.
-	witnessed time.Time
+	// timestamp is when a trusted log or timestamp authority saw the proof, if known.
+	timestamp time.Time
 }
 
 func (c claim) isSignature() bool { return c.predicateType == cosigntypes.CosignSignPredicateType }
@@ -75,9 +75,9 @@ func verifyProof(ctx context.Context, p proof, digest v1.Hash, options *cosign.C
 		return c, err
 	}
 	if entry, _ := legacy.Bundle(); entry != nil && !options.IgnoreTlog {
-		c.witnessed = time.Unix(entry.Payload.IntegratedTime, 0)
+		c.timestamp = time.Unix(entry.Payload.IntegratedTime, 0)
 	} else if stamp, _ := cosign.VerifyRFC3161Timestamp(legacy, options); stamp != nil {
-		c.witnessed = stamp.Time
+		c.timestamp = stamp.Time
 	} else {
 		return claim{}, errors.New("no log or timestamp authority says when it was made")
 	}
@@ -85,7 +85,7 @@ func verifyProof(ctx context.Context, p proof, digest v1.Hash, options *cosign.C
 	return c, err
 }
 
-// legacy gives cosign's view of the proof. A certificate matters only to a keyless signer.
+// legacy converts the proof to cosign's type. A certificate matters only to a keyless signer.
 func (p proof) legacy(keyless bool) (oci.Signature, error) {
 	var options []static.Option
 	if keyless {
@@ -174,7 +174,7 @@ func verifyBundle(ctx context.Context, p proof, digest v1.Hash, options *cosign.
 		return c, err
 	}
 	if len(result.VerifiedTimestamps) > 0 {
-		c.witnessed = result.VerifiedTimestamps[0].Timestamp
+		c.timestamp = result.VerifiedTimestamps[0].Timestamp
 	}
 	content, err := b.VerificationContent()
 	if err != nil {
@@ -186,7 +186,7 @@ func verifyBundle(ctx context.Context, p proof, digest v1.Hash, options *cosign.
 
 var errBadStatement = errors.New("it is not an in-toto statement with a predicate type")
 
-// readStatement takes the type from the signed bytes. The annotation beside them is anyone's to write.
+// readStatement takes the type from the signed bytes. The predicateType annotation is unsigned, so anyone can set it.
 func readStatement(envelope *dsse.Envelope) (claim, error) {
 	content, err := envelope.DecodeB64Payload()
 	if err != nil {

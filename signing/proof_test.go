@@ -237,9 +237,9 @@ func FuzzProof(f *testing.F) {
 	for _, p := range []signingtest.Proof{key.Signature(digest.String()), key.Attestation(digest.String(), signType, nil), key.Bundle(digest.String(), signType, nil)} {
 		f.Add(p.Content, p.Annotations["dev.cosignproject.cosign/signature"])
 	}
-	f.Fuzz(func(t *testing.T, content []byte, mark string) {
+	f.Fuzz(func(t *testing.T, content []byte, sig string) {
 		for _, form := range []form{legacySignature, legacyAttestation, sigstoreBundle} {
-			p := proof{form, content, map[string]string{"dev.cosignproject.cosign/signature": mark}}
+			p := proof{form, content, map[string]string{"dev.cosignproject.cosign/signature": sig}}
 			if _, _, err := trusted.check(t.Context(), p, digestOf([]byte("never signed"))); err == nil {
 				t.Errorf("a %s passed for a digest that was never signed", form)
 			}

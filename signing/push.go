@@ -14,11 +14,11 @@ import (
 	"github.com/sigstore/sigstore/pkg/signature"
 )
 
-// Push signs an image in a registry that the trust in force names, keeps the
-// signatures that it has, and returns its pinned reference. With a tag in ref it
+// Push signs an image in a registry that a trust file names, keeps its
+// existing signatures, and returns its pinned reference. With a tag in ref it
 // uploads img, and moves the tag last, so the tag never names unsigned bytes. With
-// a digest, img is nil and the image is the one already there: what a registry says
-// that a tag means is never signed.
+// a digest, img is nil and the image is the one already there: a digest that a registry
+// returned for a tag is never signed.
 func (v *Verifier) Push(ctx context.Context, ref string, img v1.Image, privateKeyPath string) (pinned string, err error) {
 	name, err := parseReference(ref)
 	if err != nil {
@@ -27,13 +27,13 @@ func (v *Verifier) Push(ctx context.Context, ref string, img v1.Image, privateKe
 	if (img == nil) != (name.tag == "") {
 		return "", refuse(BadReference, nil, "name must have a tag to upload an image, or a digest to sign one that is in the registry")
 	}
-	t := v.view.Load().trust
+	t := v.snapshot.Load().trust
 	if t.err != nil {
 		return "", t.err
 	}
 	to, _, err := v.registryFor(t, name)
 	if err != nil {
-		return "", about(err, name.repository(), name.digest)
+		return "", withImage(err, name.repository(), name.digest)
 	}
 	key, err := loadPrivateKey(privateKeyPath)
 	if err != nil {
@@ -43,7 +43,7 @@ func (v *Verifier) Push(ctx context.Context, ref string, img v1.Image, privateKe
 	defer cancel()
 	digest, err := to.publish(ctx, name, img, key)
 	if err != nil {
-		return "", about(classify(err), name.repository(), name.digest)
+		return "", withImage(classify(err), name.repository(), name.digest)
 	}
 	return name.repository() + "@" + digest.String(), nil
 }
@@ -53,7 +53,7 @@ func (r *registry) publish(ctx context.Context, name reference, img v1.Image, ke
 	if err != nil {
 		return v1.Hash{}, err
 	}
-	options := []remote.Option{remote.WithContext(ctx), remote.WithTransport(r.guard), remote.WithAuth(credentials)}
+	options := []remote.Option{remote.WithContext(ctx), remote.WithTransport(r.transport), remote.WithAuth(credentials)}
 	if img == nil {
 		manifest, err := r.manifest(ctx, name.digest)
 		if err != nil {
@@ -82,25 +82,25 @@ func (r *registry) sign(ctx context.Context, name reference, digest v1.Hash, key
 	if err := errors.Join(publicErr, selfErr, freshErr); err != nil {
 		return refuse(Invalid, err, "cannot be signed with that key; make one with cosign generate-key-pair")
 	}
-	present, err := gather(ctx, r, digest)
+	present, err := fetchProofs(ctx, r, digest)
 	if err != nil {
 		return err
 	}
-	for i, shelf := range shelves() {
+	for i, location := range legacyLocations() {
 		if slices.ContainsFunc(present.proofs, func(p proof) bool {
 			_, c, err := self.check(ctx, p, digest)
-			return err == nil && p.form == shelf.form && c.isSignature()
+			return err == nil && p.form == location.form && c.isSignature()
 		}) {
 			continue
 		}
-		if err := r.attach(ctx, attachmentTag(digest, shelf.tagSuffix), shelf, fresh[i], options); err != nil {
+		if err := r.attach(ctx, attachmentTag(digest, location.tagSuffix), location, fresh[i], options); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *registry) attach(ctx context.Context, tag string, on shelf, p proof, options []remote.Option) error {
+func (r *registry) attach(ctx context.Context, tag string, location legacyLocation, p proof, options []remote.Option) error {
 	others := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
 	_, err := r.manifest(ctx, tag)
 	if err == nil {
@@ -109,7 +109,7 @@ func (r *registry) attach(ctx context.Context, tag string, on shelf, p proof, op
 	if err != nil && !isKind(err, NotFound) {
 		return err
 	}
-	all, err := mutate.Append(others, mutate.Addendum{Layer: static.NewLayer(p.content, types.MediaType(on.mediaType)), Annotations: p.annotations})
+	all, err := mutate.Append(others, mutate.Addendum{Layer: static.NewLayer(p.content, types.MediaType(location.mediaType)), Annotations: p.annotations})
 	if err != nil {
 		return damaged(err)
 	}

@@ -89,7 +89,7 @@ func isLoopback(hostPort string) bool {
 	return host == "localhost" || err == nil && address.IsLoopback()
 }
 
-// attachmentTag is the tag under which cosign keeps what belongs to a digest.
+// attachmentTag is the tag under which cosign keeps the signatures, attestations or referrers of a digest.
 func attachmentTag(digest v1.Hash, suffix string) string {
 	return digest.Algorithm + "-" + digest.Hex + suffix
 }

@@ -25,7 +25,7 @@ func isBundleType(mediaType string) bool {
 // attachments looks in every place where cosign 2 and 3 put proofs.
 func (r *registry) attachments(ctx context.Context, digest v1.Hash) ([]attachment, error) {
 	var found []attachment
-	room := maxProofsBytes
+	remaining := maxProofsBytes
 	fetch := func(f form, identifier string) error {
 		manifest, err := r.manifest(ctx, identifier)
 		if isKind(err, NotFound) {
@@ -34,14 +34,14 @@ func (r *registry) attachments(ctx context.Context, digest v1.Hash) ([]attachmen
 			}
 			return nil
 		}
-		if room -= len(manifest); room < 0 {
+		if remaining -= len(manifest); remaining < 0 {
 			return tooLarge("the list of its signatures", maxProofsBytes)
 		}
 		found = append(found, attachment{f, manifest})
 		return err
 	}
-	for _, shelf := range shelves() {
-		if err := fetch(shelf.form, attachmentTag(digest, shelf.tagSuffix)); err != nil {
+	for _, location := range legacyLocations() {
+		if err := fetch(location.form, attachmentTag(digest, location.tagSuffix)); err != nil {
 			return nil, err
 		}
 	}
@@ -80,8 +80,8 @@ func (r *registry) bundles(ctx context.Context, digest v1.Hash) ([]v1.Hash, erro
 		}
 		for _, d := range index.Manifests {
 			// Some clients and registries list a bundle under the type of its empty configuration.
-			unsaid := d.ArtifactType == "" || d.ArtifactType == "application/vnd.oci.empty.v1+json"
-			if (unsaid || isBundleType(d.ArtifactType)) && digestForm.MatchString(d.Digest.String()) && !seen[d.Digest] {
+			untyped := d.ArtifactType == "" || d.ArtifactType == "application/vnd.oci.empty.v1+json"
+			if (untyped || isBundleType(d.ArtifactType)) && digestForm.MatchString(d.Digest.String()) && !seen[d.Digest] {
 				seen[d.Digest] = true
 				digests = append(digests, d.Digest)
 			}

@@ -20,11 +20,11 @@ import (
 const manifestTypes = string(types.OCIManifestSchema1 + "," + types.OCIImageIndex + "," +
 	types.DockerManifestSchema2 + "," + types.DockerManifestList)
 
-// registry is one repository in a registry. go-containerregistry logs in, but the
-// reading is done here, since its own follows foreign URLs and buffers large replies.
+// registry is one repository in a registry. go-containerregistry authenticates, but this type does
+// the reading, because that library follows foreign layer URLs and buffers large responses.
 type registry struct {
 	repository name.Repository
-	guard      *guard
+	transport  *restrictedTransport
 	keychain   authn.Keychain
 
 	mu     sync.Mutex
@@ -36,13 +36,13 @@ func newRegistry(ref reference, rules []*rule, o Options) (*registry, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := newGuard(host.RegistryStr(), rules, o)
-	if g.allowsHTTP(ref.host) {
+	restricted := newRestrictedTransport(host.RegistryStr(), rules, o)
+	if restricted.allowsHTTP(ref.host) {
 		if host, err = name.NewRegistry(ref.host, name.Insecure); err != nil {
 			return nil, err
 		}
 	}
-	return &registry{repository: host.Repo(ref.path), guard: g, keychain: o.Keychain}, nil
+	return &registry{repository: host.Repo(ref.path), transport: restricted, keychain: o.Keychain}, nil
 }
 
 func (r *registry) login(ctx context.Context) (*http.Client, error) {
@@ -55,7 +55,7 @@ func (r *registry) login(ctx context.Context) (*http.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	authorized, err := transport.NewWithContext(ctx, r.repository.Registry, credentials, r.guard, []string{r.repository.Scope(transport.PullScope)})
+	authorized, err := transport.NewWithContext(ctx, r.repository.Registry, credentials, r.transport, []string{r.repository.Scope(transport.PullScope)})
 	if err != nil {
 		return nil, classify(err)
 	}
@@ -89,7 +89,7 @@ func (r *registry) credentials(ctx context.Context) (authn.Authenticator, error)
 	return nil, refuse(Unauthorized, err, "is not available: the gateway's Docker credentials cannot be read; check its Docker configuration and credential helper")
 }
 
-// classify tells apart the ways in which talking to a registry fails.
+// classify turns a failed request to a registry into an [*Error] of the right kind.
 func classify(err error) error {
 	var known *Error
 	var status *transport.Error
@@ -104,7 +104,7 @@ func classify(err error) error {
 	return unreachable(err)
 }
 
-// get opens a path below the repository. A status in absent is a NotFound.
+// get opens a path below the repository. A 404, or any status in absent, gives a NotFound error.
 func (r *registry) get(ctx context.Context, path, accept string, absent ...int) (*http.Response, error) {
 	client, err := r.login(ctx)
 	if err != nil {

@@ -105,12 +105,12 @@ func TestRepliesAreCapped(t *testing.T) {
 	s.refuses(s.app(), Invalid, "more than 100 signatures")
 }
 
-func TestASilentRegistryIsGivenUp(t *testing.T) {
+func TestASilentRegistryTimesOut(t *testing.T) {
 	s := newSite(t, signingtest.Options{})
 	s.pushSigned()
 	image := s.passes(s.app())
 	s.verifier, s.options.Timeout = nil, 200*time.Millisecond
-	image.from.(*registry).guard.patience = s.options.Timeout
+	image.from.(*registry).transport.idleTimeout = s.options.Timeout
 	for _, begins := range []bool{false, true} {
 		s.on("/team/", func(w http.ResponseWriter, r *http.Request) {
 			if begins {

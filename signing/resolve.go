@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// resolve finds where a reference is kept, the store first, and verifies it there.
+// resolve verifies a reference in the store if it is there, and otherwise in its registry.
 func (v *Verifier) resolve(ctx context.Context, t *trust, text string) (*Image, error) {
 	if t.err != nil {
 		return nil, refuse(BrokenTrust, t.err, `cannot be verified while a file under trust/ is broken; "sallyport image verify" shows which`)
@@ -25,28 +25,28 @@ func (v *Verifier) resolve(ctx context.Context, t *trust, text string) (*Image, 
 	if err != nil {
 		return nil, err
 	}
-	if held := slices.DeleteFunc(entries, func(e Entry) bool { return !e.isNamed(ref) }); len(held) > 0 {
-		return v.verifyAny(ctx, t, held)
+	if matching := slices.DeleteFunc(entries, func(e Entry) bool { return !e.isNamed(ref) }); len(matching) > 0 {
+		return v.verifyAny(ctx, t, matching)
 	}
 	return v.verifyRemote(ctx, t, ref)
 }
 
 // resolveID verifies the image that has a bare digest.
 func (v *Verifier) resolveID(ctx context.Context, t *trust, entries []Entry, id string) (image *Image, err error) {
-	if pinned, ok := v.seen.get(id, v.options.Now()); ok {
+	if pinned, ok := v.recent.get(id, v.options.Now()); ok {
 		image, err = v.resolve(ctx, t, pinned)
-	} else if held := slices.DeleteFunc(entries, func(e Entry) bool { return e.Manifest != id && e.Config != id }); len(held) > 0 {
-		image, err = v.verifyAny(ctx, t, held)
+	} else if matching := slices.DeleteFunc(entries, func(e Entry) bool { return e.Manifest != id && e.Config != id }); len(matching) > 0 {
+		image, err = v.verifyAny(ctx, t, matching)
 	} else {
 		return nil, refuse(NotFound, nil, "%s is not one that this gateway has verified; name it by its repository", id)
 	}
 	if err == nil && id != image.Index && id != image.Manifest && id != image.Config {
-		return nil, about(errors.New("the store lists it under another image's digest"), image.Repository, image.Manifest)
+		return nil, withImage(errors.New("the store lists it under another image's digest"), image.Repository, image.Manifest)
 	}
 	return image, err
 }
 
-// verifyAny takes the first that verifies of several signings of the same bytes.
+// verifyAny returns the first of several store entries for one image that verifies.
 func (v *Verifier) verifyAny(ctx context.Context, t *trust, entries []Entry) (*Image, error) {
 	var first error
 	for _, entry := range entries {
@@ -63,22 +63,22 @@ func (v *Verifier) verifyStored(ctx context.Context, t *trust, entry Entry) (*Im
 	image := &Image{Repository: entry.ref.repository(), Local: true, from: stored(entry)}
 	rules := t.covering(image.Repository, true)
 	if len(rules) == 0 {
-		return nil, about(refuse(NotTrusted, nil, "is signed locally, but no file under trust/ names a key for that; add one with local: true"), image.Repository, entry.Manifest)
+		return nil, withImage(refuse(NotTrusted, nil, "is signed locally, but no file under trust/ names a key for that; add one with local: true"), image.Repository, entry.Manifest)
 	}
 	signed, err := readChecked(ctx, image.from.openManifest, entry.image, maxDocumentBytes)
 	if err == nil {
 		// The index is not signed, so the name that it gives must be in the signature.
-		err = v.examine(ctx, t, rules, image, signed, entry.Reference)
+		err = v.verifyManifest(ctx, t, rules, image, signed, entry.Reference)
 	}
 	if err != nil {
-		return nil, about(err, image.Repository, entry.Manifest)
+		return nil, withImage(err, image.Repository, entry.Manifest)
 	}
 	return image, nil
 }
 
 func (v *Verifier) verifyRemote(ctx context.Context, t *trust, ref reference) (*Image, error) {
 	digest := ref.digest
-	fail := func(err error) (*Image, error) { return nil, about(err, ref.repository(), digest) }
+	fail := func(err error) (*Image, error) { return nil, withImage(err, ref.repository(), digest) }
 	from, rules, err := v.registryFor(t, ref)
 	if err = cmp.Or(t.checkRevoked(digest), err); err != nil {
 		return fail(err)
@@ -96,13 +96,13 @@ func (v *Verifier) verifyRemote(ctx context.Context, t *trust, ref reference) (*
 	}
 	digest = digestOf(signed).String()
 	image := &Image{Repository: ref.repository(), from: from}
-	if err := v.examine(ctx, t, rules, image, signed, ""); err != nil {
+	if err := v.verifyManifest(ctx, t, rules, image, signed, ""); err != nil {
 		return fail(err)
 	}
 	return image, nil
 }
 
-// registryFor is the only way to a registry: it gives none that trust does not name.
+// registryFor is the only way to get a registry client. It refuses a repository that no trust file covers.
 func (v *Verifier) registryFor(t *trust, ref reference) (*registry, []*rule, error) {
 	if isReserved(ref.host) {
 		return nil, nil, refuse(NotFound, nil, `is not in the gateway's image store; build it with "sallyport image build"`)
@@ -116,21 +116,21 @@ func (v *Verifier) registryFor(t *trust, ref reference) (*registry, []*rule, err
 	return from, rules, err
 }
 
-// examine checks the signatures over signed, and only then reads it as an image.
-func (v *Verifier) examine(ctx context.Context, t *trust, rules []*rule, image *Image, signed []byte, name string) error {
-	h := hearing{digest: digestOf(signed), name: name}
-	if err := t.checkRevoked(h.digest.String()); err != nil {
+// verifyManifest checks the signatures over signed, and only then reads it as an image.
+func (v *Verifier) verifyManifest(ctx context.Context, t *trust, rules []*rule, image *Image, signed []byte, name string) error {
+	check := proofCheck{digest: digestOf(signed), name: name}
+	if err := t.checkRevoked(check.digest.String()); err != nil {
 		return err
 	}
-	found, err := gather(ctx, image.from, h.digest)
+	found, err := fetchProofs(ctx, image.from, check.digest)
 	if err != nil {
 		return err
 	}
-	h.notes = found.notes
-	if err := h.decide(ctx, rules, found.proofs); err != nil {
+	check.reasons = found.reasons
+	if err := check.decide(ctx, rules, found.proofs); err != nil {
 		return err
 	}
-	image.Signers, image.Attestations, image.UnreadAttestations = h.signers, attestationsOf(h.attested), found.unread+h.unread
+	image.Signers, image.Attestations, image.UnreadAttestations = check.signers, attestationsOf(check.attested), found.unread+check.unread
 	if err := image.describe(ctx, signed, v.options.Arch); err != nil {
 		return err
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/sigstore/sigstore/pkg/signature/payload"
 )
 
-// makeProofs signs a digest twice over: with the signature that cosign 2 looks
-// for, and with the attestation that cosign 3 takes for one.
+// makeProofs signs a digest in two forms: the signature that cosign 2 looks
+// for, and the attestation that cosign 3 accepts as a signature.
 func makeProofs(key signature.Signer, ref reference, digest v1.Hash) ([]proof, error) {
 	signed, err := json.Marshal(payload.SimpleContainerImage{
 		Critical: payload.Critical{
@@ -27,7 +27,7 @@ func makeProofs(key signature.Signer, ref reference, digest v1.Hash) ([]proof, e
 	if err != nil {
 		return nil, err
 	}
-	mark, err := key.SignMessage(bytes.NewReader(signed))
+	sig, err := key.SignMessage(bytes.NewReader(signed))
 	if err != nil {
 		return nil, err
 	}
@@ -45,21 +45,21 @@ func makeProofs(key signature.Signer, ref reference, digest v1.Hash) ([]proof, e
 		return nil, err
 	}
 	return []proof{
-		{legacySignature, signed, map[string]string{static.SignatureAnnotationKey: base64.StdEncoding.EncodeToString(mark)}},
+		{legacySignature, signed, map[string]string{static.SignatureAnnotationKey: base64.StdEncoding.EncodeToString(sig)}},
 		{legacyAttestation, envelope, map[string]string{static.SignatureAnnotationKey: "", "predicateType": cosigntypes.CosignSignPredicateType}},
 	}, nil
 }
 
-// shelf says where cosign keeps the proofs of a legacy form.
-type shelf struct {
+// legacyLocation says where cosign keeps the proofs of a legacy form.
+type legacyLocation struct {
 	form       form
 	tagSuffix  string
 	layoutKind string
 	mediaType  string
 }
 
-func shelves() []shelf {
-	return []shelf{
+func legacyLocations() []legacyLocation {
+	return []legacyLocation{
 		{legacySignature, ".sig", "dev.cosignproject.cosign/sigs", cosigntypes.SimpleSigningMediaType},
 		{legacyAttestation, ".att", "dev.cosignproject.cosign/atts", cosigntypes.DssePayloadType},
 	}

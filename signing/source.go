@@ -58,7 +58,7 @@ func copyChecked(ctx context.Context, w io.Writer, open openFunc, d v1.Descripto
 // readChecked reads a document of at most limit bytes, by its digest.
 func readChecked(ctx context.Context, open openFunc, d v1.Descriptor, limit int64) ([]byte, error) {
 	if d.Size > limit {
-		return nil, tooLarge("a part of its description", limit)
+		return nil, tooLarge("its manifest or configuration", limit)
 	}
 	var content bytes.Buffer
 	err := copyChecked(ctx, &content, open, d)
@@ -82,59 +82,59 @@ func (r contextReader) Read(p []byte) (int, error) {
 	return r.from.Read(p)
 }
 
-// gathered is the proofs about a digest.
-type gathered struct {
+// fetchedProofs holds the proofs about a digest.
+type fetchedProofs struct {
 	proofs []proof
-	// notes say what was left out, and unread counts how much of that may be attestations.
-	notes  []error
-	unread int
+	// reasons say what was skipped, and unread counts how many of those may be attestations.
+	reasons []error
+	unread  int
 }
 
-func (g *gathered) leaveOut(f form, why error) {
-	g.notes = append(g.notes, why)
+func (g *fetchedProofs) skip(f form, why error) {
+	g.reasons = append(g.reasons, why)
 	if f != legacySignature {
 		g.unread++
 	}
 }
 
-// gather fetches the proofs about digest. One that is gone, damaged or too large
-// is left out with a note. A registry that fails is an error, never "not signed".
-func gather(ctx context.Context, from source, digest v1.Hash) (found gathered, err error) {
+// fetchProofs fetches the proofs about digest. One that is gone, damaged or too large
+// is skipped, with a reason. A registry that fails is an error, never "not signed".
+func fetchProofs(ctx context.Context, from source, digest v1.Hash) (found fetchedProofs, err error) {
 	attachments, err := from.attachments(ctx, digest)
 	if err != nil {
-		return gathered{}, err
+		return fetchedProofs{}, err
 	}
-	room, seen := int64(maxProofsBytes), map[form]int{}
+	remaining, seen := int64(maxProofsBytes), map[form]int{}
 	for _, a := range attachments {
 		manifest, err := v1.ParseManifest(bytes.NewReader(a.manifest))
 		if err != nil {
-			found.leaveOut(a.form, fmt.Errorf("a %s manifest is missing or malformed: %w", a.form, err))
+			found.skip(a.form, fmt.Errorf("a %s manifest is missing or malformed: %w", a.form, err))
 			continue
 		}
 		if a.form == sigstoreBundle && !slices.ContainsFunc(manifest.Layers, func(d v1.Descriptor) bool { return isBundleType(string(d.MediaType)) }) {
 			continue
 		}
 		if a.form == sigstoreBundle && len(manifest.Layers) > 1 {
-			found.leaveOut(a.form, errors.New("a bundle manifest has more than one layer"))
+			found.skip(a.form, errors.New("a bundle manifest has more than one layer"))
 			continue
 		}
 		if seen[a.form] += len(manifest.Layers); seen[a.form] > maxProofs {
-			return gathered{}, tooManyProofs()
+			return fetchedProofs{}, tooManyProofs()
 		}
 		for _, layer := range manifest.Layers {
-			if layer.Size < 0 || layer.Size > min(room, maxProofBytes) {
-				found.leaveOut(a.form, fmt.Errorf("%s %s was not read: its %d bytes are past the limit", a.form, layer.Digest, layer.Size))
+			if layer.Size < 0 || layer.Size > min(remaining, maxProofBytes) {
+				found.skip(a.form, fmt.Errorf("%s %s was not read: its %d bytes are past the limit", a.form, layer.Digest, layer.Size))
 				continue
 			}
-			room -= layer.Size
+			remaining -= layer.Size
 			content, err := readChecked(ctx, from.openBlob, layer, maxProofBytes)
 			switch {
 			case err == nil:
 				found.proofs = append(found.proofs, proof{a.form, content, layer.Annotations})
 			case isKind(err, NotFound), isKind(err, Invalid):
-				found.leaveOut(a.form, fmt.Errorf("%s %s is missing or damaged", a.form, layer.Digest))
+				found.skip(a.form, fmt.Errorf("%s %s is missing or damaged", a.form, layer.Digest))
 			default:
-				return gathered{}, err
+				return fetchedProofs{}, err
 			}
 		}
 	}

@@ -18,8 +18,8 @@ import (
 
 const (
 	draftPrefix = ".draft-"
-	// draftAge is how long an unfinished layout is taken to be in the making.
-	draftAge = 6 * time.Hour
+	// draftTTL is the age at which an unfinished layout is considered abandoned.
+	draftTTL = 6 * time.Hour
 
 	storeVersion      = "1"
 	versionAnnotation = "dev.sallyport.store.version"
@@ -33,13 +33,13 @@ var layoutName = regexp.MustCompile(`^[0-9]{8}-[0-9a-z]+$`)
 
 // Store keeps signed images with no registry. Each signing is one OCI layout, which
 // appears by a single rename and never changes, so several processes may share a
-// store without locks. A tag means the latest layout that bears it.
+// store without locks. A tag means the latest layout that has it.
 type Store struct{ dir string }
 
 // OpenStore returns the store in dir. The first signing makes the folder.
 func OpenStore(dir string) *Store { return &Store{dir: dir} }
 
-// Entry is what a layout says of itself. Only a [Verifier] can tell whether that is true.
+// Entry is the unverified content of a layout's index. Only a [Verifier] can tell whether that is true.
 type Entry struct {
 	Reference string `json:"reference"`
 	Manifest  string `json:"manifest"`
@@ -133,10 +133,10 @@ func (s *Store) Prune(now time.Time, keep func(Entry) bool) ([]Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	removed, held := []Entry{}, map[string]bool{}
+	removed, keptTags := []Entry{}, map[string]bool{}
 	for _, entry := range slices.Backward(entries) {
-		if held[entry.Reference] && !entry.Replaced || keep(entry) {
-			held[entry.Reference] = true
+		if keptTags[entry.Reference] && !entry.Replaced || keep(entry) {
+			keptTags[entry.Reference] = true
 			continue
 		}
 		// A crash after the rename leaves a draft, for a later call.
@@ -151,7 +151,7 @@ func (s *Store) Prune(now time.Time, keep func(Entry) bool) ([]Entry, error) {
 			return removed, err
 		}
 	}
-	return removed, s.removeDrafts(now.Add(-draftAge))
+	return removed, s.removeDrafts(now.Add(-draftTTL))
 }
 
 func (s *Store) removeDrafts(before time.Time) error {
@@ -182,16 +182,16 @@ func (s stored) openManifest(ctx context.Context, d v1.Descriptor) (io.ReadClose
 
 func (s stored) attachments(ctx context.Context, _ v1.Hash) ([]attachment, error) {
 	var found []attachment
-	for _, shelf := range shelves() {
+	for _, location := range legacyLocations() {
 		for _, d := range s.index {
-			if d.Annotations[kindAnnotation] != shelf.layoutKind {
+			if d.Annotations[kindAnnotation] != location.layoutKind {
 				continue
 			}
 			manifest, err := readChecked(ctx, s.openManifest, d, maxDocumentBytes)
 			if err != nil {
 				return nil, err
 			}
-			found = append(found, attachment{shelf.form, manifest})
+			found = append(found, attachment{location.form, manifest})
 		}
 	}
 	return found, nil

@@ -144,7 +144,7 @@ func TestSigningAgainMovesTheTagAndPruneNeverMovesItBack(t *testing.T) {
 	for _, test := range []struct {
 		now            time.Time
 		removed, stays int
-	}{{s.now, 1, 2}, {s.now.Add(2 * draftAge), 0, 1}} {
+	}{{s.now, 1, 2}, {s.now.Add(2 * draftTTL), 0, 1}} {
 		removed := must(s.store().Prune(test.now, func(e Entry) bool { return !e.Replaced }))
 		if left := must(os.ReadDir(s.path("images"))); len(removed) != test.removed || len(left) != test.stays {
 			t.Errorf("removed %v and left %v", removed, left)
@@ -214,7 +214,7 @@ func TestPushSignsBeforeItMovesTheTag(t *testing.T) {
 	}
 
 	pinned := must(s.verifier.Push(t.Context(), s.app(), img, key))
-	if s.advance(tagAge); s.passes(s.app()).Pinned() != pinned || !strings.HasSuffix(pinned, must(img.Digest()).String()) {
+	if s.advance(tagTTL); s.passes(s.app()).Pinned() != pinned || !strings.HasSuffix(pinned, must(img.Digest()).String()) {
 		t.Errorf("the tag does not name %s", pinned)
 	}
 }

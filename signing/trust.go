@@ -13,7 +13,7 @@ import (
 )
 
 // LocalTrust returns a trust file that trusts a public key, given relative to the
-// state folder, for the images in the [Store]. It makes no registry contactable.
+// state folder, for the images in the [Store]. It allows no registry to be contacted.
 func LocalTrust(publicKeyPath string) []byte {
 	return fmt.Appendf(nil, `# Trusts this gateway's own key for the images that it signed into images/.
 local: true
@@ -105,7 +105,7 @@ func isYAML(name string) bool {
 	return strings.EqualFold(ext, ".yaml") || strings.EqualFold(ext, ".yml")
 }
 
-// read reads a file once, and remembers it for current.
+// read reads a file once, and remembers its content for [trust.unchanged].
 func (t *trust) read(path string) ([]byte, error) {
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(t.dir, path)
@@ -118,9 +118,9 @@ func (t *trust) read(path string) ([]byte, error) {
 	return decodeText(in.content), in.err
 }
 
-// current reports whether loading again would give the same trust. It compares
+// unchanged reports whether loading again would give the same trust. It compares
 // contents, because an edit can leave a file's size and time as they were.
-func (t *trust) current() bool {
+func (t *trust) unchanged() bool {
 	names, err := trustFileNames(t.dir)
 	if (err != nil) != (t.names == nil) || !slices.Equal(names, t.names) {
 		return false

@@ -165,7 +165,7 @@ func TestTrustChangesActOnTheNextRequest(t *testing.T) {
 
 			noError(t, os.RemoveAll(s.path("trust")))
 			s.write("keys/team.pub", string(s.key.PublicKey()))
-			s.trust("# mended", "keys: [keys/team.pub]")
+			s.trust("# fixed", "keys: [keys/team.pub]")
 			if s.passes(s.app()); s.verifier.Digest() != before {
 				t.Error("the same trust has another digest")
 			}

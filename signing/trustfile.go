@@ -48,7 +48,7 @@ type identity struct {
 	SubjectRegexp string `yaml:"subject_regexp"`
 }
 
-// rule is a checked trust file. Its exported fields go into the log.
+// rule is one validated document of a trust file. Its exported fields go into the log.
 type rule struct {
 	File            string      `json:"file"`
 	Local           bool        `json:"local,omitempty"`
@@ -180,7 +180,7 @@ func (r *rule) setIdentities(file trustFile, read readFunc) error {
 		return fmt.Errorf("trusted_root %s must list a certificate authority, and a transparency log or a timestamp authority", file.TrustedRoot)
 	}
 	r.TrustedRoot = digestOf(text).String()
-	// A signer counts as the first entry that it fits, so exact subjects come first.
+	// A signer counts as the first entry that it matches, so exact subjects come first.
 	slices.SortStableFunc(file.Identities, func(a, b identity) int {
 		return cmp.Compare(min(len(a.SubjectRegexp), 1), min(len(b.SubjectRegexp), 1))
 	})
@@ -203,8 +203,8 @@ func (r *rule) add(a authority) {
 	}
 }
 
-// setThreshold accepts more than the file has signers. Taking out a leaked key then
-// stops that file's images, and not every image, as a broken file would.
+// setThreshold accepts a threshold above the number of signers. Removing a leaked key
+// then blocks only that file's images, where a broken file would block every image.
 func (r *rule) setThreshold(file trustFile) error {
 	var err error
 	switch r.Threshold, err = strconv.Atoi(cmp.Or(file.Threshold, "1")); {
@@ -238,7 +238,7 @@ func (r *rule) setConnection(file trustFile, read readFunc) error {
 	return nil
 }
 
-// covers reports whether the rule speaks for a repository, in the store or in a registry.
+// covers reports whether the rule applies to a repository, in the store or in a registry.
 func (r *rule) covers(repository string, local bool) bool {
 	if r.Local != local {
 		return false

@@ -19,7 +19,7 @@ func (k stalledKeychain) Resolve(authn.Resource) (authn.Authenticator, error) {
 	return nil, context.Canceled
 }
 
-func TestATimeOutAtAnyStepIsNoVerdict(t *testing.T) {
+func TestATimeOutAtAnyStepMeansUnreachable(t *testing.T) {
 	s := newSite(t, signingtest.Options{Referrers: true})
 	s.pushSigned()
 	s.options.Timeout = 100 * time.Millisecond

@@ -21,9 +21,9 @@ import (
 type Options struct {
 	// StateDir holds the folders trust and images.
 	StateDir string
-	// Arch is the engine's processor, as Go or uname names it. The default is this process's.
+	// Arch is the engine's CPU architecture, as Go or uname names it. The default is this process's.
 	Arch string
-	// Timeout bounds one verification, and a registry's silence during a pull. The default is 30 s.
+	// Timeout bounds one verification, and how long a registry may send nothing during a pull. The default is 30 s.
 	Timeout time.Duration
 	// Keychain gives registry credentials. The default reads Docker's configuration and runs its helpers.
 	Keychain authn.Keychain
@@ -50,15 +50,15 @@ type Verifier struct {
 	store   *Store
 
 	reloading sync.Mutex
-	view      atomic.Pointer[view]
-	// seen maps a digest to a reference. It is only a hint of where to look, so it outlives a view.
-	seen *cache[string]
+	snapshot  atomic.Pointer[snapshot]
+	// recent maps a digest to a reference. It is only a hint of where to look, so it outlives a snapshot.
+	recent *cache[string]
 	// lookups maps the host of each registry that was contacted to a semaphore, which limits its concurrent verifications.
 	lookups sync.Map
 }
 
-// view is one state of the trust folder and the store, with all that was verified under it.
-type view struct {
+// snapshot is one state of the trust folder and the store, with all that was verified under it.
+type snapshot struct {
 	trust    *trust
 	layouts  []string
 	verified *cache[*Image]
@@ -67,68 +67,68 @@ type view struct {
 
 // NewVerifier loads the trust folder, and fails if it is missing or broken.
 func NewVerifier(o Options) (*Verifier, error) {
-	v := &Verifier{options: o.withDefaults(), store: OpenStore(filepath.Join(o.StateDir, "images")), seen: newCache[string]()}
-	first := &view{trust: loadTrust(o.StateDir), verified: newCache[*Image]()}
+	v := &Verifier{options: o.withDefaults(), store: OpenStore(filepath.Join(o.StateDir, "images")), recent: newCache[string]()}
+	first := &snapshot{trust: loadTrust(o.StateDir), verified: newCache[*Image]()}
 	if first.trust.err != nil {
 		return nil, first.trust.err
 	}
 	first.layouts, _ = v.store.names() // verification reports a store that cannot be read
-	v.view.Store(first)
+	v.snapshot.Store(first)
 	return v, nil
 }
 
-// Reload takes up changes to the trust folder, the files that it names and the store.
+// Reload applies changes to the trust folder, the files that it names and the store.
 // changed is true for the one call that sees [Verifier.Digest] change. While the
 // folder is broken every call returns the error, and no image verifies.
 func (v *Verifier) Reload() (changed bool, err error) {
-	old := v.view.Load()
-	if layouts, _ := v.store.names(); old.trust.current() && slices.Equal(layouts, old.layouts) {
+	old := v.snapshot.Load()
+	if layouts, _ := v.store.names(); old.trust.unchanged() && slices.Equal(layouts, old.layouts) {
 		return false, old.trust.err
 	}
 	v.reloading.Lock()
 	defer v.reloading.Unlock()
-	old = v.view.Load()
-	fresh := &view{trust: old.trust, verified: newCache[*Image]()}
+	old = v.snapshot.Load()
+	fresh := &snapshot{trust: old.trust, verified: newCache[*Image]()}
 	fresh.layouts, _ = v.store.names()
-	if !old.trust.current() {
+	if !old.trust.unchanged() {
 		fresh.trust = loadTrust(v.options.StateDir)
 	} else if slices.Equal(fresh.layouts, old.layouts) {
 		return false, old.trust.err
 	}
-	v.view.Store(fresh)
+	v.snapshot.Store(fresh)
 	return fresh.trust.digest != old.trust.digest, fresh.trust.err
 }
 
-// Digest identifies the trust in force. It is the SHA-256 of [Verifier.Summary].
-func (v *Verifier) Digest() string { return v.view.Load().trust.digest }
+// Digest identifies the current trust configuration. It is the SHA-256 of [Verifier.Summary].
+func (v *Verifier) Digest() string { return v.snapshot.Load().trust.digest }
 
-// Summary describes the trust in force, in JSON with no host path.
-func (v *Verifier) Summary() []byte { return slices.Clone(v.view.Load().trust.summary) }
+// Summary describes the current trust configuration, in JSON with no host path.
+func (v *Verifier) Summary() []byte { return slices.Clone(v.snapshot.Load().trust.summary) }
 
-// Verify returns the image that ref names if the trust in force accepts it, and
+// Verify returns the image that ref names if the current trust configuration accepts it, and
 // otherwise an [*Error]. ref has a tag or a digest, or is the bare digest of the
-// manifest or configuration of an image in the store or verified lately.
+// manifest or configuration of an image in the store or verified recently.
 //
-// A success is remembered, for a minute by tag and ten by digest; a refusal is not.
+// A success is cached, for a minute by tag and ten minutes by digest; a refusal is not.
 // Concurrent calls for one reference share one verification.
 func (v *Verifier) Verify(ctx context.Context, ref string) (*Image, error) {
 	for {
-		current := v.view.Load()
+		current := v.snapshot.Load()
 		if image, ok := current.verified.get(ref, v.options.Now()); ok {
 			return image, nil
 		}
 		flight := current.flights.DoChan(ref, func() (any, error) {
-			// The work is shared, so it does not end with the caller who began it.
+			// The work is shared, so the first caller's cancellation must not end it.
 			shared, cancel := context.WithTimeout(context.WithoutCancel(ctx), v.options.Timeout)
 			defer cancel()
-			return v.verifyAndRemember(shared, current, ref)
+			return v.verifyAndCache(shared, current, ref)
 		})
 		select {
 		case <-ctx.Done():
 			return nil, refuse(Unreachable, ctx.Err(), "was not verified before the request ended; try again")
 		case result := <-flight:
-			if v.view.Load() != current {
-				continue // trust changed meanwhile, and the answer with it
+			if v.snapshot.Load() != current {
+				continue // trust changed during the verification, so its result is stale
 			}
 			if result.Err != nil {
 				return nil, result.Err
@@ -138,7 +138,7 @@ func (v *Verifier) Verify(ctx context.Context, ref string) (*Image, error) {
 	}
 }
 
-func (v *Verifier) verifyAndRemember(ctx context.Context, current *view, ref string) (*Image, error) {
+func (v *Verifier) verifyAndCache(ctx context.Context, current *snapshot, ref string) (*Image, error) {
 	began := v.options.Now()
 	if image, ok := current.verified.get(ref, began); ok {
 		return image, nil
@@ -146,26 +146,26 @@ func (v *Verifier) verifyAndRemember(ctx context.Context, current *view, ref str
 	image, err := v.resolve(ctx, current.trust, ref)
 	if failure, ok := errors.AsType[*Error](err); ok && failure.Kind != Unreachable && ctx.Err() != nil {
 		// Whichever step the time-out interrupted, it says nothing about the image.
-		err = about(refuse(Unreachable, err, "could not be verified in time; try again later"), failure.Repository, failure.Manifest)
+		err = withImage(refuse(Unreachable, err, "could not be verified in time; try again later"), failure.Repository, failure.Manifest)
 	}
 	if err != nil {
 		return nil, err
 	}
-	// Sandboxes keep their image, so those made over time share one copy of its predicates.
+	// Each sandbox keeps its Image, so identical predicates are shared to save memory.
 	if earlier, _ := current.verified.get(image.Pinned(), began); earlier != nil && reflect.DeepEqual(earlier.Attestations, image.Attestations) {
 		image.Attestations = earlier.Attestations
 	}
-	current.verified.put(ref, image, image.predicateBytes(), began.Add(tagAge))
-	current.verified.put(image.Pinned(), image, image.predicateBytes(), began.Add(digestAge))
+	current.verified.put(ref, image, image.predicateBytes(), began.Add(tagTTL))
+	current.verified.put(image.Pinned(), image, image.predicateBytes(), began.Add(digestTTL))
 	for _, digest := range []string{image.Manifest, image.Config, cmp.Or(image.Index, image.Manifest)} {
-		v.seen.put(digest, image.Pinned(), 0, began.Add(seenAge))
+		v.recent.put(digest, image.Pinned(), 0, began.Add(recentTTL))
 	}
 	return image, nil
 }
 
-// VerifiedLately reports whether an index, manifest or configuration with this
+// VerifiedRecently reports whether an index, manifest or configuration with this
 // digest was verified in the last day. It tells what is in use, not what is trusted now.
-func (v *Verifier) VerifiedLately(digest string) bool {
-	_, ok := v.seen.get(digest, v.options.Now())
+func (v *Verifier) VerifiedRecently(digest string) bool {
+	_, ok := v.recent.get(digest, v.options.Now())
 	return ok
 }

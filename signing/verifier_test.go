@@ -36,9 +36,9 @@ func TestATagIsResolvedOnce(t *testing.T) {
 	if image.Manifest != signed || !bytes.Contains(files["index.json"], []byte(signed)) || s.count("/manifests/v1\n") != 1 {
 		t.Errorf("verified %s and archived %s after %v", image.Manifest, files["index.json"], s.registry.Requests())
 	}
-	s.advance(tagAge)
+	s.advance(tagTTL)
 	s.refuses(s.app(), NotSigned, "no signature")
-	s.advance(digestAge)
+	s.advance(digestTTL)
 	for _, ref := range []string{image.Pinned(), image.Manifest, image.Config} {
 		if again := s.passes(ref); again.Manifest != signed {
 			t.Errorf("%s now names %s", ref, again.Manifest)
@@ -98,7 +98,7 @@ func TestAnIndexIsVerifiedAndItsChildChosen(t *testing.T) {
 	for arch, platform := range map[string]string{"amd64": "linux/amd64", "x86_64": "linux/amd64", "aarch64": "linux/arm64/v8"} {
 		s.verifier, s.options.Arch = nil, arch
 		image := s.passes(s.app())
-		s.advance(digestAge)
+		s.advance(digestTTL)
 		for _, got := range []*Image{image, s.passes(image.Pinned()), s.passes(image.Manifest)} {
 			if got.Index != digest || got.Manifest != children[platform] {
 				t.Errorf("on %s got %+v", arch, got)
@@ -160,10 +160,10 @@ func TestTheCacheIsBoundedInAge(t *testing.T) {
 	image := s.passes(s.app())
 	s.registry.Stop()
 	s.passes(s.app())
-	s.advance(tagAge)
+	s.advance(tagTTL)
 	s.refuses(s.app(), Unreachable, "")
 	s.passes(image.Pinned())
-	s.advance(digestAge - tagAge)
+	s.advance(digestTTL - tagTTL)
 	s.refuses(image.Pinned(), Unreachable, "")
 }
 

@@ -6,6 +6,6 @@ type Erasure struct {
 	Decision string `json:"decision"`
 	// Records counts those that lost payloads. It is 0 if they were erased before.
 	Records int `json:"records"`
-	// Copies names the logs that a restore set aside in the state folder. Erasure does not reach them.
+	// Copies names the logs that a restore replaced and kept in the state folder. They are not erased.
 	Copies []string `json:"copies,omitempty"`
 }

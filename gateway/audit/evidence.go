@@ -21,10 +21,10 @@ const (
 	maxEvidenceLine = 48 << 20
 )
 
-// ErrNotEvidence means that a file does not begin as evidence does.
+// ErrNotEvidence means that a file does not begin with an evidence header.
 var ErrNotEvidence = errors.New(`this is not evidence; "sallyport audit export --format evidence" makes some`)
 
-// Progress is told how many records of how many are done. It may be nil.
+// Progress is called with the number of records done, and the total. It may be nil.
 type Progress func(done, total int64)
 
 // Report calls p, unless it is nil.
@@ -51,10 +51,10 @@ type evidenceLine struct {
 }
 
 // EvidenceWriter writes a whole log as gzipped JSON lines: a header, every
-// record with its payloads, and the checkpoint. It holds no key to trust.
+// record with its payloads, and the checkpoint. The verifier must get the key elsewhere.
 type EvidenceWriter struct{ zip *gzip.Writer }
 
-// NewEvidenceWriter begins the evidence of a log of about so many records.
+// NewEvidenceWriter writes the header. About is the approximate number of records.
 func NewEvidenceWriter(w io.Writer, about int64) (*EvidenceWriter, error) {
 	zip, err := gzip.NewWriterLevel(w, 3)
 	if err != nil {

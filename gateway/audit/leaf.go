@@ -53,13 +53,13 @@ const (
 
 // The actions of an erasure.
 const (
-	ActionErase  = "erase"  // someone asked; Parent is the decision
+	ActionErase  = "erase"  // on request; Parent is the decision
 	ActionExpire = "expire" // retention
 )
 
 // The outcomes that the log itself may record.
 const (
-	StatusUnknown    = "unknown"     // a gateway did not live to see the work end
+	StatusUnknown    = "unknown"     // the gateway stopped before it recorded the end of the work
 	StatusNotStarted = "not_started" // the work was allowed and never began
 )
 
@@ -73,7 +73,7 @@ const (
 	PayloadEnv       = "env"       // a [Variable] for each one that the caller set, as JSON
 	PayloadPredicate = "predicate" // an attestation's predicate, as JSON; never erased
 	PayloadRevision  = "revision"  // a policy revision; never erased
-	PayloadDetail    = "detail"    // particulars of any other record, as JSON
+	PayloadDetail    = "detail"    // the details of any other record, as JSON
 )
 
 // The names of the payloads that may be split into chunks. They are raw bytes.
@@ -88,7 +88,7 @@ const (
 // What a record can leave out; see [Leaf.Partial].
 const (
 	PartialEnv      = "env"      // the values of variables; only their sizes and commitments are kept
-	PartialMasked   = "masked"   // such a value appeared in the output, and asterisks stand in its place
+	PartialMasked   = "masked"   // such a value appeared in the output, and was replaced by asterisks
 	PartialUpload   = "upload"   // only the upload's size and digest are kept
 	PartialDownload = "download" // only the sizes and digests of the returned files are kept
 	PartialNetwork  = "network"  // what a connection carried
@@ -111,11 +111,11 @@ type Leaf struct {
 	Verdict string `json:"verdict,omitempty"`
 	// Executes marks an allow that was acted on. An outcome must follow it.
 	Executes bool `json:"executes,omitempty"`
-	// DryRun marks a decision that was asked for by itself, so that nothing ran. Read it with [Leaf.IsDryRun].
+	// DryRun marks a decision that was only a check, so that nothing ran. Read it with [Leaf.IsDryRun].
 	DryRun bool `json:"dry_run,omitempty"`
 	// Partial names what the record leaves out, such as [PartialEnv].
 	Partial []string `json:"partial,omitempty"`
-	// Rules denied, Warnings warned, and Exceptions are the ids of those used.
+	// Rules and Warnings are the ids of the rules that denied and warned, and Exceptions those of the exceptions used.
 	Rules      []string `json:"rules,omitempty"`
 	Warnings   []string `json:"warnings,omitempty"`
 	Exceptions []string `json:"exceptions,omitempty"`
@@ -159,8 +159,8 @@ func (l Leaf) Erasable() bool {
 	return false
 }
 
-// IsDryRun reports whether a decision was asked for by itself. In a version 1
-// leaf that shows only for an allow.
+// IsDryRun reports whether a decision was only a check. For a version 1
+// leaf this is known only if the verdict was allow.
 func (l Leaf) IsDryRun() bool {
 	return l.DryRun || l.Kind == KindDecision && l.Verdict == VerdictAllow && !l.Executes
 }

@@ -2,7 +2,7 @@ package audit
 
 import "time"
 
-// Overview counts the decisions of a period. The pool's warm starts are counted apart.
+// Overview counts the decisions of a period. The pool's warm starts are counted separately.
 type Overview struct {
 	Since      time.Time `json:"since"`
 	Until      time.Time `json:"until"`
@@ -13,7 +13,7 @@ type Overview struct {
 	DryRuns int64 `json:"dry_runs"`
 	// Buckets divide the period evenly.
 	Buckets []Bucket `json:"buckets"`
-	// Each list is sorted, commonest first. Rules are those that denied or warned,
+	// Each list is sorted, most frequent first. Rules are those that denied or warned,
 	// and Exceptions those that were used.
 	Rules      []Count `json:"rules"`
 	Principals []Count `json:"principals"`
@@ -34,7 +34,7 @@ type Count struct {
 	Denials int64  `json:"denials"`
 }
 
-// State is how a log stands now.
+// State is the current status of a log.
 type State struct {
 	Origin  string `json:"origin"`
 	Records int64  `json:"records"`
@@ -53,7 +53,7 @@ type State struct {
 	Forwarding *Forwarding `json:"forwarding"`
 }
 
-// Forwarding is how the forwarder stands.
+// Forwarding is the status of forwarding to the sink.
 type Forwarding struct {
 	// Lag counts the records that the sink has not yet accepted.
 	Lag int64 `json:"lag"`

@@ -50,7 +50,7 @@ func (f Filter) Query() url.Values {
 
 // ParseFilter reads a filter from a URL's query. The names are the fields' in
 // lower case, with "order" for Oldest. An empty value is no filter, and a name or
-// value that could never match is an error, so that a slip is not taken for "nothing ran".
+// value that could never match is an error, so that a typo is not mistaken for "nothing ran".
 func ParseFilter(query url.Values, now time.Time) (f Filter, err error) {
 	for _, name := range slices.Sorted(maps.Keys(query)) {
 		if len(query[name]) > 1 {
@@ -122,7 +122,7 @@ func parseDigest(value string) (string, error) {
 	return "sha256:" + match[1], nil
 }
 
-// parseTime reads a moment, in UTC unless it has an offset, or a span before now.
+// parseTime reads a time, in UTC unless it has an offset, or a duration before now.
 func parseTime(value string, now time.Time) (time.Time, error) {
 	moment := strings.Replace(strings.ToUpper(value), " ", "T", 1)
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {

@@ -34,7 +34,7 @@ func (r Receipt) String() string {
 	return string(proof.TLogProof{Index: uint64(r.Index), Hashes: r.Proof, Checkpoint: r.Checkpoint, ExtraData: r.Leaf}.Marshal())
 }
 
-// Verify checks the signature and the proof, and returns the leaf that they vouch for.
+// Verify checks the signature and the proof, and returns the leaf that they prove.
 func (r Receipt) Verify(key Key) (Leaf, error) {
 	checkpoint, err := r.included()
 	if err != nil {

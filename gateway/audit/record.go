@@ -39,7 +39,7 @@ func Commit(salt, payload []byte) string {
 }
 
 // CheckPayloads reports a payload that is not the one to which the leaf commits.
-// It does not mind a missing one.
+// A missing payload is not an error.
 func (r Record) CheckPayloads() error {
 	for name, payload := range r.Payloads {
 		if salt := r.Salts[name]; len(salt) != SaltSize || Commit(salt, payload) != r.Leaf.Payloads[name] {

@@ -14,7 +14,7 @@ import (
 // HandoverPrefix begins the extension line in which a key's last checkpoint names the next key.
 const HandoverPrefix = "next-key "
 
-// Trust is what the person who verifies obtained apart from the log.
+// Trust holds the key and the proofs that the auditor obtained independently of the log.
 type Trust struct {
 	// Key is any key that the log has had. Without one, the log is checked only against itself.
 	Key *Key
@@ -59,21 +59,21 @@ type Report struct {
 // Verifier checks a whole log, one record after another, in little memory.
 type Verifier struct {
 	trusted *Key
-	// earlier is sorted by size, and those before next have been compared.
+	// earlier holds the auditor's checkpoints, sorted by size. Those before index next have been compared.
 	earlier []Checkpoint
 	next    int
 
 	edge tree.Edge
 	keys []Key
 	// missing has a bit for each record that lacks payloads which no erasure has explained yet.
-	missing []uint64
-	running map[string]bool
-	report  Report
+	missing    []uint64
+	unfinished map[string]bool
+	report     Report
 }
 
 // NewVerifier returns a Verifier that expects record 0.
 func NewVerifier(trust Trust) (*Verifier, error) {
-	v := &Verifier{trusted: trust.Key, earlier: slices.Clone(trust.Checkpoints), running: map[string]bool{}}
+	v := &Verifier{trusted: trust.Key, earlier: slices.Clone(trust.Checkpoints), unfinished: map[string]bool{}}
 	v.report.Witnessed = trust.Witnessed()
 	for _, receipt := range trust.Receipts {
 		checkpoint, err := receipt.included()
@@ -91,7 +91,7 @@ func invalid(format string, args ...any) error {
 }
 
 // Add checks the next record, which must have all its payloads unless they were
-// erased. It believes r.Bytes and ignores r.Leaf. Nothing is proved before [Verifier.Finish].
+// erased. It uses r.Bytes and ignores r.Leaf. Nothing is proved before [Verifier.Finish].
 func (v *Verifier) Add(r Record) (err error) {
 	if r.Index != v.edge.Size() {
 		return invalid("record %d is missing; record %d stands in its place", v.edge.Size(), r.Index)
@@ -99,28 +99,28 @@ func (v *Verifier) Add(r Record) (err error) {
 	if r.Leaf, err = ParseLeaf(r.Bytes); err != nil {
 		return invalid("record %d: %v", r.Index, err)
 	}
-	if err := v.followKey(r); err != nil {
+	if err := v.checkKey(r); err != nil {
 		return err
 	}
-	if err := v.followPayloads(r); err != nil {
+	if err := v.checkPayloads(r); err != nil {
 		return err
 	}
 	if r.Leaf.Executes {
-		v.running[r.Leaf.ID] = true
+		v.unfinished[r.Leaf.ID] = true
 	} else if r.Leaf.Kind == KindOutcome {
-		delete(v.running, r.Leaf.Parent)
+		delete(v.unfinished, r.Leaf.Parent)
 	}
 	v.edge.Append(tlog.RecordHash(r.Bytes))
 	for ; v.next < len(v.earlier) && v.earlier[v.next].Size == v.edge.Size(); v.next++ {
 		if v.earlier[v.next].Root != v.edge.Root() {
-			return invalid("the first %d records are not those of the checkpoint kept from before%s", v.edge.Size(), v.restored())
+			return invalid("the first %d records are not those of the checkpoint kept from before%s", v.edge.Size(), v.restoreHint())
 		}
 	}
 	return nil
 }
 
-// followKey extends the chain of keys: each must be named by the one before, at this very place in the tree.
-func (v *Verifier) followKey(r Record) error {
+// checkKey extends the chain of keys: each must be named by the one before, at exactly this index.
+func (v *Verifier) checkKey(r Record) error {
 	if r.Leaf.Kind != KindKey {
 		if r.Index == 0 {
 			return invalid("record 0 does not name the log's key")
@@ -148,7 +148,7 @@ func (v *Verifier) followKey(r Record) error {
 	return nil
 }
 
-func (v *Verifier) followPayloads(r Record) error {
+func (v *Verifier) checkPayloads(r Record) error {
 	if err := r.CheckPayloads(); err != nil {
 		return err
 	}
@@ -203,7 +203,7 @@ func (v *Verifier) Finish(checkpoint []byte) (Report, error) {
 	}
 	report := v.report
 	report.Origin, report.Records, report.Checkpoint = head.Origin, head.Size, string(head.Note)
-	report.KeyTrusted, report.Unfinished = v.trusted != nil, len(v.running)
+	report.KeyTrusted, report.Unfinished = v.trusted != nil, len(v.unfinished)
 	report.Restores = append([]int64{}, report.Restores...)
 	for _, key := range v.keys {
 		report.Keys = append(report.Keys, key.String())
@@ -221,12 +221,12 @@ func (v *Verifier) checkTrust() error {
 		}
 	}
 	if v.next < len(v.earlier) {
-		return invalid("the log was shortened: it has %d records, and a checkpoint kept from before covers %d%s", v.edge.Size(), v.earlier[v.next].Size, v.restored())
+		return invalid("the log was shortened: it has %d records, and a checkpoint kept from before covers %d%s", v.edge.Size(), v.earlier[v.next].Size, v.restoreHint())
 	}
 	return nil
 }
 
-func (v *Verifier) restored() string {
+func (v *Verifier) restoreHint() string {
 	if len(v.report.Restores) == 0 {
 		return ""
 	}

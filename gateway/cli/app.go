@@ -30,7 +30,7 @@ func (a *app) stateDir() (string, error) {
 	return state.DefaultDir()
 }
 
-// logger writes the operator's log to standard error.
+// logger writes the operational log to standard error.
 func (a *app) logger() *slog.Logger {
 	if a.json {
 		return slog.New(slog.NewJSONHandler(os.Stderr, nil))
@@ -61,7 +61,7 @@ func (a *app) local(run func(cmd *cobra.Command, args []string, local *admin.Adm
 	}
 }
 
-// client returns the client of a remote command. SALLYPORT_CA may name the PEM file of a private authority.
+// client returns the client of a remote command. SALLYPORT_CA may name the PEM file of a private CA.
 func (a *app) client() (*client.Client, error) {
 	c := &client.Client{URL: cmp.Or(a.url, os.Getenv("SALLYPORT_URL"), client.DefaultURL)}
 	if parsed, err := url.Parse(c.URL); err != nil || (parsed.Scheme != "http" && parsed.Scheme != "https") || parsed.Host == "" {

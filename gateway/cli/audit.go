@@ -13,13 +13,13 @@ import (
 )
 
 func (a *app) auditCommand() *cobra.Command {
-	return group("audit", "Search, verify, export and look after the log; with --url, a gateway's",
+	return group("audit", "Search, verify, export and maintain the log; with --url, a gateway's",
 		a.auditList(), a.auditShow(), a.auditVerify(), a.auditCheckpoint(), a.auditExport(), a.auditErase(),
 		a.auditBackup(), a.auditRestore(), a.auditMove(), a.auditRotateKey(),
 	)
 }
 
-// auditLog is what a state folder and a gateway's client both can do.
+// auditLog is implemented both by a local state folder and by the client of a gateway.
 type auditLog interface {
 	AuditRecords(context.Context, audit.Filter) (audit.Page, error)
 	AuditRecord(ctx context.Context, id string) (audit.Record, error)
@@ -46,22 +46,22 @@ func (a *app) onAuditLog(run func(cmd *cobra.Command, args []string, log auditLo
 	}
 }
 
-// auditFilterFlags adds a flag for each filter, and for each of more. The result reads them.
+// auditFilterFlags adds a flag for each filter, and for each of more. The returned function parses their values.
 func auditFilterFlags(cmd *cobra.Command, more ...[2]string) func() (audit.Filter, error) {
 	query := url.Values{}
 	for _, flag := range append(more, [][2]string{
-		{"since", "from this `time` on: 2027-01-31T14:00:00Z, a date in UTC, or a span before now such as 7d"},
+		{"since", "from this `time` on: 2027-01-31T14:00:00Z, a date in UTC, or a duration before now such as 7d"},
 		{"until", "before this `time`"},
 		{"kind", "this `kind` of record, such as decision, outcome, refusal, policy, token or access"},
-		{"principal", "asked by this `name`"},
+		{"principal", "requested by the principal with this `name`"},
 		{"verdict", "this `verdict`: allow or deny"},
 		{"rule", "denied or warned by the rule with this `id`"},
-		{"exception", "let through by the exception with this `id`"},
+		{"exception", "allowed by the exception with this `id`"},
 		{"image", "with the image of this manifest `digest`"},
 		{"policy", "under the policy revision of this `digest`"},
 		{"door", "through this `door`, such as rest, mcp or docker"},
 		{"action", "with this `action`, such as run or exec"},
-		{"status", "outcomes and refusals with this `status`; with --kind decision, the decisions that ended so"},
+		{"status", "outcomes and refusals with this `status`; with --kind decision, the decisions whose outcome has it"},
 		{"parent", "belonging to the record with this `id`"},
 	}...) {
 		cmd.Flags().Func(flag[0], flag[1], func(value string) error { query.Add(flag[0], value); return nil })

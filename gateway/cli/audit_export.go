@@ -19,7 +19,7 @@ import (
 func (a *app) auditExport() *cobra.Command {
 	cmd := &cobra.Command{Use: "export --format opa|ocsf|csv|evidence", Short: "Write the log out for other tools; this is recorded", Args: cobra.NoArgs}
 	format := cmd.Flags().String("format", "", "opa, ocsf, csv, or evidence, which audit verify checks on any machine")
-	output := cmd.Flags().StringP("output", "o", "-", "the `file` to write; it appears only when it is whole")
+	output := cmd.Flags().StringP("output", "o", "-", "the `file` to write; it appears only when it is complete")
 	_ = cmd.MarkFlagRequired("format") // the flag exists
 	filter, progress := auditFilterFlags(cmd), newAuditProgress(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -30,7 +30,7 @@ func (a *app) auditExport() *cobra.Command {
 		defer progress.clear()
 		write := func(w io.Writer) error { return a.exportLog(cmd.Context(), w, *format, f, progress) }
 		if *output != "-" {
-			return writeWholeFile(*output, write)
+			return writeFileAtomically(*output, write)
 		}
 		if term.IsTerminal(int(os.Stdout.Fd())) {
 			if strings.EqualFold(*format, "evidence") {
@@ -72,8 +72,8 @@ func (a *app) download(ctx context.Context, format string, f audit.Filter, read 
 	return read(export)
 }
 
-// writeWholeFile leaves an earlier file as it was unless write succeeds. Only the user can read the new one.
-func writeWholeFile(path string, write func(io.Writer) error) error {
+// writeFileAtomically leaves an earlier file as it was unless write succeeds. Only the user can read the new one.
+func writeFileAtomically(path string, write func(io.Writer) error) error {
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a plain file; name one, or leave --output out and redirect", path)
 	}

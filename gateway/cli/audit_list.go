@@ -20,11 +20,11 @@ const auditFollowInterval = 500 * time.Millisecond
 
 func (a *app) auditList() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List records, newest first", Args: cobra.NoArgs}
-	follow := cmd.Flags().BoolP("follow", "f", false, "list oldest first and go on as records are added; with --json, one record a line")
+	follow := cmd.Flags().BoolP("follow", "f", false, "list oldest first and keep printing new records; with --json, one record a line")
 	filter := auditFilterFlags(cmd,
 		[2]string{"limit", "the `number` of records on a page, up to 1000 (default 50)"},
 		[2]string{"order", "the `order`: newest or oldest first"},
-		[2]string{"cursor", "go on from the `cursor` that an earlier page gave"},
+		[2]string{"cursor", "continue from the `cursor` that an earlier page gave"},
 	)
 	cmd.RunE = a.onAuditLog(func(cmd *cobra.Command, _ []string, log auditLog) error {
 		f, err := filter()

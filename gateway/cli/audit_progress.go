@@ -11,7 +11,7 @@ import (
 	"golang.org/x/term"
 )
 
-// auditProgress draws one line on standard error, again and again.
+// auditProgress redraws a progress line on standard error.
 type auditProgress struct {
 	cmd   *cobra.Command
 	shown bool
@@ -51,7 +51,7 @@ func (p *auditProgress) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// clear makes room for what is printed next.
+// clear erases the progress line.
 func (p *auditProgress) clear() {
 	if p.line != "" {
 		_, _ = io.WriteString(p.cmd.ErrOrStderr(), "\r"+strings.Repeat(" ", len(p.line))+"\r")

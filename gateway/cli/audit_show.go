@@ -19,7 +19,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 )
 
-// shownRecord is a record with the first page of those that belong to it. Of them, the outcome has its payloads.
+// shownRecord is a record with the first page of its child records. Of those, only the outcome has its payloads.
 type shownRecord struct {
 	audit.Record
 	Related audit.Page `json:"related"`
@@ -43,7 +43,7 @@ func (a *app) auditShow() *cobra.Command {
 			}
 			return a.print(cmd, map[string]string{"receipt": receipt.String()}, func(w io.Writer) { fmt.Fprint(w, printableLines(receipt.String())) })
 		}
-		shown, err := gatherRecord(cmd.Context(), log, args[0])
+		shown, err := loadShownRecord(cmd.Context(), log, args[0])
 		if err != nil {
 			return err
 		}
@@ -71,7 +71,7 @@ func (w printableWriter) Write(p []byte) (int, error) {
 	return len(p), err
 }
 
-func gatherRecord(ctx context.Context, log auditLog, id string) (shown shownRecord, err error) {
+func loadShownRecord(ctx context.Context, log auditLog, id string) (shown shownRecord, err error) {
 	if shown.Related, err = log.AuditRecords(ctx, audit.Filter{Parent: id, Oldest: true}); err != nil {
 		return shown, err
 	}
@@ -122,7 +122,7 @@ func (s shownRecord) print(w io.Writer) {
 
 const maxShownPayload = 2 << 20
 
-// printPayloads puts a bar before every line, so that a payload cannot pass for another part of the page.
+// printPayloads puts a bar before every line, so that a payload cannot imitate another part of the output.
 func printPayloads(w io.Writer, r audit.Record) {
 	for _, name := range slices.Sorted(maps.Keys(r.Leaf.Payloads)) {
 		payload, present := r.Payloads[name]

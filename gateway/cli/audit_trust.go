@@ -12,10 +12,10 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 )
 
-// maxProofFileBytes leaves room for a whole answer of the gateway, output and files included.
+// maxProofFileBytes leaves room for a whole response from the gateway, output and files included.
 const maxProofFileBytes = 64 << 20
 
-// auditTrustFlags adds the flags for what was obtained apart from the log. The result reads their files.
+// auditTrustFlags adds the flags for a key and proofs obtained independently of the log. The returned function reads their files.
 func auditTrustFlags(cmd *cobra.Command) func() (audit.Trust, error) {
 	key := cmd.Flags().String("key", "", "a `file` with any public key that the log has had, such as a copy of keys/log.pub")
 	checkpoints := cmd.Flags().StringArray("checkpoint", nil, "a `file` with an earlier checkpoint or receipt; may be repeated")

@@ -17,7 +17,7 @@ import (
 func (a *app) auditVerify() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "verify [EVIDENCE|BACKUP|RECEIPT]",
-		Short: "Check that the log is whole and unchanged",
+		Short: "Check that the log is complete and unchanged",
 		Long: "Check every record, payload and signature of the state folder's log, of a gateway's with --url, of an\n" +
 			"evidence file or of a backup; or check one receipt. Give a key and a checkpoint that you obtained\n" +
 			"separately: without them, a log can only be checked against itself.",
@@ -56,7 +56,7 @@ func (a *app) verifyLog(ctx context.Context, args []string, trust audit.Trust, p
 	case a.url != "" && len(args) > 0:
 		return report, errors.New("name a file or give --url, not both")
 	case a.url != "":
-		// The gateway is not asked for its opinion: its evidence is checked here.
+		// The gateway is not trusted to verify itself: its evidence is checked here.
 		err = a.download(ctx, "evidence", audit.Filter{}, verify)
 		return report, err
 	case len(args) == 0:

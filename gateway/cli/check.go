@@ -17,8 +17,8 @@ const maxRequestBytes = 1 << 20
 func (a *app) checkCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "check REQUEST.json",
-		Short: "Have a request decided and recorded without running it; exits 126 when denied",
-		Long:  "Have a request decided and recorded without running it. The file holds the body of POST /v1/runs;\n- reads it from standard input. Exits 0 when allowed, 126 when denied, and 125 on an error.",
+		Short: "Check a request against policy and record the decision, without running it; exits 126 when denied",
+		Long:  "Check a request against policy and record the decision, without running it. The file holds the body of POST /v1/runs;\n- reads it from standard input. Exits 0 when allowed, 126 when denied, and 125 on an error.",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			decision, err := a.check(cmd, args[0])

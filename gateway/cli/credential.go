@@ -27,13 +27,13 @@ func setToken(c *client.Client) (err error) {
 		return fmt.Errorf("SALLYPORT_TOKEN_FILE: %w", err)
 	}
 	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() { // a pipe gives its token only once
-		c.TokenSource = followToken(path, c.Token)
+		c.TokenSource = reloadingToken(path, c.Token)
 	}
 	return nil
 }
 
-// followToken reads a file for each call, and keeps the last good token while the file is being replaced.
-func followToken(path, last string) func() string {
+// reloadingToken reads a file for each call, and keeps the last good token while the file is being replaced.
+func reloadingToken(path, last string) func() string {
 	var mu sync.Mutex
 	return func() string {
 		mu.Lock()

@@ -22,8 +22,8 @@ func (a *app) dockerProxyCommand() *cobra.Command {
 	var socket string
 	cmd := &cobra.Command{
 		Use:   "docker-proxy --socket PATH",
-		Short: "Offer a Docker socket that acts as the token's holder",
-		Long: "Offer a private Unix socket for DOCKER_HOST. Whoever can open it acts as the holder of\n" +
+		Short: "Serve a Docker socket that acts as the token's holder",
+		Long: "Serve a private Unix socket for DOCKER_HOST. Whoever can open it acts as the holder of\n" +
 			"$SALLYPORT_TOKEN at the gateway, which checks and records every call.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -37,7 +37,7 @@ func (a *app) dockerProxyCommand() *cobra.Command {
 			if socket, err = filepath.Abs(socket); err != nil {
 				return err
 			}
-			listener, err := listenPrivately(socket)
+			listener, err := listenPrivateSocket(socket)
 			if err != nil {
 				return err
 			}
@@ -53,8 +53,8 @@ func (a *app) dockerProxyCommand() *cobra.Command {
 	return cmd
 }
 
-// listenPrivately replaces a socket on which nothing listens, and nothing else.
-func listenPrivately(path string) (net.Listener, error) {
+// listenPrivateSocket listens on a socket with mode 0600. It replaces a stale socket, but no other file.
+func listenPrivateSocket(path string) (net.Listener, error) {
 	if len(path) > maxSocketPath {
 		return nil, fmt.Errorf("the path of a socket may have %d bytes, and %s has %d; choose a shorter one", maxSocketPath, path, len(path))
 	}

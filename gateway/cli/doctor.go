@@ -13,7 +13,7 @@ import (
 func (a *app) doctorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
-		Short: "Prove the set-up from inside real sandboxes, and say how to mend it",
+		Short: "Test the set-up, also from inside real sandboxes, and say how to fix it",
 		Long: "Doctor checks the engine, keys, file modes, disk, log and policy, then runs probes in each\n" +
 			"isolation tier, recorded as system:doctor. It exits with 1 if a check fails; a warning does not.",
 		Args: cobra.NoArgs,
@@ -26,7 +26,7 @@ func (a *app) doctorCommand() *cobra.Command {
 			})
 			if err == nil {
 				err = a.print(cmd, report, func(w io.Writer) {
-					fmt.Fprintf(w, "\n%d ok, %d to look at, %d failed\n", counts["ok"], counts["warn"], counts["fail"])
+					fmt.Fprintf(w, "\n%d ok, %d with warnings, %d failed\n", counts["ok"], counts["warn"], counts["fail"])
 				})
 			}
 			if err == nil && !report.OK {
@@ -40,6 +40,6 @@ func (a *app) doctorCommand() *cobra.Command {
 func printFinding(w io.Writer, finding doctor.Finding) {
 	fmt.Fprintf(w, "%-4s  %-23s  %s\n", finding.Status, finding.Check, printable(finding.Detail))
 	if finding.Mend != "" {
-		fmt.Fprintf(w, "      %-23s  to mend: %s\n", "", printable(finding.Mend))
+		fmt.Fprintf(w, "      %-23s  to fix: %s\n", "", printable(finding.Mend))
 	}
 }

@@ -9,21 +9,21 @@ import (
 )
 
 const (
-	// garbageBytes is how much garbage may gather between two collections, within the percentages below.
-	garbageBytes                  = 64 << 20
-	leastGCPercent, mostGCPercent = 30, 100
-	gcInterval                    = 100 * time.Millisecond
+	// garbageBytes is how much garbage may accumulate between two collections, within the percentages below.
+	garbageBytes               = 64 << 20
+	minGCPercent, maxGCPercent = 30, 100
+	gcInterval                 = 100 * time.Millisecond
 )
 
-// paceGC collects a large heap more often, until ctx ends. By default Go lets a heap double, and so would double
+// tuneGC collects a large heap more often, until ctx ends. By default Go lets a heap double, and so would double
 // every bound on the gateway's memory. A fixed memory limit would have it collect without pause once the limit is passed.
-func paceGC(ctx context.Context) {
+func tuneGC(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
 	live, ticker := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, time.NewTicker(gcInterval)
 	defer ticker.Stop()
-	for current := mostGCPercent; ; {
+	for current := maxGCPercent; ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -38,5 +38,5 @@ func paceGC(ctx context.Context) {
 }
 
 func gcPercent(liveBytes uint64) int {
-	return int(min(max(100*garbageBytes/max(liveBytes, 1), leastGCPercent), mostGCPercent))
+	return int(min(max(100*garbageBytes/max(liveBytes, 1), minGCPercent), maxGCPercent))
 }

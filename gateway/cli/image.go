@@ -44,7 +44,7 @@ func (a *app) imageSignCommand() *cobra.Command {
 	var options admin.SignOptions
 	cmd := &cobra.Command{
 		Use:   "sign IMAGE",
-		Short: "Sign an image of the engine's into the store, or in its registry",
+		Short: "Sign an image from the Docker engine into the store, or sign one in its registry",
 		Args:  cobra.ExactArgs(1),
 		RunE: a.local(func(cmd *cobra.Command, args []string, local *admin.Admin) error {
 			report, err := local.SignImage(cmd.Context(), args[0], options)

@@ -49,7 +49,7 @@ func printJSON(w io.Writer, value any) error {
 	return err
 }
 
-// printable keeps someone else's text as text, on one line: control characters,
+// printable makes untrusted text safe to print on one line: control characters,
 // line breaks, tabs and direction marks are shown as escapes.
 func printable(text string) string {
 	var safe strings.Builder

@@ -68,7 +68,7 @@ func rootCommand(a *app) *cobra.Command {
 	return root
 }
 
-// group is a command that only holds others. Naming one that it lacks is an error.
+// group is a command that only has subcommands. An unknown subcommand is an error.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
 	cmd.AddCommand(commands...)

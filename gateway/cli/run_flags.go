@@ -16,7 +16,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 )
 
-// runFlags is a request as the command line spells it.
+// runFlags holds the flags from which a request is built.
 type runFlags struct {
 	base       client.Request
 	env, files []string
@@ -41,7 +41,7 @@ func (f *runFlags) bind(cmd *cobra.Command) {
 	flags.StringArrayVar(&r.Caches, "cache", nil, "a package cache to mount; may be repeated")
 	flags.StringVar((*string)(&r.Limits.Memory), "memory", "", "memory limit, such as 128MiB")
 	flags.Float64Var(&f.cpus, "cpus", 0, "share of CPUs, such as 0.5")
-	flags.Int64Var(&f.pids, "pids", 0, "most processes and threads")
+	flags.Int64Var(&f.pids, "pids", 0, "limit on processes and threads")
 	flags.StringVar(&r.Limits.CPUTime, "cpu-time", "", "CPU time limit, such as 2s")
 	flags.StringVar(&r.Limits.Timeout, "timeout", "", "wall time limit, such as 30s")
 	flags.BoolVarP(&f.noStdin, "no-stdin", "n", false, "do not read standard input")

@@ -64,7 +64,7 @@ func (a *app) serveCommand() *cobra.Command {
 				_ = a.print(cmd, map[string]string{"url": url}, func(w io.Writer) { fmt.Fprintln(w, "listening on", url) }) // serving does not depend on it
 			}
 			options.Logger = local.Logger
-			go paceGC(cmd.Context())
+			go tuneGC(cmd.Context())
 			return gateway.Serve(cmd.Context(), local.Dir, options)
 		}),
 	}

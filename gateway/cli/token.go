@@ -15,7 +15,7 @@ func (a *app) tokenCommand() *cobra.Command {
 	var request client.TokenRequest
 	create := &cobra.Command{
 		Use:   "create --name NAME --role ROLE",
-		Short: "Make a token and print it, alone and this once",
+		Short: "Create a token and print it; it cannot be shown again",
 		Args:  cobra.NoArgs,
 		RunE: a.local(func(cmd *cobra.Command, _ []string, local *admin.Admin) error {
 			token, err := local.CreateToken(cmd.Context(), request)

@@ -83,26 +83,26 @@ func (f validateFlags) request(cmd *cobra.Command, file string) (request client.
 		return request, errors.New("only one file can come from standard input")
 	}
 	request.Contract = f.contract
-	if request.Code, err = readValidated(cmd, file); err != nil {
+	if request.Code, err = readUTF8File(cmd, file); err != nil {
 		return request, err
 	}
 	if cmd.Flags().Changed("stable") {
-		if request.Stable, err = readValidated(cmd, f.stable); err != nil {
+		if request.Stable, err = readUTF8File(cmd, f.stable); err != nil {
 			return request, err
 		}
 	}
 	if !cmd.Flags().Changed("data") {
 		return request, nil
 	}
-	text, err := readValidated(cmd, f.data)
+	text, err := readUTF8File(cmd, f.data)
 	if err == nil {
 		request.Data, err = json.Marshal(text)
 	}
 	return request, err
 }
 
-// readValidated reads a file that must arrive byte for byte, since its hash is recorded.
-func readValidated(cmd *cobra.Command, name string) (string, error) {
+// readUTF8File reads a file that must arrive byte for byte, since its hash is recorded.
+func readUTF8File(cmd *cobra.Command, name string) (string, error) {
 	content, err := readInput(cmd, name)
 	switch {
 	case err != nil:

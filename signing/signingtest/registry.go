@@ -120,7 +120,7 @@ func (r *Registry) Push(path string, content remote.Taggable) string {
 	return must(partial.Digest(content)).String()
 }
 
-// Attach files proofs under a digest, where cosign would, whatever they are about.
+// Attach stores proofs under a digest, where cosign would, even if they are about another digest.
 func (r *Registry) Attach(repository, digest string, proofs ...Proof) {
 	r.t.Helper()
 	subject := must(v1.NewHash(digest))

@@ -22,10 +22,10 @@ const (
 	signatureKey = "dev.cosignproject.cosign/signature"
 )
 
-// object is JSON in the making. Its bytes become base64, as these formats want.
+// object is a JSON object. A []byte in it becomes base64, as these formats require.
 type object = map[string]any
 
-// Proof is a signature, attestation or bundle. A test may spoil it before attaching it.
+// Proof is a signature, attestation or bundle. A test may corrupt it before attaching it.
 type Proof struct {
 	// Suffix is ".sig", ".att", or empty for a bundle.
 	Suffix      string
@@ -37,8 +37,8 @@ type Proof struct {
 // Signer signs with a key, or with a certificate from a [Sigstore].
 type Signer struct {
 	key *ecdsa.PrivateKey
-	// witness is nil unless the signer is keyless.
-	witness *witness
+	// keyless is nil unless the signer is keyless.
+	keyless *keyless
 }
 
 // NewKey returns a signer with a new key.
@@ -73,13 +73,13 @@ func (s *Signer) Signature(digest string) Proof {
 
 // Payload signs any bytes, in the place of a cosign 2 signature.
 func (s *Signer) Payload(content []byte) Proof {
-	mark := sign(s.key, content)
+	sig := sign(s.key, content)
 	p := Proof{".sig", "application/vnd.dev.cosign.simplesigning.v1+json", content,
-		map[string]string{signatureKey: base64.StdEncoding.EncodeToString(mark)}}
-	if w := s.witness; w != nil {
-		w.annotate(p, mark, entry("hashedrekord", object{
+		map[string]string{signatureKey: base64.StdEncoding.EncodeToString(sig)}}
+	if w := s.keyless; w != nil {
+		w.annotate(p, sig, entry("hashedrekord", object{
 			"data":      object{"hash": hashOf(content)},
-			"signature": object{"content": mark, "publicKey": object{"content": w.pem()}},
+			"signature": object{"content": sig, "publicKey": object{"content": w.pem()}},
 		}))
 	}
 	return p
@@ -89,18 +89,18 @@ func (s *Signer) Payload(content []byte) Proof {
 func (s *Signer) Attestation(digest, predicateType string, predicate any) Proof {
 	envelope, _, logged := s.envelope(digest, predicateType, predicate)
 	p := Proof{".att", "application/vnd.dsse.envelope.v1+json", envelope, map[string]string{signatureKey: "", "predicateType": predicateType}}
-	if s.witness != nil {
-		s.witness.annotate(p, envelope, logged)
+	if s.keyless != nil {
+		s.keyless.annotate(p, envelope, logged)
 	}
 	return p
 }
 
 // Bundle attests to a digest as cosign 3 does. With [SignatureType] that signs it.
 func (s *Signer) Bundle(digest, predicateType string, predicate any) Proof {
-	envelope, mark, logged := s.envelope(digest, predicateType, predicate)
+	envelope, sig, logged := s.envelope(digest, predicateType, predicate)
 	material := object{"publicKey": object{"hint": "key"}}
-	if s.witness != nil {
-		material = s.witness.material(mark, logged)
+	if s.keyless != nil {
+		material = s.keyless.material(sig, logged)
 	}
 	return Proof{MediaType: bundleType, Content: must(json.Marshal(object{
 		"mediaType": bundleType, "verificationMaterial": material, "dsseEnvelope": json.RawMessage(envelope),
@@ -108,7 +108,7 @@ func (s *Signer) Bundle(digest, predicateType string, predicate any) Proof {
 }
 
 // envelope returns a signed statement, its signature and, if keyless, its entry in a log.
-func (s *Signer) envelope(digest, predicateType string, predicate any) (envelope, mark, logged []byte) {
+func (s *Signer) envelope(digest, predicateType string, predicate any) (envelope, sig, logged []byte) {
 	if predicate == nil {
 		predicate = object{}
 	}
@@ -116,15 +116,15 @@ func (s *Signer) envelope(digest, predicateType string, predicate any) (envelope
 		"_type": "https://in-toto.io/Statement/v1", "predicateType": predicateType, "predicate": predicate,
 		"subject": []object{{"name": "image", "digest": object{"sha256": strings.TrimPrefix(digest, "sha256:")}}},
 	}))
-	mark = sign(s.key, fmt.Appendf(nil, "DSSEv1 %d %s %d %s", len(inToto), inToto, len(statement), statement))
-	envelope = must(json.Marshal(object{"payloadType": inToto, "payload": statement, "signatures": []object{{"sig": mark}}}))
-	if s.witness != nil {
+	sig = sign(s.key, fmt.Appendf(nil, "DSSEv1 %d %s %d %s", len(inToto), inToto, len(statement), statement))
+	envelope = must(json.Marshal(object{"payloadType": inToto, "payload": statement, "signatures": []object{{"sig": sig}}}))
+	if s.keyless != nil {
 		logged = entry("dsse", object{
 			"envelopeHash": hashOf(envelope), "payloadHash": hashOf(statement),
-			"signatures": []object{{"signature": mark, "verifier": s.witness.pem()}},
+			"signatures": []object{{"signature": sig, "verifier": s.keyless.pem()}},
 		})
 	}
-	return envelope, mark, logged
+	return envelope, sig, logged
 }
 
 func entry(kind string, spec object) []byte {

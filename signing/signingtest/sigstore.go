@@ -85,46 +85,46 @@ func (s *Sigstore) Identity(issuer, email string, used Services, issued, signed 
 	}
 	certificate := must(x509.CreateCertificate(rand.Reader, template, s.issuer, key.Public(), s.key))
 	if used.CertificateLog {
-		template.ExtraExtensions = append(template.ExtraExtensions, s.promise(must(x509.ParseCertificate(certificate)), issued))
+		template.ExtraExtensions = append(template.ExtraExtensions, s.signedTimestamp(must(x509.ParseCertificate(certificate)), issued))
 		certificate = must(x509.CreateCertificate(rand.Reader, template, s.issuer, key.Public(), s.key))
 	}
-	return &Signer{key: key, witness: &witness{s.virtual, used, certificate, signed}}
+	return &Signer{key: key, keyless: &keyless{s.virtual, used, certificate, signed}}
 }
 
-// promise is an embedded signed certificate timestamp, as RFC 6962 lays it out.
-func (s *Sigstore) promise(draft *x509.Certificate, at time.Time) pkix.Extension {
+// signedTimestamp is an embedded signed certificate timestamp, as RFC 6962 lays it out.
+func (s *Sigstore) signedTimestamp(draft *x509.Certificate, at time.Time) pkix.Extension {
 	sized := func(width int, content []byte) []byte {
 		return append(binary.BigEndian.AppendUint32(nil, uint32(len(content)))[4-width:], content...)
 	}
 	when := binary.BigEndian.AppendUint64(nil, uint64(at.UnixMilli()))
 	issuer := sha256.Sum256(s.issuer.RawSubjectPublicKeyInfo)
-	mark := sign(s.certLog, slices.Concat([]byte{0, 0}, when, []byte{0, 1}, issuer[:], sized(3, draft.RawTBSCertificate), sized(2, nil)))
-	stamp := slices.Concat([]byte{0}, s.certLogID(), when, sized(2, nil), []byte{4, 3}, sized(2, mark))
+	sig := sign(s.certLog, slices.Concat([]byte{0, 0}, when, []byte{0, 1}, issuer[:], sized(3, draft.RawTBSCertificate), sized(2, nil)))
+	stamp := slices.Concat([]byte{0}, s.certLogID(), when, sized(2, nil), []byte{4, 3}, sized(2, sig))
 	return pkix.Extension{Id: asn1.ObjectIdentifier{1, 3, 6, 1, 4, 1, 11129, 2, 4, 2}, Value: must(asn1.Marshal(sized(2, sized(2, stamp))))}
 }
 
-// witness adds a keyless signer's certificate, log entry and timestamp to its proofs.
-type witness struct {
+// keyless adds a keyless signer's certificate, log entry and timestamp to its proofs.
+type keyless struct {
 	virtual     *ca.VirtualSigstore
 	used        Services
 	certificate []byte
 	at          time.Time
 }
 
-func (w *witness) pem() []byte {
+func (w *keyless) pem() []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: w.certificate})
 }
 
-func (w *witness) log(entry []byte) (record tlog.RekorPayload, promise []byte) {
+func (w *keyless) log(entry []byte) (record tlog.RekorPayload, entryTimestamp []byte) {
 	record = tlog.RekorPayload{Body: base64.StdEncoding.EncodeToString(entry), IntegratedTime: w.at.Unix(), LogID: must(w.virtual.RekorLogID())}
 	return record, must(w.virtual.RekorSignPayload(record))
 }
 
-func (w *witness) annotate(p Proof, stamped, entry []byte) {
+func (w *keyless) annotate(p Proof, stamped, entry []byte) {
 	p.Annotations["dev.sigstore.cosign/certificate"] = string(w.pem())
 	if w.used.Log {
-		record, promise := w.log(entry)
-		p.Annotations["dev.sigstore.cosign/bundle"] = string(must(json.Marshal(object{"SignedEntryTimestamp": promise, "Payload": record})))
+		record, entryTimestamp := w.log(entry)
+		p.Annotations["dev.sigstore.cosign/bundle"] = string(must(json.Marshal(object{"SignedEntryTimestamp": entryTimestamp, "Payload": record})))
 	}
 	if w.used.Timestamps {
 		p.Annotations["dev.sigstore.cosign/rfc3161timestamp"] = string(must(json.Marshal(object{
@@ -133,14 +133,14 @@ func (w *witness) annotate(p Proof, stamped, entry []byte) {
 	}
 }
 
-func (w *witness) material(mark, entry []byte) object {
+func (w *keyless) material(sig, entry []byte) object {
 	material := object{"certificate": object{"rawBytes": w.certificate}}
 	if w.used.Log {
-		record, promise := w.log(entry)
+		record, entryTimestamp := w.log(entry)
 		inclusion := must(w.virtual.GetInclusionProof(entry))
 		material["tlogEntries"] = []object{{
 			"logId": object{"keyId": must(hex.DecodeString(record.LogID))}, "kindVersion": object{"kind": "dsse", "version": "0.0.1"},
-			"integratedTime": record.IntegratedTime, "canonicalizedBody": entry, "inclusionPromise": object{"signedEntryTimestamp": promise},
+			"integratedTime": record.IntegratedTime, "canonicalizedBody": entry, "inclusionPromise": object{"signedEntryTimestamp": entryTimestamp},
 			"inclusionProof": object{
 				"rootHash": must(hex.DecodeString(*inclusion.RootHash)), "treeSize": *inclusion.TreeSize,
 				"checkpoint": object{"envelope": *inclusion.Checkpoint},
@@ -148,7 +148,7 @@ func (w *witness) material(mark, entry []byte) object {
 		}}
 	}
 	if w.used.Timestamps {
-		material["timestampVerificationData"] = object{"rfc3161Timestamps": []object{{"signedTimestamp": must(w.virtual.TimestampResponse(mark))}}}
+		material["timestampVerificationData"] = object{"rfc3161Timestamps": []object{{"signedTimestamp": must(w.virtual.TimestampResponse(sig))}}}
 	}
 	return material
 }

@@ -1,4 +1,4 @@
-// Package admin is what the local commands do. They act on a state folder as its
+// Package admin implements the local commands. They act on a state folder as its
 // administrator, record what they change or read, and work while a gateway is serving.
 package admin
 
@@ -14,7 +14,7 @@ import (
 // Admin runs the local commands on one state folder.
 type Admin struct{ *state.Folder }
 
-// Open reads a state folder's configuration. The logger, which is the operator's, may be nil.
+// Open reads a state folder's configuration. The logger may be nil.
 func Open(dir string, logger *slog.Logger) (*Admin, error) {
 	folder, err := state.Open(dir, logger)
 	if err != nil {
@@ -24,7 +24,7 @@ func Open(dir string, logger *slog.Logger) (*Admin, error) {
 }
 
 // Sweep removes this gateway's overdue containers, and nobody else's, and returns their ids.
-// It needs no running gateway, so a timer can call it as a second line behind one.
+// It needs no running gateway, so a timer can call it as a fallback.
 func (a *Admin) Sweep(ctx context.Context) ([]string, error) {
 	backend, err := a.OpenBackend()
 	if err != nil {
@@ -34,10 +34,10 @@ func (a *Admin) Sweep(ctx context.Context) ([]string, error) {
 	return backend.Sweep(ctx, time.Now())
 }
 
-// factsTimeout bounds a question to the back end about itself.
+// factsTimeout bounds the request for the facts of the back end.
 const factsTimeout = 10 * time.Second
 
-func (a *Admin) askFacts(ctx context.Context) (runner.Facts, error) {
+func (a *Admin) backendFacts(ctx context.Context) (runner.Facts, error) {
 	backend, err := a.OpenBackend()
 	if err != nil {
 		return runner.Facts{}, err

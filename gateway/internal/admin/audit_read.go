@@ -79,7 +79,7 @@ func (a *Admin) AuditErase(ctx context.Context, id, reason string) (audit.Erasur
 	return withView(ctx, a, func(view access.View) (audit.Erasure, error) { return view.Erase(ctx, id, reason) })
 }
 
-// WithHistory opens the folder's log for the length of use. What is read is recorded.
+// WithHistory opens the folder's log while use runs. What is read is recorded.
 func (a *Admin) WithHistory(ctx context.Context, use func(replay.History) error) error {
 	_, err := withView(ctx, a, func(view access.View) (struct{}, error) { return struct{}{}, use(replay.LocalHistory(view)) })
 	return err

@@ -17,7 +17,7 @@ import (
 
 // BuildImage builds and signs the sandbox image, unless the one in use is up to date.
 // The base's digest is kept from the last build, unless base names another image.
-// A running gateway takes the new image up by itself.
+// A running gateway switches to the new image by itself.
 func (a *Admin) BuildImage(ctx context.Context, base string) (state.SandboxImage, error) {
 	last, err := a.BuiltImage()
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -55,7 +55,7 @@ func (a *Admin) BuildImage(ctx context.Context, base string) (state.SandboxImage
 }
 
 func (a *Admin) verifies(ctx context.Context, engine *docker.Engine, ref string) bool {
-	facts, _ := engine.Facts(ctx) // without the engine, this process's processor stands in
+	facts, _ := engine.Facts(ctx) // without the engine, this process's architecture is used
 	verifier, err := signing.NewVerifier(signing.Options{StateDir: a.Dir, Arch: facts.Arch})
 	if err == nil {
 		_, err = verifier.Verify(ctx, ref)

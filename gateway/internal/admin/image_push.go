@@ -20,7 +20,7 @@ func (a *Admin) PushSandboxImage(ctx context.Context, ref string) (string, error
 	if strings.Contains(ref, "@") {
 		return "", errors.New("name the REPOSITORY:TAG to push to; the digest is the image's own")
 	}
-	ref, err := ownImageName(ref)
+	ref, err := normalizeOperatorImage(ref)
 	if err != nil {
 		return "", err
 	}

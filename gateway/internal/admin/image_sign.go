@@ -13,7 +13,7 @@ import (
 	"github.com/sallyport-dev/sallyport/signing"
 )
 
-// SignOptions are the choices of [Admin.SignImage]. All may be left out.
+// SignOptions are the options of [Admin.SignImage]. All are optional.
 type SignOptions struct {
 	// Key is the path of a cosign private key. The default is the folder's own.
 	Key string
@@ -24,7 +24,7 @@ type SignOptions struct {
 // SignImage signs the engine's image named ref, or with Push and a digest, the one in
 // a registry. It records that first. The report says whether the image now verifies.
 func (a *Admin) SignImage(ctx context.Context, ref string, o SignOptions) (ImageReport, error) {
-	ref, err := ownImageName(ref)
+	ref, err := normalizeOperatorImage(ref)
 	if err != nil {
 		return ImageReport{}, err
 	}
@@ -61,8 +61,8 @@ func (a *Admin) SignImage(ctx context.Context, ref string, o SignOptions) (Image
 	return explainImage(ctx, verifier, signed), nil
 }
 
-// ownImageName completes the name of an image that the operator may sign or remove.
-func ownImageName(ref string) (string, error) {
+// normalizeOperatorImage completes the name of an image that the operator may sign or remove.
+func normalizeOperatorImage(ref string) (string, error) {
 	ref, err := signing.Normalize(ref)
 	if err != nil {
 		return "", signing.WithCause(err)
@@ -85,7 +85,7 @@ func (a *Admin) exportImage(ctx context.Context, ref string) (v1.Image, func(), 
 // RemoveImage takes a tag out of the store, with its earlier images, and returns them.
 // New work in sandboxes that use one is then denied.
 func (a *Admin) RemoveImage(ctx context.Context, ref string) ([]signing.Entry, error) {
-	ref, err := ownImageName(ref)
+	ref, err := normalizeOperatorImage(ref)
 	if err != nil {
 		return nil, err
 	}

@@ -51,7 +51,7 @@ func (a *Admin) VerifyImage(ctx context.Context, ref string) (ImageReport, error
 	report := explainImage(ctx, verifier, ref)
 	if report.Verified && report.Image.Local {
 		if err := readLayers(ctx, report.Image); err != nil {
-			report = reportOn(ref, nil, err)
+			report = newImageReport(ref, nil, err)
 			report.Causes = append(report.Causes, `remove its folder, which "sallyport image list --json" shows, then sign or build it again`)
 		}
 	}
@@ -61,18 +61,18 @@ func (a *Admin) VerifyImage(ctx context.Context, ref string) (ImageReport, error
 	return report, err
 }
 
-// openVerifier loads trust for a local command. It works without the engine, for this process's processor.
+// openVerifier loads trust for a local command. It works without the engine, for this process's architecture.
 func (a *Admin) openVerifier(ctx context.Context) (*signing.Verifier, error) {
 	facts := a.AssumedFacts()
 	if facts.Arch == "" {
-		facts, _ = a.askFacts(ctx)
+		facts, _ = a.backendFacts(ctx)
 	}
 	return signing.NewVerifier(signing.Options{StateDir: a.Dir, Arch: facts.Arch})
 }
 
 func explainImage(ctx context.Context, verifier *signing.Verifier, ref string) ImageReport {
 	verified, err := verifier.Verify(ctx, ref)
-	return reportOn(ref, verified, err)
+	return newImageReport(ref, verified, err)
 }
 
 func readLayers(ctx context.Context, verified *signing.Image) error {
@@ -85,7 +85,7 @@ func readLayers(ctx context.Context, verified *signing.Image) error {
 	return err
 }
 
-func reportOn(ref string, verified *signing.Image, err error) ImageReport {
+func newImageReport(ref string, verified *signing.Image, err error) ImageReport {
 	report := ImageReport{Reference: ref, Verified: err == nil, Image: verified}
 	if refusal, ok := errors.AsType[*signing.Error](err); ok {
 		report.Kind, report.Problem = refusal.Kind, refusal.Error()
@@ -126,7 +126,7 @@ type StoredImage struct {
 	signing.Entry
 	// Sandbox marks the sandbox image that is in use.
 	Sandbox bool `json:"sandbox"`
-	// Status is "verified", or the kind of refusal that a request would meet.
+	// Status is "verified", or the kind of refusal that a request would get.
 	Status string `json:"status"`
 	Size   int64  `json:"size,omitempty"`
 }

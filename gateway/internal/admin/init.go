@@ -26,7 +26,7 @@ import (
 	"github.com/sallyport-dev/sallyport/signing"
 )
 
-// InitOptions are the choices of [Init]. All may be left out.
+// InitOptions are the options of [Init]. All are optional.
 type InitOptions struct {
 	// Base names the sandbox image's base. Once resolved it is kept, until another is named.
 	Base string
@@ -54,7 +54,7 @@ func Init(ctx context.Context, dir string, o InitOptions) (InitReport, error) {
 			return InitReport{}, err
 		}
 	}
-	a, err := layOut(ctx, dir, o.Logger)
+	a, err := createFolder(ctx, dir, o.Logger)
 	if err != nil {
 		return InitReport{}, err
 	}
@@ -70,8 +70,8 @@ func Init(ctx context.Context, dir string, o InitOptions) (InitReport, error) {
 	return InitReport{Dir: a.Dir, Image: image, Isolation: a.Config.Isolation.Default, LogKey: a.Path(ledger.PublicKeyFile)}, nil
 }
 
-// layOut makes all of a state folder that needs no engine.
-func layOut(ctx context.Context, dir string, logger *slog.Logger) (*Admin, error) {
+// createFolder creates the parts of a state folder that need no engine.
+func createFolder(ctx context.Context, dir string, logger *slog.Logger) (*Admin, error) {
 	if err := makePrivate(dir); err != nil {
 		return nil, err
 	}
@@ -105,7 +105,7 @@ func (a *Admin) createLedger(ctx context.Context) error {
 	return ledger.Create(ctx, a.Dir)
 }
 
-// makePrivate makes a folder with mode 0700. It will not close off a shared folder that holds other things.
+// makePrivate makes a folder with mode 0700. It refuses to change the mode of a shared folder that holds unrelated files.
 func makePrivate(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
@@ -185,7 +185,7 @@ func (a *Admin) checkTier(ctx context.Context, tier string) error {
 	if a.AssumedFacts().Remote {
 		return errors.New(`init tries no tier on a cluster; set isolation.default in config.yaml, and run "sallyport doctor" in a replica`)
 	}
-	facts, err := a.askFacts(ctx)
+	facts, err := a.backendFacts(ctx)
 	if err == nil && !slices.Contains(facts.Tiers, tier) {
 		err = fmt.Errorf("the engine has no runtime named %q", a.Config.Isolation.Runtimes[tier])
 	}

@@ -1,9 +1,9 @@
-// Package auth says who calls.
+// Package auth authenticates callers.
 //
 // A token's secret is shown once and stored only as a hash. A token is made or
-// revoked in the same transaction as the record of that. Nothing is cached, so a
-// revocation by any process holds for the very next request. An OpenID Connect
-// issuer's token is stored nowhere and cannot be revoked; it holds until it expires.
+// revoked in the same transaction as its log record. Nothing is cached, so a
+// revocation by any process applies to the very next request. An OpenID Connect
+// issuer's token is stored nowhere and cannot be revoked; it is valid until it expires.
 package auth
 
 import (
@@ -46,7 +46,7 @@ type Principal struct {
 	Name   string
 	Role   string
 	Labels map[string]string
-	// Token is the id of the token that was shown.
+	// Token is the id of the token that the caller presented.
 	Token string
 }
 
@@ -87,10 +87,10 @@ func (t *Tokens) Authenticate(ctx context.Context, secret string) (Principal, er
 	return Principal{Name: row.Name, Role: row.Role, Labels: labels, Token: row.ID}, nil
 }
 
-// Live returns nil if the token with this id is still good.
+// Live returns nil if the token with this id has not expired or been revoked.
 func (t *Tokens) Live(ctx context.Context, tokenID string) error {
-	if strings.HasPrefix(tokenID, issuedPrefix) {
-		return issuedLive(tokenID, t.ledger.Now())
+	if strings.HasPrefix(tokenID, oidcPrefix) {
+		return checkOIDCExpiry(tokenID, t.ledger.Now())
 	}
 	row, err := t.find(ctx, tokenID)
 	if err != nil {

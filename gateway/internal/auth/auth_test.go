@@ -42,7 +42,7 @@ func recorded(t *testing.T, tokens *Tokens) (actions []string) {
 	return actions
 }
 
-func TestRevocationByAnotherWriterHoldsAtOnce(t *testing.T) {
+func TestRevocationByAnotherWriterAppliesAtOnce(t *testing.T) {
 	dir := t.TempDir()
 	gateway, command := open(t, ledger.Options{StateDir: dir}), open(t, ledger.Options{StateDir: dir})
 	first, token := create(t, command, CreateOptions{Name: "ci", Role: RoleAgent, Labels: map[string]string{"team": "a"}})

@@ -32,7 +32,7 @@ type CreateOptions struct {
 	TTL        time.Duration
 }
 
-// Create makes a token and records that by did so. Tokens may share a name, for
+// Create makes a token and records it in the name of the principal by. Tokens may share a name, for
 // rotation, and are then one principal with one role.
 func (t *Tokens) Create(ctx context.Context, by string, o CreateOptions) (secret string, token Token, err error) {
 	if err := o.validate(); err != nil {
@@ -52,7 +52,7 @@ func (t *Tokens) Create(ctx context.Context, by string, o CreateOptions) (secret
 		}
 		row.Labels = string(labels)
 	}
-	token, entry, err := describe(by, "create", row)
+	token, entry, err := changeRecord(by, "create", row)
 	if err != nil {
 		return "", Token{}, err
 	}
@@ -119,8 +119,8 @@ func (t *Tokens) Revoke(ctx context.Context, by, idOrName string) ([]Token, erro
 	return revoked, nil
 }
 
-// RevokeAll revokes every token in a transaction, and returns the records of
-// that. A restore needs it, because a backup knows of no later revocation.
+// RevokeAll revokes every token in a transaction, and returns the log
+// records to append. A restore needs it, because a backup knows of no later revocation.
 func RevokeAll(ctx context.Context, tx *store.Tx, by string, now time.Time) ([]ledger.Entry, error) {
 	rows, err := tx.Tokens(ctx)
 	if err != nil {
@@ -137,7 +137,7 @@ func revoke(tx *store.Tx, by string, now time.Time, rows []store.Token) (revoked
 			continue
 		}
 		row.Revoked = now.UnixMicro()
-		token, entry, err := describe(by, "revoke", row)
+		token, entry, err := changeRecord(by, "revoke", row)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -149,8 +149,8 @@ func revoke(tx *store.Tx, by string, now time.Time, rows []store.Token) (revoked
 	return revoked, entries, nil
 }
 
-// describe returns a token and the record of a change to it.
-func describe(by, action string, row store.Token) (Token, ledger.Entry, error) {
+// changeRecord returns a token and the record of a change to it.
+func changeRecord(by, action string, row store.Token) (Token, ledger.Entry, error) {
 	token, err := fromRow(row)
 	if err != nil {
 		return Token{}, ledger.Entry{}, err

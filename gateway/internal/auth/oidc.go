@@ -20,11 +20,11 @@ import (
 )
 
 const (
-	// issuedPrefix begins the principal's name and the id of every token from an
+	// oidcPrefix begins the principal's name and the id of every token from an
 	// issuer. Neither the name nor the id of a stored token can hold a colon.
-	issuedPrefix = "oidc:"
-	// maxIssuedBytes fits in the console's sign-in form.
-	maxIssuedBytes     = 15 << 10
+	oidcPrefix = "oidc:"
+	// maxOIDCTokenBytes fits in the console's sign-in form.
+	maxOIDCTokenBytes  = 15 << 10
 	defaultMaxLifetime = 24 * time.Hour
 	// clockSkew is how far an issuer's clock may be ahead. Expiry gets no such grace.
 	clockSkew = time.Minute
@@ -55,7 +55,7 @@ type Issuers struct {
 
 type issuer struct {
 	config.Issuer
-	keys    *keySet
+	keys    *keyCache
 	mapping mapping
 }
 
@@ -73,7 +73,7 @@ func (t *Tokens) Trust(issuers []config.Issuer, path func(string) string, log *s
 		if err != nil {
 			return nil, fmt.Errorf("oidc[%d].%w", i, err)
 		}
-		all.byClaim[o.Issuer] = &issuer{Issuer: o, mapping: mapping, keys: &keySet{source: source, now: all.now, log: log.With("issuer", o.Name)}}
+		all.byClaim[o.Issuer] = &issuer{Issuer: o, mapping: mapping, keys: &keyCache{source: source, now: all.now, log: log.With("issuer", o.Name)}}
 	}
 	t.issuers = all
 	return all, nil
@@ -92,8 +92,8 @@ func (s *Issuers) authenticate(ctx context.Context, raw string) (Principal, erro
 	if s == nil || len(s.byClaim) == 0 || strings.Count(raw, ".") != 2 {
 		return Principal{}, ErrUnknown
 	}
-	if len(raw) > maxIssuedBytes {
-		return Principal{}, rejected("it is longer than %d KiB", maxIssuedBytes>>10)
+	if len(raw) > maxOIDCTokenBytes {
+		return Principal{}, rejected("it is longer than %d KiB", maxOIDCTokenBytes>>10)
 	}
 	token, err := jwt.ParseSigned(raw, signatureAlgorithms)
 	if err != nil {
@@ -119,7 +119,7 @@ func (s *Issuers) authenticate(ctx context.Context, raw string) (Principal, erro
 	if err != nil {
 		return Principal{}, err
 	}
-	who.Token = fmt.Sprintf("%s%.8x:%d", issuedPrefix, sha256.Sum256(payload), *registered.Expiry)
+	who.Token = fmt.Sprintf("%s%.8x:%d", oidcPrefix, sha256.Sum256(payload), *registered.Expiry)
 	return who, nil
 }
 
@@ -149,15 +149,15 @@ func (i *issuer) check(claims jwt.Claims, now time.Time) error {
 	case int64(*claims.Expiry) <= now.Unix():
 		return ErrExpired
 	case int64(*claims.Expiry) > now.Add(longest).Add(clockSkew).Unix():
-		return rejected("it is good for more than %v; ask the issuer for a shorter one", longest)
+		return rejected("it is valid for more than %v; ask the issuer for a shorter one", longest)
 	case claims.NotBefore != nil && int64(*claims.NotBefore) > now.Add(clockSkew).Unix():
 		return rejected(`its "nbf" is in the future; compare the clocks of the issuer and the gateway`)
 	}
 	return nil
 }
 
-// issuedLive judges an issuer's token by the expiry that ends its id, so nothing need be kept or shared between replicas.
-func issuedLive(id string, now time.Time) error {
+// checkOIDCExpiry reads the expiry from the end of the token's id, so that replicas need no shared state.
+func checkOIDCExpiry(id string, now time.Time) error {
 	expiry, err := strconv.ParseInt(id[strings.LastIndexByte(id, ':')+1:], 10, 64)
 	switch {
 	case err != nil:

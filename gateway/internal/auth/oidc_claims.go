@@ -14,8 +14,8 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
 )
 
-// subjectForm is ASCII, so that no two principals look alike. It fits the longest name of a Kubernetes service account.
-var subjectForm = regexp.MustCompile(`^[!-~]{1,400}$`)
+// subjectPattern is ASCII, so that no two principals look alike. It fits the longest name of a Kubernetes service account.
+var subjectPattern = regexp.MustCompile(`^[!-~]{1,400}$`)
 
 // mapping turns one issuer's verified claims into a principal.
 type mapping struct {
@@ -30,7 +30,7 @@ type rule struct {
 }
 
 func newMapping(o config.Issuer) (mapping, error) {
-	m := mapping{prefix: issuedPrefix + o.Name + ":", subjectClaim: cmp.Or(o.SubjectClaim, "sub"), labelClaims: o.LabelClaims}
+	m := mapping{prefix: oidcPrefix + o.Name + ":", subjectClaim: cmp.Or(o.SubjectClaim, "sub"), labelClaims: o.LabelClaims}
 	for i, given := range o.Rules {
 		labels := map[string]string{}
 		maps.Copy(labels, given.Labels)
@@ -40,7 +40,7 @@ func newMapping(o config.Issuer) (mapping, error) {
 			}
 			labels[label] = ""
 		}
-		if err := checkGrant(given.Role, labels); err != nil {
+		if err := checkRoleAndLabels(given.Role, labels); err != nil {
 			return mapping{}, fmt.Errorf("rules[%d]: %w", i, err)
 		}
 		r := rule{ClaimRule: given, patterns: map[string]*regexp.Regexp{}}
@@ -55,8 +55,8 @@ func newMapping(o config.Issuer) (mapping, error) {
 	return m, nil
 }
 
-// checkGrant holds a role and labels to the limits of a stored token's.
-func checkGrant(role string, labels map[string]string) error {
+// checkRoleAndLabels applies the same rules as for a stored token.
+func checkRoleAndLabels(role string, labels map[string]string) error {
 	return CreateOptions{Name: "issued", Role: role, Labels: labels}.validate()
 }
 
@@ -68,7 +68,7 @@ func (m mapping) principal(payload []byte) (Principal, error) {
 		return Principal{}, rejected("its claims are malformed")
 	}
 	subject, _ := claimText(c.find(m.subjectClaim))
-	if !subjectForm.MatchString(subject) {
+	if !subjectPattern.MatchString(subject) {
 		return Principal{}, rejected("its claim %q is missing, unverified, or not 1 to 400 ASCII characters without spaces", m.subjectClaim)
 	}
 	first := slices.IndexFunc(m.rules, c.match)
@@ -78,9 +78,9 @@ func (m mapping) principal(payload []byte) (Principal, error) {
 	who := Principal{Name: m.prefix + subject, Role: m.rules[first].Role, Labels: map[string]string{}}
 	maps.Copy(who.Labels, m.rules[first].Labels)
 	for label, claim := range m.labelClaims {
-		// A label may be what tightens a principal's terms, so it is never left out.
+		// Policy may restrict a principal by a label, so a missing one rejects the token.
 		value, ok := claimText(c.find(claim))
-		if !ok || checkGrant(who.Role, map[string]string{label: value}) != nil {
+		if !ok || checkRoleAndLabels(who.Role, map[string]string{label: value}) != nil {
 			return Principal{}, rejected("its claim %q is missing, unverified, or not one printable value of at most %d bytes", claim, maxLabelBytes)
 		}
 		who.Labels[label] = value
@@ -110,7 +110,7 @@ func (c claims) find(name string) any {
 	return value
 }
 
-// match reports whether every pattern of a rule fits its claim, or a member of it if that is a list.
+// match reports whether every pattern of a rule matches its claim, or a member of it if that is a list.
 func (c claims) match(r rule) bool {
 	for name, pattern := range r.patterns {
 		claim := c.find(name)

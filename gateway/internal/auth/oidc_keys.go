@@ -17,9 +17,9 @@ import (
 const (
 	// KeyInterval is how often [Issuers.Refresh] is due.
 	KeyInterval = 5 * time.Minute
-	// fetchPause is the least time between two fetches, since anyone can cause one by naming an unknown key.
-	fetchPause   = 10 * time.Second
-	fetchTimeout = 5 * time.Second
+	// minFetchInterval is the minimum time between two fetches, since anyone can cause one by naming an unknown key.
+	minFetchInterval = 10 * time.Second
+	fetchTimeout     = 5 * time.Second
 	// keyLifetime is how long keys are trusted while their issuer cannot be reached.
 	keyLifetime = time.Hour
 	maxKeys     = 128
@@ -29,36 +29,37 @@ const (
 // keySource returns an issuer's current keys.
 type keySource func(context.Context) ([]jose.JSONWebKey, error)
 
-// keySet remembers an issuer's keys. go-oidc's would fetch on every unknown key id, and keep a withdrawn key until then.
-type keySet struct {
+// keyCache caches an issuer's keys. go-oidc's RemoteKeySet fetches on every unknown key id and keeps a withdrawn key
+// until then, and MicahParks/jwkset keeps the old keys for as long as the issuer is unreachable.
+type keyCache struct {
 	source keySource
 	now    func() time.Time
 	log    *slog.Logger
 
-	mu             sync.Mutex
-	keys           []jose.JSONWebKey
-	fetched, tried time.Time
-	failure        error
+	mu                   sync.Mutex
+	keys                 []jose.JSONWebKey
+	fetched, lastAttempt time.Time
+	failure              error
 	// done is closed when the latest fetch has ended.
 	done chan struct{}
 }
 
-// find returns the keys that a token with this key id may be signed by. It waits for the issuer only if it knows none.
-func (s *keySet) find(ctx context.Context, id string) ([]jose.JSONWebKey, error) {
-	if keys, _ := s.known(id); len(keys) > 0 {
+// find returns the keys that a token with this key id may be signed by. It waits for the issuer only if none is cached.
+func (s *keyCache) find(ctx context.Context, id string) ([]jose.JSONWebKey, error) {
+	if keys, _ := s.cached(id); len(keys) > 0 {
 		return keys, nil
 	}
 	if s.refresh(ctx); ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	keys, failure := s.known(id)
+	keys, failure := s.cached(id)
 	if len(keys) == 0 && failure != nil {
 		return nil, ErrIssuer
 	}
 	return keys, nil
 }
 
-func (s *keySet) known(id string) (keys []jose.JSONWebKey, failure error) {
+func (s *keyCache) cached(id string) (keys []jose.JSONWebKey, failure error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.now().Sub(s.fetched) < keyLifetime {
@@ -67,11 +68,11 @@ func (s *keySet) known(id string) (keys []jose.JSONWebKey, failure error) {
 	return keys, s.failure
 }
 
-// refresh starts a fetch unless one began lately, and waits for the latest. A caller that leaves does not end it.
-func (s *keySet) refresh(ctx context.Context) {
+// refresh starts a fetch unless one began recently, and waits for the latest. Cancelling ctx does not cancel the fetch.
+func (s *keyCache) refresh(ctx context.Context) {
 	s.mu.Lock()
-	if now := s.now(); now.Sub(s.tried).Abs() >= fetchPause {
-		s.tried, s.done = now, make(chan struct{})
+	if now := s.now(); now.Sub(s.lastAttempt).Abs() >= minFetchInterval {
+		s.lastAttempt, s.done = now, make(chan struct{})
 		go s.fetch(s.done)
 	}
 	done := s.done
@@ -82,7 +83,7 @@ func (s *keySet) refresh(ctx context.Context) {
 	}
 }
 
-func (s *keySet) fetch(done chan<- struct{}) {
+func (s *keyCache) fetch(done chan<- struct{}) {
 	defer close(done)
 	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
 	defer cancel()
@@ -100,7 +101,7 @@ func (s *keySet) fetch(done chan<- struct{}) {
 
 var errNoKeys = fmt.Errorf("the key set has no public signing key of a known kind: RSA of %d bits or more, ECDSA or Ed25519", minRSABits)
 
-// parseKeys passes over keys that it cannot use, as RFC 7517 asks.
+// parseKeys skips keys that it cannot use, as RFC 7517 asks.
 func parseKeys(document []byte) ([]jose.JSONWebKey, error) {
 	var set struct{ Keys []json.RawMessage }
 	if err := json.Unmarshal(document, &set); err != nil || set.Keys == nil {

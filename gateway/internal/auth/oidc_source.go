@@ -28,7 +28,7 @@ func newKeySource(o config.Issuer, path func(string) string) (keySource, error) 
 		}
 		return source, nil
 	}
-	r := remote{issuer: o.Issuer, keysURL: o.JWKSURL}
+	r := remoteIssuer{issuer: o.Issuer, keysURL: o.JWKSURL}
 	if o.CA != "" {
 		r.caFile = path(o.CA)
 	}
@@ -55,11 +55,11 @@ func fileKeys(path string) keySource {
 	}
 }
 
-// remote is an issuer whose keys are fetched.
-type remote struct{ issuer, keysURL, caFile, tokenFile string }
+// remoteIssuer is an issuer whose keys are fetched.
+type remoteIssuer struct{ issuer, keysURL, caFile, tokenFile string }
 
 // credentials are read for each fetch, because a cluster replaces both files.
-func (r remote) credentials() (roots *x509.CertPool, token string, err error) {
+func (r remoteIssuer) credentials() (roots *x509.CertPool, token string, err error) {
 	if r.caFile != "" {
 		if roots, err = textfile.ReadCertPool(r.caFile); err != nil {
 			return nil, "", fmt.Errorf("ca: %w", err)
@@ -73,7 +73,7 @@ func (r remote) credentials() (roots *x509.CertPool, token string, err error) {
 	return roots, token, nil
 }
 
-func (r remote) keys(ctx context.Context) ([]jose.JSONWebKey, error) {
+func (r remoteIssuer) keys(ctx context.Context) ([]jose.JSONWebKey, error) {
 	roots, token, err := r.credentials()
 	if err != nil {
 		return nil, err

@@ -154,7 +154,7 @@ func TestIssuedTokensAreRefusedWithTheCause(t *testing.T) {
 		"no subject":           {issuer.Token(object{"sub": nil}), `claim "sub"`},
 		"look-alike subject":   {issuer.Token(object{"sub": "r\u043ebot"}), `claim "sub"`},
 		"two-line subject":     {issuer.Token(object{"sub": "robot\n"}), `claim "sub"`},
-		"huge":                 {issuer.Token(object{"pad": strings.Repeat("a", maxIssuedBytes)}), "longer than 15 KiB"},
+		"huge":                 {issuer.Token(object{"pad": strings.Repeat("a", maxOIDCTokenBytes)}), "longer than 15 KiB"},
 		"another issuer's key": {issuer.TokenBy(other.Key(), nil), "none of its issuer's keys"},
 		"a borrowed key id":    {issuer.TokenBy(underItsID, nil), "none of its issuer's keys"},
 		"changed claims":       {parts[0] + "." + strings.Split(issuer.Token(object{"sub": "root"}), ".")[1] + "." + parts[2], "none of its issuer's keys"},
@@ -222,7 +222,7 @@ func TestIssuerKeyKinds(t *testing.T) {
 		want      error
 	}{{strong, jose.RS256, nil}, {strong, jose.PS384, nil}, {edwards, jose.EdDSA, nil}, {weak, jose.RS256, ErrIssuer}} {
 		issuer.Use(c.key, c.algorithm)
-		r.pass(fetchPause)
+		r.pass(minFetchInterval)
 		r.expect(issuer.Token(nil), c.want)
 	}
 }
@@ -243,7 +243,7 @@ func TestIssuerFetchesAreFewAndFollowRotation(t *testing.T) {
 	if n := issuer.Requests(); n != 2 {
 		t.Errorf("%d requests, want one for discovery and one for the keys", n)
 	}
-	r.pass(fetchPause)
+	r.pass(minFetchInterval)
 	current := issuer.Token(nil)
 	r.expect(current, nil)
 	r.expect(old, ErrRejected)
@@ -278,7 +278,7 @@ func TestIssuerOutage(t *testing.T) {
 	r.pass(time.Minute)
 	r.expect(token, ErrIssuer)
 	issuer.Intercept(nil)
-	r.pass(fetchPause)
+	r.pass(minFetchInterval)
 	r.expect(token, nil)
 
 	issuer.Intercept(answering("/keys", http.StatusOK, `{"keys": []}`))
@@ -324,7 +324,7 @@ func TestIssuerThatWantsAToken(t *testing.T) {
 		issuer.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
 			return r.Header.Get("Authorization") != "Bearer "+secret && answering("", http.StatusForbidden, "")(w, r)
 		})
-		r.pass(fetchPause)
+		r.pass(minFetchInterval)
 		r.expect(issuer.Token(object{"iss": "cluster"}), nil)
 	}
 }
@@ -337,7 +337,7 @@ func TestIssuerKeysFromAFile(t *testing.T) {
 	r.expect(old, nil)
 	issuer.Rotate()
 	saved(t, o.JWKSFile, string(issuer.Keys()))
-	r.pass(fetchPause)
+	r.pass(minFetchInterval)
 	r.expect(issuer.Token(nil), nil)
 	r.expect(old, ErrRejected)
 	if n := issuer.Requests(); n != 0 {
@@ -374,7 +374,7 @@ func FuzzIssuedClaims(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, payload []byte) {
 		who, err := m.principal(payload)
-		if err == nil && (!strings.HasPrefix(who.Name, "oidc:corp:") || !subjectForm.MatchString(who.Name[10:]) || len(who.Labels) != 1 || checkGrant(who.Role, who.Labels) != nil) {
+		if err == nil && (!strings.HasPrefix(who.Name, "oidc:corp:") || !subjectPattern.MatchString(who.Name[10:]) || len(who.Labels) != 1 || checkRoleAndLabels(who.Role, who.Labels) != nil) {
 			t.Errorf("%q gave %+v", payload, who)
 		}
 	})

@@ -49,7 +49,7 @@ func (o CreateOptions) validate() error {
 	return nil
 }
 
-// isName admits ASCII only, so that no two names look alike, and no colon, which marks the gateway's own principals.
+// isName allows ASCII only, so that no two names look alike, and no colon, which marks the gateway's own principals.
 func isName(s, punctuation string) bool {
 	for i, r := range s {
 		alphanumeric := r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9'

@@ -37,7 +37,7 @@ type TLS struct {
 // Engine says where Docker is. An empty host means DOCKER_HOST, or Docker's default.
 type Engine struct {
 	Host string `yaml:"host"`
-	// PlainNetworkNone gives up a shortcut by which old engines start a container with no network faster.
+	// PlainNetworkNone turns off an optimisation that makes old engines start a container with no network faster.
 	PlainNetworkNone bool `yaml:"plain_network_none"`
 }
 

@@ -16,7 +16,7 @@ type Database struct {
 	URL string `yaml:"url"`
 }
 
-func (d *Database) takeEnvironment() {
+func (d *Database) applyEnvironment() {
 	// A value that came from a file often ends in a line break.
 	d.URL = cmp.Or(strings.TrimSpace(os.Getenv(databaseVariable)), strings.TrimSpace(d.URL))
 }
@@ -31,7 +31,7 @@ func (d Database) validate() error {
 	if !ok {
 		return errors.New(name + ": write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE")
 	}
-	// A bare / or ? in a password would have a part of it taken for the host, which errors name.
+	// A bare / or ? in a password would make part of it parse as the host, which error messages show.
 	_, err := url.Parse(d.URL)
 	if end := strings.IndexAny(rest, "/?#"); err != nil || strings.Count(rest, "@") > 1 || end >= 0 && strings.Contains(rest[end:], "@") {
 		return errors.New(name + ": this is not a URL; in a password or an option, write @ as %40, / as %2F, ? as %3F, # as %23 and % as %25")
@@ -39,8 +39,8 @@ func (d Database) validate() error {
 	return nil
 }
 
-// public keeps the host and the database's name. A password can be in the options too.
-func (d Database) public() Database {
+// redacted keeps only the host and the database's name. A password can be in the options too.
+func (d Database) redacted() Database {
 	parsed, err := url.Parse(d.URL)
 	if err != nil {
 		return Database{}

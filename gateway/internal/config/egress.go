@@ -17,9 +17,9 @@ const maxConcurrent = 60
 // Egress bounds the connections that the gateway makes for each container.
 // Which hosts may be reached is policy data.
 type Egress struct {
-	// Hosts maps a name to the address to use in place of a look-up. Policy still judges that address.
+	// Hosts maps a name to the address to use in place of a look-up. Policy still checks that address.
 	Hosts map[string]string `yaml:"hosts"`
-	// Opaque lists the host:port pairs whose tunnels are carried unread, for protocols other than TLS and HTTP.
+	// Opaque lists the host:port pairs whose tunnels are not inspected, for protocols other than TLS and HTTP.
 	Opaque []string `yaml:"opaque"`
 	// Concurrent is how many connections are served at a time, and Connections how many in all.
 	Concurrent  int      `yaml:"concurrent"`
@@ -33,7 +33,7 @@ func defaultEgress() Egress {
 	return Egress{Concurrent: maxConcurrent, Connections: 5000, Sent: 256 << 20, Received: 4 << 30, Idle: Duration(5 * time.Minute)}
 }
 
-// canonicalHost spells a host as a parsed request does.
+// canonicalHost normalizes a host in the same way as the parser of requests.
 func canonicalHost(host string) string {
 	if address, err := netip.ParseAddr(host); err == nil {
 		return address.Unmap().String()

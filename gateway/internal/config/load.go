@@ -54,8 +54,8 @@ func parse(data []byte) (Config, error) {
 			return Config{}, errors.New(`a second YAML document follows "---"; put all settings in one`)
 		}
 	}
-	config.Database.takeEnvironment()
-	config.Replica.takeEnvironment()
+	config.Database.applyEnvironment()
+	config.Replica.applyEnvironment()
 	return config, config.Validate()
 }
 

@@ -16,12 +16,12 @@ type Issuer struct {
 	// JWKSURL or JWKSFile gives the keys. With neither, they are found by discovery.
 	JWKSURL  string `yaml:"jwks_url"`
 	JWKSFile string `yaml:"jwks_file"`
-	// CA replaces the system's authorities, and TokenFile holds a bearer token, for fetching keys.
+	// CA replaces the system's CA certificates, and TokenFile holds a bearer token, for fetching keys.
 	CA        string `yaml:"ca"`
 	TokenFile string `yaml:"token_file"`
 	// SubjectClaim is the claim that names the principal; empty means "sub".
 	SubjectClaim string `yaml:"subject_claim"`
-	// MaxLifetime is how far off a token's expiry may be; 0 means a day.
+	// MaxLifetime is how far in the future a token's expiry may be; 0 means a day.
 	MaxLifetime Duration `yaml:"max_lifetime"`
 	// LabelClaims maps labels to the claims that give their values.
 	LabelClaims map[string]string `yaml:"label_claims"`

@@ -17,7 +17,7 @@ type Replica struct {
 	Address string `yaml:"address"`
 	// Listen is where it listens for them, if not at Address.
 	Listen string `yaml:"listen"`
-	// Lease is how long it may be silent before they close its work.
+	// Lease is how long it may miss heartbeats before the others consider it lost and close its work.
 	Lease Duration `yaml:"lease"`
 }
 
@@ -25,7 +25,7 @@ func defaultReplica() Replica {
 	return Replica{Address: "127.0.0.1:0", Lease: Duration(15 * time.Second)}
 }
 
-func (r *Replica) takeEnvironment() {
+func (r *Replica) applyEnvironment() {
 	r.Address = cmp.Or(strings.TrimSpace(os.Getenv(addressVariable)), r.Address)
 }
 

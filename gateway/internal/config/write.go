@@ -24,7 +24,7 @@ func WithIsolation(file []byte, tier string) ([]byte, error) {
 	if len(document.Content) == 0 {
 		return fmt.Appendf(file, "\nisolation:\n  default: %s\n", tier), nil
 	}
-	member(member(document.Content[0], "isolation"), "default").SetString(tier)
+	findOrAddKey(findOrAddKey(document.Content[0], "isolation"), "default").SetString(tier)
 	var changed bytes.Buffer
 	encoder := yaml.NewEncoder(&changed)
 	encoder.SetIndent(2)
@@ -34,8 +34,8 @@ func WithIsolation(file []byte, tier string) ([]byte, error) {
 	return changed.Bytes(), encoder.Close()
 }
 
-// member finds or adds a key of a mapping, and returns its value.
-func member(mapping *yaml.Node, key string) *yaml.Node {
+// findOrAddKey returns the value of a key in a mapping. It edits nodes, because decoding would lose the comments.
+func findOrAddKey(mapping *yaml.Node, key string) *yaml.Node {
 	mapping.Kind, mapping.Tag, mapping.Value = yaml.MappingNode, "", ""
 	for i := 0; i+1 < len(mapping.Content); i += 2 {
 		if mapping.Content[i].Value == key {
@@ -55,7 +55,7 @@ func (c Config) Recordable() (map[string]any, error) {
 		cache.Env = nil
 		caches[name] = cache
 	}
-	c.Caches, c.Database = caches, c.Database.public()
+	c.Caches, c.Database = caches, c.Database.redacted()
 	text, err := yaml.Marshal(c)
 	if err != nil {
 		return nil, err

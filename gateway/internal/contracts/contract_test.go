@@ -222,7 +222,7 @@ func FuzzContract(f *testing.F) {
 		p, err := c.plan(c.data.records)
 		must(t, err)
 		for i, k := range c.checks {
-			if got := k.judge(p.checks[i], nil); got.Status != "failed" {
+			if got := k.evaluate(p.checks[i], nil); got.Status != "failed" {
 				t.Errorf("%s passes with no answers", k.name)
 			}
 		}

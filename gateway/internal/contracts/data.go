@@ -94,7 +94,7 @@ func itemsOf(fields []field, value any) (items []any, listed bool) {
 }
 
 func isField(fields []field, name string) bool {
-	return slices.ContainsFunc(fields, func(f field) bool { return fold(f.name) == fold(name) })
+	return slices.ContainsFunc(fields, func(f field) bool { return normalizeName(f.name) == normalizeName(name) })
 }
 
 // parseTable finds the separator by the header, which must name every field once.
@@ -104,7 +104,7 @@ func parseTable(fields []field, text []byte) ([]record, error) {
 		table.Comma, table.FieldsPerRecord, table.TrimLeadingSpace = separator, -1, separator != '\t'
 		header, err := nextRow(table)
 		lacking := func(f field) bool {
-			return len(slices.DeleteFunc(slices.Clone(header), func(name string) bool { return fold(name) != fold(f.name) })) != 1
+			return len(slices.DeleteFunc(slices.Clone(header), func(name string) bool { return normalizeName(name) != normalizeName(f.name) })) != 1
 		}
 		if err == nil && !slices.ContainsFunc(fields, lacking) {
 			return parseRows(fields, header, table)

@@ -24,9 +24,9 @@ const (
 type field struct {
 	name, kind string
 	// words, if there are any, are the only strings that it takes.
-	words []string
-	// least and most are numbers, or nil.
-	least, most any
+	enum []string
+	// minimum and maximum are numbers, or nil.
+	minimum, maximum any
 }
 
 // record maps each field's name to its value.
@@ -45,18 +45,18 @@ func (p *parser) field(name, node *yaml.Node) field {
 	switch node.Kind {
 	case yaml.SequenceNode:
 		for _, item := range node.Content {
-			f.words = append(f.words, p.text(item))
+			f.enum = append(f.enum, p.text(item))
 		}
-		if f.kind = typeString; len(f.words) == 0 {
+		if f.kind = typeString; len(f.enum) == 0 {
 			p.fail(node, "list the words that %s may be", f.name)
 		}
 		return f
 	case yaml.MappingNode:
 		y := decode[fieldYAML](p, node)
-		kind, f.least, f.most = &y.Type, p.limit(&y.Min), p.limit(&y.Max)
+		kind, f.minimum, f.maximum = &y.Type, p.limit(&y.Min), p.limit(&y.Max)
 	}
 	f.kind = p.choice(kind, typeString, typeBoolean, typeInteger, typeNumber, typeAny)
-	if (f.least != nil || f.most != nil) && f.kind != typeInteger && f.kind != typeNumber {
+	if (f.minimum != nil || f.maximum != nil) && f.kind != typeInteger && f.kind != typeNumber {
 		p.fail(node, "min and max need the type integer or number")
 	}
 	return f
@@ -67,14 +67,14 @@ func (p *parser) limit(node *yaml.Node) any {
 		return nil
 	}
 	value := p.value(node, asWritten)
-	if _, ok := exact(value); !ok {
+	if _, ok := asRat(value); !ok {
 		p.fail(node, "expected a number here")
 	}
 	return value
 }
 
-// fold makes "Error Code", "errorCode" and "error_code" one name.
-func fold(name string) string {
+// normalizeName makes "Error Code", "errorCode" and "error_code" one name.
+func normalizeName(name string) string {
 	return strings.Map(func(r rune) rune {
 		if strings.ContainsRune("_- \t\u00a0", r) {
 			return -1
@@ -91,12 +91,12 @@ func newRecord(fields []field, value any) (record, error) {
 	}
 	spellings := map[string][]string{}
 	for _, name := range slices.Sorted(maps.Keys(object)) {
-		spellings[fold(name)] = append(spellings[fold(name)], name)
+		spellings[normalizeName(name)] = append(spellings[normalizeName(name)], name)
 	}
 	made := record{}
 	for _, f := range fields {
 		given, found := object[f.name]
-		switch names := spellings[fold(f.name)]; {
+		switch names := spellings[normalizeName(f.name)]; {
 		case found:
 		case len(names) == 1:
 			given = object[names[0]]
@@ -120,19 +120,19 @@ func (f field) convert(given any) (any, error) {
 	case typeAny:
 		return given, nil
 	case typeString:
-		if value, ok = f.asString(given); f.words != nil {
-			want = "one of " + strings.Join(f.words, ", ")
+		if value, ok = f.asString(given); f.enum != nil {
+			want = "one of " + strings.Join(f.enum, ", ")
 		}
 	case typeBoolean:
-		words := map[string]bool{"true": true, "yes": true, "1": true, "false": false, "no": false, "0": false}
-		value, ok = words[strings.ToLower(strings.TrimSpace(fmt.Sprint(given)))]
+		booleans := map[string]bool{"true": true, "yes": true, "1": true, "false": false, "no": false, "0": false}
+		value, ok = booleans[strings.ToLower(strings.TrimSpace(fmt.Sprint(given)))]
 		want = "true or false"
 	default:
 		value, ok = f.asNumber(given)
 		want = f.describeNumber()
 	}
 	if !ok {
-		shown, _ := json.Marshal(given) // it is a value of JSON's
+		shown, _ := json.Marshal(given) // it is a JSON value
 		return nil, fmt.Errorf("%s is %s, and must be %s", f.name, shorten(string(shown)), want)
 	}
 	return value, nil
@@ -143,24 +143,24 @@ func (f field) asString(given any) (string, bool) {
 	if number, isNumber := given.(json.Number); isNumber {
 		text, ok = string(number), true
 	}
-	if !ok || f.words == nil || slices.Contains(f.words, text) {
+	if !ok || f.enum == nil || slices.Contains(f.enum, text) {
 		return text, ok
 	}
-	i := slices.IndexFunc(f.words, func(word string) bool { return strings.EqualFold(word, strings.TrimSpace(text)) })
-	return f.words[max(i, 0)], i >= 0
+	i := slices.IndexFunc(f.enum, func(word string) bool { return strings.EqualFold(word, strings.TrimSpace(text)) })
+	return f.enum[max(i, 0)], i >= 0
 }
 
 func (f field) asNumber(given any) (any, bool) {
 	if text, isText := given.(string); isText {
 		given, _ = decodeValue([]byte(text)) // nil is no number
 	}
-	_, ok := exact(given)
+	_, ok := asRat(given)
 	if f.kind == typeInteger {
 		var n int64
-		n, ok = whole(given)
+		n, ok = asInt(given)
 		given = numberOf(n)
 	}
-	return given, ok && (f.least == nil || atMost(f.least, given)) && (f.most == nil || atMost(given, f.most))
+	return given, ok && (f.minimum == nil || atMost(f.minimum, given)) && (f.maximum == nil || atMost(given, f.maximum))
 }
 
 func (f field) describeNumber() string {
@@ -168,11 +168,11 @@ func (f field) describeNumber() string {
 	if f.kind == typeInteger {
 		text = "a whole number"
 	}
-	if f.least != nil {
-		text += fmt.Sprint(", at least ", f.least)
+	if f.minimum != nil {
+		text += fmt.Sprint(", at least ", f.minimum)
 	}
-	if f.most != nil {
-		text += fmt.Sprint(", at most ", f.most)
+	if f.maximum != nil {
+		text += fmt.Sprint(", at most ", f.maximum)
 	}
 	return text
 }

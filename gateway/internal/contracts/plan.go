@@ -18,7 +18,7 @@ const (
 	maxStepBytes = 32 << 20
 )
 
-// call is all of a case that enters a container.
+// call is the only part of a case that is sent to a container.
 type call struct {
 	Name   string `json:"name"`
 	Read   bool   `json:"read,omitempty"`
@@ -41,7 +41,7 @@ type plan struct {
 	checks, metrics [][]testCase
 }
 
-// planner writes templates out, within the limits.
+// planner expands templates into cases, within the limits.
 type planner struct {
 	records                     []record
 	calls                       map[string]string
@@ -113,12 +113,12 @@ func (p *planner) unroll(steps testCase, t template, loops []loop, variables rec
 }
 
 func (b bound) in(r record) int64 {
-	n, _ := whole(r[b.field]) // 0 when it names no field
+	n, _ := asInt(r[b.field]) // 0 when it names no field
 	return n + b.offset
 }
 
 func (p *planner) step(t template, variables record) step {
-	text, err := json.Marshal(call{Name: t.name, Read: t.read, Args: fill(t.args, variables), Kwargs: fill(t.kwargs, variables)})
+	text, err := json.Marshal(call{Name: t.name, Read: t.read, Args: substitute(t.args, variables), Kwargs: substitute(t.kwargs, variables)})
 	key, seen := p.calls[string(text)]
 	if !seen {
 		key = string(text)
@@ -133,24 +133,24 @@ func (p *planner) step(t template, variables record) step {
 	case p.stepBytes > maxStepBytes || p.callBytes > maxCallBytes:
 		p.err = fmt.Errorf("the arguments of the cases come to more than %d MiB, or %d MiB without repeats; use fewer or smaller records", maxStepBytes>>20, maxCallBytes>>20)
 	}
-	return step{call: key, expect: t.expect, expected: fill(t.expected, variables)}
+	return step{call: key, expect: t.expect, expected: substitute(t.expected, variables)}
 }
 
-// fill returns a value with its variables replaced.
-func fill(value any, variables record) any {
+// substitute returns a value with its variables replaced.
+func substitute(value any, variables record) any {
 	switch value := value.(type) {
 	case variable:
 		return variables[string(value)]
 	case []any:
 		list := make([]any, len(value))
 		for i, item := range value {
-			list[i] = fill(item, variables)
+			list[i] = substitute(item, variables)
 		}
 		return list
 	case map[string]any:
 		object := make(map[string]any, len(value))
 		for name, member := range value {
-			object[name] = fill(member, variables)
+			object[name] = substitute(member, variables)
 		}
 		return object
 	}

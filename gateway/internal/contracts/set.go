@@ -89,10 +89,10 @@ type Set struct {
 
 var contractName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,63}$`)
 
-// Parse parses every contract. Its error names the first fault of each broken file, with its line.
+// Parse parses every contract. Its error names the first error in each broken file, with its line.
 func (f Files) Parse() (*Set, error) {
 	set := &Set{byName: map[string]*contract{}}
-	var faults []error
+	var problems []error
 	for _, file := range slices.Sorted(maps.Keys(f)) {
 		var err error
 		name := strings.ToLower(strings.TrimSuffix(file, filepath.Ext(file)))
@@ -105,9 +105,9 @@ func (f Files) Parse() (*Set, error) {
 		default:
 			set.byName[name], err = parseContract(name, file, f)
 		}
-		faults = append(faults, err)
+		problems = append(problems, err)
 	}
-	if err := errors.Join(faults...); err != nil {
+	if err := errors.Join(problems...); err != nil {
 		return nil, err
 	}
 	return set, nil

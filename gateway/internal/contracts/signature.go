@@ -37,13 +37,13 @@ type parameter struct {
 const identifier = `[\pL_][\pL\pN_]*`
 
 var (
-	pythonName    = regexp.MustCompile(`^` + identifier + `$`)
-	signatureForm = regexp.MustCompile(`(?s)^(?:def\s+)?(` + identifier + `)\s*\((.*)\)\s*(?:->.*|:)?$`)
+	pythonName       = regexp.MustCompile(`^` + identifier + `$`)
+	signaturePattern = regexp.MustCompile(`(?s)^(?:def\s+)?(` + identifier + `)\s*\((.*)\)\s*(?:->.*|:)?$`)
 )
 
-// parseSignature reads the head of a Python function. It passes over annotations.
+// parseSignature reads the head of a Python function. It ignores annotations.
 func parseSignature(text string) (signature, error) {
-	match := signatureForm.FindStringSubmatch(text)
+	match := signaturePattern.FindStringSubmatch(text)
 	if match == nil {
 		return signature{}, fmt.Errorf("%q is not a signature such as f(a, b=1); put it in quotes inside [ ]", text)
 	}
@@ -51,7 +51,7 @@ func parseSignature(text string) (signature, error) {
 	kind := kindOrdinary
 	for rest := match[2]; strings.TrimSpace(rest) != ""; {
 		var part string
-		part, rest, _ = cutOutside(rest, ',')
+		part, rest, _ = cutTopLevel(rest, ',')
 		var err error
 		if kind, err = s.add(strings.TrimSpace(part), kind); err != nil {
 			return signature{}, fmt.Errorf("%s: %w", s.name, err)
@@ -74,7 +74,7 @@ func (s *signature) add(part, kind string) (string, error) {
 		}
 		return kind, nil
 	}
-	head, literal, optional := cutOutside(part, '=')
+	head, literal, optional := cutTopLevel(part, '=')
 	name, _, _ := strings.Cut(head, ":")
 	p := parameter{Name: strings.TrimSpace(name), Kind: kind, Optional: optional}
 	if bare, ok := strings.CutPrefix(p.Name, "**"); ok {
@@ -93,8 +93,8 @@ func (s *signature) add(part, kind string) (string, error) {
 	return kind, err
 }
 
-// cutOutside is [strings.Cut] at a separator that is in no brackets and no quotes.
-func cutOutside(text string, separator byte) (before, after string, found bool) {
+// cutTopLevel is [strings.Cut] at a separator that is in no brackets and no quotes.
+func cutTopLevel(text string, separator byte) (before, after string, found bool) {
 	var quote byte
 	for i, depth := 0, 0; i < len(text); i++ {
 		switch c := text[i]; {

@@ -138,10 +138,10 @@ func (p *parser) loop(name, node *yaml.Node, fields []field) loop {
 	return l
 }
 
-var boundForm = regexp.MustCompile(`^(?:\$(` + identifier + `)([+-]\d{1,9})?|(-?\d{1,9}))$`)
+var boundPattern = regexp.MustCompile(`^(?:\$(` + identifier + `)([+-]\d{1,9})?|(-?\d{1,9}))$`)
 
 func (p *parser) bound(node *yaml.Node, fields []field) bound {
-	match := boundForm.FindStringSubmatch(strings.ReplaceAll(p.text(node), " ", ""))
+	match := boundPattern.FindStringSubmatch(strings.ReplaceAll(p.text(node), " ", ""))
 	if match == nil {
 		p.fail(node, "%q is not a whole number, or a field such as $attempts or $attempts - 1", node.Value)
 		return bound{}

@@ -65,9 +65,9 @@ func (t *trial) run(ctx context.Context) error {
 		return err
 	}
 	if fault == "" {
-		fault = found.syntaxFault()
+		fault = found.syntaxFailure()
 	}
-	if !t.passes(stageSyntax, outcome(stageSyntax, "syntax", fault)) ||
+	if !t.passes(stageSyntax, checkResult(stageSyntax, "syntax", fault)) ||
 		!t.passes(stageStatic, t.contract.staticChecks(found)...) ||
 		!t.passes(stageSignatures, t.contract.signatureChecks(found)...) {
 		return nil
@@ -75,7 +75,7 @@ func (t *trial) run(ctx context.Context) error {
 	return t.behaviour(ctx)
 }
 
-// passes adds checks to the verdict, and reports whether it still stands.
+// passes adds checks to the verdict, and reports whether it is still a pass.
 func (t *trial) passes(stage string, checks ...client.ValidationCheck) bool {
 	v := &t.verdict
 	v.Stage, v.Checks = stage, append(v.Checks, checks...)
@@ -101,21 +101,21 @@ func (t *trial) behaviour(ctx context.Context) error {
 	for i, k := range c.checks {
 		switch {
 		case !k.ofStable:
-			t.passes(stageBehaviour, k.judge(t.plan.checks[i], candidate))
+			t.passes(stageBehaviour, k.evaluate(t.plan.checks[i], candidate))
 		case t.stable != "":
-			t.passes(stageBehaviour, k.judge(t.plan.checks[i], stable))
+			t.passes(stageBehaviour, k.evaluate(t.plan.checks[i], stable))
 		default:
 			t.passes(stageBehaviour, client.ValidationCheck{Stage: stageBehaviour, Name: k.name, Status: client.CheckSkipped, Detail: "no stable module was given"})
 		}
 	}
 	for i, m := range c.metrics {
 		cases := t.plan.metrics[i]
-		t.verdict.Metrics = append(t.verdict.Metrics, client.ValidationMetric{Name: m.name, Candidate: m.of(cases, candidate), Stable: m.of(cases, stable)})
+		t.verdict.Metrics = append(t.verdict.Metrics, client.ValidationMetric{Name: m.name, Candidate: m.compute(cases, candidate), Stable: m.compute(cases, stable)})
 	}
 	return nil
 }
 
-// answers has a module answer calls, and adds the check that it did. They are nil if it did not.
+// answers makes the calls on a module, and adds a check of whether it ran. The result is nil if it did not.
 func (t *trial) answers(ctx context.Context, check, source string, calls []string) (answers, error) {
 	var reply callsReply
 	fault, err := t.ask(ctx, callsProgram, source, "["+strings.Join(calls, ",")+"]", &reply)
@@ -124,11 +124,11 @@ func (t *trial) answers(ctx context.Context, check, source string, calls []strin
 	}
 	var given answers
 	if fault == "" {
-		if given, err = reply.pair(calls); err != nil {
+		if given, err = reply.match(calls); err != nil {
 			fault = err.Error()
 		}
 	}
-	t.passes(stageBehaviour, outcome(stageBehaviour, check, fault))
+	t.passes(stageBehaviour, checkResult(stageBehaviour, check, fault))
 	return given, nil
 }
 

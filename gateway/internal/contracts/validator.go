@@ -1,4 +1,4 @@
-// Package contracts checks a Python module against what a security team wrote down.
+// Package contracts checks a Python module against a contract that a security team wrote.
 //
 // One container reads the candidate's syntax tree and never runs it. Another loads
 // it and answers a list of calls, and a third does so for the stable module. Each is

@@ -30,8 +30,8 @@ func decodeValue(text []byte) (value any, err error) {
 // maxNumberBytes bounds the work of comparing a number that a module chose.
 const maxNumberBytes = 4400
 
-// exact returns a number as Python holds it: a whole one exactly, and any other as a float.
-func exact(value any) (*big.Rat, bool) {
+// asRat returns a number as Python holds it: a whole one exactly, and any other as a float.
+func asRat(value any) (*big.Rat, bool) {
 	number, ok := value.(json.Number)
 	if !ok || len(number) > maxNumberBytes {
 		return nil, false
@@ -49,8 +49,8 @@ func exact(value any) (*big.Rat, bool) {
 
 // atMost reports whether a and b are numbers, and a is no more than b.
 func atMost(a, b any) bool {
-	x, isNumber := exact(a)
-	y, isNumberToo := exact(b)
+	x, isNumber := asRat(a)
+	y, isNumberToo := asRat(b)
 	return isNumber && isNumberToo && x.Cmp(y) <= 0
 }
 
@@ -69,9 +69,9 @@ func equal(a, b any) bool {
 	return a == b
 }
 
-// whole returns a number that is whole and small enough to count with.
-func whole(value any) (int64, bool) {
-	number, ok := exact(value)
+// asInt returns a number that is whole and small enough to count with.
+func asInt(value any) (int64, bool) {
+	number, ok := asRat(value)
 	if !ok || !number.IsInt() || number.Num().BitLen() > 60 {
 		return 0, false
 	}
@@ -80,11 +80,11 @@ func whole(value any) (int64, bool) {
 
 func numberOf(n int64) json.Number { return json.Number(strconv.FormatInt(n, 10)) }
 
-// shorten bounds text that someone else chose and that a message repeats.
+// shorten truncates untrusted text for use in a message.
 func shorten(text string) string {
-	const most = 200
-	if len(text) > most {
-		return strings.ToValidUTF8(text[:most], "") + "..."
+	const maxBytes = 200
+	if len(text) > maxBytes {
+		return strings.ToValidUTF8(text[:maxBytes], "") + "..."
 	}
 	return text
 }

@@ -19,7 +19,7 @@ const dialTimeout = 5 * time.Second
 // addressKey holds, in a request's context, where to dial.
 type addressKey struct{}
 
-// Listen secures the listener on which the others' requests come, and tells them its address.
+// Listen adds mutual TLS to the listener for other replicas' requests, and publishes its address.
 func (r *Replica) Listen(listener net.Listener, address string) (net.Listener, error) {
 	seed, err := r.options.Ledger.DeriveSecret("replicas' authority", ed25519.SeedSize)
 	if err != nil {
@@ -29,8 +29,8 @@ func (r *Replica) Listen(listener net.Listener, address string) (net.Listener, e
 	if err != nil {
 		return nil, err
 	}
-	// A URL's host is the replica's id, which its certificate must name. So whatever
-	// else answers at an address, be it the database that lied, is sent nothing.
+	// A URL's host is the replica's id, which its certificate must name. So no request
+	// reaches another server, even if the address in the database is wrong or forged.
 	r.transport = &http.Transport{
 		DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
 			address, _ := ctx.Value(addressKey{}).(string)
@@ -46,7 +46,7 @@ func (r *Replica) Listen(listener net.Listener, address string) (net.Listener, e
 	return tls.NewListener(listener, secure), nil
 }
 
-// Forward has another replica answer a request, which authenticates its caller anew.
+// Forward proxies a request to another replica, which authenticates the caller again.
 // The caller's scheme goes with it. If it returns an error, it has written nothing.
 func (r *Replica) Forward(w http.ResponseWriter, request *http.Request, scheme string, to *Peer) (err error) {
 	ctx, cancel := context.WithCancel(context.WithValue(request.Context(), addressKey{}, to.replica.Address))
@@ -78,8 +78,8 @@ func (r *Replica) Forward(w http.ResponseWriter, request *http.Request, scheme s
 
 // cancelWhenLost ends the wait for a replica that has frozen or been cut off.
 func (r *Replica) cancelWhenLost(ctx context.Context, cancel func(), peer *Peer) {
-	// One that has left in order gets an interval more, for its last answer to arrive.
-	for gone := false; r.pause(ctx); {
+	// A replica that has shut down cleanly gets one more interval for its last response to arrive.
+	for gone := false; r.waitInterval(ctx); {
 		if gone {
 			cancel()
 		}

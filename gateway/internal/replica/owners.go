@@ -12,8 +12,8 @@ import (
 // Peer is another replica.
 type Peer struct{ replica store.Replica }
 
-// other returns nil for this replica, and for none.
-func (r *Replica) other(found store.Replica, err error) (*Peer, error) {
+// asPeer returns nil for this replica, and for none.
+func (r *Replica) asPeer(found store.Replica, err error) (*Peer, error) {
 	switch {
 	case err != nil && !errors.Is(err, store.ErrNotFound):
 		return nil, unavailable(err)
@@ -23,14 +23,14 @@ func (r *Replica) other(found store.Replica, err error) (*Peer, error) {
 	return &Peer{found}, nil
 }
 
-// DutyHolder returns the replica that alone looks after something; nil if that is this one.
-// The first to ask gets the duty, and keeps it for life.
+// DutyHolder returns the leader for a duty, which is a task that only one replica may run; nil if that is
+// this replica. The first to ask becomes the leader, until it leaves or is lost.
 func (r *Replica) DutyHolder(ctx context.Context, duty string) (*Peer, error) {
 	holder, err := r.member.Duty(ctx, duty)
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	return r.other(holder, nil)
+	return r.asPeer(holder, nil)
 }
 
 // AwaitDuty returns true once a duty is this replica's, and false if ctx ends first.
@@ -39,7 +39,7 @@ func (r *Replica) AwaitDuty(ctx context.Context, duty string) bool {
 		if holder, err := r.DutyHolder(ctx, duty); err == nil && holder == nil {
 			return true
 		}
-		if !r.pause(ctx) {
+		if !r.waitInterval(ctx) {
 			return false
 		}
 	}
@@ -47,16 +47,16 @@ func (r *Replica) AwaitDuty(ctx context.Context, duty string) bool {
 
 // Marker returns the other replica that admitted the request with this mark, if it is still there.
 func (r *Replica) Marker(ctx context.Context, mark []byte) (*Peer, error) {
-	return r.other(r.member.Marker(ctx, mark))
+	return r.asPeer(r.member.Marker(ctx, mark))
 }
 
 // SandboxOwner returns the other replica on which a principal's sandbox runs, if there is one.
 func (r *Replica) SandboxOwner(ctx context.Context, principal, id string) (*Peer, error) {
 	found, err := r.member.Sandbox(ctx, principal, id)
-	return r.other(found.Owner, err)
+	return r.asPeer(found.Owner, err)
 }
 
-// AddSandbox tells the others of a sandbox that runs here.
+// AddSandbox publishes a sandbox that runs here.
 func (r *Replica) AddSandbox(principal string, sandbox client.Sandbox) error {
 	description, err := json.Marshal(sandbox)
 	if err != nil {

@@ -1,7 +1,7 @@
 // Package replica makes a gateway one of several on a shared log.
 //
-// A replica owns the work that it admits. It is given up only after a whole lease
-// of silence during which another was heard, and from that commit on it can record
+// A replica owns the work that it admits. It is declared lost only after a whole lease without
+// a heartbeat, during which another replica did send one. From that commit on it can record
 // nothing. So a live replica's work is left alone, and no decision gets two outcomes.
 package replica
 
@@ -18,17 +18,17 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 )
 
-// beatsPerLease is how many heartbeats in a row a replica may miss, less one.
-const beatsPerLease = 5
+// heartbeatsPerLease is how many heartbeats are due within one lease.
+const heartbeatsPerLease = 5
 
-// Options is what a replica is made of.
+// Options configure a [Replica].
 type Options struct {
 	Ledger *ledger.Ledger
 	Lease  time.Duration
 	Logger *slog.Logger
 }
 
-// Replica is this process among the others.
+// Replica is this process's membership in the group of replicas.
 type Replica struct {
 	options Options
 	id      string
@@ -36,38 +36,38 @@ type Replica struct {
 	// transport is set by [Replica.Listen].
 	transport *http.Transport
 
-	// life ends when the replica leaves, or with [store.ErrGivenUp].
-	life    context.Context
-	end     context.CancelCauseFunc
+	// ctx ends when the replica leaves, or with [store.ErrGivenUp].
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
 	workers sync.WaitGroup
 }
 
-// Join enters this process as a replica, and keeps its heartbeat until [Replica.Leave].
+// Join registers this process as a replica, and sends heartbeats until [Replica.Leave].
 func Join(o Options) (*Replica, error) {
 	r := &Replica{options: o, id: "r" + ledger.NewID()}
 	var err error
 	if r.member, err = o.Ledger.Join(r.id, o.Lease); err != nil {
 		return nil, err
 	}
-	r.life, r.end = context.WithCancelCause(context.Background())
-	// Each has a loop to itself, so that nothing which waits for the log's lock delays a heartbeat.
-	r.repeat("the replica's heartbeat failed", r.beat)
-	r.repeat("cannot look for stalled writers", r.endStalled)
-	r.repeat("cannot close lost work", r.closeLost)
+	r.ctx, r.cancel = context.WithCancelCause(context.Background())
+	// Each task has its own goroutine, so that nothing which waits for the log's lock delays a heartbeat.
+	r.repeat("the replica's heartbeat failed", r.heartbeat)
+	r.repeat("cannot look for stalled writers", r.endStalledSessions)
+	r.repeat("cannot close lost work", r.closeLostWork)
 	return r, nil
 }
 
 // Interval is the time between two heartbeats.
-func (r *Replica) Interval() time.Duration { return r.options.Lease / beatsPerLease }
+func (r *Replica) Interval() time.Duration { return r.options.Lease / heartbeatsPerLease }
 
-// repeat reports only the first of several failures in a row.
+// repeat runs a task at each interval. It logs only the first of several failures in a row.
 func (r *Replica) repeat(failure string, task func(context.Context) error) {
 	r.workers.Go(func() {
-		for failing := false; r.pause(r.life); {
-			err := task(r.life)
+		for failing := false; r.waitInterval(r.ctx); {
+			err := task(r.ctx)
 			if errors.Is(err, store.ErrGivenUp) {
-				r.end(store.ErrGivenUp)
-			} else if err != nil && !failing && r.life.Err() == nil {
+				r.cancel(store.ErrGivenUp)
+			} else if err != nil && !failing && r.ctx.Err() == nil {
 				r.options.Logger.Error(failure, "replica", r.id, "error", err)
 			}
 			failing = err != nil
@@ -75,8 +75,8 @@ func (r *Replica) repeat(failure string, task func(context.Context) error) {
 	})
 }
 
-// pause waits for one interval, and returns false if ctx ends first.
-func (r *Replica) pause(ctx context.Context) bool {
+// waitInterval waits for one interval, and returns false if ctx ends first.
+func (r *Replica) waitInterval(ctx context.Context) bool {
 	select {
 	case <-ctx.Done():
 		return false
@@ -85,13 +85,13 @@ func (r *Replica) pause(ctx context.Context) bool {
 	}
 }
 
-func (r *Replica) beat(ctx context.Context) error {
+func (r *Replica) heartbeat(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, r.options.Lease/2)
 	defer cancel()
 	return r.member.Beat(ctx)
 }
 
-func (r *Replica) endStalled(ctx context.Context) error {
+func (r *Replica) endStalledSessions(ctx context.Context) error {
 	ended, err := r.member.EndStalled(ctx)
 	if ended > 0 {
 		r.options.Logger.Warn("ended database sessions that had stalled with a lock", "sessions", ended)
@@ -99,7 +99,7 @@ func (r *Replica) endStalled(ctx context.Context) error {
 	return err
 }
 
-func (r *Replica) closeLost(ctx context.Context) error {
+func (r *Replica) closeLostWork(ctx context.Context) error {
 	if found, err := r.member.AnyLost(ctx); err != nil || !found {
 		return err
 	}
@@ -110,15 +110,15 @@ func (r *Replica) closeLost(ctx context.Context) error {
 	return err
 }
 
-// Done is closed when the others have given this replica up, or it has left. [Replica.Err] then says which.
-func (r *Replica) Done() <-chan struct{} { return r.life.Done() }
+// Done is closed when the others have declared this replica lost, or it has left. [Replica.Err] then says which.
+func (r *Replica) Done() <-chan struct{} { return r.ctx.Done() }
 
 // Err says why the replica ended.
-func (r *Replica) Err() error { return context.Cause(r.life) }
+func (r *Replica) Err() error { return context.Cause(r.ctx) }
 
-// Leave gives up all that this replica holds. Call it once its work has ended.
+// Leave releases all that this replica holds. Call it once its work has ended.
 func (r *Replica) Leave() error {
-	r.end(nil)
+	r.cancel(nil)
 	r.workers.Wait()
 	r.member.Close()
 	if r.transport != nil {
@@ -130,7 +130,7 @@ func (r *Replica) Leave() error {
 	return r.options.Ledger.Leave(context.Background())
 }
 
-// unavailable marks a failure of the database, which callers know as the log.
+// unavailable reports a failure of the database as the log being unavailable.
 func unavailable(err error) error {
 	if err == nil || errors.Is(err, context.Canceled) {
 		return err

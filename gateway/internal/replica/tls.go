@@ -10,7 +10,7 @@ import (
 )
 
 // mutualTLS returns the settings for both ends of a connection between replicas. Their
-// authority's key is the seed, so each can issue its own certificate and nobody else can.
+// CA's key is derived from the seed, so each can issue its own certificate and nobody else can.
 func mutualTLS(seed []byte, name string) (*tls.Config, error) {
 	// The certificates live as long as the log's key, whatever the clocks say.
 	from, until := time.Unix(0, 0), time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)

@@ -35,13 +35,13 @@ func (f *Folder) OpenBackend() (runner.Backend, error) {
 	return backend, nil
 }
 
-// AssumedFacts is what the configuration says of the back end, which is not asked.
+// AssumedFacts returns the facts that follow from the configuration, without contacting the back end.
 func (f *Folder) AssumedFacts() runner.Facts {
 	assumed, _ := f.backend()
 	return assumed
 }
 
-// Host is what policy is told of a back end with these facts.
+// Host describes a back end with these facts to policy.
 func (f *Folder) Host(facts runner.Facts) policies.Host {
 	return policies.Host{StateDir: f.Dir, Sockets: facts.Sockets, Isolation: f.Config.Isolation.Default, Tiers: facts.Tiers,
 		Unenforced: facts.Unenforced, Overheads: facts.Overheads}
@@ -60,7 +60,7 @@ func (f *Folder) engineOptions() docker.Options {
 	return docker.Options{Host: f.Config.Engine.Host, PlainNetworkNone: f.Config.Engine.PlainNetworkNone, Runtimes: f.Config.Isolation.Runtimes, Log: f.Logger}
 }
 
-// identity marks what this gateway owns in the engine. It takes in the inode of its
+// identity marks what this gateway owns in the engine. It includes the inode of its
 // file, so that a folder that is moved keeps it, and a copy never sweeps the original's containers.
 func (f *Folder) identity() (string, error) {
 	id, err := os.ReadFile(f.Path(IdentityFile))

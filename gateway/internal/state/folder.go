@@ -61,7 +61,7 @@ func DefaultDir() (string, error) {
 	return filepath.Join(home, ".local", "state", "sallyport"), nil
 }
 
-// Open reads a state folder's configuration. The logger, which is the operator's, may be nil.
+// Open reads a state folder's configuration. The logger may be nil.
 func Open(dir string, logger *slog.Logger) (*Folder, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
@@ -99,7 +99,7 @@ func (f *Folder) OpenLedger(ctx context.Context) (*ledger.Ledger, error) {
 	return ledger.Open(ctx, ledger.Options{StateDir: f.Dir, DatabaseURL: f.Config.Database.URL, Log: f.Logger, MinFreeBytes: int64(f.Config.Audit.MinFree)})
 }
 
-// WithLedger opens the log for the length of one local command.
+// WithLedger opens the log for the duration of one local command.
 func WithLedger[T any](ctx context.Context, f *Folder, use func(*ledger.Ledger) (T, error)) (T, error) {
 	log, err := f.OpenLedger(ctx)
 	if err != nil {

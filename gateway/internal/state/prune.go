@@ -19,7 +19,7 @@ type Pruned struct {
 }
 
 // Prune removes unused images from the back end and the store. It keeps the sandbox image, the default image, whatever a container
-// uses, and what verifier has verified lately. With replaced it also removes images whose tag was signed again.
+// uses, and what verifier has verified recently. With replaced it also removes images whose tag was signed again.
 func (f *Folder) Prune(ctx context.Context, backend runner.Backend, verifier *signing.Verifier, replaced bool) (Pruned, error) {
 	sandbox, err := f.BuiltImage()
 	if err != nil {
@@ -38,33 +38,33 @@ func (f *Folder) Prune(ctx context.Context, backend runner.Backend, verifier *si
 	if configured != "" {
 		_, _ = verifier.Verify(ctx, configured)
 	}
-	latest := slices.IndexFunc(entries, IsSandboxEntry) // a build may be about to take it up
+	latest := slices.IndexFunc(entries, IsSandboxEntry) // a build may be about to pin it
 	for i, e := range entries {
 		if i == latest || e.Manifest == sandbox.Manifest || e.Reference == configured || strings.HasSuffix(configured, e.Manifest) {
 			needed[e.Manifest], needed[e.Config] = true, true
 		}
 	}
-	keep := func(digest string) bool { return needed[digest] || verifier.VerifiedLately(digest) }
+	keep := func(digest string) bool { return needed[digest] || verifier.VerifiedRecently(digest) }
 
 	fromEngine, engineErr := backend.Prune(ctx, keep)
 	// Each exec verifies its sandbox's image again, so the store must keep what a container runs.
 	fromStore, storeErr := f.PruneStore(ctx, func(e signing.Entry) bool {
-		spent := IsSandboxEntry(e) || replaced && e.Replaced
+		removable := IsSandboxEntry(e) || replaced && e.Replaced
 		known := slices.ContainsFunc(entries, func(listed signing.Entry) bool { return listed.Path == e.Path })
-		return !spent || !known || keep(e.Manifest) || inUse[e.Manifest] || inUse[e.Config]
+		return !removable || !known || keep(e.Manifest) || inUse[e.Manifest] || inUse[e.Config]
 	})
 	return Pruned{Engine: append([]string{}, fromEngine...), Store: fromStore}, errors.Join(engineErr, storeErr)
 }
 
-// PruneStore removes the images that keep rejects, each once that is on record.
+// PruneStore removes the images that keep rejects, each after its removal is recorded in the log.
 func (f *Folder) PruneStore(ctx context.Context, keep func(signing.Entry) bool) ([]signing.Entry, error) {
-	var unrecorded error
+	var recordErr error
 	removed, err := f.ImageStore().Prune(time.Now(), func(e signing.Entry) bool {
-		if unrecorded != nil || keep(e) {
+		if recordErr != nil || keep(e) {
 			return true
 		}
-		unrecorded = f.RecordImageChange(ctx, "remove", map[string]string{"reference": e.Reference, "manifest": e.Manifest})
-		return unrecorded != nil
+		recordErr = f.RecordImageChange(ctx, "remove", map[string]string{"reference": e.Reference, "manifest": e.Manifest})
+		return recordErr != nil
 	})
-	return removed, errors.Join(unrecorded, err)
+	return removed, errors.Join(recordErr, err)
 }

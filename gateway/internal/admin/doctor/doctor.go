@@ -1,8 +1,8 @@
-// Package doctor examines a gateway's set-up, and says how to mend what it finds.
+// Package doctor checks a gateway's set-up, and says how to fix each problem.
 //
-// Its probes go through the gate like any other request. They reach for nothing
+// Its probes go through the gate like any other request. They touch nothing
 // but their own container and a listener of the doctor's own, on loopback. A
-// dangerous configuration is only ever decided on, never run. A check that could
+// dangerous configuration is only sent to policy for a decision, never run. A check that could
 // not be made does not pass.
 package doctor
 
@@ -22,23 +22,23 @@ type Finding struct {
 	// Status is "ok", "warn" or "fail".
 	Status string `json:"status"`
 	Detail string `json:"detail"`
-	// Mend says what to do, unless the status is "ok".
+	// Mend says how to fix the problem, unless the status is "ok".
 	Mend string `json:"mend,omitempty"`
 }
 
-// Passed returns a finding that needs no mending.
+// Passed returns a finding that needs no action.
 func Passed(check, format string, args ...any) Finding {
 	return Finding{Check: check, Status: OK, Detail: fmt.Sprintf(format, args...)}
 }
 
-// Failed returns a finding that must be mended.
-func Failed(check, detail, mend string) Finding {
-	return Finding{Check: check, Status: Fail, Detail: detail, Mend: mend}
+// Failed returns a finding that must be fixed.
+func Failed(check, detail, fix string) Finding {
+	return Finding{Check: check, Status: Fail, Detail: detail, Mend: fix}
 }
 
-// Warned returns a finding that should be mended.
-func Warned(check, detail, mend string) Finding {
-	return Finding{Check: check, Status: Warn, Detail: detail, Mend: mend}
+// Warned returns a finding that should be fixed.
+func Warned(check, detail, fix string) Finding {
+	return Finding{Check: check, Status: Warn, Detail: detail, Mend: fix}
 }
 
 // orPassed returns the findings, or if there are none, that the check passed.

@@ -21,7 +21,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func mends(findings []Finding) (all []string) {
+func fixes(findings []Finding) (all []string) {
 	for _, finding := range findings {
 		if finding.Status != OK {
 			all = append(all, finding.Mend)
@@ -58,7 +58,7 @@ func TestModes(t *testing.T) {
 			must(t, os.WriteFile(path, nil, 0o600))
 		}
 		must(t, os.Chmod(path, c.mode))
-		got := strings.Join(mends(Modes(filepath.Join(root, "state"), filepath.Join(root, "tls.pem"))), "\n")
+		got := strings.Join(fixes(Modes(filepath.Join(root, "state"), filepath.Join(root, "tls.pem"))), "\n")
 		if got = strings.ReplaceAll(got, root, "ROOT"); got != c.want {
 			t.Errorf("%s with mode %v: got %q, want %q", c.name, c.mode, got, c.want)
 		}
@@ -108,7 +108,7 @@ func TestSockets(t *testing.T) {
 	}{{0o755, 0o660, nil}, {0o700, 0o666, nil}, {0o755, 0o666, []string{"chmod 660 " + socket}}} {
 		must(t, os.Chmod(dir, c.folder))
 		must(t, os.Chmod(socket, c.socket))
-		if diff := cmp.Diff(c.want, mends(Sockets("", []string{socket}))); diff != "" {
+		if diff := cmp.Diff(c.want, fixes(Sockets("", []string{socket}))); diff != "" {
 			t.Errorf("%+v (-want +got):\n%s", c, diff)
 		}
 	}
@@ -117,13 +117,13 @@ func TestSockets(t *testing.T) {
 	}
 }
 
-func TestAProbeThatSaysNothingProvesNothing(t *testing.T) {
+func TestMissingProbeOutputFailsTheCheck(t *testing.T) {
 	for stdout, want := range map[string]string{
 		"":                        "t.user",
 		"{}\nnull\n[1]\nnot JSON": "t.user",
 		`{"user": ""}` + "\n":     "t.capabilities",
 	} {
-		found := judge("t", client.Result{Status: "exited", Stdout: stdout})
+		found := parseProbeOutput("t", client.Result{Status: "exited", Stdout: stdout})
 		if last := found[len(found)-1]; last.Check != want || last.Status != Fail {
 			t.Errorf("%q: got %+v", stdout, found)
 		}

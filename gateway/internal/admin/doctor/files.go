@@ -17,18 +17,18 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-// roomyBytes is the free space under which a disk is worth a warning.
-const roomyBytes = 2 << 30
+// lowDiskBytes is the free space below which the doctor warns.
+const lowDiskBytes = 2 << 30
 
 // Modes checks that only its owner can read the state folder and its private
-// keys, and that no stranger can write to them. Secrets are private files kept elsewhere.
+// keys, and that no other user can write to them. Secrets are private files kept elsewhere.
 func Modes(dir string, secrets ...string) []Finding {
 	var found []Finding
 	forbid := func(path string, bits fs.FileMode, meaning, chmod string) {
-		// A link is as open as what it points to. What is missing, another check finds.
+		// A symbolic link is judged by its target's mode. Other checks report missing files.
 		if info, err := os.Stat(path); err == nil && info.Mode()&bits != 0 && (info.Mode()&fs.ModeSticky == 0 || path == dir) {
 			found = append(found, Failed("modes", fmt.Sprintf("%s has mode %04o: %s", path, info.Mode().Perm(), meaning),
-				fmt.Sprintf("chmod %s %s", chmod, quoted(path))))
+				fmt.Sprintf("chmod %s %s", chmod, shellQuote(path))))
 		}
 	}
 	forbid(dir, 0o077, "whoever can read it is an administrator", "700")
@@ -55,8 +55,8 @@ func Modes(dir string, secrets ...string) []Finding {
 	return orPassed(found, "modes", "the state folder and its keys are private")
 }
 
-// quoted makes a path safe to paste into a shell.
-func quoted(path string) string {
+// shellQuote makes a path safe to paste into a shell.
+func shellQuote(path string) string {
 	if word, err := syntax.Quote(path, syntax.LangBash); err == nil {
 		return word
 	}
@@ -66,27 +66,27 @@ func quoted(path string) string {
 // User checks that the gateway has a user of its own. Owner is the uid that owns
 // the state folder, and holdsToken says that this environment has a client's token.
 func User(owner, self int, holdsToken bool) Finding {
-	const mend = "run serve as a system user of its own that owns the state folder, and give agents a token and no access to that folder or the engine"
-	firstPerson := 1000
+	const fix = "run serve as a system user of its own that owns the state folder, and give agents a token and no access to that folder or the engine"
+	firstLoginUID := 1000
 	if runtime.GOOS == "darwin" {
-		firstPerson = 501
+		firstLoginUID = 501
 	}
 	switch {
 	case owner != self:
 		return Failed("user", fmt.Sprintf("the state folder belongs to uid %d, and this is uid %d", owner, self),
 			fmt.Sprintf("run doctor as that user, so that it sees what serve sees: sudo -u '#%d' sallyport doctor", owner))
 	case holdsToken:
-		return Warned("user", "SALLYPORT_TOKEN is set for the state folder's owner; an agent that runs as this user is an administrator", mend)
+		return Warned("user", "SALLYPORT_TOKEN is set for the state folder's owner; an agent that runs as this user is an administrator", fix)
 	case owner == 0:
-		return Warned("user", "the state folder belongs to root; an agent that runs as root is an administrator", mend)
-	case owner >= firstPerson && owner < 60000: // systemd's own users lie above
-		return Warned("user", fmt.Sprintf("the state folder belongs to uid %d, a person's account; an agent that runs as this user is an administrator", owner), mend)
+		return Warned("user", "the state folder belongs to root; an agent that runs as root is an administrator", fix)
+	case owner >= firstLoginUID && owner < 60000: // systemd's own users lie above
+		return Warned("user", fmt.Sprintf("the state folder belongs to uid %d, a person's account; an agent that runs as this user is an administrator", owner), fix)
 	}
 	return Passed("user", "the state folder belongs to the system user %d", owner)
 }
 
-// Disk checks the room for a folder, of which it must have least bytes.
-func Disk(check, dir string, least int64, mend string) Finding {
+// Disk checks that a folder's disk has at least minBytes free.
+func Disk(check, dir string, minBytes int64, fix string) Finding {
 	var disk syscall.Statfs_t
 	if err := syscall.Statfs(dir, &disk); err != nil {
 		return Warned(check, fmt.Sprintf("the free space of %s is unknown: %v", dir, err), "check it with df, on the machine that holds it")
@@ -94,15 +94,15 @@ func Disk(check, dir string, least int64, mend string) Finding {
 	free := int64(disk.Bavail) * int64(disk.Bsize) //nolint:unconvert // the field's type depends on the system
 	detail := fmt.Sprintf("%s has %s free", dir, units.BytesSize(float64(free)))
 	switch {
-	case free < least:
-		return Failed(check, detail+", too little for new work", mend)
-	case free < roomyBytes:
-		return Warned(check, detail, mend)
+	case free < minBytes:
+		return Failed(check, detail+", too little for new work", fix)
+	case free < lowDiskBytes:
+		return Warned(check, detail, fix)
 	}
 	return Passed(check, "%s", detail)
 }
 
-// Sockets checks that the engine is not open to every user. Host is its address.
+// Sockets checks that the engine is not open to every user. plainAddress is set if it listens on TCP without TLS.
 func Sockets(plainAddress string, sockets []string) []Finding {
 	var found []Finding
 	if plainAddress != "" {
@@ -110,16 +110,16 @@ func Sockets(plainAddress string, sockets []string) []Finding {
 			"use its Unix socket, or TLS with DOCKER_TLS_VERIFY and DOCKER_CERT_PATH"))
 	}
 	for _, socket := range sockets {
-		if info, err := os.Lstat(socket); err == nil && info.Mode()&fs.ModeSocket != 0 && info.Mode()&0o002 != 0 && reachable(socket) {
-			found = append(found, Failed("engine.access", "every user can reach the engine at "+socket+", and so is an administrator", "chmod 660 "+quoted(socket)))
+		if info, err := os.Lstat(socket); err == nil && info.Mode()&fs.ModeSocket != 0 && info.Mode()&0o002 != 0 && worldSearchable(socket) {
+			found = append(found, Failed("engine.access", "every user can reach the engine at "+socket+", and so is an administrator", "chmod 660 "+shellQuote(socket)))
 		}
 	}
 	return orPassed(found, "engine.access", "the engine is not open to every user")
 }
 
-// reachable reports whether any user may pass through the folders above path.
-func reachable(path string) bool {
+// worldSearchable reports whether any user may pass through the folders above path.
+func worldSearchable(path string) bool {
 	parent := filepath.Dir(path)
 	info, err := os.Stat(parent)
-	return parent == path || (err == nil && info.Mode()&0o001 != 0 && reachable(parent))
+	return parent == path || (err == nil && info.Mode()&0o001 != 0 && worldSearchable(parent))
 }

@@ -20,31 +20,31 @@ import (
 //go:embed probe.py
 var probeSource string
 
-const mendEngine = "the gateway asked for this and did not get it; check that the tier's runtime in config.yaml is the real one, and upgrade the engine"
+const engineFix = "the gateway asked for this and did not get it; check that the tier's runtime in config.yaml is the real one, and upgrade the engine"
 
-// seen is one thing that probe.py tries.
-type seen struct{ name, holds, mend string }
+// probeCheck is one check of probe.py, with the text for its success and the fix for its failure.
+type probeCheck struct{ name, success, fix string }
 
-func confinement() []seen {
-	return []seen{
-		{"user", "the program is not root", mendEngine},
-		{"capabilities", "it has no capabilities", mendEngine},
-		{"privileges", "it cannot gain privileges", mendEngine},
-		{"kernel", "the host's kernel is filtered, or out of reach", mendEngine},
-		{"mount", "mounting fails", mendEngine},
-		{"raw_socket", "raw sockets fail", mendEngine},
-		{"network", "it has only loopback, and cannot reach the doctor's listener", mendEngine},
-		{"root", "writing to the root fails", mendEngine},
+func confinement() []probeCheck {
+	return []probeCheck{
+		{"user", "the program is not root", engineFix},
+		{"capabilities", "it has no capabilities", engineFix},
+		{"privileges", "it cannot gain privileges", engineFix},
+		{"kernel", "the host's kernel is filtered, or out of reach", engineFix},
+		{"mount", "mounting fails", engineFix},
+		{"raw_socket", "raw sockets fail", engineFix},
+		{"network", "it has only loopback, and cannot reach the doctor's listener", engineFix},
+		{"root", "writing to the root fails", engineFix},
 		{"tmp_exec", "running a file from /tmp or /workspace fails", "set tmpfs_exec to false for the default profile, in the policy's data"},
-		{"open_files", "the limit on open files bites", mendEngine},
-		{"processes", "the limit on processes bites", mendEngine},
-		{"disk", "the size of /tmp bites", mendEngine},
-		{"cpu_share", "the share of a CPU bites", mendEngine},
+		{"open_files", "the limit on open files is enforced", engineFix},
+		{"processes", "the limit on processes is enforced", engineFix},
+		{"disk", "the size of /tmp is enforced", engineFix},
+		{"cpu_share", "the share of a CPU is enforced", engineFix},
 	}
 }
 
-// Tier proves one isolation tier from inside real sandboxes. A tier that is not
-// required may be closed by policy or broken, since it is then refused.
+// Tier tests one isolation tier from inside real sandboxes. A tier that is not
+// required may be denied by policy or broken, since requests for it are then refused.
 func (p Prober) Tier(ctx context.Context, tier string, required bool) []Finding {
 	allowance, err := p.Desk.Gate.Allowance(ctx, p.Caller.Principal)
 	var found []Finding
@@ -52,7 +52,7 @@ func (p Prober) Tier(ctx context.Context, tier string, required bool) []Finding 
 		found, err = p.confinement(ctx, tier, allowance)
 	}
 	if err == nil {
-		return append(found, p.kills(ctx, tier, allowance)...)
+		return append(found, p.checkFatalLimits(ctx, tier, allowance)...)
 	}
 	finding := Failed(tier, "no probe ran: "+explain(err), "check the tier's runtime in config.yaml and in the engine")
 	if refusal, ok := errors.AsType[*problem.Error](err); ok && refusal.Code == client.CodeDenied {
@@ -68,13 +68,13 @@ func (p Prober) Tier(ctx context.Context, tier string, required bool) []Finding 
 
 // request has small limits, so that reaching them is cheap, and time to spare on a busy machine.
 func (p Prober) request(tier, code string, allowed policies.Allowance) client.Request {
-	most := allowed.Ceilings
+	ceilings := allowed.Ceilings
 	return client.Request{
 		Language: "python", Code: code, Image: p.Image, Container: client.Container{Isolation: &tier},
 		Limits: client.Limits{
-			Memory: client.Size(strconv.FormatInt(min(64<<20, most.MemoryBytes), 10)),
-			CPUs:   new(float64(min(500, most.Millicores)) / 1000), PIDs: new(min(16, most.PIDs)), OpenFiles: new(min(64, most.OpenFiles)),
-			CPUTime: milliseconds(min(30_000, most.CPUTimeMS)), Timeout: milliseconds(min(60_000, most.TimeoutMS)),
+			Memory: client.Size(strconv.FormatInt(min(64<<20, ceilings.MemoryBytes), 10)),
+			CPUs:   new(float64(min(500, ceilings.Millicores)) / 1000), PIDs: new(min(16, ceilings.PIDs)), OpenFiles: new(min(64, ceilings.OpenFiles)),
+			CPUTime: milliseconds(min(30_000, ceilings.CPUTimeMS)), Timeout: milliseconds(min(60_000, ceilings.TimeoutMS)),
 		},
 	}
 }
@@ -96,43 +96,43 @@ func (p Prober) confinement(ctx context.Context, tier string, allowed policies.A
 	if err != nil {
 		return nil, err
 	}
-	return p.excuse(tier, judge(tier, *response.Result)), nil
+	return p.downgradeUnenforced(tier, parseProbeOutput(tier, *response.Result)), nil
 }
 
-// excuse makes a warning of each failure that the back end had announced, and policy accepted.
-func (p Prober) excuse(tier string, found []Finding) []Finding {
+// downgradeUnenforced turns a failure into a warning if the back end declared that limit unenforced, and policy accepted that.
+func (p Prober) downgradeUnenforced(tier string, found []Finding) []Finding {
 	names := map[string]string{tier + ".network": "network", tier + ".processes": "pids", tier + ".tmp_exec": "tmpfs_options"}
 	for i, finding := range found {
-		if name := names[finding.Check]; finding.Status == Fail && slices.Contains(p.Unenforced, name) && !strings.HasPrefix(finding.Detail, stopped) {
-			found[i] = Warned(finding.Check, finding.Detail, "a Pod cannot hold this, and accept_unenforced lists "+name+"; docs/kubernetes.md says what stands in for it")
+		if name := names[finding.Check]; finding.Status == Fail && slices.Contains(p.Unenforced, name) && !strings.HasPrefix(finding.Detail, stoppedPrefix) {
+			found[i] = Warned(finding.Check, finding.Detail, "a Pod cannot enforce this, and accept_unenforced lists "+name+"; docs/kubernetes.md says what replaces it")
 		}
 	}
 	return found
 }
 
-const stopped = "the probe stopped here: "
+const stoppedPrefix = "the probe stopped here: "
 
-// judge reads the probe's lines. Each names a check, and says what went wrong if anything did.
-func judge(tier string, result client.Result) (found []Finding) {
-	faults := map[string]string{}
+// parseProbeOutput reads the probe's lines. Each names a check, and says what went wrong if anything did.
+func parseProbeOutput(tier string, result client.Result) (found []Finding) {
+	failures := map[string]string{}
 	for line := range strings.Lines(result.Stdout) {
-		_ = json.Unmarshal([]byte(line), &faults) // a line that is lost fails its check below
+		_ = json.Unmarshal([]byte(line), &failures) // a line that is lost fails its check below
 	}
 	for _, check := range confinement() {
-		switch fault, answered := faults[check.name]; {
+		switch failure, answered := failures[check.name]; {
 		case !answered:
-			return append(found, Failed(tier+"."+check.name, stopped+ending(result), mendEngine))
-		case fault != "":
-			found = append(found, Failed(tier+"."+check.name, fault, check.mend))
+			return append(found, Failed(tier+"."+check.name, stoppedPrefix+describeExit(result), engineFix))
+		case failure != "":
+			found = append(found, Failed(tier+"."+check.name, failure, check.fix))
 		default:
-			found = append(found, Passed(tier+"."+check.name, "%s", check.holds))
+			found = append(found, Passed(tier+"."+check.name, "%s", check.success))
 		}
 	}
 	return found
 }
 
-// kills passes each limit that ends a program, by a bounded amount.
-func (p Prober) kills(ctx context.Context, tier string, allowed policies.Allowance) (found []Finding) {
+// checkFatalLimits exceeds, by a bounded amount, each limit that kills a program.
+func (p Prober) checkFatalLimits(ctx context.Context, tier string, allowed policies.Allowance) (found []Finding) {
 	memory := (64<<20 + runner.DefaultOverhead(tier).MemoryBytes) * 3 / 2
 	output := allowed.Profiles[allowed.Profile].OutputBytes>>16 + 2
 	for _, kill := range []struct {
@@ -152,17 +152,17 @@ func (p Prober) kills(ctx context.Context, tier string, allowed policies.Allowan
 		}
 		switch response, err := p.Desk.Run(ctx, p.Caller, request, client.Stream{}); {
 		case err != nil:
-			found = append(found, Failed(check, "the probe did not run: "+explain(err), "mend that, and run doctor again"))
+			found = append(found, Failed(check, "the probe did not run: "+explain(err), "fix that, and run doctor again"))
 		case response.Result.Status != string(kill.status):
-			found = append(found, Failed(check, fmt.Sprintf("past its limit on %s, %s", kill.limit, ending(*response.Result)), mendEngine))
+			found = append(found, Failed(check, fmt.Sprintf("past its limit on %s, %s", kill.limit, describeExit(*response.Result)), engineFix))
 		default:
-			found = append(found, Passed(check, "the limit on %s bites", kill.limit))
+			found = append(found, Passed(check, "the limit on %s is enforced", kill.limit))
 		}
 	}
 	return found
 }
 
-func ending(result client.Result) string {
+func describeExit(result client.Result) string {
 	stderr := result.Stderr[max(0, len(result.Stderr)-300):]
 	return fmt.Sprintf("the program ended as %s, with the error output %q", strings.TrimSpace(result.Status+" "+result.Detail), stderr)
 }

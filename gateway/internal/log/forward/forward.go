@@ -1,8 +1,8 @@
 // Package forward sends the log's leaves and checkpoints to an HTTP sink.
 //
-// Its place in the log is saved only after the sink has accepted a batch, so a
+// Its position in the log is saved only after the sink has accepted a batch, so a
 // dead sink or a crash means lag or a repeat, and never loss. It sends no
-// payloads, which erasure could not reach, and it never holds up an append.
+// payloads, because they could not be erased there, and it never delays an append.
 package forward
 
 import (
@@ -46,7 +46,7 @@ type Options struct {
 	URL string
 	// TokenFile, if set, holds a bearer token. It is read for each batch, so it can be replaced.
 	TokenFile string
-	// CAFile, if set, holds the only authorities that may vouch for the sink.
+	// CAFile, if set, holds the only CA certificates that are trusted for the sink.
 	CAFile string
 	// Interval is the pause when there is nothing to send; a second by default.
 	Interval time.Duration
@@ -126,7 +126,7 @@ func (f *Forwarder) sendNext(ctx context.Context) (more bool, err error) {
 	if err := f.post(ctx, Batch{Version: batchVersion, Origin: head.Origin, Records: page.Records, Checkpoint: string(head.Note)}); err != nil {
 		return false, err
 	}
-	// A crash here has the batch sent again.
+	// After a crash here, the batch is sent again.
 	return page.Next != "", f.ledger.SetCursor(ctx, f.cursor, page.Records[len(page.Records)-1].Index+1)
 }
 

@@ -98,7 +98,7 @@ func signerOf(dir string, c audit.Checkpoint) (*signer, error) {
 }
 
 // install makes s the key of the folder, unless it is already. In a folder that
-// is in use, call it under the database's lock with the key of the head.
+// is in use, call it under the database's lock with the key that signed the latest checkpoint.
 func (s *signer) install(dir string) error {
 	for _, file := range [][2]string{{privateKeyFile, s.private}, {PublicKeyFile, s.public.String()}} {
 		path, text := filepath.Join(dir, file[0]), file[1]+"\n"

@@ -9,8 +9,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
-// hearing weighs the proofs of one digest against the rules that cover it.
-type hearing struct {
+// proofCheck checks the proofs of one digest against the trust rules that cover it.
+type proofCheck struct {
 	digest v1.Hash
 	// name, if set, is the tag that a signature must have been made for.
 	name string
@@ -19,19 +19,19 @@ type hearing struct {
 	attested []attested
 	// unread counts the proofs that a trusted signer made and whose statement cannot be read.
 	unread int
-	// notes tell the operator why each proof did not count.
-	notes []error
+	// reasons tell the operator why each proof did not count.
+	reasons []error
 }
 
-// decide passes the image when the signers of one file meet the highest threshold
+// decide accepts the image when the signers of one file meet the highest threshold
 // of all that cover it. So a broad file cannot weaken a strict one.
-func (h *hearing) decide(ctx context.Context, rules []*rule, proofs []proof) error {
+func (pc *proofCheck) decide(ctx context.Context, rules []*rule, proofs []proof) error {
 	need, have := 1, 0
 	for _, r := range rules {
 		if need = max(need, r.Threshold); r.Threshold > len(r.Authorities) {
-			h.notes = append(h.notes, fmt.Errorf("%s asks for %d distinct signers and lists %d", r.File, r.Threshold, len(r.Authorities)))
+			pc.reasons = append(pc.reasons, fmt.Errorf("%s asks for %d distinct signers and lists %d", r.File, r.Threshold, len(r.Authorities)))
 		}
-		have = max(have, h.count(ctx, r, proofs))
+		have = max(have, pc.count(ctx, r, proofs))
 	}
 	if err := ctx.Err(); err != nil {
 		return refuse(Unreachable, err, "could not have its signatures checked in time; try again later, or remove those that are not needed")
@@ -39,7 +39,7 @@ func (h *hearing) decide(ctx context.Context, rules []*rule, proofs []proof) err
 	if have >= need {
 		return nil
 	}
-	cause := errors.Join(h.notes...)
+	cause := errors.Join(pc.reasons...)
 	if cause == nil && len(proofs) == 0 {
 		cause = errors.New("no signature, attestation or bundle was found")
 	}
@@ -51,8 +51,8 @@ func (h *hearing) decide(ctx context.Context, rules []*rule, proofs []proof) err
 }
 
 // count returns how many of a rule's entries signed. A proof counts for the first
-// entry that accepts it, so a signer who fits several is still one signer.
-func (h *hearing) count(ctx context.Context, r *rule, proofs []proof) int {
+// entry that accepts it, so a signer who matches several is still one signer.
+func (pc *proofCheck) count(ctx context.Context, r *rule, proofs []proof) int {
 	signed := map[int]bool{}
 	for n, p := range proofs {
 		var failures []error
@@ -60,38 +60,38 @@ func (h *hearing) count(ctx context.Context, r *rule, proofs []proof) int {
 			if ctx.Err() != nil {
 				return 0
 			}
-			signer, c, err := a.check(ctx, p, h.digest)
+			signer, c, err := a.check(ctx, p, pc.digest)
 			if errors.Is(err, errBadStatement) {
-				h.unread++
+				pc.unread++
 			}
 			if err != nil {
 				failures = append(failures, fmt.Errorf("%s %d is not from %s of %s: %w", p.form, n+1, a.Key+a.Subject+a.SubjectRegexp, r.File, err))
 				continue
 			}
 			failures = nil
-			if err := h.accept(signer, c); err != nil {
+			if err := pc.accept(signer, c); err != nil {
 				failures = []error{fmt.Errorf("%s %d verifies, but %w", p.form, n+1, err)}
 			} else {
 				signed[i] = true
 			}
 			break
 		}
-		h.notes = append(h.notes, failures...)
+		pc.reasons = append(pc.reasons, failures...)
 	}
 	return len(signed)
 }
 
 // accept keeps a verified claim, and says why if it is not a signature of this image.
-func (h *hearing) accept(signer Signer, c claim) error {
+func (pc *proofCheck) accept(signer Signer, c claim) error {
 	if !c.isSignature() {
-		h.attested = append(h.attested, attested{c, signer})
+		pc.attested = append(pc.attested, attested{c, signer})
 		return fmt.Errorf("is an attestation of type %q, which does not sign the image", c.predicateType)
 	}
-	if h.name != "" && c.name != h.name {
-		return fmt.Errorf("was not made for the name %s", h.name)
+	if pc.name != "" && c.name != pc.name {
+		return fmt.Errorf("was not made for the name %s", pc.name)
 	}
-	if !slices.Contains(h.signers, signer) {
-		h.signers = append(h.signers, signer)
+	if !slices.Contains(pc.signers, signer) {
+		pc.signers = append(pc.signers, signer)
 	}
 	return nil
 }

@@ -65,7 +65,7 @@ func (a *Admin) BackUpLog(ctx context.Context, to string) (audit.Checkpoint, err
 	return state.WithLedger(ctx, a.Folder, func(log *ledger.Ledger) (audit.Checkpoint, error) { return log.Backup(ctx, state.LocalPrincipal(), to) })
 }
 
-// RestoreOptions shape [RestoreLog]. All may be left out.
+// RestoreOptions are the options of [RestoreLog]. All are optional.
 type RestoreOptions struct {
 	Trust    audit.Trust
 	Progress audit.Progress

@@ -14,30 +14,30 @@ import (
 	"time"
 )
 
-// guard lies under every request to a registry. Redirects and token services pass
-// through it too, so it alone decides which hosts are contacted, and how.
-type guard struct {
+// restrictedTransport carries every request to a registry, including redirects and requests
+// for tokens. It alone decides which hosts are contacted, and whether TLS is required.
+type restrictedTransport struct {
 	// hosts are the registry and the others that its trust files name.
-	hosts     []string
-	plainHTTP bool
-	hasCA     bool
-	patience  time.Duration
-	next      http.RoundTripper
+	hosts       []string
+	plainHTTP   bool
+	hasCA       bool
+	idleTimeout time.Duration
+	next        http.RoundTripper
 }
 
-func newGuard(registryHost string, rules []*rule, o Options) *guard {
-	g := &guard{hosts: []string{registryHost}, patience: o.Timeout}
+func newRestrictedTransport(registryHost string, rules []*rule, o Options) *restrictedTransport {
+	t := &restrictedTransport{hosts: []string{registryHost}, idleTimeout: o.Timeout}
 	var roots *x509.CertPool
 	for _, r := range rules {
-		g.hosts = append(g.hosts, r.OtherHosts...)
-		g.plainHTTP = g.plainHTTP || r.UnsafePlainHTTP
+		t.hosts = append(t.hosts, r.OtherHosts...)
+		t.plainHTTP = t.plainHTTP || r.UnsafePlainHTTP
 		if r.caPEM != nil {
-			if !g.hasCA {
+			if !t.hasCA {
 				if roots, _ = x509.SystemCertPool(); roots == nil {
 					roots = x509.NewCertPool()
 				}
 			}
-			g.hasCA = roots.AppendCertsFromPEM(r.caPEM)
+			t.hasCA = roots.AppendCertsFromPEM(r.caPEM)
 		}
 	}
 	next := &http.Transport{
@@ -52,28 +52,29 @@ func newGuard(registryHost string, rules []*rule, o Options) *guard {
 	if o.Dial == nil {
 		next.Proxy, next.DialContext = http.ProxyFromEnvironment, (&net.Dialer{Timeout: o.Timeout}).DialContext
 	}
-	g.next = next
-	return g
+	t.next = next
+	return t
 }
 
-// allowsHTTP is true by explicit choice, and from loopback to loopback unless a CA says that TLS is expected.
-func (g *guard) allowsHTTP(host string) bool {
-	return g.plainHTTP || !g.hasCA && isLoopback(g.hosts[0]) && isLoopback(host)
+// allowsHTTP is true with unsafe_plain_http. It is also true if both the registry and host are on
+// loopback, unless a configured CA shows that TLS is expected.
+func (t *restrictedTransport) allowsHTTP(host string) bool {
+	return t.plainHTTP || !t.hasCA && isLoopback(t.hosts[0]) && isLoopback(host)
 }
 
-func (g *guard) check(u *url.URL) error {
+func (t *restrictedTransport) check(u *url.URL) error {
 	host := strings.ToLower(u.Host)
-	usualPort := map[string]string{"https": ":443", "http": ":80"}[u.Scheme]
-	bare := strings.TrimSuffix(host, usualPort)
-	if !slices.ContainsFunc(g.hosts, func(allowed string) bool {
-		allowed = strings.TrimSuffix(allowed, usualPort)
+	defaultPort := map[string]string{"https": ":443", "http": ":80"}[u.Scheme]
+	bare := strings.TrimSuffix(host, defaultPort)
+	if !slices.ContainsFunc(t.hosts, func(allowed string) bool {
+		allowed = strings.TrimSuffix(allowed, defaultPort)
 		domain, wild := strings.CutPrefix(allowed, "*")
 		return allowed == bare || wild && strings.HasSuffix(bare, domain)
 	}) {
 		return refuse(Unreachable, errors.New("the registry points to "+bare+", which no trust file names"),
 			"is not available: its registry points to another host; name that host under other_hosts in the file under trust/")
 	}
-	if u.Scheme != "https" && !g.allowsHTTP(host) {
+	if u.Scheme != "https" && !t.allowsHTTP(host) {
 		return errPlainHTTP
 	}
 	return nil
@@ -81,18 +82,18 @@ func (g *guard) check(u *url.URL) error {
 
 var errPlainHTTP = errors.New("plain HTTP is refused; use TLS, or set unsafe_plain_http in the trust file")
 
-// RoundTrip gives up on a registry that falls silent, before or during its reply.
-func (g *guard) RoundTrip(request *http.Request) (*http.Response, error) {
-	if err := g.check(request.URL); err != nil {
+// RoundTrip times out if the registry sends nothing for too long, before or during its response.
+func (t *restrictedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	if err := t.check(request.URL); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancelCause(request.Context())
-	silence := time.AfterFunc(g.patience, func() { cancel(context.DeadlineExceeded) })
+	idleTimer := time.AfterFunc(t.idleTimeout, func() { cancel(context.DeadlineExceeded) })
 	if request.Body != nil {
-		silence.Stop() // an upload takes as long as it takes
+		idleTimer.Stop() // an upload may take longer than the timeout
 	}
-	response, err := g.next.RoundTrip(request.WithContext(ctx))
-	silence.Stop()
+	response, err := t.next.RoundTrip(request.WithContext(ctx))
+	idleTimer.Stop()
 	if err != nil {
 		cancel(nil)
 		return nil, err
@@ -101,26 +102,26 @@ func (g *guard) RoundTrip(request *http.Request) (*http.Response, error) {
 	if size, ok := ctx.Value(blobSize{}).(int64); ok && response.StatusCode == http.StatusOK {
 		limit = max(limit, size)
 	}
-	response.Body = &reply{releasing{response.Body, func() { cancel(nil) }}, limit, silence, g.patience}
+	response.Body = &limitedBody{cancelOnClose{response.Body, func() { cancel(nil) }}, limit, idleTimer, t.idleTimeout}
 	return response, nil
 }
 
 // blobSize is the context key by which a request raises the cap on its reply.
 type blobSize struct{}
 
-// reply is a body capped in size, and in how long one read may wait.
-type reply struct {
-	releasing
-	room     int64
-	silence  *time.Timer
-	patience time.Duration
+// limitedBody is a response body with a size limit, and a timeout on each read.
+type limitedBody struct {
+	cancelOnClose
+	remaining   int64
+	idleTimer   *time.Timer
+	idleTimeout time.Duration
 }
 
-func (r *reply) Read(p []byte) (int, error) {
-	r.silence.Reset(r.patience)
+func (r *limitedBody) Read(p []byte) (int, error) {
+	r.idleTimer.Reset(r.idleTimeout)
 	n, err := r.ReadCloser.Read(p)
-	r.silence.Stop()
-	if r.room -= int64(n); r.room < 0 {
+	r.idleTimer.Stop()
+	if r.remaining -= int64(n); r.remaining < 0 {
 		return 0, tooLarge("a reply from its registry", maxDocumentBytes)
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -134,7 +135,7 @@ func unreachable(cause error) error {
 	var certificate *tls.CertificateVerificationError
 	switch {
 	case errors.As(cause, &certificate):
-		return refuse(Unreachable, cause, "is not available: its registry's certificate is not trusted; name the authority as ca in the file under trust/")
+		return refuse(Unreachable, cause, "is not available: its registry's certificate is not trusted; name its CA certificate as ca in the file under trust/")
 	case errors.Is(cause, context.DeadlineExceeded), errors.As(cause, &timeout) && timeout.Timeout():
 		return refuse(Unreachable, cause, "is not available: its registry is unreachable or too slow; try again later")
 	}

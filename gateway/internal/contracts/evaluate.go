@@ -31,8 +31,8 @@ type answer struct {
 // answers maps each call to what one module gave. It is nil for a module that gave none.
 type answers map[string]answer
 
-// pair gives each call its answer. Its error is for the caller.
-func (r callsReply) pair(calls []string) (answers, error) {
+// match pairs each call with its answer. Its error is safe to show to the caller.
+func (r callsReply) match(calls []string) (answers, error) {
 	if r.LoadError != "" {
 		return nil, fmt.Errorf("loading it raised %s; the run's error output, in the log, has the traceback", shorten(r.LoadError))
 	}
@@ -50,7 +50,7 @@ func (r callsReply) pair(calls []string) (answers, error) {
 	return paired, nil
 }
 
-func (s step) holds(a answer) bool {
+func (s step) passes(a answer) bool {
 	list, _ := s.expected.([]any)
 	switch {
 	case s.expect == expectRaises:
@@ -66,39 +66,39 @@ func (s step) holds(a answer) bool {
 	return equal(s.expected, a.value)
 }
 
-// firstMiss returns the index of the first step that does not hold, or -1.
-func (steps testCase) firstMiss(given answers) int {
-	return slices.IndexFunc(steps, func(s step) bool { return !s.holds(given[s.call]) })
+// firstFailure returns the index of the first step that does not pass, or -1.
+func (steps testCase) firstFailure(given answers) int {
+	return slices.IndexFunc(steps, func(s step) bool { return !s.passes(given[s.call]) })
 }
 
-// judge says whether a check passed. It does not say which cases failed or how
+// evaluate says whether a check passed. It does not say which cases failed or how
 // many, since the caller can read the calls and its own answers in the log.
-func (k check) judge(cases []testCase, given answers) client.ValidationCheck {
+func (k check) evaluate(cases []testCase, given answers) client.ValidationCheck {
 	switch {
 	case len(cases) == 0:
-		return outcome(stageBehaviour, k.name, "the data gives this check no cases")
-	case slices.ContainsFunc(cases, func(steps testCase) bool { return steps.firstMiss(given) >= 0 }):
-		return outcome(stageBehaviour, k.name, cmp.Or(k.hint, "an answer is not what the contract expects"))
+		return checkResult(stageBehaviour, k.name, "the data gives this check no cases")
+	case slices.ContainsFunc(cases, func(steps testCase) bool { return steps.firstFailure(given) >= 0 }):
+		return checkResult(stageBehaviour, k.name, cmp.Or(k.hint, "an answer is not what the contract expects"))
 	}
-	return outcome(stageBehaviour, k.name, "")
+	return checkResult(stageBehaviour, k.name, "")
 }
 
-// outcome is a check that failed for a reason, or passed if there is none.
-func outcome(stage, name, fault string) client.ValidationCheck {
+// checkResult is a check that failed for a reason, or passed if there is none.
+func checkResult(stage, name, failure string) client.ValidationCheck {
 	status := client.CheckPassed
-	if fault != "" {
+	if failure != "" {
 		status = client.CheckFailed
 	}
-	return client.ValidationCheck{Stage: stage, Name: name, Status: status, Detail: fault}
+	return client.ValidationCheck{Stage: stage, Name: name, Status: status, Detail: failure}
 }
 
-func (m metric) of(cases []testCase, given answers) *float64 {
+func (m metric) compute(cases []testCase, given answers) *float64 {
 	if given == nil || len(cases) == 0 {
 		return nil
 	}
 	var failed, calls float64
 	for _, steps := range cases {
-		if miss := steps.firstMiss(given); miss >= 0 {
+		if miss := steps.firstFailure(given); miss >= 0 {
 			failed, calls = failed+1, calls+float64(miss+1)
 		} else {
 			calls += float64(len(steps))

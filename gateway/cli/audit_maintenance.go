@@ -21,7 +21,7 @@ func (a *app) auditBackup() *cobra.Command {
 				return err
 			}
 			return a.print(cmd, checkpointResult(checkpoint), func(w io.Writer) {
-				fmt.Fprintf(w, "copied %d records to %s; it holds the log's private key, so guard it as you do the state folder\n", checkpoint.Size, printable(args[0]))
+				fmt.Fprintf(w, "copied %d records to %s; it holds the log's private key, so protect it as you do the state folder\n", checkpoint.Size, printable(args[0]))
 			})
 		}),
 	}
@@ -29,7 +29,7 @@ func (a *app) auditBackup() *cobra.Command {
 
 func (a *app) auditRestore() *cobra.Command {
 	var o admin.RestoreOptions
-	cmd := &cobra.Command{Use: "restore FOLDER", Short: "Verify a backup and go on from it, under a new origin and key; stop the gateway first", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{Use: "restore FOLDER", Short: "Verify a backup and restore it, under a new origin and key; stop the gateway first", Args: cobra.ExactArgs(1)}
 	cmd.Flags().BoolVar(&o.UnsafeKeepTokens, "unsafe-keep-tokens", false, "keep the backup's tokens, even those revoked since it was made")
 	trusted, progress := auditTrustFlags(cmd), newAuditProgress(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -21,7 +21,7 @@ func printed(stdout string) client.Result {
 func TestAnswersAreCompared(t *testing.T) {
 	for _, c := range []struct {
 		expectation, answer string
-		holds               bool
+		passes              bool
 	}{
 		{"equals: false", `{"value": false}`, true},
 		{"equals: false", `{"value": 0}`, false},
@@ -51,9 +51,9 @@ func TestAnswersAreCompared(t *testing.T) {
 		must(t, err)
 		var reply callsReply
 		same(t, "", readReply(printed(`{"answers": [`+c.answer+`]}`), &reply))
-		given, err := reply.pair(contract.callsOf(p, false))
+		given, err := reply.match(contract.callsOf(p, false))
 		must(t, err)
-		if got := contract.checks[0].judge(p.checks[0], given); (got.Status == client.CheckPassed) != c.holds {
+		if got := contract.checks[0].evaluate(p.checks[0], given); (got.Status == client.CheckPassed) != c.passes {
 			t.Errorf("%s, given %s: %s", c.expectation, c.answer, got.Status)
 		}
 	}
@@ -114,7 +114,7 @@ func TestOnlyAStrictReplyCounts(t *testing.T) {
 	} {
 		verdict, err := (&script{results: []client.Result{printed(goodFacts), c.result}}).validate(t)
 		must(t, err)
-		same(t, outcome(stageBehaviour, checkCandidateRuns, c.fault), verdict.Checks[2])
+		same(t, checkResult(stageBehaviour, checkCandidateRuns, c.fault), verdict.Checks[2])
 		same(t, c.fault == "", verdict.Pass)
 	}
 }
@@ -122,7 +122,7 @@ func TestOnlyAStrictReplyCounts(t *testing.T) {
 func TestMissingFactsFail(t *testing.T) {
 	verdict, err := (&script{results: []client.Result{printed("{}")}}).validate(t)
 	must(t, err)
-	same(t, []client.ValidationCheck{outcome(stageSyntax, "syntax", "the reply lacks the module's facts")}, verdict.Checks)
+	same(t, []client.ValidationCheck{checkResult(stageSyntax, "syntax", "the reply lacks the module's facts")}, verdict.Checks)
 }
 
 func TestNoVerdictWithoutARecord(t *testing.T) {
