@@ -45,9 +45,9 @@ func (r *Replica) AwaitDuty(ctx context.Context, duty string) bool {
 	}
 }
 
-// Marker returns the other replica that admitted the request with this mark, if it is still there.
-func (r *Replica) Marker(ctx context.Context, mark []byte) (*Peer, error) {
-	return r.asPeer(r.member.Marker(ctx, mark))
+// IdempotencyKeyOwner returns the other replica that admitted the request with this key, if it is still alive.
+func (r *Replica) IdempotencyKeyOwner(ctx context.Context, key []byte) (*Peer, error) {
+	return r.asPeer(r.member.Marker(ctx, key))
 }
 
 // SandboxOwner returns the other replica on which a principal's sandbox runs, if there is one.

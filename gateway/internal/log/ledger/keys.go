@@ -105,7 +105,7 @@ func (s *signer) install(dir string) error {
 		if old, err := os.ReadFile(path); err == nil && string(old) == text {
 			continue
 		}
-		if err := writeFile(path, []byte(text)); err != nil {
+		if err := atomicfile.Write(path, []byte(text)); err != nil {
 			return err
 		}
 	}
@@ -117,7 +117,7 @@ func (s *signer) install(dir string) error {
 
 // stage saves s as the next key, before anything that it signs is committed.
 func (s *signer) stage(dir string) error {
-	return writeFile(filepath.Join(dir, nextKeyFile), []byte(s.private+"\n"))
+	return atomicfile.Write(filepath.Join(dir, nextKeyFile), []byte(s.private+"\n"))
 }
 
 // sign returns the checkpoint of a tree, with any extension lines.
@@ -126,8 +126,6 @@ func (s *signer) sign(edge tree.Edge, extension string) ([]byte, error) {
 	body := log.Checkpoint{Origin: s.note.Name(), Size: uint64(edge.Size()), Hash: root[:]}
 	return note.Sign(&note.Note{Text: string(body.Marshal()) + extension}, s.note)
 }
-
-func writeFile(path string, data []byte) error { return atomicfile.Write(path, data) }
 
 // rename moves a file, and returns once the move would survive a crash.
 func rename(from, to string) error {
