@@ -61,7 +61,7 @@ func TestBadTrustFilesAreRefusedWithTheCause(t *testing.T) {
 		"keys: [keys/team.pub]":                                        "add repositories, or local: true",
 		"```yaml\nlocal: true\n```":                                    "Markdown fence",
 		scope + "threshold: 1.5":                                       "whole number",
-		"revoked:\u00a0sha256:" + strings.Repeat("0", 64):              "line 1",
+		"revoked:\u00a0sha256:" + strings.Repeat("0", 64):              "has a no-break space",
 		"version: 2":                                                   "version 2",
 		"repositories: ['*']":                                          "exact host name",
 		"repositories: ['*.example/a']":                                "exact host name",

@@ -86,6 +86,8 @@ func parseTrustFile(name string, text []byte, read readFunc) ([]*rule, error) {
 			return nil, errors.New("the file is empty; fill it or remove it")
 		case errors.Is(err, io.EOF):
 			return rules, nil
+		case err != nil && bytes.Contains(text, []byte("\u00a0")):
+			return nil, fmt.Errorf("%w; the file has a no-break space, which YAML does not read as a space", err)
 		case err != nil:
 			return nil, errors.New(unknownField.ReplaceAllString(err.Error(), `unknown setting "$1"`))
 		}

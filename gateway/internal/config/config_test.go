@@ -49,7 +49,7 @@ func TestMistakesAreNamed(t *testing.T) {
 }
 
 func TestWithIsolationKeepsTheRest(t *testing.T) {
-	for _, text := range []string{"", "# mine", Initial, "# mine\npool: 4\nisolation:\n", "isolation:\n  # mine\n  default: container\n"} {
+	for _, text := range []string{"", "# mine", Initial, strings.ReplaceAll(Initial, "\n", "\r\n"), "# mine\npool: 4\nisolation:\n", "isolation:\n  # mine\n  default: container\n"} {
 		changed, err := WithIsolation([]byte(text), "gvisor")
 		if err != nil {
 			t.Fatal(err)
