@@ -8,13 +8,13 @@ import (
 func TestParseSize(t *testing.T) {
 	for text, want := range map[string]int64{
 		"64m": 64 * mib, "64MB": 64 * mib, "64 MiB": 64 * mib, " 64Mi ": 64 * mib, "64\u00a0mb": 64 * mib, "0": 0, "512": 512, "512B": 512,
-		"1.5g": 1536 * mib, ".5k": 512, "010k": 10240, "1T": 1 << 40, "0.0001k": 1, "9223372036854775807": 1<<63 - 1,
+		"1.5g": 1536 * mib, ".5k": 512, "010k": 10240, "1T": 1 << 40, "0.0001k": 1, "1.1g": 1181116007, "9223372036854775806": 1<<63 - 2,
 	} {
 		if got, err := ParseSize(text); got != want || err != nil {
 			t.Errorf("%q: got %d, %v", text, got, err)
 		}
 	}
-	for _, text := range []string{"", "m", "-1", "1,5g", "1.2.3m", "1e3", "0x10", "NaN", "64 mbit", "64ib", "64bb", "8388608t", "9223372036854775808"} {
+	for _, text := range []string{"", "m", "-1", "1,5g", "1.2.3m", "1e3", "0x10", "NaN", "Inf", ".", "+1", "64 mbit", "64ib", "64bb", "8388608t", "9223372036854775808"} {
 		_, err := ParseSize(text)
 		wantError(t, err, fmt.Sprintf("%q is not a size", text))
 	}
@@ -23,12 +23,13 @@ func TestParseSize(t *testing.T) {
 func TestParseDuration(t *testing.T) {
 	for text, want := range map[string]int64{
 		"2s": 2000, "2 S": 2000, "500ms": 500, "1.5s": 1500, "1h30m": 5400000, "1h 30m": 5400000, "10 min": 600000, "90d": 7776000000, "0": 0, "1us": 1,
+		"2 h 30 min": 9000000, "1.5d": 129600000,
 	} {
 		if got, err := ParseDuration(text); got != want || err != nil {
 			t.Errorf("%q: got %d, %v", text, got, err)
 		}
 	}
-	for _, text := range []string{"", "8", "s", "-1s", "1,5s", "soon", "9999999999h", "999999999999999d"} {
+	for _, text := range []string{"", "8", "s", "-1s", "1,5s", "soon", "9999999999h", "999999999999999d", "999999d", "1h2d", "1 5s", "NaNs", "Infd", "1.2.3s"} {
 		_, err := ParseDuration(text)
 		wantError(t, err, fmt.Sprintf("%q is not a duration", text))
 	}

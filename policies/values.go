@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 const (
@@ -45,12 +47,11 @@ func parseCount(text string) (int64, error) {
 }
 
 func parseCPUs(text string) (int64, error) {
-	number, unit := splitQuantity(text)
-	millicores, ok := scaled(number, 1000)
-	if !ok || unit != "" {
+	if !regexp.MustCompile(`^\d{0,12}(\.\d{0,32})?$`).MatchString(text) {
 		return 0, fmt.Errorf("%q is not a number of CPUs; write one like 0.5 or 2", text)
 	}
-	return millicores, nil
+	cpus, err := resource.ParseQuantity(text)
+	return cpus.MilliValue(), err
 }
 
 func parseRate(text string) (float64, error) {
