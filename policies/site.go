@@ -1,7 +1,6 @@
 package policies
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"embed"
 	"encoding/hex"
@@ -18,6 +17,7 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 //go:embed pack
@@ -161,19 +161,13 @@ func readAtMost(name string, limit int) ([]byte, error) {
 	return content, err
 }
 
-// cleanText gives a file the same text however it was saved.
+// cleanText gives a file the same text, and so its revision the same digest, however it was saved.
 func cleanText(content []byte) (string, error) {
-	if bytes.HasPrefix(content, []byte{0xff, 0xfe}) || bytes.HasPrefix(content, []byte{0xfe, 0xff}) {
-		var err error
-		if content, err = unicode.UTF16(unicode.BigEndian, unicode.ExpectBOM).NewDecoder().Bytes(content); err != nil {
-			return "", err
-		}
-	}
-	if !utf8.Valid(content) {
+	content, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+	if err != nil || !utf8.Valid(content) {
 		return "", errors.New("the file is not UTF-8; save it again with that encoding")
 	}
-	text := strings.TrimLeft(string(content), "\ufeff")
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), nil
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(content)), nil
 }
 
 // names lists the site's files of one kind, in order.
