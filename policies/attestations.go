@@ -1,7 +1,6 @@
 package policies
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -17,8 +16,6 @@ const (
 	attestationEntries = 512
 	// maxConvertedBytes bounds the predicates that are kept as Rego values, by their size as JSON.
 	maxConvertedBytes = 24 << 20
-	// maxSharedText is the longest string of which a converted predicate keeps only one copy.
-	maxSharedText = 64
 )
 
 // convertedAttestations is input.image.attestations as a Rego value.
@@ -129,60 +126,4 @@ func (c *attestationCache) encode(list []Attestation) (convertedAttestations, er
 		return convertedAttestations{}, err
 	}
 	return convertedAttestations{value: term.Value.(*ast.Array)}, nil
-}
-
-// jsonReader turns JSON into a Rego value. It takes far less memory than OPA's own, which
-// first decodes the whole text, and which keeps every repeat of a key.
-type jsonReader struct {
-	*json.Decoder
-	shared map[string]*ast.Term
-}
-
-func readJSON(text []byte) (*ast.Term, error) {
-	r := jsonReader{json.NewDecoder(bytes.NewReader(text)), map[string]*ast.Term{}}
-	r.UseNumber()
-	return r.term()
-}
-
-func (r jsonReader) term() (*ast.Term, error) {
-	token, err := r.Token()
-	switch token := token.(type) {
-	case json.Delim:
-		return r.collection(token)
-	case json.Number:
-		return ast.NumberTerm(token), nil
-	case bool:
-		return ast.InternedTerm(token), nil
-	case string:
-		if len(token) > maxSharedText {
-			return ast.StringTerm(token), nil
-		}
-		if r.shared[token] == nil {
-			r.shared[token] = ast.StringTerm(token)
-		}
-		return r.shared[token], nil
-	}
-	return ast.NullTerm(), err
-}
-
-func (r jsonReader) collection(opening json.Delim) (*ast.Term, error) {
-	var terms []*ast.Term
-	for r.More() {
-		term, err := r.term()
-		if err != nil {
-			return nil, err
-		}
-		terms = append(terms, term)
-	}
-	if _, err := r.Token(); err != nil {
-		return nil, err
-	}
-	if opening == '[' {
-		return ast.ArrayTerm(terms...), nil
-	}
-	items := make([][2]*ast.Term, len(terms)/2)
-	for i := range items {
-		items[i] = ast.Item(terms[2*i], terms[2*i+1])
-	}
-	return ast.ObjectTerm(items...), nil
 }

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/open-policy-agent/opa/v1/ast"
 )
 
 const noCriticals = `package sallyport.site.scan
@@ -124,23 +123,6 @@ func TestARuleThatReadsWhatWasNotReadDenies(t *testing.T) {
 	if unfetched.Image.Attestations[0].Unread = true; !decide(t, load(t), unfetched).Allow {
 		t.Error("the built-in rules deny for an attestation that they do not read")
 	}
-}
-
-func FuzzReadJSON(f *testing.F) {
-	f.Add(`{"a": [1, 1e400, "x", null, true, {}, []], "a": {"b": "\ud800"}, "c": "x"}`)
-	f.Fuzz(func(t *testing.T, text string) {
-		if !json.Valid([]byte(text)) {
-			return
-		}
-		var want any
-		term, err := readJSON([]byte(text))
-		if err != nil || decodeJSON(strings.NewReader(text), &want) != nil {
-			t.Fatal(err)
-		}
-		if got, err := ast.JSON(term.Value); err != nil || !cmp.Equal(want, got) {
-			t.Errorf("got %v, %v; want %v", got, err, want)
-		}
-	})
 }
 
 func TestTracingGivesUpSafelyOnExponentialRules(t *testing.T) {

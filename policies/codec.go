@@ -1,6 +1,7 @@
 package policies
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -12,8 +13,9 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 )
 
-// codec converts between Go's types and Rego's values as a trip through JSON
-// would, without making the trip.
+// codec converts between Go's types and Rego's values. It gives the result of a round trip
+// through JSON, which is how OPA converts a struct, without the cost: with OPA's conversion
+// a plain decision in BenchmarkEvaluate takes twice as long.
 type codec struct {
 	structs map[reflect.Type][]jsonField
 }
@@ -26,23 +28,24 @@ type jsonField struct {
 
 func newCodec() *codec {
 	c := &codec{structs: map[reflect.Type][]jsonField{}}
-	c.learn(reflect.TypeFor[Input]())
-	c.learn(reflect.TypeFor[Verdict]())
-	c.learn(reflect.TypeFor[profile]())
-	c.learn(reflect.TypeFor[Allowance]())
+	c.register(reflect.TypeFor[Input]())
+	c.register(reflect.TypeFor[Verdict]())
+	c.register(reflect.TypeFor[profile]())
+	c.register(reflect.TypeFor[Allowance]())
 	return c
 }
 
-func (c *codec) learn(t reflect.Type) {
+// register notes the JSON fields of each struct type in t.
+func (c *codec) register(t reflect.Type) {
 	switch t.Kind() {
 	case reflect.Pointer, reflect.Slice, reflect.Map:
-		c.learn(t.Elem())
+		c.register(t.Elem())
 	case reflect.Struct:
 		var fields []jsonField
 		for i := range t.NumField() {
 			if name, options, _ := strings.Cut(t.Field(i).Tag.Get("json"), ","); name != "-" {
 				fields = append(fields, jsonField{index: i, name: ast.StringTerm(name), omitEmpty: options == "omitempty"})
-				c.learn(t.Field(i).Type)
+				c.register(t.Field(i).Type)
 			}
 		}
 		c.structs[t] = fields
@@ -52,7 +55,7 @@ func (c *codec) learn(t reflect.Type) {
 func (c *codec) encode(v reflect.Value) (*ast.Term, error) {
 	switch v.Kind() {
 	case reflect.String:
-		return ast.InternedTerm(asJSONWould(v.String())), nil
+		return ast.InternedTerm(validUTF8(v.String())), nil
 	case reflect.Bool:
 		return ast.InternedTerm(v.Bool()), nil
 	case reflect.Int, reflect.Int64:
@@ -64,7 +67,7 @@ func (c *codec) encode(v reflect.Value) (*ast.Term, error) {
 	case reflect.Map:
 		object := ast.NewObject()
 		for name, value := range v.Interface().(map[string]string) {
-			object.Insert(ast.StringTerm(asJSONWould(name)), ast.StringTerm(asJSONWould(value)))
+			object.Insert(ast.StringTerm(validUTF8(name)), ast.StringTerm(validUTF8(value)))
 		}
 		return ast.NewTerm(object), nil
 	case reflect.Struct:
@@ -75,11 +78,12 @@ func (c *codec) encode(v reflect.Value) (*ast.Term, error) {
 	if err != nil {
 		return nil, err
 	}
-	return readJSON(text)
+	value, err := ast.ValueFromReader(bytes.NewReader(text))
+	return ast.NewTerm(value), err
 }
 
-// asJSONWould replaces each byte that is not UTF-8, as the stored input will have it.
-func asJSONWould(text string) string {
+// validUTF8 replaces each byte that is not UTF-8, as encoding/json does for the stored input.
+func validUTF8(text string) string {
 	if utf8.ValidString(text) {
 		return text
 	}
@@ -155,7 +159,7 @@ func (c *codec) decode(value ast.Value, v reflect.Value) (err error) {
 			return c.decodeStruct(value, v)
 		}
 	}
-	return decodeSlowly(value, v)
+	return decodeThroughJSON(value, v)
 }
 
 func (c *codec) decodeStruct(object ast.Object, v reflect.Value) error {
@@ -169,7 +173,7 @@ func (c *codec) decodeStruct(object ast.Object, v reflect.Value) error {
 	return nil
 }
 
-func decodeSlowly(value ast.Value, v reflect.Value) error {
+func decodeThroughJSON(value ast.Value, v reflect.Value) error {
 	plain, err := ast.JSON(value)
 	if err != nil {
 		return err
