@@ -20,8 +20,8 @@ const (
 
 // convertedAttestations is input.image.attestations as a Rego value.
 type convertedAttestations struct {
-	value *ast.Array
-	// digest identifies the whole list. It is empty if a predicate came with no digest of its own.
+	value *ast.Term
+	// digest identifies the whole list, and bytes is the size of its predicates as JSON.
 	digest string
 	bytes  int64
 }
@@ -33,7 +33,7 @@ type attestationCache struct {
 	needed bool
 	lists  *lru.Cache[string, convertedAttestations]
 
-	// converting admits one conversion at a time, which bounds their memory, and guards bytes.
+	// converting allows one conversion at a time, which bounds their memory, and guards bytes.
 	converting sync.Mutex
 	bytes      int64
 }
@@ -68,48 +68,44 @@ func refersToAttestations(e *engine) (bool, error) {
 	return false, nil
 }
 
-func (c *attestationCache) convert(list []Attestation) (convertedAttestations, error) {
-	if len(list) == 0 {
-		return convertedAttestations{value: ast.NewArray()}, nil
-	}
-	outline, identified, size := slices.Clone(list), true, int64(0)
+func (c *attestationCache) convert(list []Attestation) (*ast.Term, error) {
+	withoutPredicates, allHaveDigests, size := slices.Clone(list), true, int64(0)
 	for i, a := range list {
-		outline[i].Predicate = nil
-		identified = identified && (a.Unread || a.PredicateSHA256 != "")
+		withoutPredicates[i].Predicate = nil
+		allHaveDigests = allHaveDigests && (a.Unread || a.PredicateSHA256 != "")
 		if c.needed && !a.Unread {
 			if size += a.PredicateBytes; a.Predicate == nil && a.PredicateSHA256 != "" {
-				return convertedAttestations{}, fmt.Errorf("the input lacks the predicate with the digest %s", a.PredicateSHA256)
+				return nil, fmt.Errorf("the input lacks the predicate with the digest %s", a.PredicateSHA256)
 			}
 		}
 	}
-	if !c.needed {
-		return c.encode(outline)
+	if !c.needed || len(list) == 0 {
+		return c.codec.encode(reflect.ValueOf(withoutPredicates))
 	}
-	if !identified {
-		return c.encode(list)
+	if !allHaveDigests {
+		return c.codec.encode(reflect.ValueOf(list))
 	}
-	text, err := json.Marshal(outline)
+	text, err := json.Marshal(withoutPredicates)
 	if err != nil {
-		return convertedAttestations{}, err
+		return nil, err
 	}
 	sum := sha256.Sum256(text)
 	digest := string(sum[:])
 	if converted, found := c.lists.Get(digest); found {
-		return converted, nil
+		return converted.value, nil
 	}
 	c.converting.Lock()
 	defer c.converting.Unlock()
 	if converted, found := c.lists.Get(digest); found {
-		return converted, nil
+		return converted.value, nil
 	}
 	c.makeRoom(size)
-	converted, err := c.encode(list)
+	value, err := c.codec.encode(reflect.ValueOf(list))
 	if err == nil {
-		converted.digest, converted.bytes = digest, size
-		c.lists.Add(digest, converted)
+		c.lists.Add(digest, convertedAttestations{value, digest, size})
 		c.bytes += size
 	}
-	return converted, err
+	return value, err
 }
 
 // makeRoom drops the largest lists, so that an image with large predicates never displaces one with small ones.
@@ -118,12 +114,4 @@ func (c *attestationCache) makeRoom(size int64) {
 		largest := slices.MaxFunc(c.lists.Values(), func(a, b convertedAttestations) int { return int(a.bytes - b.bytes) })
 		c.lists.Remove(largest.digest)
 	}
-}
-
-func (c *attestationCache) encode(list []Attestation) (convertedAttestations, error) {
-	term, err := c.codec.encode(reflect.ValueOf(list))
-	if err != nil {
-		return convertedAttestations{}, err
-	}
-	return convertedAttestations{value: term.Value.(*ast.Array)}, nil
 }

@@ -43,7 +43,9 @@ func TestALargePredicateIsConvertedOnce(t *testing.T) {
 			t.Error("the verdicts do not follow the reports")
 		}
 	}
-	if allocations := testing.AllocsPerRun(3, func() { decide(t, revision, attestedRun(clean)) }); allocations > 5000 {
+	// A site's rule is evaluated at every decision, so this one reads little, and leaves only the conversion to count.
+	counting := load(t, "count.rego", "package sallyport.site.size\n\ndeny contains \"empty\" if count(input.image.attestations[0].predicate.findings) == 0\n")
+	if allocations := testing.AllocsPerRun(3, func() { decide(t, counting, attestedRun(clean)) }); allocations > 5000 {
 		t.Errorf("a later decision makes %v allocations", allocations)
 	}
 	plain := load(t)

@@ -7,8 +7,15 @@ import (
 	"time"
 )
 
-func BenchmarkEvaluate(b *testing.B) {
+func BenchmarkEvaluate(b *testing.B) { benchmarkEvaluate(b, load(b)) }
+
+func BenchmarkEvaluateWithoutTheMemo(b *testing.B) {
 	revision := load(b)
+	revision.engine.memo.rules = nil
+	benchmarkEvaluate(b, revision)
+}
+
+func benchmarkEvaluate(b *testing.B, revision *Revision) {
 	for _, bench := range []struct {
 		name  string
 		allow bool

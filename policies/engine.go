@@ -78,11 +78,10 @@ func (e *engine) isOn(rulePackage ast.Ref) (bool, error) {
 // session is the evaluations that share one CPU budget. It stays on the goroutine that began it.
 type session struct {
 	*engine
-	ctx          context.Context
-	txn          storage.Transaction
-	budget       *cpuBudget
-	tracer       topdown.QueryTracer
-	attestations convertedAttestations
+	ctx    context.Context
+	txn    storage.Transaction
+	budget *cpuBudget
+	tracer topdown.QueryTracer
 }
 
 func (e *engine) begin(ctx context.Context) (*session, error) {
@@ -112,7 +111,7 @@ func (s *session) evaluate(entry entryPoint, input ast.Value) (ast.Value, error)
 		WithCancel(s.budget).
 		WithMetrics(metrics.NoOp()).
 		WithStrictBuiltinErrors(true)
-	cache := s.memo.open(input, s.attestations)
+	cache := s.memo.open(input)
 	if s.tracer != nil {
 		query = query.WithQueryTracer(s.tracer)
 	} else {

@@ -47,7 +47,7 @@ func (r *Revision) bothSteps(ctx context.Context, in *Input, tracer topdown.Quer
 		return verdict, err
 	}
 	defer s.end()
-	s.tracer, s.attestations = tracer, attestations
+	s.tracer = tracer
 
 	input, err := r.codec.encodeStruct(reflect.ValueOf(in).Elem(), func(name string) bool { return name != "spec" && name != "profile" && name != "image" })
 	if err != nil {
@@ -57,7 +57,7 @@ func (r *Revision) bothSteps(ctx context.Context, in *Input, tracer topdown.Quer
 	if err != nil {
 		return verdict, err
 	}
-	image.Insert(ast.InternedTerm("attestations"), ast.NewTerm(attestations.value))
+	image.Insert(ast.InternedTerm("attestations"), attestations)
 	input.Insert(ast.InternedTerm("image"), ast.NewTerm(image))
 	var chosen profile
 	if err := r.ask(s, s.profile, input, &chosen); err != nil {

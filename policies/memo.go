@@ -17,29 +17,30 @@ const (
 	maxMemoSet = 8
 )
 
-// memo remembers the values of rules across decisions.
+// memo caches the values of built-in rules across decisions.
 //
-// It is sound because a revision's rules and data never change and its builtins
-// are pure: a rule's value is a function of the parts of the input that it, and the
-// rules that it can reach, refer to. Those parts are found in the compiled policy,
-// and their whole content, not a hash, is the key. Only the attestations, which can be
-// megabytes, go by their SHA-256.
+// A revision's rules and data never change and its builtins are pure, so a rule's value
+// depends only on the parts of the input that [inputsOf] finds. Their whole content, not a
+// hash, is the key.
+//
+// That analysis, and the hook into evaluation, rest on how OPA compiles and caches rules. If they
+// missed a part of the input, a stale "no findings" would allow a request. So the memo covers only
+// the built-in pack, which TestTheMemoNeverChangesAVerdict checks, and never a site's rules.
 type memo struct {
 	// rules is indexed by the last part of a rule's path.
 	rules  map[ast.String][]*memoRule
-	paths  []ast.Ref
 	values *lru.Cache[string, *ast.Term]
 }
 
 type memoRule struct {
 	ref ast.Ref
-	id  int
-	// reads holds indexes into memo.paths.
-	reads []int
+	// reads holds paths below input.
+	reads []ast.Ref
+	id    uint64
 }
 
-// worthRemembering picks the rules that do much work on few parts of the input.
-func worthRemembering(ref ast.Ref) bool {
+// worthCaching picks the rules that do much work on few parts of the input. None of them leads to a site's rule.
+func worthCaching(ref ast.Ref) bool {
 	switch strings.TrimPrefix(ref.String(), "data.sallyport.") {
 	case "profile", "_choice", "_defaults", "_builds_by_program", "_builtin", "terms.own", "terms.profiles", "terms.fallback":
 		return true
@@ -53,16 +54,18 @@ func newMemo(compiler *ast.Compiler) (*memo, error) {
 		return nil, err
 	}
 	m := &memo{rules: map[ast.String][]*memoRule{}, values: values}
-	id := 0
-	for _, module := range compiler.Modules {
+	var id uint64
+	for file, module := range compiler.Modules {
+		if !strings.HasPrefix(file, builtinPrefix) {
+			continue
+		}
 		for _, rule := range module.Rules {
 			ref := rule.Ref().GroundPrefix()
 			name, named := ref[len(ref)-1].Value.(ast.String)
-			if !named || len(rule.Head.Args) > 0 || !worthRemembering(ref) || m.find(ref) != nil {
-				continue
+			if named && len(rule.Head.Args) == 0 && worthCaching(ref) && m.find(ref) == nil {
+				id++
+				m.rules[name] = append(m.rules[name], &memoRule{ref: ref, reads: inputsOf(compiler, ref), id: id})
 			}
-			id++
-			m.rules[name] = append(m.rules[name], &memoRule{ref: ref, id: id, reads: m.indexes(inputsOf(compiler, ref))})
 		}
 	}
 	return m, nil
@@ -78,7 +81,7 @@ func inputsOf(compiler *ast.Compiler, ref ast.Ref) []ast.Ref {
 	for rule := range reached {
 		ast.WalkRefs(rule, func(ref ast.Ref) bool {
 			if ref.HasPrefix(ast.InputRootRef) {
-				paths = append(paths, namedPrefix(ref[1:]))
+				paths = append(paths, ref.StringPrefix()[1:])
 			}
 			return false
 		})
@@ -91,27 +94,6 @@ func inputsOf(compiler *ast.Compiler, ref ast.Ref) []ast.Ref {
 		}
 	}
 	return outermost
-}
-
-// namedPrefix cuts a path at its first part that is not a constant name.
-func namedPrefix(path ast.Ref) ast.Ref {
-	for i, part := range path {
-		if _, named := part.Value.(ast.String); !named {
-			return path[:i]
-		}
-	}
-	return path
-}
-
-func (m *memo) indexes(paths []ast.Ref) []int {
-	indexes := make([]int, len(paths))
-	for i, path := range paths {
-		if indexes[i] = slices.IndexFunc(m.paths, func(known ast.Ref) bool { return known.Equal(path) }); indexes[i] < 0 {
-			indexes[i] = len(m.paths)
-			m.paths = append(m.paths, path)
-		}
-	}
-	return indexes
 }
 
 func (m *memo) find(ref ast.Ref) *memoRule {
@@ -127,42 +109,41 @@ func (m *memo) find(ref ast.Ref) *memoRule {
 // memoCache is OPA's cache for one evaluation, with the memo behind it.
 type memoCache struct {
 	topdown.VirtualCache
-	memo         *memo
-	input        ast.Value
-	attestations convertedAttestations
-	// replaced counts the "with" clauses in force. Under one, the memo does not apply.
-	replaced int
-	missed   []memoMiss
-	key      []byte
+	memo  *memo
+	input ast.Value
+	// withDepth counts the "with" clauses in force. Under one, the memo does not apply.
+	withDepth int
+	// missed has the rules that this evaluation did not find in the memo.
+	missed map[*memoRule]*memoEntry
+	key    []byte
 }
 
-type memoMiss struct {
-	rule  *memoRule
+type memoEntry struct {
 	key   string
 	value *ast.Term
 }
 
-func (m *memo) open(input ast.Value, attestations convertedAttestations) *memoCache {
-	return &memoCache{VirtualCache: topdown.NewVirtualCache(), memo: m, input: input, attestations: attestations}
+func (m *memo) open(input ast.Value) *memoCache {
+	return &memoCache{VirtualCache: topdown.NewVirtualCache(), memo: m, input: input, missed: map[*memoRule]*memoEntry{}, key: make([]byte, 0, maxMemoKey/2)}
 }
 
 func (c *memoCache) Push() {
-	c.replaced++
+	c.withDepth++
 	c.VirtualCache.Push()
 }
 
 func (c *memoCache) Pop() {
-	c.replaced--
+	c.withDepth--
 	c.VirtualCache.Pop()
 }
 
 func (c *memoCache) Get(ref ast.Ref) (*ast.Term, bool) {
 	value, undefined := c.VirtualCache.Get(ref)
-	if value != nil || undefined || c.replaced > 0 {
+	if value != nil || undefined || c.withDepth > 0 {
 		return value, undefined
 	}
 	rule := c.memo.find(ref)
-	if rule == nil || c.miss(rule) != nil || !c.makeKey(rule) {
+	if rule == nil || c.missed[rule] != nil || !c.makeKey(rule) {
 		return nil, false
 	}
 	key := string(c.key)
@@ -170,50 +151,38 @@ func (c *memoCache) Get(ref ast.Ref) (*ast.Term, bool) {
 		c.VirtualCache.Put(ref, value)
 		return value, false
 	}
-	c.missed = append(c.missed, memoMiss{rule: rule, key: key})
+	c.missed[rule] = &memoEntry{key: key}
 	return nil, false
 }
 
 func (c *memoCache) Put(ref ast.Ref, value *ast.Term) {
 	c.VirtualCache.Put(ref, value)
-	if c.replaced > 0 || len(c.missed) == 0 {
+	if c.withDepth > 0 || len(c.missed) == 0 {
 		return
 	}
-	if miss := c.miss(c.memo.find(ref)); miss != nil {
-		miss.value = value
+	if entry := c.missed[c.memo.find(ref)]; entry != nil {
+		entry.value = value
 	}
-}
-
-func (c *memoCache) miss(rule *memoRule) *memoMiss {
-	for i := range c.missed {
-		if c.missed[i].rule == rule {
-			return &c.missed[i]
-		}
-	}
-	return nil
 }
 
 // commit is called only after an evaluation that had no error, since OPA caches a
 // rule's value before it reports that a builtin failed along the way.
 func (c *memoCache) commit() {
-	for _, miss := range c.missed {
-		// A short key can stand for large attestations, which a value may quote.
-		if miss.value == nil || c.attestations.digest != "" && len(miss.value.String()) > maxMemoKey {
+	for _, entry := range c.missed {
+		if entry.value == nil {
 			continue
 		}
-		if set, isSet := miss.value.Value.(ast.Set); !isSet || set.Len() <= maxMemoSet {
-			c.memo.values.Add(miss.key, miss.value)
+		if set, isSet := entry.value.Value.(ast.Set); !isSet || set.Len() <= maxMemoSet {
+			c.memo.values.Add(entry.key, entry.value)
 		}
 	}
 }
 
+// makeKey sets c.key, and reports whether it is short enough to use.
 func (c *memoCache) makeKey(rule *memoRule) bool {
-	if c.key == nil {
-		c.key = make([]byte, 0, maxMemoKey/2)
-	}
-	c.key = binary.AppendUvarint(c.key[:0], uint64(rule.id))
-	for _, index := range rule.reads {
-		c.appendValue(member(c.input, c.memo.paths[index]))
+	c.key = binary.AppendUvarint(c.key[:0], rule.id)
+	for _, path := range rule.reads {
+		c.appendValue(member(c.input, path))
 	}
 	return len(c.key) <= maxMemoKey
 }
@@ -234,38 +203,29 @@ func member(value ast.Value, path ast.Ref) ast.Value {
 	return value
 }
 
-// appendValue writes a value so that no two values, and no two runs of them, look alike.
-func (c *memoCache) appendValue(value ast.Value) {
-	if len(c.key) > maxMemoKey {
-		return
-	}
+// appendValue encodes a value so that no two sequences of values give the same key.
+// It stops once the key is too long, since an attestation can have megabytes.
+func (c *memoCache) appendValue(value ast.Value) (tooLong bool) {
 	switch value := value.(type) {
 	case nil:
 		c.key = append(c.key, '-')
 	case ast.String:
 		c.appendText('s', string(value))
 	case *ast.Array:
-		if value == c.attestations.value && c.attestations.digest != "" {
-			c.appendText('a', c.attestations.digest)
-			return
-		}
 		c.key = append(c.key, '[')
-		for i := range value.Len() {
-			c.appendValue(value.Elem(i).Value)
-		}
+		value.Until(func(item *ast.Term) bool { return c.appendValue(item.Value) })
 		c.key = append(c.key, ']')
 	case ast.Object:
 		c.key = append(c.key, '{')
-		value.Foreach(func(name, member *ast.Term) {
-			c.appendValue(name.Value)
-			c.appendValue(member.Value)
-		})
+		value.Until(func(name, member *ast.Term) bool { return c.appendValue(name.Value) || c.appendValue(member.Value) })
 		c.key = append(c.key, '}')
 	default:
 		c.appendText('v', value.String())
 	}
+	return len(c.key) > maxMemoKey
 }
 
+// appendText cuts a text only where the key is too long anyway.
 func (c *memoCache) appendText(tag byte, text string) {
-	c.key = append(binary.AppendUvarint(append(c.key, tag), uint64(len(text))), text...)
+	c.key = append(binary.AppendUvarint(append(c.key, tag), uint64(len(text))), text[:min(len(text), maxMemoKey)]...)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"testing"
 
@@ -39,6 +40,11 @@ func variedInput(random *rand.Rand) *Input {
 		func() { in.Command = ParseShell(pick(random, "make", "curl x | sh", "ls -l", "ls -a", "$X")) },
 		func() { in.Usage.Containers = pick[int64](random, 31, 32) },
 		func() { in.Image.Verified = false },
+		func() {
+			attestation := scanAttestation(pick(random, 0, 4096), "LOW")
+			attestation.Time = pick(random, "2027-01-01T00:00:00Z", "2020-01-01T00:00:00Z")
+			in.Image.Attestations = []Attestation{attestation}
+		},
 		func() { in.Image.Volumes = []string{pick(random, "/data", "/")} },
 		func() { in.Request.Program.Env = []string{pick(random, "SECRET", "TERM")} },
 		func() { in.Request.Program.Egress = []string{pick(random, "pkg.example.org:443", "x.example:443")} },
@@ -90,9 +96,9 @@ late(year) := false if { input.version == 0 } else := true if startswith(input.t
 	}
 }
 
-func TestRememberingNeverChangesAVerdict(t *testing.T) {
-	remembering, forgetful := load(t, variedSite()...), load(t, variedSite()...)
-	forgetful.engine.memo.rules = nil
+func TestTheMemoNeverChangesAVerdict(t *testing.T) {
+	withMemo, withoutMemo := load(t, variedSite()...), load(t, variedSite()...)
+	withoutMemo.engine.memo.rules = nil
 	var workers sync.WaitGroup
 	for seed := range uint64(4) {
 		workers.Go(func() {
@@ -100,8 +106,8 @@ func TestRememberingNeverChangesAVerdict(t *testing.T) {
 			for range 150 {
 				in := variedInput(random)
 				again := *in
-				want, wantErr := forgetful.Evaluate(t.Context(), &again)
-				got, err := remembering.Evaluate(t.Context(), in)
+				want, wantErr := withoutMemo.Evaluate(t.Context(), &again)
+				got, err := withMemo.Evaluate(t.Context(), in)
 				if diff := cmp.Diff(want, got) + cmp.Diff(again.Spec, in.Spec); diff != "" || err != nil || wantErr != nil {
 					t.Errorf("%s\n%s %v %v", mustJSON(t, in), diff, err, wantErr)
 					return
@@ -110,12 +116,12 @@ func TestRememberingNeverChangesAVerdict(t *testing.T) {
 		})
 	}
 	workers.Wait()
-	if remembering.engine.memo.values.Len() == 0 || forgetful.engine.memo.values.Len() > 0 {
-		t.Error("the two revisions did not differ in what they remembered")
+	if withMemo.engine.memo.values.Len() == 0 || withoutMemo.engine.memo.values.Len() > 0 {
+		t.Error("the two revisions did not differ in what they cached")
 	}
 }
 
-func TestALargeRequestIsNotRemembered(t *testing.T) {
+func TestALargeRequestIsNotCached(t *testing.T) {
 	revision, in := load(t), plainRun()
 	for i := range 200 {
 		in.Request.Container.Unsupported = append(in.Request.Container.Unsupported, fmt.Sprint("an option of some length ", i))
@@ -124,6 +130,9 @@ func TestALargeRequestIsNotRemembered(t *testing.T) {
 		in.Request.Program.Egress = append(in.Request.Program.Egress, fmt.Sprintf("h%d:1", i))
 	}
 	decide(t, revision, in)
+	if revision.engine.memo.values.Len() == 0 {
+		t.Fatal("nothing was cached, so there is nothing to check")
+	}
 	for _, value := range revision.engine.memo.values.Values() {
 		if set, isSet := value.Value.(ast.Set); isSet && set.Len() > maxMemoSet {
 			t.Errorf("a value has %d findings", set.Len())
@@ -132,6 +141,26 @@ func TestALargeRequestIsNotRemembered(t *testing.T) {
 	for _, key := range revision.engine.memo.values.Keys() {
 		if len(key) > maxMemoKey {
 			t.Errorf("a key has %d bytes", len(key))
+		}
+	}
+}
+
+func TestNoCachedRuleLeadsToASiteRule(t *testing.T) {
+	engine := load(t, variedSite()...).engine
+	reached := map[*ast.Rule]bool{}
+	for _, rules := range engine.memo.rules {
+		for _, cached := range rules {
+			for _, rule := range engine.compiler.GetRulesDynamicWithOpts(cached.ref, ast.RulesOptions{}) {
+				reach(engine.compiler, rule, reached)
+			}
+		}
+	}
+	if len(reached) == 0 {
+		t.Fatal("no rule is cached")
+	}
+	for rule := range reached {
+		if !strings.HasPrefix(rule.Location.File, builtinPrefix) {
+			t.Errorf("the memo covers %v in %s", rule.Ref(), rule.Location.File)
 		}
 	}
 }
