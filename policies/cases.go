@@ -2,40 +2,44 @@ package policies
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/sallyport-dev/sallyport/policies/internal/datafile"
 )
 
 // Case is a REST request, the circumstances in which it is made, and the verdict
 // that a site expects. What a file leaves out is empty.
 type Case struct {
-	Name string `json:"name"`
-	File string `json:"file"`
-	Line int    `json:"line"`
+	Name string `yaml:"name"`
+	File string `yaml:"-"`
+	Line int    `yaml:"-"`
 
-	Request   json.RawMessage   `json:"request"`
-	Action    string            `json:"action"`
-	Door      string            `json:"door"`
-	Principal string            `json:"principal"`
-	Labels    map[string]string `json:"labels"`
-	Time      string            `json:"time"`
+	Request   json.RawMessage   `yaml:"-"`
+	Action    string            `yaml:"action"`
+	Door      string            `yaml:"door"`
+	Principal string            `yaml:"principal"`
+	Labels    map[string]string `yaml:"labels"`
+	Time      string            `yaml:"time"`
 	// Containers is how many the principal holds already.
-	Containers int64 `json:"containers"`
+	Containers int64 `yaml:"containers"`
 	// Unverified says that the image has no trusted signature.
-	Unverified bool `json:"unverified"`
+	Unverified bool `yaml:"unverified"`
 
-	Expect Expectation `json:"expect"`
+	Expect Expectation `yaml:"expect"`
 }
 
-// Expectation is a verdict, in part. A list that is given must match as a whole.
+// Expectation is the parts of a verdict that a case checks. A list that is given must match as a whole.
 type Expectation struct {
-	Allow    *bool    `json:"allow"`
-	Rules    []string `json:"rules"`
-	Warnings []string `json:"warnings"`
-	Profile  string   `json:"profile"`
+	Allow    *bool    `yaml:"allow"`
+	Rules    []string `yaml:"rules"`
+	Warnings []string `yaml:"warnings"`
+	Profile  string   `yaml:"profile"`
 }
 
 // Judge compares a verdict with what the case expects.
@@ -58,62 +62,71 @@ func (c Case) Judge(verdict Verdict) TestResult {
 	return TestResult{Name: c.Name, File: c.File, Line: c.Line, Passed: len(faults) == 0, Detail: strings.Join(faults, "\n")}
 }
 
-func (s site) cases() ([]Case, error) {
-	var all []Case
-	aliases := newAliasExpander()
+// writtenCase is a case as a file has it, with its request in YAML.
+type writtenCase struct {
+	Case `yaml:",inline"`
+	Body any `yaml:"request"`
+}
+
+// caseDocument is a list of cases, or one case.
+type caseDocument []datafile.Located[writtenCase]
+
+func (d *caseDocument) UnmarshalYAML(decode func(any) error) error {
+	if decode(&[]yaml.Node{}) == nil {
+		return decode((*[]datafile.Located[writtenCase])(d))
+	}
+	*d = make(caseDocument, 1)
+	return decode(&(*d)[0])
+}
+
+func (s site) cases() (all []Case, err error) {
+	reader := &datafile.Reader{FreeForm: "request"}
 	for _, name := range s.names(caseFile) {
-		roots, err := documents(name, s[name], aliases)
-		if err != nil {
-			return nil, err
-		}
-		for _, root := range roots {
-			nodes := []*yaml.Node{root}
-			if root.Kind == yaml.SequenceNode {
-				nodes = root.Content
-			}
-			for _, node := range nodes {
-				c, err := readCase(node)
+		err := datafile.Decode(reader, name, s[name], func(document *caseDocument) error {
+			for _, written := range *document {
+				c, err := checkCase(name, written)
 				if err != nil {
-					return nil, fmt.Errorf("%s:%w", name, err)
+					return err
 				}
-				c.File = name
 				all = append(all, c)
 			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
 		}
 	}
 	return all, nil
 }
 
-func readCase(node *yaml.Node) (Case, error) {
-	text, words := scalar(plainText), list(scalar(plainText))
-	read, err := record(map[string]setting{
-		"name":       {read: text},
-		"request":    {read: anything},
-		"action":     {read: scalar(oneOf(ActionRun, ActionCreate))},
-		"door":       {read: scalar(oneOf("rest", "mcp", "docker"))},
-		"principal":  {read: scalar(plainName)},
-		"labels":     {read: table(plainText, text)},
-		"time":       {read: scalar(moment)},
-		"containers": {read: quantity(parseCount, 0)},
-		"unverified": {read: scalar(parseFlag)},
-		"expect": {read: record(map[string]setting{
-			"allow": {read: scalar(parseFlag)}, "rules": {read: words}, "warnings": {read: words}, "profile": {read: text},
-		})},
-	})(node)
-	if err != nil {
-		return Case{}, err
+func checkCase(file string, written datafile.Located[writtenCase]) (c Case, err error) {
+	c = written.Value.Case
+	c.File, c.Line = file, written.Line()
+	if c.Name == "" || written.Value.Body == nil || reflect.ValueOf(c.Expect).IsZero() {
+		return c, written.ErrorAt("", errors.New(`a case needs a "name", a "request", and something to "expect", such as "allow: true"`))
 	}
-	members := read.(map[string]any)
-	if expect, _ := members["expect"].(map[string]any); members["name"] == nil || members["request"] == nil || len(expect) == 0 {
-		return Case{}, lineError(node, `a case needs a "name", a "request", and something to "expect", such as "allow: true"`)
+	if c.Containers < 0 {
+		return c, written.ErrorAt("containers", errors.New("containers cannot be below 0"))
 	}
-	c := Case{Line: node.Line}
-	encoded, err := json.Marshal(members)
-	if err == nil {
-		err = json.Unmarshal(encoded, &c)
+	if c.Request, err = json.Marshal(written.Value.Body); err != nil {
+		return c, written.ErrorAt("request", fmt.Errorf("the request cannot be written as JSON: %w", err))
 	}
-	if err != nil {
-		return Case{}, lineError(node, "the request cannot be written as JSON: %v", err)
+	for _, field := range []struct {
+		key   string
+		value *string
+		parse func(string) (string, error)
+	}{
+		{"action", &c.Action, datafile.OneOf(ActionRun, ActionCreate)},
+		{"door", &c.Door, datafile.ParseDoor},
+		{"principal", &c.Principal, datafile.ParseName},
+		{"time", &c.Time, datafile.ParseTime},
+	} {
+		if *field.value == "" {
+			continue
+		}
+		if *field.value, err = field.parse(*field.value); err != nil {
+			return c, written.ErrorAt(field.key, err)
+		}
 	}
 	return c, nil
 }

@@ -75,6 +75,23 @@ func TestAnAliasBombIsRefused(t *testing.T) {
 	}
 }
 
+func TestAliasesAreBoundedByBytesAlone(t *testing.T) {
+	repeated := func(value string, times int) string {
+		return "site:\n  a: &a " + value + "\n  b: [" + strings.Repeat("*a, ", times) + "]\n"
+	}
+	_, err := Load(folder(t, "data.yaml", repeated(strings.Repeat("x", mib), 5)))
+	wantError(t, err, "data.yaml:3: aliases add more than 4 MiB")
+	// The YAML library would refuse this one, in which over 99% of the nodes come from aliases.
+	load(t, "data.yaml", repeated("["+strings.Repeat("x, ", 200)+"]", 300))
+}
+
+func TestOwnKeysWinOverMergedOnesWhateverTheyLookLike(t *testing.T) {
+	merged := load(t, "data.yaml", "principals: {1001: {rate: 1}, null: {rate: 2}, <<: {1001: {rate: 9}, null: {rate: 9}}}")
+	if merged.Digest() != load(t, "data.yaml", `principals: {"1001": {rate: 1}, "null": {rate: 2}}`).Digest() {
+		t.Error("a merged key won")
+	}
+}
+
 const comparedData = `
 site: {most: 200MiB, five: "5", number: 5, day: 2027-01-31, each: {a: 5, coder: 1g}, ports: ["443"], mixed: [443, any], open: unlimited}
 `

@@ -110,7 +110,7 @@ func TestRuleIDsBeginWithAFamily(t *testing.T) {
 		if family, _, _ := strings.Cut(rule.id, "."); !slices.Contains(families, family) {
 			t.Errorf("%s is in no family", rule.id)
 		}
-		if _, err := (grammar{builtin: map[string]string{rule.file: ""}}).ruleID(rule.id); err != nil {
+		if _, err := (knownRules{rule.file: ""}).parseID(rule.id, false); err != nil {
 			t.Errorf("%s is not where data files look for it: %v", rule.file, err)
 		}
 	}

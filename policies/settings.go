@@ -1,6 +1,7 @@
 package policies
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -8,47 +9,60 @@ import (
 	"slices"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/sallyport-dev/sallyport/policies/internal/datafile"
 )
 
 // settings returns the document that Rego knows as data: the site's data files
-// laid on top of the built-in settings. builtin holds the pack's rules.
-func (s site) settings(builtin map[string]string) (string, error) {
+// laid on top of the built-in settings.
+func (s site) settings(rules knownRules) (string, error) {
+	own, reader := map[string]any{}, &datafile.Reader{FreeForm: "site"}
+	for _, name := range s.names(settingsFile) {
+		empty := true
+		err := datafile.Decode(reader, name, s[name], func(document *settingsDocument) error {
+			empty = false
+			return addDocument(own, document, rules)
+		})
+		if err != nil {
+			return "", err
+		}
+		if empty {
+			return "", fmt.Errorf("%s: the file is empty; fill it, remove it, or write {} if it is to set nothing", name)
+		}
+	}
 	config, err := builtinSettings()
 	if err != nil {
 		return "", err
 	}
-	g := grammar{site: s, builtin: builtin}
-	own, aliases := map[string]any{}, newAliasExpander()
-	for _, name := range s.names(settingsFile) {
-		roots, err := documents(name, s[name], aliases)
-		if err != nil {
-			return "", err
-		}
-		if len(roots) == 0 {
-			return "", fmt.Errorf("%s: the file is empty; fill it, remove it, or write {} if it is to set nothing", name)
-		}
-		for _, root := range roots {
-			if err := CheckYAMLValues(root); err != nil {
-				return "", fmt.Errorf("%s:%w", name, err)
-			}
-			read, err := g.file()(root)
-			if err != nil {
-				return "", fmt.Errorf("%s:%w", name, err)
-			}
-			if err := combine(own, read.(map[string]any), ""); err != nil {
-				return "", fmt.Errorf("%s: %w", name, err)
-			}
-		}
-	}
+	defaultProfile := maps.Clone(config["profiles"].(map[string]any)["default"].(map[string]any))
 	overlay(config, own)
-	if err := complete(config); err != nil {
+	// A new profile has the built-in default one's value for each limit that it leaves out.
+	profiles := config["profiles"].(map[string]any)
+	for name, profile := range profiles {
+		whole := maps.Clone(defaultProfile)
+		maps.Copy(whole, profile.(map[string]any))
+		profiles[name] = whole
+	}
+	if err := checkMerged(config); err != nil {
 		return "", err
 	}
 	text, err := json.MarshalIndent(map[string]any{"config": config}, "", "  ")
-	if err != nil {
-		return "", fmt.Errorf(`the data under "site" cannot be written as JSON: %w`, err)
+	return string(text) + "\n", err
+}
+
+func addDocument(into map[string]any, document *settingsDocument, rules knownRules) error {
+	if err := document.check(rules); err != nil {
+		return err
 	}
-	return string(text) + "\n", nil
+	text, err := json.Marshal(document)
+	if err != nil {
+		return fmt.Errorf(`the data under "site" cannot be written as JSON: %w`, err)
+	}
+	var settings map[string]any
+	if err := decodeJSON(bytes.NewReader(text), &settings); err != nil {
+		return err
+	}
+	return combine(into, settings, "")
 }
 
 func builtinSettings() (map[string]any, error) {
@@ -97,19 +111,9 @@ func overlay(into, from map[string]any) {
 	}
 }
 
-// complete checks what only the files together can show, and gives a new profile
-// the default one's value for each limit that it leaves out.
-func complete(config map[string]any) error {
-	builtin, err := builtinSettings()
-	if err != nil {
-		return err
-	}
+// checkMerged checks what only the files together can show: that each profile named exists, and that exception ids differ.
+func checkMerged(config map[string]any) error {
 	profiles := config["profiles"].(map[string]any)
-	for name, own := range profiles {
-		whole := maps.Clone(builtin["profiles"].(map[string]any)["default"].(map[string]any))
-		maps.Copy(whole, own.(map[string]any))
-		profiles[name] = whole
-	}
 	for _, group := range []map[string]any{
 		{"defaults": config["defaults"]},
 		config["doors"].(map[string]any), config["labels"].(map[string]any), config["principals"].(map[string]any),

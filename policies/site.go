@@ -181,10 +181,11 @@ func (s site) assemble() (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if files[dataFile], err = s.settings(files); err != nil {
+	if err := s.addRego(files, ruleFile); err != nil {
 		return nil, err
 	}
-	return files, s.addRego(files, ruleFile)
+	files[dataFile], err = s.settings(files)
+	return files, err
 }
 
 func (s site) addRego(files map[string]string, kind fileKind) error {

@@ -67,6 +67,9 @@ func TestBadTestsAreRefused(t *testing.T) {
 		{"a_test.rego", "package a_test\n\ntest_a if input.spec.netwrok", "a_test.rego:3: rego_type_error: undefined ref"},
 		{"a_test.yaml", "- name: a\n  request: {}\n  expect: {}", `a_test.yaml:1: a case needs a "name", a "request", and something to "expect"`},
 		{"a_test.yml", "name: a\nrequest: {}\nexpect: {alow: true}", `a_test.yml:3: unknown setting "alow"`},
+		{"a_test.yaml", "- name: a\n  request: {}\n  expect: {allow: true, rules: }", "a_test.yaml:3: expect.rules has no value"},
+		{"a_test.yaml", "- name: a\n  door: ftp\n  request: {}\n  expect: {allow: true}", `a_test.yaml:2: "ftp" is not one of`},
+		{"a_test.yaml", "- name: a\n  requets: {}", `a_test.yaml:2: unknown setting "requets"; the settings here are action, containers, door, expect,`},
 	} {
 		_, err := OpenSuite(folder(t, test.file, test.content))
 		wantError(t, err, test.want)
