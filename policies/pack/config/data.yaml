@@ -1,5 +1,5 @@
 # The built-in settings, as Rego sees them under data.config: bytes, milliseconds
-# and millicores. A site's data files are converted to these units and laid on top.
+# and millicores. A site's data files are converted to these units and merged over these.
 profiles:
   default:
     memory_bytes: 67108864 # 64 MiB
@@ -115,6 +115,6 @@ attestations:
 
 site: {}
 
-# Worked out when a site is loaded: for each of its packages, the parts of the input that its rule
+# Computed when a site is loaded: for each of its packages, the parts of the input that its rule
 # reads and that can be incomplete ("command", "attestations", "predicates").
 site_reads: {}

@@ -8,7 +8,7 @@ import data.sallyport.lib
 import data.sallyport.patch
 
 # METADATA
-# description: The second step, which gives the whole verdict on input.spec.
+# description: The second step, which gives the verdict on input.spec.
 # entrypoint: true
 decision := object.union(_verdict, _about_profile)
 
@@ -22,9 +22,9 @@ _verdict := {"allow": true, "violations": [], "warnings": [], "exceptions": [], 
 	count(_findings) == 0
 } else := {
 	"allow": count(_denials) == 0,
-	"violations": _shown(_denials),
-	"warnings": _shown({finding | some finding in _standing; _mode(finding.rule) == "warn"}),
-	"exceptions": sort({exception | some finding in _active; some exception in _lifting(finding.rule)}),
+	"violations": _reported(_denials),
+	"warnings": _reported({finding | some finding in _unwaived; _mode(finding.rule) == "warn"}),
+	"exceptions": sort({exception | some finding in _active; some exception in _exceptions_for(finding.rule)}),
 	"fix": patch.merged({op | some finding in _denials; some op in finding.fix}),
 }
 
@@ -42,27 +42,27 @@ never_relaxed := {
 
 _findings := (_builtin | _optional) | _site
 
-_builtin contains _named(family, name, finding) if {
+_builtin contains _with_defaults(family, name, finding) if {
 	some family, name, finding
 	data.sallyport.rules[family][name].deny[finding]
 }
 
-_builtin contains _named("policy", "input", {"message": "the policy input is incomplete"}) if not _well_formed
+_builtin contains _with_defaults("policy", "input", {"message": "the policy input is incomplete"}) if not _well_formed
 
-_optional contains _named(family, name, finding) if {
+_optional contains _with_defaults(family, name, finding) if {
 	some id, mode in data.config.modes
 	mode != "off"
 	[family, name] := split(id, ".")
 	some finding in data.sallyport.optional[family][name].deny
 }
 
-_site contains _named("site", name, finding) if {
+_site contains _with_defaults("site", name, finding) if {
 	some name, finding
 	data.sallyport.site[name].deny[finding]
 }
 
-# A site's rule would pass in silence over a part of the input that is not whole, so it denies instead.
-_site contains _named("site", name, finding) if {
+# A site's rule would silently miss what an incomplete part of the input lacks, so it denies instead.
+_site contains _with_defaults("site", name, finding) if {
 	some name, parts in data.config.site_reads
 	some part in parts
 	finding := _incomplete[part]
@@ -88,7 +88,7 @@ _well_formed if {
 }
 
 # Whatever a rule puts in its deny set denies, be it an object, a bare message or anything else.
-_named(family, name, finding) := object.union(
+_with_defaults(family, name, finding) := object.union(
 	{
 		"rule": concat(".", [family, name]),
 		"field": "",
@@ -108,7 +108,7 @@ _mode(rule) := data.config.modes[rule] if {
 	data.config.modes[rule] in {"warn", "off"}
 } else := "enforce"
 
-_lifting(rule) := {exception |
+_exceptions_for(rule) := {exception |
 	some exception in exceptions.in_force
 	not exception.rule in never_relaxed
 	exception.rule == rule
@@ -119,28 +119,28 @@ _active contains finding if {
 	_mode(finding.rule) != "off"
 }
 
-_standing contains finding if {
+_unwaived contains finding if {
 	some finding in _active
-	count(_lifting(finding.rule)) == 0
+	count(_exceptions_for(finding.rule)) == 0
 }
 
 _denials contains finding if {
-	some finding in _standing
+	some finding in _unwaived
 	_mode(finding.rule) == "enforce"
 }
 
-_shown(findings) := [{"rule": row[0], "field": _cut(row[1]), "message": _cut(row[2]), "hint": _cut(row[3])} |
+_reported(findings) := [{"rule": row[0], "field": _short(row[1]), "message": _short(row[2]), "hint": _short(row[3])} |
 	rows := sort({[finding.rule, finding.field, finding.message, finding.hint] | some finding in findings})
 	some index, row in rows
-	not _surplus(rows, index)
+	not _over_max_findings(rows, index)
 ]
 
-_surplus(rows, index) if {
+_over_max_findings(rows, index) if {
 	index >= lib.max_findings
 	rows[index - lib.max_findings][0] == rows[index][0]
 }
 
-_cut(text) := concat("", [substring(text, 0, 4093), "..."]) if {
+_short(text) := concat("", [substring(text, 0, 4093), "..."]) if {
 	is_string(text)
 	count(text) > 4096
 } else := text

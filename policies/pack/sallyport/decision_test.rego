@@ -62,7 +62,7 @@ test_five_rules_are_never_relaxed[rule] if {
 	_rules(decision) == {rule}
 }
 
-test_an_optional_rule_waits_for_its_mode if {
+test_an_optional_rule_is_off_without_a_mode if {
 	given := fixture.changed({"command": {"opaque": true}})
 	sallyport.decision == _clean with input as given
 	_rules(sallyport.decision) == {"command.opaque"} with input as given
@@ -86,7 +86,7 @@ test_says_why_it_chose_build if {
 	decision.profile_reason == `"make" is a build, and the request names no profile`
 }
 
-test_a_site_rule_denies_when_what_it_reads_is_not_whole if {
+test_a_site_rule_denies_when_what_it_reads_is_incomplete if {
 	reads := {"a": ["command"], "b": ["attestations"], "c": ["predicates"]}
 	every rule, change in {
 		"site.a": {"command": {"truncated": true}},

@@ -5,14 +5,14 @@ import data.sallyport.terms
 
 # METADATA
 # description: >-
-#   The first step: the defaults that the gateway folds into the request. It is
+#   The first step: the defaults that the gateway fills into the request. It is
 #   evaluated before input.spec and input.profile exist.
 # entrypoint: true
 profile := _defaults[_choice.name] if {
 	_defaults[_choice.name]
 } else := _defaults_of(_choice.name)
 
-# Every profile, for this principal at this door. It does not depend on the request, so the gateway remembers it.
+# Every profile, for this principal at this door. It does not depend on the request, so the memo caches it.
 # regal ignore:prefer-set-or-object-rule
 _defaults := {name: _defaults_of(name) | some name in object.keys(data.config.profiles)}
 
@@ -49,7 +49,7 @@ _builds contains concat(" ", words) if {
 	array.slice(call.args, 0, count(words) - 1) == array.slice(words, 1, count(words))
 }
 
-# Whole, so that it is worked out once and not once a key.
+# One complete rule, so that it is evaluated once and not once for each key.
 # regal ignore:prefer-set-or-object-rule
 _builds_by_program := {first[0]: {words | some words in data.config.builds; words[0] == first[0]} |
 	some first in data.config.builds

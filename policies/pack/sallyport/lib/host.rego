@@ -17,7 +17,7 @@ _engine_folders := {
 	"/var/run",
 }
 
-# Whether a mount takes anything from the host. A cache that nobody declared does not, nor a named volume.
+# Whether a mount takes anything from the host. An undeclared cache does not, and nor does a named volume.
 has_source(mounted) if not _sourceless(mounted)
 
 _sourceless(mounted) if {

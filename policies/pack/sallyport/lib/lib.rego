@@ -67,7 +67,7 @@ unsize_tmpfs := [patch.remove(sprintf("/container/tmpfs/%d/size", [index])) |
 	tmpfs.size_bytes != 0
 ]
 
-# A finding for each rule that judges what a command names, when the gateway stopped reading the command.
+# A finding for each rule that checks a command's programs, when the command was too large to parse fully.
 truncated_command := {
 	"field": "/command",
 	"message": "the command is too large or too deeply nested for this rule to check",

@@ -39,12 +39,12 @@ allowed_value(key) := terms.own.ceilings[key] if {
 # A finding about one limit that is out of range.
 limit(key) := {
 	"field": _limits[key].field,
-	"message": _complaint(key),
+	"message": _limit_message(key),
 	"hint": sprintf("ask for %v, or leave it to the profile", [spelled(key, allowed_value(key))]),
 	"fix": [patch.change(_limits[key].field, spelled(key, allowed_value(key))) | input.request.limits[key]],
 }
 
-_complaint(key) := sprintf("the %s limit %v is above the ceiling of %v", [
+_limit_message(key) := sprintf("the %s limit %v is above the ceiling of %v", [
 	_limits[key].what,
 	spelled(key, _values[key]),
 	spelled(key, terms.own.ceilings[key]),

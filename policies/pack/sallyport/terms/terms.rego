@@ -31,14 +31,14 @@ fallback := own.profile if {
 	"default" in profiles
 } else := own.profiles[0]
 
-# An unknown profile borrows the fallback's values, so that only the rule about profiles objects to it.
+# An unknown profile borrows the fallback's values, so that only limits.profile denies it.
 settings(name) := object.union_n([
 	data.config.base,
 	object.remove(_door, ["profile"]),
 	object.get(data.config.profiles, name, data.config.profiles[fallback]),
 ])
 
-# A profile's limits, lowered to the ceilings: what the caller left unset is never held against it.
+# A profile's limits, lowered to the ceilings: a limit that the caller left unset never causes a denial.
 limits(name) := {key: min([value, object.get(own.ceilings, key, value)]) |
 	some key, value in settings(name)
 	is_number(value)
@@ -52,7 +52,7 @@ _strongest(tiers) := max({[rank[tier], tier] | some tier in tiers})[1]
 
 _tiers_in_data(name) := {source.isolation | some source in [own, settings(name)]}
 
-# The gateway's default tier is the least one, unless data sets another for the principal or the profile.
+# The gateway's default tier is the minimum, unless data sets another for the principal or the profile.
 least_isolation(name) := _strongest(tiers) if {
 	tiers := _tiers_in_data(name)
 	count(tiers) > 0

@@ -3,7 +3,7 @@
 # description: >-
 #   Every program that the command is seen to start is listed, by base name. Shells and wrappers
 #   such as `env` count. Turn on `command.opaque` with it, or a computed name passes.
-#   A command that is too large to be read whole is denied.
+#   A command that is too large to parse fully is denied.
 # custom:
 #   example: >-
 #     `"command": ["perl", "-e", "1"]`, when `perl` is not listed

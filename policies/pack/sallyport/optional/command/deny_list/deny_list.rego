@@ -2,7 +2,7 @@
 # title: No listed program
 # description: >-
 #   No program that the command is seen to start is listed, by base name.
-#   A command that is too large to be read whole is denied.
+#   A command that is too large to parse fully is denied.
 # custom:
 #   example: >-
 #     `"command": ["sh", "-c", "env curl example.org"]`, when `curl` is listed

@@ -1,5 +1,5 @@
 # METADATA
-# title: No command that cannot be read
+# title: No opaque commands
 # description: >-
 #   The command has no `eval`, computed program name, script from elsewhere or syntax error,
 #   and no variable, such as `BASH_ENV` or `LD_PRELOAD`, that makes it run other code.
@@ -11,7 +11,7 @@ package sallyport.optional.command.opaque
 deny contains {
 	"field": "/command",
 	"message": "what this command runs cannot be known before it runs",
-	"hint": "name each program outright, without eval, a script from elsewhere, or a variable such as BASH_ENV",
+	"hint": "name each program literally, without eval, a script from elsewhere, or a variable such as BASH_ENV",
 } if {
 	not _readable
 }

@@ -2,7 +2,7 @@
 # title: No pipe into a shell
 # description: >-
 #   No shell takes its script from a pipe or a process substitution.
-#   A command that is too large to be read whole is denied.
+#   A command that is too large to parse fully is denied.
 # custom:
 #   example: >-
 #     `"command": ["sh", "-c", "cat setup | sh"]`

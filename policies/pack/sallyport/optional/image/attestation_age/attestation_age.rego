@@ -2,7 +2,7 @@
 # title: Fresh attestations
 # description: >-
 #   The image has an attestation with a time, and for each type that has one the newest is no
-#   older than the limit, 90 days out of the box. A time more than five minutes ahead does not
+#   older than the limit, 90 days by default. A time more than five minutes ahead does not
 #   count. An image with an attestation that could not be fetched is denied.
 # custom:
 #   example: >-

@@ -1,7 +1,7 @@
 # METADATA
 # title: Only listed hosts
 # description: >-
-#   Each `host:port` in `egress` is listed for the principal; none is out of the box.
+#   Each `host:port` in `egress` is listed for the principal; none is by default.
 #   `*.example.org` matches names below `example.org`, and neither that name itself nor
 #   `badexample.org`.
 # custom:

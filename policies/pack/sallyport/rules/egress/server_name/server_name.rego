@@ -1,17 +1,17 @@
 # METADATA
 # title: The TLS name is the host
 # description: >-
-#   A TLS greeting that names a server names the host that was admitted, so that one site cannot
-#   be reached through another's address.
+#   If a TLS ClientHello has a server name (SNI), it is the host that was admitted, so that one
+#   site cannot be reached through another's address.
 # custom:
 #   example: >-
-#     A tunnel to `pkg.example.org` whose greeting names `other.example`
+#     A tunnel to `pkg.example.org` whose ClientHello names `other.example`
 package sallyport.rules.egress.server_name
 
 deny contains {
 	"field": "/egress",
 	"message": "the TLS server name differs from the host",
-	"hint": "connect to the host that the TLS greeting names",
+	"hint": "connect to the same host as the TLS server name (SNI)",
 } if {
 	input.action == "connect"
 	not _same

@@ -1,8 +1,8 @@
 # METADATA
 # title: No silent weakening
 # description: >-
-#   Whatever the back end cannot hold from outside is named in `spec.container.unenforced`, and
-#   is denied unless `accept_unenforced` in a data file lists that name. Docker names nothing.
+#   Whatever the back end cannot enforce is named in `spec.container.unenforced`, and
+#   is denied unless `accept_unenforced` in a data file lists that name. Docker enforces everything.
 # custom:
 #   example: >-
 #     Any run on Kubernetes, until `pids` and the others are accepted

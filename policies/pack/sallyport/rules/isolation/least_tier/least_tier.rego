@@ -1,10 +1,10 @@
 # METADATA
 # title: At least the required tier
 # description: >-
-#   The tier is no weaker than the least one, in the order `container`, `gvisor`, `microvm`.
+#   The tier is no weaker than the minimum, in the order `container`, `gvisor`, `microvm`.
 #   That is the gateway's default tier, unless data sets `isolation` for the principal or the
-#   profile; where it sets both, the stronger holds. A request that names no tier gets the
-#   stronger of the least one and the gateway's default.
+#   profile; where it sets both, the stronger applies. A request that names no tier gets the
+#   stronger of the minimum and the gateway's default.
 # custom:
 #   example: >-
 #     `"container": {"isolation": "container"}`, on a gateway whose default is gVisor

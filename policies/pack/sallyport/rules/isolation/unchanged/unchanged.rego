@@ -1,7 +1,7 @@
 # METADATA
 # title: An exec leaves its sandbox as it is
 # description: >-
-#   A sandbox's container is settled when it is created. An exec that asks for another user,
+#   A sandbox's container is fixed when it is created. An exec that asks for another user,
 #   other container limits or another profile is refused rather than ignored.
 # custom:
 #   example: >-
@@ -12,7 +12,7 @@ import data.sallyport.patch
 
 deny contains {
 	"field": field,
-	"message": "this was settled when the sandbox was created, and an exec cannot change it",
+	"message": "this was fixed when the sandbox was created, and an exec cannot change it",
 	"hint": "leave it out, or create another sandbox",
 	"fix": [patch.remove(field)],
 } if {

@@ -1,5 +1,5 @@
 # METADATA
-# title: No option that the gateway cannot hold
+# title: No unsupported options
 # description: >-
 #   An option that the gateway does not implement, such as a Docker client's `Sysctls`, is
 #   refused rather than ignored.

@@ -3,7 +3,7 @@
 # description: >-
 #   A principal in strict mode states the memory, CPU and process limits, the network, the user,
 #   the read-only root, the dropped capabilities and no-new-privileges itself. Nobody is in
-#   strict mode out of the box.
+#   strict mode by default.
 # custom:
 #   example: >-
 #     A request with no `limits`, from a principal in strict mode

@@ -45,7 +45,7 @@ test_adds_an_absent_parent_whole if {
 	}
 }
 
-test_passes_over_an_exec if {
+test_ignores_an_exec if {
 	found := rule.deny with input as fixture.changed({"action": "exec"})
 		with data.config.defaults.strict as true
 

@@ -10,14 +10,14 @@ package sallyport.rules.limits.memory
 
 import data.sallyport.lib
 
-deny contains object.union(finding, {"fix": array.concat(finding.fix, _refit)}) if {
+deny contains object.union(finding, {"fix": array.concat(finding.fix, _tmpfs_fix)}) if {
 	not lib.in_range("memory_bytes")
 	finding := lib.limit("memory_bytes")
 }
 
-default _refit := []
+default _tmpfs_fix := []
 
 # The sizes that the request gave its tmpfs may not fit in the memory that the fix asks for.
-_refit := lib.unsize_tmpfs if {
+_tmpfs_fix := lib.unsize_tmpfs if {
 	lib.total_size(input.request.container.tmpfs) * 2 > lib.allowed_value("memory_bytes")
 }

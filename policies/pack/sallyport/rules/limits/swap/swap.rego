@@ -1,7 +1,7 @@
 # METADATA
 # title: Swap within the ceiling
 # description: >-
-#   Swap is at most the principal's ceiling, which is 0 out of the box, and never unlimited.
+#   Swap is at most the principal's ceiling, which is 0 by default, and never unlimited.
 # custom:
 #   example: >-
 #     `"limits": {"swap": "64MiB"}`

@@ -1,8 +1,8 @@
 # METADATA
-# title: No way to the engine
+# title: No access to the container engine
 # description: >-
 #   Whoever reaches an engine's socket owns the host, and a read-only mount does not stop that.
-#   Refused are the engine's sockets, every folder above them, the usual places of Docker,
+#   This denies the engine's sockets, every folder above them, the usual paths of Docker,
 #   containerd, Podman and CRI-O, and `/proc`. Symbolic links are resolved first.
 # custom:
 #   example: >-

@@ -45,13 +45,13 @@ test_denies_a_path_under_another_type if {
 	fixture.brief(found) == {["/container/mounts/0", [["remove", "/container/mounts/0"]]]}
 }
 
-test_passes_over_a_named_volume if {
+test_ignores_a_named_volume if {
 	given := fixture.asking({"mounts": [object.union(fixture.bind("data"), {"type": "volume"})]})
 	found := rule.deny with input as given
 	found == set()
 }
 
-test_passes_over_an_undeclared_cache if {
+test_ignores_an_undeclared_cache if {
 	found := rule.deny with input as fixture.cached(object.union(fixture.bind(""), {"cache": "npm"}))
 	found == set()
 }

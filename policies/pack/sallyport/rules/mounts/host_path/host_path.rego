@@ -2,7 +2,7 @@
 # title: Only listed host paths
 # description: >-
 #   The source, with its symbolic links resolved, is exactly a listed path, and is a file or a
-#   folder. None is listed out of the box. The answer is the same whether or not the path
+#   folder. None is listed by default. The answer is the same whether or not the path
 #   exists.
 # custom:
 #   example: >-
@@ -22,7 +22,7 @@ deny contains lib.mount(
 	some index, mount in input.spec.container.mounts
 	not mount.cache
 
-	# The other mounts fall to mounts.type, or to a rule that is never relaxed.
+	# Other mounts are denied by mounts.type, or by a rule that is never relaxed.
 	lib.has_source(mount)
 	lib.clear_of_engine(mount)
 	lib.clear_of_state(mount)

@@ -32,7 +32,7 @@ test_denies_what_is_no_file_or_folder[kind] if {
 	fixture.brief(found) == {["/container/mounts/0", [["remove", "/container/mounts/0"]]]}
 }
 
-test_passes_over_a_cache if {
+test_ignores_a_cache if {
 	given := fixture.cached(object.union(fixture.bind("/srv/npm"), {"cache": "npm"}))
 	found := rule.deny with input as given
 	found == set()

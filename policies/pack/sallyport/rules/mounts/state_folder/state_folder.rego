@@ -1,5 +1,5 @@
 # METADATA
-# title: No way to the gateway's state
+# title: No access to the gateway's state
 # description: >-
 #   The state folder holds the keys, the policy and the log. Nothing in it, and no folder above
 #   it, is mounted.

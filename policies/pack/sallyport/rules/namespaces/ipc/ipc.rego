@@ -14,6 +14,6 @@ deny contains lib.setting(
 	"the container must have no shared memory",
 	"leave the IPC mode to the profile",
 ) if {
-	# Every other mode but "none" falls to namespaces.host.
+	# Every other mode but "none" is denied by namespaces.host.
 	input.spec.container.namespaces.ipc == "private"
 }

@@ -3,7 +3,7 @@
 # description: >-
 #   A container has only its own loopback. A program that needs a host names it in `egress`, and
 #   the gateway makes the connection. On Kubernetes the network is `policy` instead, which
-#   `isolation.enforced` judges.
+#   `isolation.enforced` checks.
 # custom:
 #   example: >-
 #     `"container": {"network": "bridge"}`

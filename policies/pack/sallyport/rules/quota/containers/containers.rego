@@ -1,7 +1,7 @@
 # METADATA
-# title: Containers held at once
+# title: Containers within the quota
 # description: >-
-#   A principal holds a bounded number of runs and sandboxes, 32 out of the box. Only starting
+#   A principal holds a bounded number of runs and sandboxes, 32 by default. Only starting
 #   another counts; the warm pool does not.
 # custom:
 #   example: >-
@@ -16,7 +16,7 @@ deny contains {
 	"hint": "wait for a run to end, or delete a sandbox",
 } if {
 	input.action in {"run", "create"}
-	not _room
+	not _below_quota
 }
 
-_room if input.usage.containers < terms.own.containers
+_below_quota if input.usage.containers < terms.own.containers
