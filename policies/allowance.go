@@ -19,7 +19,7 @@ const (
 // defaultLogBudget applies under a stored revision or a bundle whose data has no log_budget.
 const defaultLogBudget = 4 << 30
 
-// Allowance is what data grants one principal. It holds no host path, so it may
+// Allowance is the quotas and limits that the policy's data gives one principal. It holds no host path, so it may
 // be shown to that principal. Its maps and slices are shared: do not change them.
 type Allowance struct {
 	RatePerSecond float64 `json:"rate"`
@@ -36,11 +36,11 @@ type Allowance struct {
 	Profile  string            `json:"profile"`
 	Profiles map[string]Limits `json:"profiles"`
 	Ceilings Limits            `json:"ceilings"`
-	// Isolation is the least tier, in Profile. It is empty if data sets none: the gateway's default tier is then the least.
+	// Isolation is the minimum tier in Profile. It is empty if the data sets none, and the gateway's default tier is then the minimum.
 	Isolation string `json:"isolation"`
 	// Egress holds "host:port" and "*.domain:port" patterns.
 	Egress []string `json:"egress"`
-	// Strict says that its requests must leave nothing to the profile.
+	// Strict says that its requests must set their limits and hardening explicitly.
 	Strict bool `json:"strict"`
 }
 
@@ -61,7 +61,7 @@ type Limits struct {
 	TransferBytes int64 `json:"transfer_bytes,omitempty"`
 }
 
-// Allowance returns a principal's terms. The answer is cached.
+// Allowance returns a principal's quotas and limits. The answer is cached.
 func (r *Revision) Allowance(ctx context.Context, who Principal) (Allowance, error) {
 	key := who.Name
 	if len(who.Labels) > 0 {
@@ -85,7 +85,7 @@ func (r *Revision) Allowance(ctx context.Context, who Principal) (Allowance, err
 	}
 	defer s.end()
 	input := ast.NewObject(ast.Item(ast.StringTerm("principal"), principal), ast.Item(ast.StringTerm("door"), ast.StringTerm("rest")))
-	if err := r.ask(s, s.allowance, input, &allowance); err != nil {
+	if err := r.query(s, s.allowance, input, &allowance); err != nil {
 		return Allowance{}, fmt.Errorf("evaluating the policy: %w", err)
 	}
 	allowance.LogBudgetBytes = cmp.Or(allowance.LogBudgetBytes, defaultLogBudget)

@@ -108,7 +108,7 @@ func (c *attestationCache) convert(list []Attestation) (*ast.Term, error) {
 	return value, err
 }
 
-// makeRoom drops the largest lists, so that an image with large predicates never displaces one with small ones.
+// makeRoom drops the largest lists until size fits, so that an image with large predicates never evicts one with small ones.
 func (c *attestationCache) makeRoom(size int64) {
 	for c.bytes > 0 && c.bytes+size > maxConvertedBytes {
 		largest := slices.MaxFunc(c.lists.Values(), func(a, b convertedAttestations) int { return int(a.bytes - b.bytes) })

@@ -70,7 +70,7 @@ func TestConvertedPredicatesAreBounded(t *testing.T) {
 	}
 }
 
-func TestARuleThatReadsWhatWasNotReadDenies(t *testing.T) {
+func TestASiteRuleThatReadsIncompleteInputDenies(t *testing.T) {
 	const each = `deny contains "x" if { some a in input.image.attestations; `
 	rules := map[string]string{
 		"predicate_direct":  each + `a.predicate.critical > 0 }`,

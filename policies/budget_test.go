@@ -8,7 +8,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/topdown"
 )
 
-// stallingTracer stands for a host that gives the evaluation no CPU for a while.
+// stallingTracer simulates a host that gives the evaluation no CPU for a while.
 type stallingTracer struct{ stall time.Duration }
 
 func (*stallingTracer) Enabled() bool               { return true }
@@ -19,7 +19,7 @@ func (s *stallingTracer) TraceEvent(topdown.Event) {
 	s.stall = 0
 }
 
-func TestTimeWithoutACPUIsNotHeldAgainstARule(t *testing.T) {
+func TestWaitingForACPUDoesNotCountTowardsTheTimeout(t *testing.T) {
 	revision := load(t)
 	revision.engine.timeout = 400 * time.Millisecond
 	if verdict, err := revision.evaluate(t.Context(), plainRun(), &stallingTracer{500 * time.Millisecond}); err != nil || !verdict.Allow {

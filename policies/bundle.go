@@ -20,12 +20,12 @@ import (
 const (
 	// bundleKeyID is the name under which stock OPA looks for a key unless told otherwise.
 	bundleKeyID = "default"
-	// serialMember is where the manifest's metadata, which the signature covers, has the serial.
-	serialMember = "sallyport_serial"
+	// serialKey is the serial's key in the manifest's metadata, which the signature covers.
+	serialKey = "sallyport_serial"
 )
 
 // Bundle returns the revision as a standard OPA bundle. A gateway refuses one whose
-// serial is lower than that of the last it took. With no key it is not signed.
+// serial is lower than that of the last one it loaded. With no key it is not signed.
 func (r *Revision) Bundle(serial int64, privateKeyPEM []byte) ([]byte, error) {
 	if serial < 1 || serial > maxQuantity {
 		return nil, fmt.Errorf("a bundle's serial is between 1 and %d", int64(maxQuantity))
@@ -41,7 +41,7 @@ func (r *Revision) Bundle(serial int64, privateKeyPEM []byte) ([]byte, error) {
 	b := bundle.Bundle{Manifest: bundle.Manifest{
 		Revision: strconv.FormatInt(serial, 10),
 		Roots:    &[]string{"config", "sallyport"},
-		Metadata: map[string]any{serialMember: strconv.FormatInt(serial, 10)},
+		Metadata: map[string]any{serialKey: strconv.FormatInt(serial, 10)},
 	}}
 	b.Manifest.SetRegoVersion(ast.RegoV1)
 	if err := decodeJSON(strings.NewReader(files[dataFile]), &b.Data); err != nil {
@@ -66,7 +66,7 @@ func (r *Revision) Bundle(serial int64, privateKeyPEM []byte) ([]byte, error) {
 
 // LoadBundle compiles a bundle that the key's owner signed. The file is read once,
 // so what was verified is what is compiled. Its built-in rules must be this
-// program's own: not even the signer can relax the five that are never relaxed.
+// program's own: not even the signer can change the rules that are never relaxed.
 func LoadBundle(file string, publicKeyPEM []byte) (*Revision, error) {
 	archive, err := readAtMost(file, maxPolicyBytes)
 	if err != nil {
@@ -110,7 +110,7 @@ func checkUnpackedSize(archive []byte) error {
 		size, err = io.Copy(io.Discard, io.LimitReader(unzipped, limit+1))
 	}
 	if err != nil {
-		return fmt.Errorf("it is not a whole .tar.gz file (%w); copy it again", err)
+		return fmt.Errorf("it is not a complete .tar.gz file (%w); copy it again", err)
 	}
 	if size > limit {
 		return fmt.Errorf("it unpacks to more than %d MiB", limit>>20)
@@ -120,7 +120,7 @@ func checkUnpackedSize(archive []byte) error {
 
 func unpackBundle(b *bundle.Bundle) (stored, error) {
 	s := stored{Version: storedVersion, Files: map[string]string{}}
-	serial, _ := b.Manifest.Metadata[serialMember].(string)
+	serial, _ := b.Manifest.Metadata[serialKey].(string)
 	var err error
 	if s.Serial, err = strconv.ParseInt(serial, 10, 64); err != nil || s.Serial < 1 {
 		return s, errors.New("its manifest has no serial")

@@ -89,7 +89,7 @@ func repacked(t *testing.T, archive []byte, edit func(files map[string]string)) 
 
 func TestABadBundleIsRefused(t *testing.T) {
 	private, public := bundleKey(t)
-	stranger, _ := bundleKey(t)
+	otherKey, _ := bundleKey(t)
 	revision := load(t, "no_curl.rego", noCurl)
 	good := bundled(t, revision, private)
 	replacing := func(name, old, with string) []byte {
@@ -107,13 +107,13 @@ func TestABadBundleIsRefused(t *testing.T) {
 		want    string
 	}{
 		"unsigned":       {bundled(t, revision, nil), unsigned},
-		"wrong key":      {bundled(t, revision, stranger), unsigned},
+		"wrong key":      {bundled(t, revision, otherKey), unsigned},
 		"edited rule":    {replacing("site/no_curl.rego", `"curl"`, `"wget"`), unsigned},
 		"edited data":    {replacing("data.json", `"containers":32`, `"containers":99`), unsigned},
 		"raised serial":  {replacing(".manifest", `"7"`, `"8"`), unsigned},
 		"removed rule":   {repacked(t, good, func(f map[string]string) { delete(f, "site/no_curl.rego") }), unsigned},
 		"added rule":     {repacked(t, good, func(f map[string]string) { f["site/x.rego"] = "package sallyport.site.x" }), unsigned},
-		"cut short":      {good[:len(good)/2], "not a whole .tar.gz file"},
+		"cut short":      {good[:len(good)/2], "not a complete .tar.gz file"},
 		"unpacks hugely": {repacked(t, good, func(f map[string]string) { f["x"] = strings.Repeat("0", 2*maxPolicyBytes) }), "unpacks to more than 16 MiB"},
 		"other built-in": {bundled(t, weakened, private), "its built-in rules are not those of this gateway"},
 	} {

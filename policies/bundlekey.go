@@ -54,7 +54,7 @@ func verifyingAlgorithm(publicPEM []byte) (string, error) {
 	return algorithmOf(key)
 }
 
-// algorithmOf lets the key choose the algorithm, so that a signature cannot.
+// algorithmOf derives the algorithm from the key, so that a forged signature cannot choose a weaker one.
 func algorithmOf(public crypto.PublicKey) (string, error) {
 	if key, ok := public.(*ecdsa.PublicKey); ok && key.Curve == elliptic.P256() {
 		return "ES256", nil

@@ -40,7 +40,7 @@ func LoadFiles(given map[string]string) (*Revision, error) {
 	return newRevision(stored{Version: storedVersion, Files: files}, compileStrictly)
 }
 
-// FixedRuleIDs returns the rule ids that the revision's source spells out: those of
+// FixedRuleIDs returns the rule ids that the revision's source has literally: those of
 // its packages, and string literals given as a finding's "rule". Any other id in a
 // verdict was computed, and so may quote the input.
 func (r *Revision) FixedRuleIDs() map[string]bool {

@@ -26,7 +26,7 @@ type Case struct {
 	Principal string            `yaml:"principal"`
 	Labels    map[string]string `yaml:"labels"`
 	Time      string            `yaml:"time"`
-	// Containers is how many the principal holds already.
+	// Containers is how many the principal is already using.
 	Containers int64 `yaml:"containers"`
 	// Unverified says that the image has no trusted signature.
 	Unverified bool `yaml:"unverified"`
@@ -42,24 +42,24 @@ type Expectation struct {
 	Profile  string   `yaml:"profile"`
 }
 
-// Judge compares a verdict with what the case expects.
-func (c Case) Judge(verdict Verdict) TestResult {
-	var faults []string
+// Check compares a verdict with what the case expects.
+func (c Case) Check(verdict Verdict) TestResult {
+	var mismatches []string
 	rules := RuleIDs(verdict.Violations)
 	if c.Expect.Allow != nil && *c.Expect.Allow != verdict.Allow {
-		faults = append(faults, fmt.Sprintf("allow is %t, expected %t (denied by %v)", verdict.Allow, *c.Expect.Allow, rules))
+		mismatches = append(mismatches, fmt.Sprintf("allow is %t, expected %t (denied by %v)", verdict.Allow, *c.Expect.Allow, rules))
 	}
 	compare := func(what string, got, want []string) {
 		if want != nil && !slices.Equal(got, slices.Compact(slices.Sorted(slices.Values(want)))) {
-			faults = append(faults, fmt.Sprintf("%s are %v, expected %v", what, got, want))
+			mismatches = append(mismatches, fmt.Sprintf("%s are %v, expected %v", what, got, want))
 		}
 	}
 	compare("rules", rules, c.Expect.Rules)
 	compare("warnings", RuleIDs(verdict.Warnings), c.Expect.Warnings)
 	if c.Expect.Profile != "" && c.Expect.Profile != verdict.Profile {
-		faults = append(faults, fmt.Sprintf("profile is %s, expected %s", verdict.Profile, c.Expect.Profile))
+		mismatches = append(mismatches, fmt.Sprintf("profile is %s, expected %s", verdict.Profile, c.Expect.Profile))
 	}
-	return TestResult{Name: c.Name, File: c.File, Line: c.Line, Passed: len(faults) == 0, Detail: strings.Join(faults, "\n")}
+	return TestResult{Name: c.Name, File: c.File, Line: c.Line, Passed: len(mismatches) == 0, Detail: strings.Join(mismatches, "\n")}
 }
 
 // writtenCase is a case as a file has it, with its request in YAML.

@@ -7,15 +7,16 @@ import (
 	"unicode/utf8"
 )
 
-// Limits on the reading of a command. Reaching one makes the command truncated and opaque.
+// Limits on parsing a command. Reaching one makes the command truncated and opaque.
 const (
 	maxShellBytes = 256 << 10
 	// maxSyntaxCost bounds the syntax trees of all of a command's scripts. See [syntaxCost].
 	maxSyntaxCost = 1 << 16
 	// maxCommandWords counts a word again for each wrapper that passes it on.
 	maxCommandWords = 1 << 16
+	// maxCommandFacts bounds the calls, pipelines and redirections together.
 	maxCommandFacts = 2048
-	// maxCommandBytes bounds the texts in the facts, as JSON spells them.
+	// maxCommandBytes bounds the text in those, as encoded in JSON.
 	maxCommandBytes     = 512 << 10
 	maxProgramListBytes = 16 << 10
 	maxCallDepth        = 16
@@ -33,7 +34,7 @@ type Command struct {
 	Redirections []Redirection `json:"redirections"`
 	// Opaque says that the command may start programs that are not listed here.
 	Opaque bool `json:"opaque"`
-	// Truncated says that the command is past a limit, so that the lists leave out even what it names outright.
+	// Truncated says that the command is over a limit, so that the lists may lack even programs that it names literally.
 	Truncated bool `json:"truncated"`
 }
 
@@ -59,14 +60,14 @@ func ParseArgs(argv []string) Command {
 	for i, arg := range argv {
 		words[i] = word{text: arg}
 	}
-	r := newCommandReader()
+	r := newCommandParser()
 	r.call(words, scope{})
 	return r.finish()
 }
 
 // ParseShell reads a script for sh.
 func ParseShell(source string) Command {
-	r := newCommandReader()
+	r := newCommandParser()
 	r.script(source, scope{})
 	return r.finish()
 }
@@ -74,7 +75,7 @@ func ParseShell(source string) Command {
 // OpaqueCommand stands for code in a language that is not parsed. Rules see one
 // call of its interpreter and Opaque unset, as they do for "python3 main.py".
 func OpaqueCommand(program string) Command {
-	r := newCommandReader()
+	r := newCommandParser()
 	r.record(Call{Program: path.Base(program)}, nil)
 	return r.finish()
 }
@@ -82,7 +83,7 @@ func OpaqueCommand(program string) Command {
 // word is one argument.
 type word struct {
 	text string
-	// computed says that text is not the value; splits, that it may be any number of arguments.
+	// computed says that the shell will expand text. splits says that it may become any number of arguments.
 	computed, splits bool
 	// output says that it holds, or names a pipe from, another program's output.
 	output bool
@@ -97,7 +98,7 @@ type scope struct {
 	bash  bool
 }
 
-type commandReader struct {
+type commandParser struct {
 	Command
 	programs map[string]bool
 	setsHome bool
@@ -105,24 +106,24 @@ type commandReader struct {
 	facts, bytes, programBytes, words, syntaxCost int
 }
 
-func newCommandReader() *commandReader {
-	return &commandReader{
+func newCommandParser() *commandParser {
+	return &commandParser{
 		Command:  Command{Programs: []string{}, Calls: []Call{}, Pipelines: [][]string{}, Redirections: []Redirection{}},
 		programs: map[string]bool{},
 	}
 }
 
-func (r *commandReader) finish() Command {
+func (r *commandParser) finish() Command {
 	r.Programs = slices.AppendSeq(r.Programs, maps.Keys(r.programs))
 	slices.Sort(r.Programs)
 	r.Opaque = r.Opaque || r.setsHome && r.readsStartupFiles()
 	return r.Command
 }
 
-func (r *commandReader) truncate() { r.Opaque, r.Truncated = true, true }
+func (r *commandParser) truncate() { r.Opaque, r.Truncated = true, true }
 
-// room accounts for one more fact, and says whether it fits.
-func (r *commandReader) room(texts ...string) bool {
+// reserveFact counts one more call, pipeline or redirection, and reports whether it is within the limits.
+func (r *commandParser) reserveFact(texts ...string) bool {
 	r.facts++
 	for _, text := range texts {
 		r.bytes += jsonSize(text)
@@ -148,8 +149,8 @@ func jsonSize(text string) int {
 	return size
 }
 
-// record lists the program even when there is no room for the call.
-func (r *commandReader) record(call Call, args []word) {
+// record adds a call. It lists the program even when the call itself is over the limits.
+func (r *commandParser) record(call Call, args []word) {
 	if !r.programs[call.Program] {
 		if r.programBytes += jsonSize(call.Program); r.programBytes > maxProgramListBytes {
 			r.truncate()
@@ -159,13 +160,13 @@ func (r *commandReader) record(call Call, args []word) {
 	}
 	call.Args = texts(args)
 	r.bytes += jsonSize(call.Program)
-	if r.room(call.Args...) {
+	if r.reserveFact(call.Args...) {
 		r.Calls = append(r.Calls, call)
 	}
 }
 
 // call records a call and whatever it starts. It returns the innermost program's name.
-func (r *commandReader) call(words []word, in scope) string {
+func (r *commandParser) call(words []word, in scope) string {
 	if len(words) == 0 {
 		return ""
 	}

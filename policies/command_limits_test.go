@@ -39,14 +39,14 @@ func TestReadingACommandTakesLittleMemory(t *testing.T) {
 	}
 }
 
-func TestALongHereDocumentIsReadWhole(t *testing.T) {
+func TestALongHereDocumentIsNotTruncated(t *testing.T) {
 	source := "cat >main.py <<'E'\n" + strings.Repeat("    total = add(total, values[index])  # running sum\n", 2000) + "E\npython3 main.py"
 	if got := summary(ParseShell(source)); got != "cat python3" {
 		t.Errorf("%d bytes gave %q", len(source), got)
 	}
 }
 
-func TestNoRuleAllowsACommandThatWasNotReadWhole(t *testing.T) {
+func TestNoRuleAllowsATruncatedCommand(t *testing.T) {
 	revision := load(t,
 		"data.yaml", "modes: {command.allow_list: enforce, command.deny_list: enforce, command.pipe_to_shell: enforce}\n"+
 			"commands: {allow: [':', env], deny: [curl]}",

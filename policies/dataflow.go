@@ -31,20 +31,20 @@ func unknown() origins { return origins{{}} }
 type bindings map[ast.Var]origins
 
 // dataflow follows values from input and data through compiled rules, without running them.
-// Where it cannot follow one, it takes the value as read whole.
+// Where it cannot follow one, it assumes that all of the value is read.
 type dataflow struct {
 	compiler *ast.Compiler
-	// read is told of each path that is referred to. whole says that all below it may matter too.
+	// read is called with each path that a rule refers to. whole says that everything below it may be read too.
 	read func(path ast.Ref, whole bool)
-	// compare is told of the operands of each comparison, by the name of its builtin.
+	// compare is called with the builtin and the operands of each comparison.
 	compare func(at *ast.Expr, builtin string, a, b origins)
 
 	results map[*ast.Rule]origins
 	calls   int
 }
 
-// use takes a value as read whole.
-func (f *dataflow) use(value origins) origins {
+// readWhole notes that all of a value may be read.
+func (f *dataflow) readWhole(value origins) origins {
 	for _, o := range value {
 		if o.path != nil {
 			f.read(o.path, true)
@@ -57,7 +57,7 @@ func (f *dataflow) use(value origins) origins {
 func (f *dataflow) rule(first *ast.Rule, args []origins) (result origins) {
 	if f.calls++; f.calls > maxTracedCalls {
 		for _, arg := range args {
-			f.use(arg)
+			f.readWhole(arg)
 		}
 		args = nil
 	}
@@ -80,7 +80,7 @@ func (f *dataflow) rule(first *ast.Rule, args []origins) (result origins) {
 			own = nest(own)
 		}
 		for _, key := range head[len(head.GroundPrefix()):] {
-			f.use(f.term(key, vars))
+			f.readWhole(f.term(key, vars))
 			own = nest(own)
 		}
 		result = f.union(result, own)
@@ -108,7 +108,7 @@ func (f *dataflow) union(a, b origins) origins {
 		}
 	}
 	if len(a) > maxOrigins {
-		return f.use(a)
+		return f.readWhole(a)
 	}
 	return a
 }
@@ -117,7 +117,7 @@ func (f *dataflow) union(a, b origins) origins {
 func (f *dataflow) body(body ast.Body, vars bindings) {
 	for _, expr := range body {
 		for _, with := range expr.With {
-			f.use(f.term(with.Value, vars))
+			f.readWhole(f.term(with.Value, vars))
 		}
 		switch terms := expr.Terms.(type) {
 		case *ast.Term:
@@ -128,16 +128,16 @@ func (f *dataflow) body(body ast.Body, vars bindings) {
 			f.bind(terms.Value, f.member(f.term(terms.Domain, vars), terms.Key, vars), vars)
 			f.body(terms.Body, vars)
 		default:
-			f.useAllIn(terms, vars)
+			f.readAllIn(terms, vars)
 		}
 	}
 }
 
-func (f *dataflow) useAllIn(node any, vars bindings) origins {
+func (f *dataflow) readAllIn(node any, vars bindings) origins {
 	ast.WalkTerms(node, func(term *ast.Term) bool {
 		switch term.Value.(type) {
 		case ast.Var, ast.Ref, *ast.ArrayComprehension, *ast.SetComprehension, *ast.ObjectComprehension:
-			f.use(f.term(term, vars))
+			f.readWhole(f.term(term, vars))
 			return true
 		}
 		return false
@@ -155,8 +155,8 @@ func (f *dataflow) bind(pattern *ast.Term, value origins, vars bindings) {
 		vars[pattern.Value.(ast.Var)] = value
 		return
 	}
-	f.use(value)
-	f.use(f.term(pattern, vars))
+	f.readWhole(value)
+	f.readWhole(f.term(pattern, vars))
 }
 
 func (f *dataflow) call(expr *ast.Expr, vars bindings) {
@@ -170,7 +170,7 @@ func (f *dataflow) call(expr *ast.Expr, vars bindings) {
 	}
 	arity := f.compiler.GetArity(expr.Operator())
 	if arity < 0 || arity > len(operands) {
-		f.useAllIn(expr, vars)
+		f.readAllIn(expr, vars)
 		return
 	}
 	args := make([]origins, arity)
@@ -196,7 +196,7 @@ func (f *dataflow) call(expr *ast.Expr, vars bindings) {
 			f.compare(expr, name, args[0], args[1])
 		}
 		if name != ast.Count.Name {
-			f.use(slices.Concat(args...))
+			f.readWhole(slices.Concat(args...))
 		}
 		result = sampleOf(builtin.Decl.Result())
 	}
@@ -236,10 +236,10 @@ func (f *dataflow) term(term *ast.Term, vars bindings) origins {
 		return nest(f.term(value.Term, vars))
 	case *ast.ObjectComprehension:
 		f.body(value.Body, vars)
-		f.use(f.term(value.Key, vars))
+		f.readWhole(f.term(value.Key, vars))
 		return nest(f.term(value.Value, vars))
 	}
-	return f.useAllIn(term, vars)
+	return f.readAllIn(term, vars)
 }
 
 func (f *dataflow) ref(ref ast.Ref, vars bindings) origins {
@@ -275,7 +275,7 @@ func (f *dataflow) document(ref ast.Ref) (value origins, rest ast.Ref) {
 		oneName = oneName && rule.Ref().GroundPrefix().Equal(name)
 	}
 	if !oneName {
-		return f.use(value), ref[1:]
+		return f.readWhole(value), ref[1:]
 	}
 	return value, ref[len(name):]
 }

@@ -20,7 +20,7 @@ type engine struct {
 	compiler *ast.Compiler
 	store    storage.Store
 	memo     *memo
-	// timeout is in CPU time, and maxWait in wall time. See [cpuBudget] for them and for slots.
+	// timeout is in CPU time, and maxWait in wall time. [cpuBudget] enforces both, and hands out the slots.
 	timeout, maxWait time.Duration
 	slots            chan struct{}
 
@@ -75,7 +75,7 @@ func (e *engine) isOn(rulePackage ast.Ref) (bool, error) {
 	return mode != ast.String("off"), err
 }
 
-// session is the evaluations that share one CPU budget. It stays on the goroutine that began it.
+// session is a series of evaluations that share one CPU budget. Only the goroutine that began it may use it.
 type session struct {
 	*engine
 	ctx    context.Context

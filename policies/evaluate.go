@@ -9,8 +9,8 @@ import (
 	"github.com/open-policy-agent/opa/v1/topdown"
 )
 
-// Evaluate decides. It chooses the profile, folds the request into in.Spec, and
-// judges the result; in is afterwards exactly what Rego saw, so storing it and
+// Evaluate decides a request. It chooses the profile, builds in.Spec from the two, and
+// evaluates the rules. Afterwards in is exactly what Rego saw, so storing it and
 // calling Evaluate on it again repeats the decision. With an error it returns a
 // verdict that denies under [RuleError]. After [ErrOverloaded] that verdict says
 // nothing about the request, which may be tried again.
@@ -21,7 +21,7 @@ func (r *Revision) Evaluate(ctx context.Context, in *Input) (Verdict, error) {
 func (r *Revision) evaluate(ctx context.Context, in *Input, tracer topdown.QueryTracer) (Verdict, error) {
 	in.Profile = ""
 	in.fillEmpty()
-	verdict, err := r.bothSteps(ctx, in, tracer)
+	verdict, err := r.profileAndDecide(ctx, in, tracer)
 	if err == nil {
 		return verdict, nil
 	}
@@ -36,8 +36,8 @@ func (r *Revision) evaluate(ctx context.Context, in *Input, tracer topdown.Query
 	}, fmt.Errorf("evaluating the policy: %w", err)
 }
 
-func (r *Revision) bothSteps(ctx context.Context, in *Input, tracer topdown.QueryTracer) (verdict Verdict, err error) {
-	// This is not the rules' work, so it comes before their budget begins.
+func (r *Revision) profileAndDecide(ctx context.Context, in *Input, tracer topdown.QueryTracer) (verdict Verdict, err error) {
+	// Converting the attestations is done first, so that it does not count against the rules' CPU time.
 	attestations, err := r.attestations.convert(in.Image.Attestations)
 	if err != nil {
 		return verdict, err
@@ -49,6 +49,7 @@ func (r *Revision) bothSteps(ctx context.Context, in *Input, tracer topdown.Quer
 	defer s.end()
 	s.tracer = tracer
 
+	// The spec and the profile are not known yet, and the attestations are converted already.
 	input, err := r.codec.encodeStruct(reflect.ValueOf(in).Elem(), func(name string) bool { return name != "spec" && name != "profile" && name != "image" })
 	if err != nil {
 		return verdict, err
@@ -60,16 +61,16 @@ func (r *Revision) bothSteps(ctx context.Context, in *Input, tracer topdown.Quer
 	image.Insert(ast.InternedTerm("attestations"), attestations)
 	input.Insert(ast.InternedTerm("image"), ast.NewTerm(image))
 	var chosen profile
-	if err := r.ask(s, s.profile, input, &chosen); err != nil {
+	if err := r.query(s, s.profile, input, &chosen); err != nil {
 		return verdict, err
 	}
-	chosen.fold(in)
+	chosen.apply(in)
 	spec, err := r.codec.encode(reflect.ValueOf(&in.Spec))
 	if err != nil {
 		return verdict, err
 	}
 	if in.Request.Program.StdinStreamed {
-		// Folding has set the request's stdin_bytes.
+		// Applying the profile has set the request's stdin_bytes.
 		request, err := r.codec.encode(reflect.ValueOf(&in.Request))
 		if err != nil {
 			return verdict, err
@@ -78,11 +79,12 @@ func (r *Revision) bothSteps(ctx context.Context, in *Input, tracer topdown.Quer
 	}
 	input.Insert(ast.InternedTerm("spec"), spec)
 	input.Insert(ast.InternedTerm("profile"), ast.InternedTerm(in.Profile))
-	err = r.ask(s, s.decision, input, &verdict)
+	err = r.query(s, s.decision, input, &verdict)
 	return verdict, err
 }
 
-func (r *Revision) ask(s *session, entry entryPoint, input ast.Value, answer any) error {
+// query evaluates an entry point, and decodes its value into answer.
+func (r *Revision) query(s *session, entry entryPoint, input ast.Value, answer any) error {
 	value, err := s.evaluate(entry, input)
 	if err != nil {
 		return err

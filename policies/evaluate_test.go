@@ -19,7 +19,7 @@ import (
 
 const mib = 1 << 20
 
-func TestAPlainRunFoldsToTheDefaultProfile(t *testing.T) {
+func TestAPlainRunGetsTheDefaultProfile(t *testing.T) {
 	in := plainRun()
 	verdict := decide(t, load(t), in)
 	want := Verdict{Allow: true, Profile: "default", Violations: []Violation{}, Warnings: []Violation{}, Exceptions: []Exception{}, Fix: []PatchOp{}}
@@ -44,7 +44,7 @@ func TestAPlainRunFoldsToTheDefaultProfile(t *testing.T) {
 	}
 }
 
-func TestFolding(t *testing.T) {
+func TestApplyingAProfile(t *testing.T) {
 	revision := load(t, "data.yaml", "principals:\n  small: {ceilings: {memory: 32m, timeout: 1s}}\n")
 	// A row is the profile, memory and each tmpfs in MiB, millicores, processes, open files,
 	// and CPU time, wall time, ttl and idle time in seconds.
@@ -209,7 +209,7 @@ func TestAMissingFieldDenies(t *testing.T) {
 			t.Fatal(err)
 		}
 		var verdict Verdict
-		err = revision.ask(s, s.decision, ast.MustInterfaceToValue(document), &verdict)
+		err = revision.query(s, s.decision, ast.MustInterfaceToValue(document), &verdict)
 		s.end()
 		if err != nil || verdict.Allow {
 			t.Errorf("without %s: %+v, %v", path, verdict, err)

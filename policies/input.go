@@ -33,7 +33,7 @@ type Input struct {
 	// Time is the moment of the decision, in RFC 3339 and UTC.
 	Time    string  `json:"time"`
 	Request Request `json:"request"`
-	// Profile is the profile's name, and Spec is the request folded into it. Evaluation fills in both.
+	// Profile is the profile's name, and Spec is the request with that profile applied. Evaluation fills in both.
 	Profile string      `json:"profile"`
 	Spec    runner.Spec `json:"spec"`
 	Image   Image       `json:"image"`
@@ -48,7 +48,7 @@ type Input struct {
 	Connection *Connection `json:"connection,omitempty"`
 }
 
-// Principal is who asks.
+// Principal is who makes the request.
 type Principal struct {
 	Name   string            `json:"name"`
 	Role   string            `json:"role"`
@@ -107,7 +107,7 @@ type RequestContainer struct {
 	Unsupported []string       `json:"unsupported,omitempty"`
 }
 
-// Image is what verification found out.
+// Image is what verifying the image found.
 type Image struct {
 	Repository string `json:"repository"`
 	// Index is empty unless the reference named a multi-platform index.
@@ -119,7 +119,7 @@ type Image struct {
 	Problem      string        `json:"problem,omitempty"`
 	Signers      []Signer      `json:"signers"`
 	Attestations []Attestation `json:"attestations"`
-	// UnreadAttestations counts what may be attestations and could not be read, so that Attestations may lack them.
+	// UnreadAttestations counts the possible attestations that could not be fetched, and so are not in Attestations.
 	UnreadAttestations int `json:"unread_attestations"`
 	// Volumes are the image's own; each becomes a sized tmpfs.
 	Volumes []string `json:"volumes"`
@@ -140,7 +140,7 @@ type Attestation struct {
 	// PredicateSHA256 is the digest, in hex, of json.Marshal(Predicate), and PredicateBytes is its length.
 	PredicateSHA256 string `json:"predicate_sha256"`
 	PredicateBytes  int64  `json:"predicate_bytes"`
-	// Unread says that the predicate is past a limit. Predicate is then nil, and PredicateSHA256 is empty.
+	// Unread says that the predicate is over a size limit. Predicate is then nil, and PredicateSHA256 is empty.
 	Unread bool   `json:"unread"`
 	Signer Signer `json:"signer"`
 	// Time is when the signed bytes say that it was made, in RFC 3339; empty if they do not.
@@ -166,7 +166,7 @@ func (a *Attestation) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
-// Usage is what the principal holds already, not counting this request.
+// Usage is what the principal is already using, not counting this request.
 type Usage struct {
 	// Containers counts runs in progress and long-lived sandboxes.
 	Containers  int64 `json:"containers"`
@@ -181,9 +181,9 @@ type Host struct {
 	// Isolation is the default tier, and Tiers are those that the engine has.
 	Isolation string   `json:"isolation"`
 	Tiers     []string `json:"tiers"`
-	// Unenforced names what the back end cannot hold from outside. Docker leaves it out.
+	// Unenforced names what the back end cannot enforce from outside the container. Docker leaves it out.
 	Unenforced []string `json:"unenforced,omitempty"`
-	// Overheads has what each tier needs for itself. Rules see only the chosen tier's, in the spec.
+	// Overheads has the memory and processes that the runtime needs in each tier. Rules see only the chosen tier's, in the spec.
 	Overheads map[string]runner.Overhead `json:"-"`
 }
 
@@ -226,6 +226,6 @@ type Connection struct {
 	// Address is what Host resolved to, and what will be dialled. It is empty when
 	// Host is not among the admitted ones, since such a name is never looked up.
 	Address string `json:"address"`
-	// ServerName is the name in the TLS greeting, if the program sent one.
+	// ServerName is the server name (SNI) in the TLS ClientHello, if the program sent one.
 	ServerName string `json:"server_name"`
 }

@@ -9,7 +9,7 @@ import (
 type script struct {
 	text string
 	bash bool
-	// unknown says that text is not all of it; piped, that another program writes it.
+	// unknown says that the shell may run more than text. piped says that another program writes the script.
 	unknown, piped bool
 }
 

@@ -197,7 +197,7 @@ func TestFoldersAndLinks(t *testing.T) {
 	}
 	revision, err := linked(func(string) string { return folder(t, "no_curl.rego", noCurl) })
 	if err != nil || decide(t, revision, curlRun()).Allow {
-		t.Errorf("a linked rule was passed over: %v", err)
+		t.Errorf("a linked rule was skipped: %v", err)
 	}
 	_, err = linked(func(dir string) string { return dir })
 	wantError(t, err, "is a symbolic link looping?")

@@ -82,7 +82,7 @@ func TestRuleReferenceIsGeneratedFromMetadata(t *testing.T) {
 verdict, and neither can be relaxed: ` + "`policy.error`" + ` (a rule failed or ran out of time) and
 ` + "`policy.input`" + ` (the input is incomplete).
 
-| Rule | Requires | Out of the box |
+| Rule | Requires | Default |
 |---|---|---|
 `)
 	rules := builtinRules(t)

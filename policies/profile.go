@@ -9,10 +9,10 @@ import (
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// pageBytes is the unit, and the least size, of a tmpfs. A size of 0 would mean no limit.
+// pageBytes is the unit, and the minimum size, of a tmpfs. A size of 0 would mean no limit.
 const pageBytes = 4096
 
-// profile is the answer of data.sallyport.profile.
+// profile is the value of data.sallyport.profile.
 type profile struct {
 	Name      string           `json:"name"`
 	Container runner.Container `json:"container"`
@@ -20,14 +20,14 @@ type profile struct {
 	TmpfsExec bool             `json:"tmpfs_exec"`
 }
 
-// fold fills in what the request left unset. It never changes what the request
-// did set: that is for the rules to refuse.
-func (p *profile) fold(in *Input) {
+// apply builds in.Spec from the request, with the profile's value for whatever the request left
+// unset. It never changes what the request did set: the rules deny that if it is not allowed.
+func (p *profile) apply(in *Input) {
 	in.Profile = p.Name
 	if in.Sandbox == nil {
 		c := p.container(&in.Request, in.Image.Volumes)
 		c.Overhead = overhead(in, c.Isolation)
-		weaken(&c, in.Host.Unenforced)
+		markUnenforced(&c, in.Host.Unenforced)
 		in.Spec.Container = c
 	}
 	if in.Request.Program.StdinStreamed {
@@ -39,15 +39,15 @@ func (p *profile) fold(in *Input) {
 
 func (p *profile) container(request *Request, volumes []string) runner.Container {
 	c, asked := p.Container, &request.Container
-	c.Isolation = or(asked.Isolation, c.Isolation)
-	c.Hostname = or(asked.Hostname, c.Hostname)
-	c.Network = or(asked.Network, c.Network)
-	c.User = or(asked.User, c.User)
-	c.ReadOnly = or(asked.ReadOnly, c.ReadOnly)
-	c.Privileged = or(asked.Privileged, c.Privileged)
-	c.NoNewPrivileges = or(asked.NoNewPrivileges, c.NoNewPrivileges)
-	c.Seccomp = or(asked.Seccomp, c.Seccomp)
-	c.CapDrop = slices.Clone(or(asked.CapDrop, c.CapDrop))
+	c.Isolation = valueOr(asked.Isolation, c.Isolation)
+	c.Hostname = valueOr(asked.Hostname, c.Hostname)
+	c.Network = valueOr(asked.Network, c.Network)
+	c.User = valueOr(asked.User, c.User)
+	c.ReadOnly = valueOr(asked.ReadOnly, c.ReadOnly)
+	c.Privileged = valueOr(asked.Privileged, c.Privileged)
+	c.NoNewPrivileges = valueOr(asked.NoNewPrivileges, c.NoNewPrivileges)
+	c.Seccomp = valueOr(asked.Seccomp, c.Seccomp)
+	c.CapDrop = slices.Clone(valueOr(asked.CapDrop, c.CapDrop))
 	c.CapAdd = slices.Clone(asked.CapAdd)
 	c.Devices = slices.Clone(asked.Devices)
 	c.Unsupported = slices.Clone(asked.Unsupported)
@@ -59,10 +59,10 @@ func (p *profile) container(request *Request, volumes []string) runner.Container
 		Cgroup: cmp.Or(asked.Namespaces["cgroup"], c.Namespaces.Cgroup),
 	}
 	c.Limits = runner.ContainerLimits{
-		MemoryBytes: or(request.Limits.MemoryBytes, p.Limits.MemoryBytes),
-		SwapBytes:   or(request.Limits.SwapBytes, p.Limits.SwapBytes),
-		Millicores:  or(request.Limits.Millicores, p.Limits.Millicores),
-		PIDs:        or(request.Limits.PIDs, p.Limits.PIDs),
+		MemoryBytes: valueOr(request.Limits.MemoryBytes, p.Limits.MemoryBytes),
+		SwapBytes:   valueOr(request.Limits.SwapBytes, p.Limits.SwapBytes),
+		Millicores:  valueOr(request.Limits.Millicores, p.Limits.Millicores),
+		PIDs:        valueOr(request.Limits.PIDs, p.Limits.PIDs),
 	}
 	c.Mounts = mounts(request)
 	c.Tmpfs = p.tmpfs(request, volumes, c.Mounts)
@@ -71,7 +71,8 @@ func (p *profile) container(request *Request, volumes []string) runner.Container
 	return c
 }
 
-// overhead is the back end's figure for a tier. An input from the log has that only for the tier that it got.
+// overhead is the back end's overhead for a tier. An input from the log has no Overheads, so a replay
+// takes it from the recorded spec if the tier is the same.
 func overhead(in *Input, tier string) runner.Overhead {
 	var recorded runner.Overhead
 	if in.Spec.Container.Isolation == tier {
@@ -80,22 +81,22 @@ func overhead(in *Input, tier string) runner.Overhead {
 	return cmp.Or(in.Host.Overheads[tier], recorded, runner.DefaultOverhead(tier))
 }
 
-// weaken says in the container what the back end will really give, for the rules to judge.
-func weaken(c *runner.Container, unenforced []string) {
+// markUnenforced makes the container show what the back end will really enforce, for the rules to check.
+func markUnenforced(c *runner.Container, unenforced []string) {
 	c.Unenforced = slices.Clone(unenforced)
 	if c.Network == "none" && slices.Contains(unenforced, "network") {
 		c.Network = "policy"
 	}
 }
 
-func or[T any](asked *T, otherwise T) T {
+func valueOr[T any](asked *T, otherwise T) T {
 	if asked != nil {
 		return *asked
 	}
 	return otherwise
 }
 
-// mounts lists the request's own first, so that an index here is an index there.
+// mounts lists the request's own mounts before its caches, so that they keep their indexes.
 func mounts(request *Request) []runner.Mount {
 	var all []runner.Mount
 	for _, mount := range request.Container.Mounts {
@@ -109,7 +110,7 @@ func mounts(request *Request) []runner.Mount {
 	return all
 }
 
-// tmpfs lists the request's own first too, then the profile's, then the image's volumes.
+// tmpfs lists the request's own first, then the profile's, then the image's volumes.
 func (p *profile) tmpfs(request *Request, volumes []string, mounts []runner.Mount) []runner.Tmpfs {
 	all := append(make([]runner.Tmpfs, 0, 2), request.Container.Tmpfs...)
 	add := func(target string) {
@@ -150,17 +151,17 @@ func (p *profile) sizeTmpfs(all []runner.Tmpfs, memory int64) {
 }
 
 func (p *profile) programLimits(request *Request, millicores int64) runner.ProgramLimits {
-	ttl := or(request.Limits.TTLMS, p.Limits.TTLMS)
+	ttl := valueOr(request.Limits.TTLMS, p.Limits.TTLMS)
 	timeout, cpuTime := p.Limits.TimeoutMS, p.Limits.CPUTimeMS
 	if request.Main {
-		// It may keep every core that it has busy for as long as it lives.
+		// A main process may keep all its cores busy for the sandbox's whole lifetime.
 		cores := max((millicores-1)/1000+1, 1)
 		timeout, cpuTime = ttl, min(max(ttl, 0), math.MaxInt64/cores)*cores
 	}
 	return runner.ProgramLimits{
-		CPUTimeMS:     or(request.Limits.CPUTimeMS, cpuTime),
-		TimeoutMS:     or(request.Limits.TimeoutMS, timeout),
-		OpenFiles:     or(request.Limits.OpenFiles, p.Limits.OpenFiles),
+		CPUTimeMS:     valueOr(request.Limits.CPUTimeMS, cpuTime),
+		TimeoutMS:     valueOr(request.Limits.TimeoutMS, timeout),
+		OpenFiles:     valueOr(request.Limits.OpenFiles, p.Limits.OpenFiles),
 		OutputBytes:   p.Limits.OutputBytes,
 		CollectBytes:  p.Limits.CollectBytes,
 		TransferBytes: p.Limits.TransferBytes,

@@ -1,7 +1,7 @@
 // Package policies decides requests with Rego: the built-in pack, a site's own
 // rules, and the data that sets both.
 //
-// A [Revision] never changes, so one decision never sees two. A verdict depends on
+// A [Revision] is immutable, and each decision uses exactly one. A verdict depends on
 // the revision and the [Input] alone: Rego has no network, clock or randomness
 // here. An error, an undefined result or a time-out denies.
 package policies
@@ -60,7 +60,7 @@ func Load(siteDir string) (*Revision, error) {
 }
 
 // Restore compiles a revision from its [Revision.Bytes], with the built-in rules
-// of its own day.
+// that were stored in it.
 func Restore(text []byte) (*Revision, error) {
 	s, err := parseStored(text)
 	if err != nil {

@@ -29,7 +29,7 @@ func Scaffold(dir, name string, warnOnly bool) ([]string, error) {
 	endings := []string{".rego", "_test.rego", "_test.yaml"}
 	fill := strings.NewReplacer("NAME", name, "EXPECTATION", "allow: false\n    rules:")
 	if warnOnly {
-		// The mode comes first, so that the rule is never there without it.
+		// The mode comes first, so that a gateway never loads the rule without it.
 		endings = append([]string{".yaml"}, endings...)
 		fill = strings.NewReplacer("NAME", name, "EXPECTATION", "allow: true\n    warnings:")
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 // settings returns the document that Rego knows as data: the site's data files
-// laid on top of the built-in settings.
+// merged over the built-in settings.
 func (s site) settings(rules knownRules) (string, error) {
 	own, reader := map[string]any{}, &datafile.Reader{FreeForm: "site"}
 	for _, name := range s.names(settingsFile) {

@@ -17,11 +17,11 @@ const maxComputedText = 128
 
 var errTooDeep = errors.New("nested too deeply")
 
-// shallowReader ends a parse that has recursed too far, which the parser would
+// depthLimitedReader ends a parse that has recursed too far, which the parser would
 // otherwise follow until the stack ran out. The parser reads a little at a time.
-type shallowReader struct{ io.Reader }
+type depthLimitedReader struct{ io.Reader }
 
-func (r shallowReader) Read(p []byte) (int, error) {
+func (r depthLimitedReader) Read(p []byte) (int, error) {
 	var frame [1]uintptr
 	if runtime.Callers(maxSyntaxDepth, frame[:]) > 0 {
 		return 0, errTooDeep
@@ -29,10 +29,10 @@ func (r shallowReader) Read(p []byte) (int, error) {
 	return r.Reader.Read(p)
 }
 
-// script reads shell source. What sh cannot parse is opaque, and is read as Bash
-// for whatever can still be learnt; so are the statements before a syntax error.
-func (r *commandReader) script(source string, in scope) {
-	if end := r.affordable(source); end < len(source) {
+// script reads shell source. What sh cannot parse is opaque, and is parsed again as Bash
+// to find what calls it can. The statements before a syntax error are kept too.
+func (r *commandParser) script(source string, in scope) {
+	if end := r.prefixWithinLimits(source); end < len(source) {
 		r.truncate()
 		source, in.bash = source[:end], true
 	}
@@ -49,11 +49,11 @@ func (r *commandReader) script(source string, in scope) {
 	if errors.Is(err, errTooDeep) {
 		r.truncate()
 	}
-	(&scriptReader{commandReader: r, source: source}).walk(file, in)
+	(&scriptWalker{commandParser: r, source: source}).walk(file, in)
 }
 
-// affordable returns how much of a script is within the limits, and counts it towards them.
-func (r *commandReader) affordable(source string) int {
+// prefixWithinLimits returns how many bytes of a script are within the limits, and counts them.
+func (r *commandParser) prefixWithinLimits(source string) int {
 	end, previous := min(len(source), maxShellBytes), byte(' ')
 	for i := range end {
 		if r.syntaxCost += syntaxCost(source[i], previous); r.syntaxCost > maxSyntaxCost {
@@ -86,7 +86,7 @@ func parseScript(source string, bash bool) (*syntax.File, error) {
 	file := &syntax.File{}
 	var failed error
 	// The iterator yields once more after an error even when told to stop, so the loop is never left early.
-	for statement, err := range syntax.NewParser(syntax.Variant(language)).StmtsSeq(shallowReader{strings.NewReader(source)}) {
+	for statement, err := range syntax.NewParser(syntax.Variant(language)).StmtsSeq(depthLimitedReader{strings.NewReader(source)}) {
 		if failed = cmp.Or(failed, err); failed == nil {
 			file.Stmts = append(file.Stmts, statement)
 		}
@@ -94,14 +94,14 @@ func parseScript(source string, bash bool) (*syntax.File, error) {
 	return file, failed
 }
 
-type scriptReader struct {
-	*commandReader
+type scriptWalker struct {
+	*commandParser
 	source string
 	depth  int
 }
 
 // walk returns the program of the first call under node.
-func (r *scriptReader) walk(node syntax.Node, in scope) (first string) {
+func (r *scriptWalker) walk(node syntax.Node, in scope) (first string) {
 	if r.depth >= maxSyntaxDepth {
 		r.truncate()
 		return ""
@@ -139,7 +139,7 @@ func (r *scriptReader) walk(node syntax.Node, in scope) (first string) {
 }
 
 // assignments notes the variables that a node itself sets.
-func (r *scriptReader) assignments(node syntax.Node) {
+func (r *scriptWalker) assignments(node syntax.Node) {
 	switch node := node.(type) {
 	case *syntax.Assign:
 		if value := r.word(node.Value); node.Name != nil && !node.Naked {
@@ -173,7 +173,7 @@ func isPipe(command *syntax.BinaryCmd) bool {
 	return command.Op == syntax.Pipe || command.Op == syntax.PipeAll
 }
 
-func (r *scriptReader) pipeline(last *syntax.BinaryCmd, in scope) string {
+func (r *scriptWalker) pipeline(last *syntax.BinaryCmd, in scope) string {
 	var stages []*syntax.Stmt
 	for {
 		stages = append(stages, last.Y)
@@ -190,13 +190,13 @@ func (r *scriptReader) pipeline(last *syntax.BinaryCmd, in scope) string {
 		programs[i] = r.walk(stage, in)
 		in.piped = true
 	}
-	if r.room(programs...) {
+	if r.reserveFact(programs...) {
 		r.Pipelines = append(r.Pipelines, programs)
 	}
 	return programs[0]
 }
 
-func (r *scriptReader) redirection(node *syntax.Redirect) {
+func (r *scriptWalker) redirection(node *syntax.Redirect) {
 	found := Redirection{Op: node.Op.String()}
 	if node.N != nil {
 		found.Op = node.N.Value + found.Op
@@ -204,17 +204,17 @@ func (r *scriptReader) redirection(node *syntax.Redirect) {
 	if node.Op != syntax.Hdoc && node.Op != syntax.DashHdoc && node.Op != syntax.WordHdoc {
 		found.Target = r.word(node.Word).text
 	}
-	if r.room(found.Target) {
+	if r.reserveFact(found.Target) {
 		r.Redirections = append(r.Redirections, found)
 	}
 }
 
 // feedsOutput reports whether a redirection makes another program's output the input.
-func (r *scriptReader) feedsOutput(node *syntax.Redirect) bool {
+func (r *scriptWalker) feedsOutput(node *syntax.Redirect) bool {
 	return strings.HasPrefix(node.Op.String(), "<") && (r.word(node.Word).output || r.word(node.Hdoc).output)
 }
 
-func (r *scriptReader) word(node *syntax.Word) (w word) {
+func (r *scriptWalker) word(node *syntax.Word) (w word) {
 	if node == nil {
 		return w
 	}
@@ -232,7 +232,7 @@ func (r *scriptReader) word(node *syntax.Word) (w word) {
 	return w
 }
 
-func (r *scriptReader) part(w *word, text *strings.Builder, part syntax.WordPart, quoted bool) {
+func (r *scriptWalker) part(w *word, text *strings.Builder, part syntax.WordPart, quoted bool) {
 	switch part := part.(type) {
 	case *syntax.Lit:
 		text.WriteString(unescape(part.Value, quoted))

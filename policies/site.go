@@ -95,7 +95,7 @@ func readSite(dir string) (site, error) {
 	return files, walker.walk(".", 0)
 }
 
-// siteWalker follows symbolic links, because a linked rule that was passed over
+// siteWalker follows symbolic links, because skipping a linked rule
 // would fail open. It leaves out hidden files, which editors and Git keep there.
 type siteWalker struct {
 	root         string
@@ -175,7 +175,7 @@ func (s site) names(kind fileKind) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(s)), func(name string) bool { return kindOf(name) != kind })
 }
 
-// assemble lays the site beside the built-in pack, as the files of a revision.
+// assemble returns the files of a revision: the built-in rules, the site's rules, and the merged data.
 func (s site) assemble() (map[string]string, error) {
 	files, err := builtinFiles(ruleFile)
 	if err != nil {
@@ -193,7 +193,7 @@ func (s site) addRego(files map[string]string, kind fileKind) error {
 		// OPA takes only a lower-case extension for Rego.
 		inBundle := sitePrefix + strings.TrimSuffix(name, path.Ext(name)) + ".rego"
 		if _, taken := files[inBundle]; taken {
-			return fmt.Errorf("%s: another file has the same name but for letter case; rename one", name)
+			return fmt.Errorf("%s: another file has the same name apart from letter case; rename one", name)
 		}
 		files[inBundle] = s[name]
 	}

@@ -26,8 +26,8 @@ func problemAt(at *ast.Location, format string, args ...any) error {
 	return fmt.Errorf("%s:%d: %s", at.File, at.Row, fmt.Sprintf(format, args...))
 }
 
-// checkSitePackages keeps a site's Rego in packages of its own, where it can add
-// denials and can do nothing else.
+// checkSitePackages requires a site's Rego to be in sallyport.site.NAME, where it can
+// only add denials.
 func checkSitePackages(modules map[string]*ast.Module) error {
 	root := ast.MustParseRef(sitePackage)
 	var problems []error

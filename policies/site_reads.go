@@ -30,14 +30,14 @@ func traceSiteRules(compiler *ast.Compiler, data ast.Value) (map[string][]string
 		flow := dataflow{compiler: compiler, compare: comparisons.check, results: map[*ast.Rule]origins{}}
 		flow.read = func(path ast.Ref, whole bool) {
 			for part, refs := range parts {
-				if !slices.Contains(reads[name], part) && slices.ContainsFunc(refs, func(ref ast.Ref) bool { return reaches(path, whole, ref) }) {
+				if !slices.Contains(reads[name], part) && slices.ContainsFunc(refs, func(ref ast.Ref) bool { return mayRead(path, whole, ref) }) {
 					reads[name] = append(reads[name], part)
 				}
 			}
 		}
 		for _, rule := range module.Rules {
 			if isDeny(rule) {
-				flow.use(flow.rule(rule, nil))
+				flow.readWhole(flow.rule(rule, nil))
 			}
 		}
 		slices.Sort(reads[name])
@@ -49,8 +49,8 @@ func traceSiteRules(compiler *ast.Compiler, data ast.Value) (map[string][]string
 	return reads, errors.Join(problems...)
 }
 
-// reaches reports whether reading path may read target.
-func reaches(path ast.Ref, whole bool, target ast.Ref) bool {
+// mayRead reports whether reading path may read target.
+func mayRead(path ast.Ref, whole bool, target ast.Ref) bool {
 	for i := range min(len(path), len(target)) {
 		if !path[i].Equal(target[i]) && (i == 0 || path[i].IsGround() && target[i].IsGround()) {
 			return false

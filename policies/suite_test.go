@@ -76,7 +76,7 @@ func TestBadTestsAreRefused(t *testing.T) {
 	}
 }
 
-func TestACaseJudgesEachThingThatItExpects(t *testing.T) {
+func TestACaseChecksEachThingThatItExpects(t *testing.T) {
 	verdict := Verdict{Profile: "default", Violations: []Violation{{Rule: "b"}, {Rule: "a"}, {Rule: "a"}}, Warnings: []Violation{{Rule: "w"}}}
 	for expect, want := range map[string]string{
 		"allow: no, rules: [b, a], warnings: [w], profile: default": "",
@@ -89,7 +89,7 @@ func TestACaseJudgesEachThingThatItExpects(t *testing.T) {
 		if err != nil || !strings.Contains(string(cases[0].Request), `["ls"]`) {
 			t.Fatal(cases, err)
 		}
-		if got := cases[0].Judge(verdict); got.Detail != want || got.Passed != (want == "") {
+		if got := cases[0].Check(verdict); got.Detail != want || got.Passed != (want == "") {
 			t.Errorf("%s: %+v", expect, got)
 		}
 	}

@@ -77,13 +77,13 @@ func (c *Command) readsStartupFiles() bool {
 }
 
 // setVariable notes that the command sets a variable, to a value that is not known.
-func (r *commandReader) setVariable(name string) {
+func (r *commandParser) setVariable(name string) {
 	r.setsHome = r.setsHome || name == "HOME"
 	r.Opaque = r.Opaque || runsOtherCode(name)
 }
 
 // assign reads a word of the form NAME or NAME=VALUE, as env and export take it.
-func (r *commandReader) assign(w word) {
+func (r *commandParser) assign(w word) {
 	name, value, hasValue := strings.Cut(w.text, "=")
 	switch {
 	case w.replacesName || w.computed && (!hasValue || strings.ContainsAny(name, "$`*?[{\\")):
@@ -96,7 +96,7 @@ func (r *commandReader) assign(w word) {
 }
 
 // builtinAssignments notes the variables that a shell's builtin sets.
-func (r *commandReader) builtinAssignments(program string, args []word) {
+func (r *commandParser) builtinAssignments(program string, args []word) {
 	switch program {
 	case "export", "readonly", "declare", "typeset", "local":
 		for _, arg := range args {
@@ -121,7 +121,7 @@ func (r *commandReader) builtinAssignments(program string, args []word) {
 }
 
 // assignUnknown reads a word that names a variable whose value comes from elsewhere.
-func (r *commandReader) assignUnknown(w word) {
+func (r *commandParser) assignUnknown(w word) {
 	r.assign(w)
 	r.setVariable(w.text)
 }

@@ -2,24 +2,24 @@ package policies
 
 import "slices"
 
-// RuleError is the rule of the one violation in a verdict that policy failed to reach.
+// RuleError is the rule id of the only violation in a verdict when evaluation failed.
 const RuleError = "policy.error"
 
-// Verdict is the answer of data.sallyport.decision.
+// Verdict is the value of data.sallyport.decision.
 type Verdict struct {
 	Allow bool `json:"allow"`
-	// Profile is the profile that was folded in, and ProfileReason says why if policy chose it.
+	// Profile is the profile that was applied. ProfileReason says why, if the policy chose it.
 	Profile       string      `json:"profile"`
 	ProfileReason string      `json:"profile_reason,omitempty"`
 	Violations    []Violation `json:"violations"`
 	Warnings      []Violation `json:"warnings"`
-	// Exceptions are those that lifted a violation.
+	// Exceptions are those that waived a violation.
 	Exceptions []Exception `json:"exceptions"`
 	// Fix is one RFC 6902 patch on the REST request as it was sent.
 	Fix []PatchOp `json:"fix"`
 }
 
-// Violation is one rule's objection.
+// Violation is one finding of a rule.
 type Violation struct {
 	Rule string `json:"rule"`
 	// Field is a JSON pointer into the REST request.
@@ -28,7 +28,7 @@ type Violation struct {
 	Hint    string `json:"hint"`
 }
 
-// RuleIDs returns the sorted ids of the rules that objected, each once.
+// RuleIDs returns the sorted ids of the rules in violations, each once.
 func RuleIDs(violations []Violation) []string {
 	ids := make([]string, len(violations))
 	for i, violation := range violations {
@@ -38,7 +38,7 @@ func RuleIDs(violations []Violation) []string {
 	return slices.Compact(ids)
 }
 
-// Exception lifts one rule for a principal or an image, until it expires.
+// Exception waives one rule for a principal or an image, until it expires.
 type Exception struct {
 	ID        string `json:"id"`
 	Rule      string `json:"rule"`

@@ -12,7 +12,8 @@ type wrapper struct {
 	flags, valued string
 	// long holds the long options, between spaces. One that needs a value ends in "=".
 	long string
-	// operands come between the options and the command, and so may assignments.
+	// operands is how many arguments come between the options and the command.
+	// assignments says that NAME=VALUE words may come there too.
 	operands    int
 	assignments bool
 }
@@ -50,7 +51,7 @@ func wrapperNamed(program string) (wrapper, bool) {
 }
 
 // startedBy returns the commands that a call starts, and whether those are all.
-func (r *commandReader) startedBy(program string, args []word) (commands [][]word, known bool) {
+func (r *commandParser) startedBy(program string, args []word) (commands [][]word, known bool) {
 	switch program {
 	case "find":
 		return startedByFind(args)

@@ -47,14 +47,14 @@ func (a *app) onFolder(run func(cmd *cobra.Command, dir string, local *admin.Adm
 	}
 }
 
-const aboutDir = "DIR is a policy folder; the default is policies/ in the state folder."
+const policyDirHelp = "DIR is a policy folder; the default is policies/ in the state folder."
 
 func (a *app) policyInitCommand() *cobra.Command {
 	var name string
 	cmd := &cobra.Command{
 		Use:   "init [DIR]",
 		Short: "Write a rule to start from, with a Rego test and request cases",
-		Long:  "Write a rule to start from, with a Rego test and request cases.\n" + aboutDir + " There the new rule only warns.",
+		Long:  "Write a rule to start from, with a Rego test and request cases.\n" + policyDirHelp + " There the new rule only warns.",
 		Args:  cobra.MaximumNArgs(1),
 		RunE: a.onFolder(func(cmd *cobra.Command, dir string, local *admin.Admin) error {
 			files, err := local.ScaffoldPolicy(dir, name)
@@ -76,7 +76,7 @@ func (a *app) policyCheckCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "check [DIR]",
 		Short: "Compile rules, data and tests strictly; fails on an expired exception too",
-		Long:  "Compile rules, data and tests strictly, as a gateway would. Fails on an expired exception too.\n" + aboutDir,
+		Long:  "Compile rules, data and tests strictly, as a gateway would. Fails on an expired exception too.\n" + policyDirHelp,
 		Args:  cobra.MaximumNArgs(1),
 		RunE: a.onFolder(func(cmd *cobra.Command, dir string, local *admin.Admin) error {
 			check, err := local.CheckPolicy(dir, time.Now())
@@ -85,7 +85,7 @@ func (a *app) policyCheckCommand() *cobra.Command {
 			}
 			var expired []error
 			for _, e := range check.Expired {
-				expired = append(expired, fmt.Errorf("the exception %s to %s expired at %s and lifts nothing; remove it, or have it renewed", e.ID, e.Rule, e.Expires))
+				expired = append(expired, fmt.Errorf("the exception %s to %s expired at %s and no longer applies; remove it, or have it renewed", e.ID, e.Rule, e.Expires))
 			}
 			return errors.Join(append(expired, a.print(cmd, check, func(w io.Writer) { fmt.Fprintln(w, "compiles as", check.Policy) }))...)
 		}),
@@ -98,11 +98,11 @@ func (a *app) policyFailure(cmd *cobra.Command, err error) error {
 }
 
 func (a *app) policyTestCommand() *cobra.Command {
-	var least float64
+	var minCoverage float64
 	cmd := &cobra.Command{
 		Use:   "test [DIR]",
 		Short: "Run Rego tests (NAME_test.rego) and request cases (NAME_test.yaml), with coverage",
-		Long:  "Run Rego tests (NAME_test.rego) and request cases (NAME_test.yaml), with coverage.\n" + aboutDir,
+		Long:  "Run Rego tests (NAME_test.rego) and request cases (NAME_test.yaml), with coverage.\n" + policyDirHelp,
 		Args:  cobra.MaximumNArgs(1),
 		RunE: a.onFolder(func(cmd *cobra.Command, dir string, local *admin.Admin) error {
 			tests, err := local.TestPolicy(cmd.Context(), dir, time.Now())
@@ -116,13 +116,13 @@ func (a *app) policyTestCommand() *cobra.Command {
 				return errors.New(`there are no tests; they go in NAME_test.rego or NAME_test.yaml, and "sallyport policy init" writes examples`)
 			case tests.Failed > 0:
 				return exit{code: 1}
-			case tests.Coverage.Percent < least:
-				return fmt.Errorf("coverage is below %g%%; test the lines listed", least)
+			case tests.Coverage.Percent < minCoverage:
+				return fmt.Errorf("coverage is below %g%%; test the lines listed", minCoverage)
 			}
 			return nil
 		}),
 	}
-	cmd.Flags().Float64Var(&least, "min-coverage", 0, "fail if less than this percentage of the site's Rego is covered")
+	cmd.Flags().Float64Var(&minCoverage, "min-coverage", 0, "fail if less than this percentage of the site's Rego is covered")
 	return cmd
 }
 
@@ -148,7 +148,7 @@ func (a *app) policyBundleCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "bundle [DIR] --out FILE",
 		Short: "Write the built-in and site rules and data as an OPA bundle",
-		Long:  "Write the built-in and site rules and data as an OPA bundle.\n" + aboutDir,
+		Long:  "Write the built-in and site rules and data as an OPA bundle.\n" + policyDirHelp,
 		Args:  cobra.MaximumNArgs(1),
 		RunE: a.onFolder(func(cmd *cobra.Command, dir string, local *admin.Admin) error {
 			if o.Out == "" {
@@ -177,6 +177,6 @@ func (a *app) policyBundleCommand() *cobra.Command {
 	flags.StringVar(&o.Out, "out", "", "the file to write, such as policy.tar.gz")
 	flags.BoolVar(&o.Sign, "sign", false, "sign with keys/bundle.key in the state folder, which is made on first use")
 	flags.StringVar(&o.Key, "key", "", "sign with this PEM private key instead (P-256 or RSA)")
-	flags.Int64Var(&o.Serial, "serial", 0, "its place in the order of bundles (default: the time, in milliseconds)")
+	flags.Int64Var(&o.Serial, "serial", 0, "the serial number; a gateway refuses one lower than the last it loaded (default: the time, in milliseconds)")
 	return cmd
 }

@@ -17,10 +17,10 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/replay"
 )
 
-// A pipeline can tell a flip from a replay that did not finish.
+// The exit codes differ so that a CI job can tell a changed verdict from a replay that did not finish.
 const (
-	exitFlipped     = 1
-	exitReplayError = 2
+	exitVerdictChanged = 1
+	exitReplayError    = 2
 )
 
 func (a *app) policyReplayCommand() *cobra.Command {
@@ -28,11 +28,11 @@ func (a *app) policyReplayCommand() *cobra.Command {
 	var progress *auditProgress
 	cmd := &cobra.Command{
 		Use:   "replay [CANDIDATE_DIR]",
-		Short: "Decide recorded requests again and report what flips; exits 1 if any does",
-		Long: "Decide recorded requests again under a candidate policy folder, and report what flips.\n" +
+		Short: "Decide recorded requests again and report changed verdicts; exits 1 if there are any",
+		Long: "Decide recorded requests again under a candidate policy folder, and report which verdicts change.\n" +
 			"With no candidate each is decided under its own revision, and any difference fails.\n" +
 			"With --url and an author's token the candidate is sent to the gateway, which runs and records the replay.\n" +
-			"Exits 0 when nothing flips, 1 when something does, and 2 when the replay could not be done.",
+			"Exits 0 when no verdict changes, 1 when one does, and 2 when the replay could not be done.",
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			report, err := a.replay(cmd, strings.Join(args, ""), filter, progress)
@@ -43,7 +43,7 @@ func (a *app) policyReplayCommand() *cobra.Command {
 				return exit{exitReplayError, err}
 			}
 			if !report.Passed() {
-				return exit{code: exitFlipped}
+				return exit{code: exitVerdictChanged}
 			}
 			return nil
 		},

@@ -30,14 +30,14 @@ func OpenForPolicy(dir string, logger *slog.Logger) (*Admin, error) {
 	return &Admin{&state.Folder{Dir: request.ResolvePath(dir), Config: config.Default(), Logger: cmp.Or(logger, slog.New(slog.DiscardHandler))}}, nil
 }
 
-func (a *Admin) initialised() bool {
+func (a *Admin) hasStateFolder() bool {
 	_, err := os.Stat(a.Path(state.ConfigFile))
 	return err == nil
 }
 
 // policyFolder is dir, or the state's own folder if dir is empty.
 func (a *Admin) policyFolder(dir string) (string, error) {
-	if dir == "" && !a.initialised() {
+	if dir == "" && !a.hasStateFolder() {
 		return "", fmt.Errorf(`%s is not a state folder; name a policy folder, or run "sallyport init"`, a.Dir)
 	}
 	return cmp.Or(dir, a.Path(state.PoliciesDir)), nil
@@ -65,7 +65,7 @@ func (a *Admin) ScaffoldPolicy(dir, name string) ([]string, error) {
 	return policies.Scaffold(dir, name, request.ResolvePath(absolute) == request.ResolvePath(a.Path(state.PoliciesDir)))
 }
 
-// PolicyCheck is what checking a folder that compiles has found.
+// PolicyCheck is the result of checking a folder that compiles.
 type PolicyCheck struct {
 	// Policy is the digest that a gateway would record for it.
 	Policy  string               `json:"policy"`
@@ -73,7 +73,7 @@ type PolicyCheck struct {
 	Expired []policies.Exception `json:"expired"`
 }
 
-// CheckPolicy compiles a folder and its tests as a gateway would; "" is the state's own.
+// CheckPolicy compiles a folder and its tests as a gateway would; "" means the state folder's policies/.
 func (a *Admin) CheckPolicy(dir string, now time.Time) (PolicyCheck, error) {
 	suite, err := a.openSuite(dir)
 	if err != nil {
@@ -95,7 +95,7 @@ type PolicyTests struct {
 	Coverage policies.Coverage     `json:"coverage"`
 }
 
-// TestPolicy runs a folder's Rego tests and request cases; "" is the state's own.
+// TestPolicy runs a folder's Rego tests and request cases; "" means the state folder's policies/.
 func (a *Admin) TestPolicy(ctx context.Context, dir string, now time.Time) (tests PolicyTests, err error) {
 	suite, err := a.openSuite(dir)
 	if err != nil {
@@ -116,9 +116,9 @@ func (a *Admin) TestPolicy(ctx context.Context, dir string, now time.Time) (test
 	return tests, cmp.Or(err, ctx.Err())
 }
 
-// testCase fails a case on which policy fails, even one that expects a denial.
+// testCase fails a case whose evaluation ends in an error, even one that expects a denial.
 func (a *Admin) testCase(ctx context.Context, suite *policies.Suite, c policies.Case, now time.Time) policies.TestResult {
-	in, err := a.rehearse(ctx, suite.Revision, c, now, assumedImage)
+	in, err := a.buildCaseInput(ctx, suite.Revision, c, now, assumeVerified)
 	var verdict policies.Verdict
 	if err == nil {
 		verdict, err = suite.Evaluate(ctx, in)
@@ -126,5 +126,5 @@ func (a *Admin) testCase(ctx context.Context, suite *policies.Suite, c policies.
 	if err != nil {
 		return policies.TestResult{Name: c.Name, File: c.File, Line: c.Line, Detail: err.Error()}
 	}
-	return c.Judge(verdict)
+	return c.Check(verdict)
 }

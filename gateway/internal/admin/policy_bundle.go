@@ -18,7 +18,7 @@ const (
 
 // BundleOptions says what to bundle, and how to sign it.
 type BundleOptions struct {
-	// Dir is the policy folder; "" is the state's own.
+	// Dir is the policy folder; "" means the state folder's policies/.
 	Dir, Out string
 	Serial   int64
 	// Sign signs with the state's bundle key, which is made on first use. Key names another PEM file to sign with.
@@ -35,7 +35,7 @@ type Bundle struct {
 	PublicKey string `json:"public_key,omitempty"`
 }
 
-// BundlePolicy writes an OPA bundle. The file appears whole, so a gateway may be watching it.
+// BundlePolicy writes an OPA bundle. The file is replaced atomically, so a gateway may be watching it.
 func (a *Admin) BundlePolicy(o BundleOptions) (Bundle, error) {
 	out, err := filepath.Abs(o.Out)
 	if err != nil {
@@ -76,7 +76,7 @@ func (a *Admin) BundlePolicy(o BundleOptions) (Bundle, error) {
 
 // bundleKey never replaces a public key, since that would change whom the gateway trusts.
 func (a *Admin) bundleKey() ([]byte, error) {
-	if !a.initialised() {
+	if !a.hasStateFolder() {
 		return nil, fmt.Errorf(`%s is not a state folder, so there is no bundle key; name one with --key, or run "sallyport init"`, a.Dir)
 	}
 	if key, err := textfile.Read(a.Path(bundleKeyFile)); !errors.Is(err, fs.ErrNotExist) {

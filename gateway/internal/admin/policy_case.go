@@ -22,23 +22,24 @@ import (
 	"github.com/sallyport-dev/sallyport/signing"
 )
 
-// rehearsal stands in for the log and the images of a gate that has no back end, and so can start nothing.
-type rehearsal struct {
+// inputCapture replaces the log and the image verifier of a gate, and keeps the policy input that the gate records.
+// That gate has no back end, so it can start nothing.
+type inputCapture struct {
 	verify verifyFunc
 	input  policies.Input
 }
 
 type verifyFunc func(ctx context.Context, ref string) (*signing.Image, error)
 
-func (r *rehearsal) Verify(ctx context.Context, ref string) (*signing.Image, error) {
+func (r *inputCapture) Verify(ctx context.Context, ref string) (*signing.Image, error) {
 	return r.verify(ctx, ref)
 }
 
-func (r *rehearsal) GuestSource(context.Context, *signing.Image) (*signing.Image, error) {
+func (r *inputCapture) GuestSource(context.Context, *signing.Image) (*signing.Image, error) {
 	return nil, nil
 }
 
-func (r *rehearsal) Append(_ context.Context, entry ledger.Entry) (audit.Receipt, error) {
+func (r *inputCapture) Append(_ context.Context, entry ledger.Entry) (audit.Receipt, error) {
 	return audit.Receipt{}, json.Unmarshal(entry.Payloads[audit.PayloadInput], &r.input)
 }
 
@@ -55,14 +56,14 @@ func (a *Admin) parseCase(c policies.Case) (admission.Request, error) {
 	return req, nil
 }
 
-// rehearse returns the policy input that a gateway would make of a case. It has the
-// gate itself make it, so that the two cannot drift apart.
-func (a *Admin) rehearse(ctx context.Context, revision *policies.Revision, c policies.Case, now time.Time, verify verifyFunc) (*policies.Input, error) {
+// buildCaseInput returns the policy input that a gateway would build for a case. A real
+// gate builds it, so that the two cannot drift apart.
+func (a *Admin) buildCaseInput(ctx context.Context, revision *policies.Revision, c policies.Case, now time.Time, verify verifyFunc) (*policies.Input, error) {
 	req, err := a.parseCase(c)
 	if err != nil {
 		return nil, err
 	}
-	r := &rehearsal{verify: verify}
+	r := &inputCapture{verify: verify}
 	gate := admission.New(admission.Options{
 		Policy: func() (active, shadow *policies.Revision) { return revision, nil },
 		Host:   func() policies.Host { return a.Host(a.AssumedFacts()) }, Images: r, Log: r,
@@ -80,8 +81,8 @@ func (a *Admin) rehearse(ctx context.Context, revision *policies.Revision, c pol
 	return &r.input, nil
 }
 
-// assumedImage takes any image as verified, so that a test needs no key and no registry.
-func assumedImage(_ context.Context, ref string) (*signing.Image, error) {
+// assumeVerified treats any image as verified, so that a test needs no key and no registry.
+func assumeVerified(_ context.Context, ref string) (*signing.Image, error) {
 	parsed, err := name.ParseReference(cmp.Or(ref, signing.LocalRepository))
 	if err != nil {
 		return nil, fmt.Errorf("/image: %w", err)
@@ -93,8 +94,8 @@ func assumedImage(_ context.Context, ref string) (*signing.Image, error) {
 	return image, nil
 }
 
-// trustedImage verifies an image as the gateway does.
-func (a *Admin) trustedImage(ctx context.Context, ref string) (*signing.Image, error) {
+// verifyWithStateTrust verifies an image as the gateway does.
+func (a *Admin) verifyWithStateTrust(ctx context.Context, ref string) (*signing.Image, error) {
 	if ref = cmp.Or(ref, a.Config.Image.Default); ref == "" {
 		sandbox, err := a.SandboxImage()
 		if err != nil {

@@ -11,7 +11,7 @@ import (
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
-// Evaluation is a decision that was made to be looked at. It is not recorded, and nothing runs.
+// Evaluation is the result of "policy eval". It is not recorded, and nothing runs.
 type Evaluation struct {
 	Policy  string           `json:"policy"`
 	Input   *policies.Input  `json:"input"`
@@ -20,11 +20,11 @@ type Evaluation struct {
 	Error string `json:"error,omitempty"`
 	// Recorded is the verdict in the log, for a past decision.
 	Recorded string `json:"recorded,omitempty"`
-	// ImageAssumed says that there was no state folder whose trust could verify the image.
+	// ImageAssumed says that there was no state folder whose trusted signers could verify the image.
 	ImageAssumed bool `json:"image_assumed,omitempty"`
 }
 
-func evaluation(ctx context.Context, revision *policies.Revision, in *policies.Input) Evaluation {
+func evaluate(ctx context.Context, revision *policies.Revision, in *policies.Input) Evaluation {
 	verdict, err := revision.Evaluate(ctx, in)
 	e := Evaluation{Policy: revision.Digest(), Input: in, Verdict: verdict}
 	if err != nil {
@@ -39,15 +39,15 @@ func (a *Admin) EvalRequest(ctx context.Context, dir string, c policies.Case, no
 	if err != nil {
 		return Evaluation{}, err
 	}
-	verify, assumed := a.trustedImage, !a.initialised()
+	verify, assumed := a.verifyWithStateTrust, !a.hasStateFolder()
 	if assumed {
-		verify = assumedImage
+		verify = assumeVerified
 	}
-	in, err := a.rehearse(ctx, revision, c, now, verify)
+	in, err := a.buildCaseInput(ctx, revision, c, now, verify)
 	if err != nil {
 		return Evaluation{}, err
 	}
-	e := evaluation(ctx, revision, in)
+	e := evaluate(ctx, revision, in)
 	e.ImageAssumed = assumed
 	return e, nil
 }
@@ -89,7 +89,7 @@ func EvalDecision(ctx context.Context, history replay.History, dir, id string) (
 	if err != nil {
 		return Evaluation{}, err
 	}
-	e := evaluation(ctx, revision, in)
+	e := evaluate(ctx, revision, in)
 	e.Recorded = record.Leaf.Verdict
 	return e, nil
 }

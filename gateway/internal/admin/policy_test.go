@@ -40,11 +40,11 @@ func policySite(t testing.TB, files map[string]string) (*Admin, string) {
 
 func policyDecide(t testing.TB, a *Admin, revision *policies.Revision, c policies.Case) Evaluation {
 	t.Helper()
-	in, err := a.rehearse(t.Context(), revision, c, time.Now(), assumedImage)
+	in, err := a.buildCaseInput(t.Context(), revision, c, time.Now(), assumeVerified)
 	if err != nil {
 		t.Fatalf("%s: %v", c.Request, err)
 	}
-	return evaluation(t.Context(), revision, in)
+	return evaluate(t.Context(), revision, in)
 }
 
 func TestThePolicyPagesExamplesPassTheirOwnTests(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
-// History is the log as the policy commands read it. The Go client is one, for a gateway's.
+// History is the log as the policy commands read it. The Go client implements it for a remote gateway.
 type History interface {
 	// AuditStoredInputs calls fn for each decision that matches, with its input and messages unless they were erased.
 	AuditStoredInputs(ctx context.Context, filter audit.Filter, fn func(audit.Record) error) error

@@ -1,4 +1,5 @@
-// Package replay decides recorded requests again: in this process, or for a caller who may not read them, in a bounded worker.
+// Package replay decides recorded requests again. It does so in this process or, for a caller who may
+// not read the inputs, in a worker process with limits on memory and time.
 package replay
 
 import (
@@ -27,7 +28,7 @@ type Options struct {
 	// Candidate is a policy folder. With none, each record is decided under its own revision.
 	Candidate string
 	Filter    audit.Filter
-	// Progress, if not nil, is told of each record, and of how much of the log has been passed, from 0 to 1.
+	// Progress, if not nil, is called for each record, with the fraction of the log that has been read.
 	Progress func(records int, fraction float64)
 }
 
@@ -60,7 +61,7 @@ type replayer struct {
 	history   History
 	candidate *policies.Revision
 	workers   int
-	// confidential keeps out of the report all that policy could have copied from an input.
+	// confidential leaves out of the report anything that a rule could have copied from an input.
 	confidential bool
 }
 
@@ -73,7 +74,7 @@ type replayPolicy struct {
 
 func (r replayer) run(ctx context.Context, o Options) (client.ReplayReport, error) {
 	builder := newReportBuilder()
-	revisionFor, err := r.revisions(builder)
+	revisions, err := lru.New[string, replayPolicy](replayRevisions)
 	if err != nil {
 		return client.ReplayReport{}, err
 	}
@@ -89,10 +90,10 @@ func (r replayer) run(ctx context.Context, o Options) (client.ReplayReport, erro
 			o.Progress(seen, 1-float64(max(record.Index, 0))/float64(max(newest, 1)))
 		}
 		if record.Erased {
-			builder.erased()
+			builder.addErased()
 			return nil
 		}
-		revision, err := revisionFor(working, record.Leaf.Policy)
+		revision, err := r.policyFor(working, record, revisions)
 		if err != nil {
 			return err
 		}
@@ -107,38 +108,34 @@ func (r replayer) run(ctx context.Context, o Options) (client.ReplayReport, erro
 		err = failure
 	}
 	report := builder.finish()
+	if r.candidate != nil {
+		report.Candidate = r.candidate.Digest()
+	}
 	if extra := len(report.Differences) - maxReportedChanges; r.confidential && extra > 0 {
 		report.Differences, report.Omitted = report.Differences[:maxReportedChanges], extra
 	}
 	return report, err
 }
 
-// revisions returns the function that gives the policy for a record, by the digest of its own.
-func (r replayer) revisions(builder *reportBuilder) (func(context.Context, string) (replayPolicy, error), error) {
-	prepare := func(revision *policies.Revision) replayPolicy {
-		if r.confidential {
-			return replayPolicy{revision, revision.FixedRuleIDs()}
-		}
-		return replayPolicy{Revision: revision}
-	}
+// policyFor returns the candidate if there is one, and otherwise the record's own revision.
+func (r replayer) policyFor(ctx context.Context, record audit.Record, cache *lru.Cache[string, replayPolicy]) (policy replayPolicy, err error) {
+	digest := record.Leaf.Policy
 	if r.candidate != nil {
-		builder.report.Candidate = r.candidate.Digest()
-		policy := prepare(r.candidate)
-		return func(context.Context, string) (replayPolicy, error) { return policy, nil }, nil
+		digest = r.candidate.Digest()
 	}
-	recent, err := lru.New[string, replayPolicy](replayRevisions)
-	return func(ctx context.Context, digest string) (replayPolicy, error) {
-		if policy, found := recent.Get(digest); found {
-			return policy, nil
+	if cached, found := cache.Get(digest); found {
+		return cached, nil
+	}
+	if policy.Revision = r.candidate; r.candidate == nil {
+		if policy.Revision, err = RecordedRevision(ctx, r.history, digest); err != nil {
+			return policy, err
 		}
-		revision, err := RecordedRevision(ctx, r.history, digest)
-		if err != nil {
-			return replayPolicy{}, err
-		}
-		policy := prepare(revision)
-		recent.Add(digest, policy)
-		return policy, nil
-	}, err
+	}
+	if r.confidential {
+		policy.fixedRules = policy.FixedRuleIDs()
+	}
+	cache.Add(digest, policy)
+	return policy, nil
 }
 
 func replayOne(ctx context.Context, revision replayPolicy, record audit.Record, in *policies.Input, builder *reportBuilder) error {

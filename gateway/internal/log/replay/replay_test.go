@@ -135,7 +135,7 @@ func TestReplayTellsEachKindOfChangeApart(t *testing.T) {
 		t.Error(diff, err)
 	}
 	if got, err := l.run(t, replay.Options{Candidate: candidate, Filter: audit.Filter{Principal: "b", Verdict: "deny"}}); err != nil || got.Replayed != 1 || !got.Passed() {
-		t.Errorf("a change short of a flip: %+v, %v", got, err)
+		t.Errorf("a change that keeps the verdict: %+v, %v", got, err)
 	}
 	if got, err := l.run(t, replay.Options{}); err != nil || got.Unchanged != 10 || got.Erased != 1 || !got.Passed() {
 		t.Errorf("under its own revision: %+v, %v", got, err)

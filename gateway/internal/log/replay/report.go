@@ -12,7 +12,7 @@ import (
 
 const replayExamples = 3
 
-// The ways in which a decision can differ on replay, gravest first. The first two are flips.
+// The ways in which a decision can differ on replay, most serious first. The first two change the verdict.
 const (
 	changeAllowed = "newly_allowed"
 	changeDenied  = "newly_denied"
@@ -30,7 +30,7 @@ const (
 )
 
 // confidentialRules returns the rule ids that may be reported for one decision. An id that
-// policy computed may quote the input, and a long list of fixed ids could spell it out.
+// policy computed may quote the input, and a long list of fixed ids could encode it.
 func confidentialRules(ids []string, allowed func(string) bool) (shown []string) {
 	computed := false
 	for _, id := range ids {
@@ -46,7 +46,7 @@ func confidentialRules(ids []string, allowed func(string) bool) (shown []string)
 	return shown[:min(len(shown), maxRulesReported)]
 }
 
-// replayed is one decision, then and now.
+// replayed is one decision as it was recorded, with the result of replaying it.
 type replayed struct {
 	leaf                   audit.Leaf
 	verdict                policies.Verdict
@@ -56,7 +56,7 @@ type replayed struct {
 	fixedRules map[string]bool
 }
 
-// difference returns the gravest way in which the two differ, or "", and the rules behind it.
+// difference returns the most serious way in which the two differ, or "", and the rules behind it.
 func (r replayed) difference() (change string, rules []string) {
 	wasAllowed, denying := r.leaf.Verdict == audit.VerdictAllow, policies.RuleIDs(r.verdict.Violations)
 	warned := notIn(policies.RuleIDs(r.verdict.Warnings), r.leaf.Warnings)
@@ -89,43 +89,43 @@ func newReportBuilder() *reportBuilder {
 	return &reportBuilder{groups: map[[3]string]*client.Difference{}}
 }
 
-func (t *reportBuilder) erased() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.report.Erased++
+func (b *reportBuilder) addErased() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.report.Erased++
 }
 
-func (t *reportBuilder) add(r replayed) {
+func (b *reportBuilder) add(r replayed) {
 	change, rules := r.difference()
 	if r.fixedRules != nil {
 		rules = confidentialRules(rules, func(id string) bool { return r.fixedRules[id] || slices.Contains(r.leaf.Rules, id) })
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.report.Replayed++
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.report.Replayed++
 	if r.failure != nil {
-		t.report.Failure = r.failure.Error()
+		b.report.Failure = r.failure.Error()
 	}
 	switch change {
 	case "":
-		t.report.Unchanged++
+		b.report.Unchanged++
 		return
 	case changeAllowed:
-		t.report.NewlyAllowed++
+		b.report.NewlyAllowed++
 	case changeDenied:
-		t.report.NewlyDenied++
+		b.report.NewlyDenied++
 	default:
-		t.report.Changed++
+		b.report.Changed++
 	}
 	if len(rules) == 0 {
 		rules = []string{""}
 	}
 	for _, rule := range rules {
 		key := [3]string{change, rule, r.leaf.Principal}
-		if t.groups[key] == nil {
-			t.groups[key] = &client.Difference{Change: change, Rule: rule, Principal: r.leaf.Principal}
+		if b.groups[key] == nil {
+			b.groups[key] = &client.Difference{Change: change, Rule: rule, Principal: r.leaf.Principal}
 		}
-		group := t.groups[key]
+		group := b.groups[key]
 		group.Count++
 		group.Examples = append(group.Examples, r.leaf.ID)
 		slices.SortFunc(group.Examples, func(a, b string) int { return cmp.Compare(b, a) })
@@ -133,15 +133,15 @@ func (t *reportBuilder) add(r replayed) {
 	}
 }
 
-func (t *reportBuilder) finish() client.ReplayReport {
+func (b *reportBuilder) finish() client.ReplayReport {
 	order := []string{changeAllowed, changeDenied, changeWarned, changeSpec, changeReasons}
-	t.report.Differences = []client.Difference{}
-	for _, group := range t.groups {
-		t.report.Differences = append(t.report.Differences, *group)
+	b.report.Differences = []client.Difference{}
+	for _, group := range b.groups {
+		b.report.Differences = append(b.report.Differences, *group)
 	}
-	slices.SortFunc(t.report.Differences, func(a, b client.Difference) int {
+	slices.SortFunc(b.report.Differences, func(a, b client.Difference) int {
 		return cmp.Or(slices.Index(order, a.Change)-slices.Index(order, b.Change),
 			b.Count-a.Count, cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Principal, b.Principal))
 	})
-	return t.report
+	return b.report
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
-// replayNiceness lets live decisions have the processor before a replay does.
+// replayNiceness lowers a worker's CPU priority below that of live decisions.
 const replayNiceness = 10
 
 // Runner runs callers' replays, each in a worker process of its own.
@@ -128,7 +128,7 @@ func (r Runner) exchange(ctx context.Context, stop context.CancelCauseFunc, sour
 	return report, err
 }
 
-// workerPredicateBytes is how much a worker may hold of predicates before it is told to forget them.
+// workerPredicateBytes is how much a worker may keep of predicates before it must drop them.
 const workerPredicateBytes = 32 << 20
 
 // replayFeed remembers what a worker holds, so that revisions and predicates are not sent with every record.
@@ -141,8 +141,8 @@ type replayFeed struct {
 }
 
 func (f *replayFeed) item(ctx context.Context, record audit.Record) (item replayItem, err error) {
-	item = replayItem{Record: record, Predicates: map[string][]byte{}, Forget: f.predicateBytes > workerPredicateBytes}
-	if item.Forget {
+	item = replayItem{Record: record, Predicates: map[string][]byte{}, DropPredicates: f.predicateBytes > workerPredicateBytes}
+	if item.DropPredicates {
 		clear(f.predicates)
 		f.predicateBytes = 0
 	}

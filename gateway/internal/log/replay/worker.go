@@ -33,9 +33,10 @@ type (
 		Record audit.Record
 		// Revision is the record's own, when there is no candidate and the record before had another.
 		Revision []byte
-		// Predicates are those that the input names and the worker lacks, once it has obeyed Forget.
+		// Predicates are those that the input names and the worker does not have.
 		Predicates map[string][]byte
-		Forget     bool
+		// DropPredicates has the worker drop those that it has, before it adds these.
+		DropPredicates bool
 	}
 )
 
@@ -77,7 +78,7 @@ func RunWorker(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
 func limitOwnProcess(start replayStart) error {
 	runtime.GOMAXPROCS(1)
 	debug.SetMemoryLimit(start.MemoryBytes / 2)
-	// The gateway keeps the time. This limit ends a worker whose gateway was killed.
+	// The gateway enforces the time limit. This limit ends a worker whose gateway was killed.
 	seconds := uint64(start.CPUTime/time.Second) + 1
 	if err := unix.Setrlimit(unix.RLIMIT_CPU, &unix.Rlimit{Cur: seconds, Max: seconds}); err != nil {
 		return fmt.Errorf("limiting CPU time: %w", err)
@@ -87,7 +88,7 @@ func limitOwnProcess(start replayStart) error {
 	if runtime.GOOS != "linux" {
 		return nil
 	}
-	// If the host or the container runs short all the same, the kernel should pick this process.
+	// If the host or the container runs out of memory anyway, the kernel should pick this process.
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0) // the limits hold without it
 	if err := unix.Setrlimit(unix.RLIMIT_DATA, &unix.Rlimit{Cur: uint64(start.MemoryBytes), Max: uint64(start.MemoryBytes)}); err != nil {
 		return fmt.Errorf("limiting memory: %w", err)
@@ -123,7 +124,7 @@ func (h *pipedHistory) AuditStoredInputs(_ context.Context, _ audit.Filter, fn f
 		if item.Revision != nil {
 			h.revision = item.Revision
 		}
-		if item.Forget {
+		if item.DropPredicates {
 			clear(h.predicates)
 		}
 		maps.Copy(h.predicates, item.Predicates)
@@ -133,7 +134,7 @@ func (h *pipedHistory) AuditStoredInputs(_ context.Context, _ audit.Filter, fn f
 	}
 }
 
-// AuditRevision is asked only for the revision of the record in hand, and its caller checks the digest.
+// AuditRevision is asked only for the revision of the current record, and its caller checks the digest.
 func (h *pipedHistory) AuditRevision(context.Context, string) ([]byte, error) { return h.revision, nil }
 
 func (h *pipedHistory) AuditPredicate(_ context.Context, digest string) ([]byte, error) {
