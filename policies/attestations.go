@@ -10,6 +10,8 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/open-policy-agent/opa/v1/ast"
+
+	"github.com/sallyport-dev/sallyport/policies/internal/source"
 )
 
 const (
@@ -59,7 +61,7 @@ func refersToAttestations(e *engine) (bool, error) {
 				continue
 			}
 		}
-		if slices.ContainsFunc(module.Rules, isDeny) && slices.ContainsFunc(inputsOf(e.compiler, path.Append(ast.InternedTerm("deny"))), func(read ast.Ref) bool {
+		if slices.ContainsFunc(module.Rules, source.IsDeny) && slices.ContainsFunc(inputsOf(e.compiler, path.Append(ast.InternedTerm("deny"))), func(read ast.Ref) bool {
 			return read.HasPrefix(attestations) || attestations.HasPrefix(read)
 		}) {
 			return true, nil

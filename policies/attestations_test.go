@@ -1,4 +1,4 @@
-package policies
+package policies_test
 
 import (
 	"crypto/sha256"
@@ -8,6 +8,9 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/source"
 )
 
 const noCriticals = `package sallyport.site.scan
@@ -20,16 +23,16 @@ deny contains "critical" if {
 `
 
 // scanAttestation is a vulnerability report of about size bytes, whose last finding has that severity.
-func scanAttestation(size int, severity string) Attestation {
+func scanAttestation(size int, severity string) policies.Attestation {
 	text := []byte(`{"findings":[`)
 	for i := 0; len(text) < size; i++ {
 		text = fmt.Appendf(text, `{"id":"CVE-2026-%d","package":"lib%d","version":"1.2.3","severity":"LOW","score":3.1,"title":"%s"},`, i, i%300, strings.Repeat("text ", 30))
 	}
 	text = fmt.Appendf(text, `{"severity":%q}]}`, severity)
-	return Attestation{PredicateType: "scan", Predicate: json.RawMessage(text), PredicateSHA256: fmt.Sprintf("%x", sha256.Sum256(text)), PredicateBytes: int64(len(text))}
+	return policies.Attestation{PredicateType: "scan", Predicate: json.RawMessage(text), PredicateSHA256: fmt.Sprintf("%x", sha256.Sum256(text)), PredicateBytes: int64(len(text))}
 }
 
-func attestedRun(attestations ...Attestation) *Input {
+func attestedRun(attestations ...policies.Attestation) *policies.Input {
 	in := plainRun()
 	in.Image.Attestations = attestations
 	return in
@@ -49,7 +52,7 @@ func TestALargePredicateIsConvertedOnce(t *testing.T) {
 		t.Errorf("a later decision makes %v allocations", allocations)
 	}
 	plain := load(t)
-	if !decide(t, plain, attestedRun(critical)).Allow || plain.attestations.lists.Len() > 0 {
+	if !decide(t, plain, attestedRun(critical)).Allow || len(plain.ConvertedSizes()) > 0 {
 		t.Error("a policy that does not refer to attestations converted them")
 	}
 	critical.Predicate = nil
@@ -62,11 +65,11 @@ func TestConvertedPredicatesAreBounded(t *testing.T) {
 	decide(t, revision, attestedRun(scanAttestation(0, "small")))
 	for i := range 10 {
 		large := scanAttestation(0, fmt.Sprint(i))
-		large.PredicateBytes = maxConvertedBytes / 3
+		large.PredicateBytes = policies.MaxConvertedBytes / 3
 		decide(t, revision, attestedRun(large))
 	}
-	if cache := revision.attestations; cache.lists.Len() != 3 || cache.lists.Values()[0].bytes > 100 {
-		t.Errorf("%d lists of %d bytes are kept, or the small one is not", cache.lists.Len(), cache.bytes)
+	if sizes := revision.ConvertedSizes(); len(sizes) != 3 || sizes[0] > 100 {
+		t.Errorf("lists of %v bytes are kept; want three, with the small one", sizes)
 	}
 }
 
@@ -100,17 +103,17 @@ func TestASiteRuleThatReadsIncompleteInputDenies(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, test := range []struct {
-		in      *Input
+		in      *policies.Input
 		denying string
 	}{
 		{attestedRun(scanAttestation(0, "LOW")), ""},
-		{attestedRun(Attestation{PredicateType: "scan", Unread: true}), "predicate"},
+		{attestedRun(policies.Attestation{PredicateType: "scan", Unread: true}), "predicate"},
 		{old, "predicate"},
 		{unfetched, "predicate list"},
 	} {
 		verdict := decide(t, revision, test.in)
 		got, want := map[string]bool{}, map[string]bool{}
-		for _, id := range RuleIDs(append(verdict.Violations, verdict.Warnings...)) {
+		for _, id := range policies.RuleIDs(append(verdict.Violations, verdict.Warnings...)) {
 			got[id] = true
 		}
 		for name := range rules {
@@ -132,8 +135,8 @@ func TestTracingGivesUpSafelyOnExponentialRules(t *testing.T) {
 	for i := range 40 {
 		rule += fmt.Sprintf("f%d(x) := object.get(f%d(x), \"k%[1]d\", f%[2]d(x))\n", i+1, i)
 	}
-	files, err := Sources(load(t, "deep.rego", rule+"deny contains \"x\" if f40(input.image.attestations[0]).predicate.bad\n").Bytes())
-	if err != nil || !strings.Contains(files[dataFile], `"predicates"`) {
+	files, err := policies.Sources(load(t, "deep.rego", rule+"deny contains \"x\" if f40(input.image.attestations[0]).predicate.bad\n").Bytes())
+	if err != nil || !strings.Contains(files[source.DataFile], `"predicates"`) {
 		t.Errorf("the rule is not taken to read predicates: %v", err)
 	}
 }

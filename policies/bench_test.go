@@ -1,31 +1,35 @@
-package policies
+package policies_test
 
 import (
 	"fmt"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/shell"
 )
 
 func BenchmarkEvaluate(b *testing.B) { benchmarkEvaluate(b, load(b)) }
 
 func BenchmarkEvaluateWithoutTheMemo(b *testing.B) {
 	revision := load(b)
-	revision.engine.memo.rules = nil
+	revision.DisableMemo()
 	benchmarkEvaluate(b, revision)
 }
 
-func benchmarkEvaluate(b *testing.B, revision *Revision) {
+func benchmarkEvaluate(b *testing.B, revision *policies.Revision) {
 	for _, bench := range []struct {
 		name  string
 		allow bool
-		vary  func(in *Input, i int)
+		vary  func(in *policies.Input, i int)
 	}{
-		{"code", true, func(in *Input, i int) { in.Request.Program.ScriptBytes = int64(i) }},
-		{"command", true, func(in *Input, i int) { in.Command = ParseArgs([]string{"ls", fmt.Sprint(i)}) }},
-		{"new limits", true, func(in *Input, i int) { in.Request.Limits.MemoryBytes = new(int64(64<<20 + i)) }},
-		{"new principal", true, func(in *Input, i int) { in.Principal.Name = fmt.Sprint("agent", i) }},
-		{"denied", false, func(in *Input, _ int) { in.Request.Container.Network = new("bridge") }},
+		{"code", true, func(in *policies.Input, i int) { in.Request.Program.ScriptBytes = int64(i) }},
+		{"command", true, func(in *policies.Input, i int) { in.Command = shell.ParseArgs([]string{"ls", fmt.Sprint(i)}) }},
+		{"new limits", true, func(in *policies.Input, i int) { in.Request.Limits.MemoryBytes = new(int64(64<<20 + i)) }},
+		{"new principal", true, func(in *policies.Input, i int) { in.Principal.Name = fmt.Sprint("agent", i) }},
+		{"denied", false, func(in *policies.Input, _ int) { in.Request.Container.Network = new("bridge") }},
 	} {
 		b.Run(bench.name, func(b *testing.B) {
 			b.ReportAllocs()
@@ -44,7 +48,7 @@ func BenchmarkEvaluateWithALargePredicate(b *testing.B) {
 	revision, attestation := load(b, "scan.rego", noCriticals), scanAttestation(8<<20, "LOW")
 	run := func(i int) {
 		in := plainRun()
-		in.Request.Program.ScriptBytes, in.Image.Attestations = int64(i), []Attestation{attestation}
+		in.Request.Program.ScriptBytes, in.Image.Attestations = int64(i), []policies.Attestation{attestation}
 		if !decide(b, revision, in).Allow {
 			b.Fatal("denied")
 		}
@@ -67,12 +71,15 @@ func BenchmarkEvaluateWithALargePredicate(b *testing.B) {
 
 func BenchmarkHugeCommand(b *testing.B) {
 	revision := load(b, "data.yaml", "modes: {command.allow_list: enforce, command.deny_list: enforce, command.pipe_to_shell: enforce}")
-	for name, source := range hugeScripts() {
+	for name, script := range map[string]string{
+		"programs": manyPrograms(), "pipeline": strings.Repeat("a|", maxShellBytes/2-8) + "a", "words": strings.Repeat("a ", maxShellBytes/2-8),
+		"redirections": "a " + strings.Repeat(">a", maxShellBytes/2-8), "wrappers": strings.Repeat("env ", 15) + strings.Repeat("a ", 60000),
+	} {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
 				in := plainRun()
-				in.Command = ParseShell(source)
+				in.Command = shell.ParseScript(script)
 				decide(b, revision, in)
 			}
 		})

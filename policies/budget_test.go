@@ -1,4 +1,4 @@
-package policies
+package policies_test
 
 import (
 	"errors"
@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/open-policy-agent/opa/v1/topdown"
+
+	"github.com/sallyport-dev/sallyport/policies"
 )
 
 // stallingTracer simulates a host that gives the evaluation no CPU for a while.
@@ -21,16 +23,16 @@ func (s *stallingTracer) TraceEvent(topdown.Event) {
 
 func TestWaitingForACPUDoesNotCountTowardsTheTimeout(t *testing.T) {
 	revision := load(t)
-	revision.engine.timeout = 400 * time.Millisecond
-	if verdict, err := revision.evaluate(t.Context(), plainRun(), &stallingTracer{500 * time.Millisecond}); err != nil || !verdict.Allow {
+	revision.SetTimeLimits(400*time.Millisecond, time.Minute)
+	if verdict, err := revision.EvaluateWithTracer(t.Context(), plainRun(), &stallingTracer{500 * time.Millisecond}); err != nil || !verdict.Allow {
 		t.Errorf("got %+v, %v", verdict, err)
 	}
 }
 
 func TestAStarvedEvaluationIsOverloaded(t *testing.T) {
 	revision := load(t)
-	revision.engine.maxWait = time.Millisecond
-	if verdict, err := revision.evaluate(t.Context(), plainRun(), &stallingTracer{2 * timeSlice}); !errors.Is(err, ErrOverloaded) || verdict.Allow {
+	revision.SetTimeLimits(time.Minute, time.Millisecond)
+	if verdict, err := revision.EvaluateWithTracer(t.Context(), plainRun(), &stallingTracer{2 * policies.TimeSlice}); !errors.Is(err, policies.ErrOverloaded) || verdict.Allow {
 		t.Errorf("got %+v, %v", verdict, err)
 	}
 }
@@ -41,12 +43,12 @@ func TestOnlyLongEvaluationsWaitForATurn(t *testing.T) {
 deny contains "x" if { input.door == "mcp"; some a in numbers.range(1, 1000); some b in numbers.range(1, 1000); a + b < 0 }
 `)
 	decide(t, revision, plainRun())
-	for range cap(revision.engine.slots) {
-		revision.engine.slots <- struct{}{}
+	for range cap(revision.Slots()) {
+		revision.Slots() <- struct{}{}
 	}
-	revision.engine.maxWait = 100 * time.Millisecond
+	revision.SetTimeLimits(time.Minute, 100*time.Millisecond)
 	// A garbage collection can make any one evaluation long.
-	err := ErrOverloaded
+	err := policies.ErrOverloaded
 	for try := 0; try < 10 && err != nil; try++ {
 		_, err = revision.Evaluate(t.Context(), plainRun())
 	}
@@ -55,7 +57,7 @@ deny contains "x" if { input.door == "mcp"; some a in numbers.range(1, 1000); so
 	}
 	long := plainRun()
 	long.Door = "mcp"
-	if _, err := revision.Evaluate(t.Context(), long); !errors.Is(err, ErrOverloaded) {
+	if _, err := revision.Evaluate(t.Context(), long); !errors.Is(err, policies.ErrOverloaded) {
 		t.Errorf("a long one gave %v", err)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"io"
 	"reflect"
 	"strconv"
 	"strings"
@@ -183,11 +182,4 @@ func decodeThroughJSON(value ast.Value, v reflect.Value) error {
 		return err
 	}
 	return json.Unmarshal(text, v.Addr().Interface())
-}
-
-// decodeJSON keeps numbers as they were written.
-func decodeJSON(r io.Reader, into any) error {
-	decoder := json.NewDecoder(r)
-	decoder.UseNumber()
-	return decoder.Decode(into)
 }

@@ -11,8 +11,9 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/metrics"
 	"github.com/open-policy-agent/opa/v1/storage"
-	"github.com/open-policy-agent/opa/v1/storage/inmem"
 	"github.com/open-policy-agent/opa/v1/topdown"
+
+	"github.com/sallyport-dev/sallyport/policies/internal/source"
 )
 
 // engine evaluates the entry points of one compiled policy.
@@ -37,7 +38,7 @@ const resultVar = ast.Var("result")
 func newEngine(compiler *ast.Compiler, dataJSON string) (*engine, error) {
 	e := &engine{compiler: compiler, timeout: evaluationTimeout, maxWait: maxEvaluationWait, slots: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))}
 	var err error
-	if e.store, err = newStore(dataJSON); err != nil {
+	if e.store, err = source.NewStore(dataJSON); err != nil {
 		return nil, err
 	}
 	if e.memo, err = newMemo(compiler); err != nil {
@@ -54,15 +55,6 @@ func newEngine(compiler *ast.Compiler, dataJSON string) (*engine, error) {
 		}
 	}
 	return e, nil
-}
-
-// newStore holds the data as AST, so that no evaluation converts it again.
-func newStore(dataJSON string) (storage.Store, error) {
-	var data map[string]any
-	if err := decodeJSON(strings.NewReader(dataJSON), &data); err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w", dataFile, err)
-	}
-	return inmem.NewFromObjectWithOpts(data, inmem.OptReturnASTValuesOnRead(true)), nil
 }
 
 // isOn reports whether data turns on the optional rule in a package.

@@ -15,10 +15,11 @@ import (
 // verdict that denies under [RuleError]. After [ErrOverloaded] that verdict says
 // nothing about the request, which may be tried again.
 func (r *Revision) Evaluate(ctx context.Context, in *Input) (Verdict, error) {
-	return r.evaluate(ctx, in, nil)
+	return r.EvaluateWithTracer(ctx, in, nil)
 }
 
-func (r *Revision) evaluate(ctx context.Context, in *Input, tracer topdown.QueryTracer) (Verdict, error) {
+// EvaluateWithTracer is [Revision.Evaluate], and reports each step to tracer. With a tracer no rule is cached.
+func (r *Revision) EvaluateWithTracer(ctx context.Context, in *Input, tracer topdown.QueryTracer) (Verdict, error) {
 	in.Profile = ""
 	in.fillEmpty()
 	verdict, err := r.profileAndDecide(ctx, in, tracer)

@@ -1,4 +1,4 @@
-package policies
+package policies_test
 
 import (
 	"context"
@@ -14,6 +14,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/open-policy-agent/opa/v1/ast"
 
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/shell"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -22,7 +24,7 @@ const mib = 1 << 20
 func TestAPlainRunGetsTheDefaultProfile(t *testing.T) {
 	in := plainRun()
 	verdict := decide(t, load(t), in)
-	want := Verdict{Allow: true, Profile: "default", Violations: []Violation{}, Warnings: []Violation{}, Exceptions: []Exception{}, Fix: []PatchOp{}}
+	want := policies.Verdict{Allow: true, Profile: "default", Violations: []policies.Violation{}, Warnings: []policies.Violation{}, Exceptions: []policies.Exception{}, Fix: []policies.PatchOp{}}
 	if diff := cmp.Diff(want, verdict); diff != "" {
 		t.Error(diff)
 	}
@@ -38,7 +40,7 @@ func TestAPlainRunGetsTheDefaultProfile(t *testing.T) {
 		t.Error(diff)
 	}
 	warm := plainRun()
-	warm.Action, warm.Door, warm.Principal, warm.Request, warm.Usage.Containers = ActionWarm, "internal", Principal{Name: "system:pool"}, Request{}, 1000
+	warm.Action, warm.Door, warm.Principal, warm.Request, warm.Usage.Containers = policies.ActionWarm, "internal", policies.Principal{Name: "system:pool"}, policies.Request{}, 1000
 	if !decide(t, load(t), warm).Allow || !cmp.Equal(container, warm.Spec.Container) {
 		t.Errorf("the pool is denied, or gets another container: %+v", warm.Spec.Container)
 	}
@@ -49,28 +51,28 @@ func TestApplyingAProfile(t *testing.T) {
 	// A row is the profile, memory and each tmpfs in MiB, millicores, processes, open files,
 	// and CPU time, wall time, ttl and idle time in seconds.
 	for name, test := range map[string]struct {
-		change func(*Input)
+		change func(*policies.Input)
 		want   string
 	}{
-		"default":      {func(*Input) {}, "default 64 [16 16] 500 16 64 2 8 1800 600"},
-		"standard":     {func(in *Input) { in.Request.Profile = "standard" }, "standard 256 [96 96] 500 64 1024 15 15 1800 600"},
-		"build":        {func(in *Input) { in.Command = ParseShell("cd app && npm ci") }, "build 2048 [768x 768x] 2000 512 8192 1200 600 1800 600"},
-		"docker door":  {func(in *Input) { in.Door = "docker" }, "standard 256 [96 96] 500 64 1024 15 15 9000 9000"},
-		"main process": {func(in *Input) { in.Door, in.Request.Main = "docker", true }, "standard 256 [96 96] 500 64 1024 9000 9000 9000 9000"},
+		"default":      {func(*policies.Input) {}, "default 64 [16 16] 500 16 64 2 8 1800 600"},
+		"standard":     {func(in *policies.Input) { in.Request.Profile = "standard" }, "standard 256 [96 96] 500 64 1024 15 15 1800 600"},
+		"build":        {func(in *policies.Input) { in.Command = shell.ParseScript("cd app && npm ci") }, "build 2048 [768x 768x] 2000 512 8192 1200 600 1800 600"},
+		"docker door":  {func(in *policies.Input) { in.Door = "docker" }, "standard 256 [96 96] 500 64 1024 15 15 9000 9000"},
+		"main process": {func(in *policies.Input) { in.Door, in.Request.Main = "docker", true }, "standard 256 [96 96] 500 64 1024 9000 9000 9000 9000"},
 		"main on two cores": {
-			func(in *Input) { in.Request.Main, in.Request.Limits.Millicores = true, new(int64(1500)) },
+			func(in *policies.Input) { in.Request.Main, in.Request.Limits.Millicores = true, new(int64(1500)) },
 			"default 64 [16 16] 1500 16 64 3600 1800 1800 600",
 		},
-		"no workspace":  {func(in *Input) { in.Request.NoWorkspace = true }, "default 64 [16] 500 16 64 2 8 1800 600"},
-		"short ttl":     {func(in *Input) { in.Request.Limits.TTLMS = new(int64(5000)) }, "default 64 [16 16] 500 16 64 2 8 5 5"},
-		"little memory": {func(in *Input) { in.Request.Limits.MemoryBytes = new(int64(16 * mib)) }, "default 16 [6 6] 500 16 64 2 8 1800 600"},
-		"low ceilings":  {func(in *Input) { in.Principal.Name = "small" }, "default 32 [12 12] 500 16 64 2 1 1800 600"},
+		"no workspace":  {func(in *policies.Input) { in.Request.NoWorkspace = true }, "default 64 [16] 500 16 64 2 8 1800 600"},
+		"short ttl":     {func(in *policies.Input) { in.Request.Limits.TTLMS = new(int64(5000)) }, "default 64 [16 16] 500 16 64 2 8 5 5"},
+		"little memory": {func(in *policies.Input) { in.Request.Limits.MemoryBytes = new(int64(16 * mib)) }, "default 16 [6 6] 500 16 64 2 8 1800 600"},
+		"low ceilings":  {func(in *policies.Input) { in.Principal.Name = "small" }, "default 32 [12 12] 500 16 64 2 1 1800 600"},
 		"image volumes": {
-			func(in *Input) { in.Image.Volumes = []string{"/data/", "data", "/tmp", "/cache"} },
+			func(in *policies.Input) { in.Image.Volumes = []string{"/data/", "data", "/tmp", "/cache"} },
 			"default 64 [12 12 12 12] 500 16 64 2 8 1800 600",
 		},
 		"own tmpfs": {
-			func(in *Input) {
+			func(in *policies.Input) {
 				in.Request.Container.Tmpfs = []runner.Tmpfs{{Target: "/workspace", SizeBytes: 56 * mib}}
 			},
 			"default 64 [56 4] 500 16 64 2 8 1800 600",
@@ -94,12 +96,12 @@ func TestApplyingAProfile(t *testing.T) {
 
 func TestAnExecKeepsItsSandboxsContainer(t *testing.T) {
 	revision, created := load(t), plainRun()
-	created.Action, created.Request.Profile, created.Request.Limits.PIDs = ActionCreate, "standard", new(int64(7))
+	created.Action, created.Request.Profile, created.Request.Limits.PIDs = policies.ActionCreate, "standard", new(int64(7))
 	decide(t, revision, created)
 
 	exec := plainRun()
-	exec.Action, exec.Sandbox, exec.Spec.Container = ActionExec, &Sandbox{ID: "s", Profile: "standard"}, created.Spec.Container
-	exec.Command = ParseArgs([]string{"make"})
+	exec.Action, exec.Sandbox, exec.Spec.Container = policies.ActionExec, &policies.Sandbox{ID: "s", Profile: "standard"}, created.Spec.Container
+	exec.Command = shell.ParseArgs([]string{"make"})
 	verdict := decide(t, revision, exec)
 	if !verdict.Allow || verdict.Profile != "standard" || verdict.ProfileReason != "" || exec.Spec.Program.Limits.TimeoutMS != 15000 {
 		t.Errorf("got %+v", verdict)
@@ -112,7 +114,7 @@ func TestAnExecKeepsItsSandboxsContainer(t *testing.T) {
 func TestAMountCannotPassAsACache(t *testing.T) {
 	in := plainRun()
 	in.Request.Container.Mounts = []runner.Mount{{Type: "bind", Source: "/etc", Target: "/in", ReadOnly: true, Kind: "folder", Cache: "npm"}}
-	if got := RuleIDs(decide(t, load(t), in).Violations); !cmp.Equal(got, []string{"mounts.host_path"}) {
+	if got := policies.RuleIDs(decide(t, load(t), in).Violations); !cmp.Equal(got, []string{"mounts.host_path"}) {
 		t.Errorf("denied by %v", got)
 	}
 }
@@ -134,15 +136,6 @@ func TestAVerdictRevealsNothingAboutAHostPath(t *testing.T) {
 	}
 }
 
-func mustJSON(t testing.TB, value any) []byte {
-	t.Helper()
-	text, err := json.Marshal(value)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return text
-}
-
 func TestWhatIsStoredIsWhatWasEvaluated(t *testing.T) {
 	revision := load(t, "echo.rego", "package sallyport.site.echo\n\ndeny contains json.marshal(input)\n")
 	rich := plainRun()
@@ -150,17 +143,17 @@ func TestWhatIsStoredIsWhatWasEvaluated(t *testing.T) {
 	rich.Request.Container.CapDrop = new([]string)
 	rich.Request.Container.ReadOnly = new(false)
 	rich.Request.Limits.MemoryBytes = new(int64(math.MaxInt64))
-	rich.Command = ParseShell("a <b | c $(d) \"\u2028\"")
-	rich.Connection, rich.Transfer = &Connection{Port: 443}, &Transfer{}
-	rich.Image.Attestations = []Attestation{{Predicate: map[string]any{"n": json.Number("9007199254740993")}}}
-	for _, in := range []*Input{plainRun(), rich, {Host: Host{Isolation: "container"}}} {
+	rich.Command = shell.ParseScript("a <b | c $(d) \"\u2028\"")
+	rich.Connection, rich.Transfer = &policies.Connection{Port: 443}, &policies.Transfer{}
+	rich.Image.Attestations = []policies.Attestation{{Predicate: map[string]any{"n": json.Number("9007199254740993")}}}
+	for _, in := range []*policies.Input{plainRun(), rich, {Host: policies.Host{Isolation: "container"}}} {
 		verdict := decide(t, revision, in)
 		stored := mustJSON(t, in)
 		seen := verdict.Violations[len(verdict.Violations)-1].Message
 		if ast.MustParseTerm(seen).Value.Compare(ast.MustParseTerm(string(stored)).Value) != 0 || strings.Contains(seen, "null") {
 			t.Errorf("Rego saw\n%s\nand the log would keep\n%s", seen, stored)
 		}
-		var again Input
+		var again policies.Input
 		if err := json.Unmarshal(stored, &again); err != nil {
 			t.Fatal(err)
 		}
@@ -204,13 +197,7 @@ func TestAMissingFieldDenies(t *testing.T) {
 		}
 		delete(at.(map[string]any), parts[len(parts)-1])
 
-		s, err := revision.engine.begin(t.Context())
-		if err != nil {
-			t.Fatal(err)
-		}
-		var verdict Verdict
-		err = revision.query(s, s.decision, ast.MustInterfaceToValue(document), &verdict)
-		s.end()
+		verdict, err := revision.DecideDocument(t.Context(), document)
 		if err != nil || verdict.Allow {
 			t.Errorf("without %s: %+v, %v", path, verdict, err)
 		}
@@ -226,11 +213,11 @@ func TestAFailingRuleDeniesEveryTime(t *testing.T) {
 	} {
 		revision := load(t, "bad.rego", "package sallyport.site.bad\n\n"+body+"\n")
 		if want == "took longer than" {
-			revision.engine.timeout = 100 * time.Millisecond
+			revision.SetTimeLimits(100*time.Millisecond, time.Minute)
 		}
 		for range 2 {
 			verdict, err := revision.Evaluate(t.Context(), plainRun())
-			if err == nil || !strings.Contains(err.Error(), want) || verdict.Allow || !cmp.Equal(RuleIDs(verdict.Violations), []string{RuleError}) {
+			if err == nil || !strings.Contains(err.Error(), want) || verdict.Allow || !cmp.Equal(policies.RuleIDs(verdict.Violations), []string{policies.RuleError}) {
 				t.Errorf("want %q, got %+v, %v", want, verdict, err)
 			}
 		}
@@ -255,7 +242,7 @@ deny contains {"message": "too long", "fix": [{"op": "replace", "path": "/limits
 	}
 	in.Request.Container.Privileged = nil
 	verdict := decide(t, load(t, "small.rego", rule, "modes.yaml", "modes: {site.small: warn}"), in)
-	if !verdict.Allow || len(verdict.Fix) > 0 || !cmp.Equal(verdict.Warnings, []Violation{{Rule: "site.small", Message: "too long"}}) {
+	if !verdict.Allow || len(verdict.Fix) > 0 || !cmp.Equal(verdict.Warnings, []policies.Violation{{Rule: "site.small", Message: "too long"}}) {
 		t.Errorf("got %+v", verdict)
 	}
 }
@@ -265,15 +252,15 @@ func TestAnExceptionEndsAtItsExpiry(t *testing.T) {
 exceptions:
   - {id: T-1, rule: limits.pids, principal: coder, reason: load test, approver: security, expires: 2027-01-16}
 `)
-	used := Exception{ID: "T-1", Rule: "limits.pids", Principal: "coder", Reason: "load test", Approver: "security", Expires: "2027-01-16T00:00:00Z"}
+	used := policies.Exception{ID: "T-1", Rule: "limits.pids", Principal: "coder", Reason: "load test", Approver: "security", Expires: "2027-01-16T00:00:00Z"}
 	for _, test := range []struct {
 		principal, time string
-		want            []Exception
+		want            []policies.Exception
 	}{
-		{"coder", "2027-01-15T23:59:59.999Z", []Exception{used}},
-		{"coder", "2027-01-16T00:00:00Z", []Exception{}},
-		{"coder2", testTime, []Exception{}},
-		{"coder", testTime, []Exception{used}},
+		{"coder", "2027-01-15T23:59:59.999Z", []policies.Exception{used}},
+		{"coder", "2027-01-16T00:00:00Z", []policies.Exception{}},
+		{"coder2", testTime, []policies.Exception{}},
+		{"coder", testTime, []policies.Exception{used}},
 	} {
 		in := plainRun()
 		in.Principal.Name, in.Time, in.Request.Limits.PIDs = test.principal, test.time, new(int64(1000))
@@ -291,15 +278,15 @@ principals:
   coder: {burst: 3, profiles: [standard]}
 `)
 	for range 2 {
-		plain, err := revision.Allowance(t.Context(), Principal{Name: "other"})
+		plain, err := revision.Allowance(t.Context(), policies.Principal{Name: "other"})
 		if err != nil || plain.RatePerSecond != 5000 || plain.Burst != 10000 || plain.Containers != 32 || len(plain.Profiles) != 3 {
 			t.Errorf("got %+v, %v", plain, err)
 		}
-		bare, err := revision.Allowance(t.Context(), Principal{Name: "coder"})
+		bare, err := revision.Allowance(t.Context(), policies.Principal{Name: "coder"})
 		if err != nil || bare.RatePerSecond != 5000 || bare.Burst != 3 {
 			t.Errorf("got %+v, %v", bare, err)
 		}
-		own, err := revision.Allowance(t.Context(), Principal{Name: "coder", Labels: map[string]string{"team": "ml"}})
+		own, err := revision.Allowance(t.Context(), policies.Principal{Name: "coder", Labels: map[string]string{"team": "ml"}})
 		if err != nil || own.RatePerSecond != 0.5 || own.Profile != "standard" || own.Profiles["standard"].MemoryBytes != 128*mib ||
 			!cmp.Equal(own.Egress, []string{"pkg.example.org:443"}) || strings.Contains(string(mustJSON(t, own)), "canary") {
 			t.Errorf("got %+v, %v", own, err)

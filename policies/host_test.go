@@ -1,10 +1,11 @@
-package policies
+package policies_test
 
 import (
 	"encoding/json"
 	"slices"
 	"testing"
 
+	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -30,7 +31,7 @@ func TestTheSpecHasTheBackEndsOverheadForItsTier(t *testing.T) {
 		}
 
 		// The log does not store Overheads, so a replay takes the figure from the recorded spec.
-		var replayed Input
+		var replayed policies.Input
 		if err := json.Unmarshal(mustJSON(t, in), &replayed); err != nil || replayed.Host.Overheads != nil {
 			t.Fatalf("the stored input has %v, %v", replayed.Host.Overheads, err)
 		}

@@ -3,6 +3,7 @@ package policies
 import (
 	"encoding/json"
 
+	"github.com/sallyport-dev/sallyport/policies/shell"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -34,12 +35,12 @@ type Input struct {
 	Time    string  `json:"time"`
 	Request Request `json:"request"`
 	// Profile is the profile's name, and Spec is the request with that profile applied. Evaluation fills in both.
-	Profile string      `json:"profile"`
-	Spec    runner.Spec `json:"spec"`
-	Image   Image       `json:"image"`
-	Command Command     `json:"command"`
-	Usage   Usage       `json:"usage"`
-	Host    Host        `json:"host"`
+	Profile string        `json:"profile"`
+	Spec    runner.Spec   `json:"spec"`
+	Image   Image         `json:"image"`
+	Command shell.Command `json:"command"`
+	Usage   Usage         `json:"usage"`
+	Host    Host          `json:"host"`
 	// Sandbox is set when the action concerns a container that was admitted before.
 	// Spec.Container is then that container, and evaluation leaves it as it is.
 	Sandbox *Sandbox `json:"sandbox,omitempty"`

@@ -1,15 +1,18 @@
 //go:build interop
 
-package policies
+package policies_test
 
 import (
-	"bytes"
 	"encoding/json"
 	"math/rand/v2"
 	"os/exec"
+	"path/filepath"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/site"
 )
 
 func stockOPA(t *testing.T, args ...string) []byte {
@@ -24,17 +27,24 @@ func stockOPA(t *testing.T, args ...string) []byte {
 }
 
 func TestInteropStockOPAGivesTheSameDecisionsFromABundle(t *testing.T) {
-	private, public := bundleKey(t)
-	revision := load(t, variedSite()...)
-	archive := saved(t, bundled(t, revision, private))
+	private, public, err := site.NewBundleKey()
+	if err != nil {
+		t.Fatal(err)
+	}
+	revision := load(t, variedSite(t)...)
+	bundle, err := site.Bundle(revision, 7, private)
+	if err != nil {
+		t.Fatal(err)
+	}
+	archive := saved(t, bundle)
 	stockOPA(t, "build", "--bundle", archive, "--verification-key", saved(t, public), "--signing-alg", "ES256",
 		"--signing-key", saved(t, private), "--output", saved(t, nil))
 
 	type answer struct {
-		Profile  string  `json:"profile"`
-		Decision Verdict `json:"decision"`
+		Profile  string           `json:"profile"`
+		Decision policies.Verdict `json:"decision"`
 	}
-	var inputs []*Input
+	var inputs []*policies.Input
 	var want []answer
 	allowed := 0
 	random := rand.New(rand.NewPCG(2, 2))
@@ -67,13 +77,6 @@ func TestInteropStockOPAPassesThePacksTests(t *testing.T) {
 	stockOPA(t, "test", "--coverage", "--threshold", "100", "--timeout", "1m", "pack")
 }
 
-func TestInteropStockOPAReadsSiteDataAlike(t *testing.T) {
-	out := stockOPA(t, "eval", "--data", folder(t, "data.yaml", siteScalars), "--format", "raw", "data.site")
-	var want any
-	if err := decodeJSON(bytes.NewReader(out), &want); err != nil {
-		t.Fatal(err)
-	}
-	if diff := cmp.Diff(want, siteData(t, siteScalars)); diff != "" {
-		t.Error(diff)
-	}
+func saved(t *testing.T, content []byte) string {
+	return filepath.Join(folder(t, "file", string(content)), "file")
 }

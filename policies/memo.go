@@ -8,6 +8,8 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/topdown"
+
+	"github.com/sallyport-dev/sallyport/policies/internal/source"
 )
 
 const (
@@ -56,7 +58,7 @@ func newMemo(compiler *ast.Compiler) (*memo, error) {
 	m := &memo{rules: map[ast.String][]*memoRule{}, values: values}
 	var id uint64
 	for file, module := range compiler.Modules {
-		if !strings.HasPrefix(file, builtinPrefix) {
+		if !strings.HasPrefix(file, source.BuiltinPrefix) {
 			continue
 		}
 		for _, rule := range module.Rules {
@@ -75,7 +77,7 @@ func newMemo(compiler *ast.Compiler) (*memo, error) {
 func inputsOf(compiler *ast.Compiler, ref ast.Ref) []ast.Ref {
 	reached := map[*ast.Rule]bool{}
 	for _, rule := range compiler.GetRulesDynamicWithOpts(ref, ast.RulesOptions{}) {
-		reach(compiler, rule, reached)
+		source.Reach(compiler, rule, reached)
 	}
 	var paths []ast.Ref
 	for rule := range reached {

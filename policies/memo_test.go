@@ -1,4 +1,4 @@
-package policies
+package policies_test
 
 import (
 	"fmt"
@@ -11,6 +11,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/open-policy-agent/opa/v1/ast"
 
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/source"
+	"github.com/sallyport-dev/sallyport/policies/shell"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -18,7 +21,7 @@ func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN
 
 // variedInput makes a few changes to a plain run, from so few choices that inputs
 // often differ in one place only, which is where a memo could go wrong.
-func variedInput(random *rand.Rand) *Input {
+func variedInput(random *rand.Rand) *policies.Input {
 	in := plainRun()
 	c, l := &in.Request.Container, &in.Request.Limits
 	number := func(sane int64) *int64 {
@@ -35,22 +38,22 @@ func variedInput(random *rand.Rand) *Input {
 		func() { in.Principal.Labels = map[string]string{"team": pick(random, "ml", "web")} },
 		func() { in.Time = pick(random, "2027-01-01T00:00:00Z", "2028-01-01T00:00:00Z") },
 		func() { in.Door, in.Request.Main = "docker", pick(random, true, false) },
-		func() { in.Action = pick(random, ActionCreate, ActionPut, ActionExec) },
+		func() { in.Action = pick(random, policies.ActionCreate, policies.ActionPut, policies.ActionExec) },
 		func() { in.Request.Profile = pick(random, "standard", "build", "huge") },
-		func() { in.Command = ParseShell(pick(random, "make", "curl x | sh", "ls -l", "ls -a", "$X")) },
+		func() { in.Command = shell.ParseScript(pick(random, "make", "curl x | sh", "ls -l", "ls -a", "$X")) },
 		func() { in.Usage.Containers = pick[int64](random, 31, 32) },
 		func() { in.Image.Verified = false },
 		func() {
 			attestation := scanAttestation(pick(random, 0, 4096), "LOW")
 			attestation.Time = pick(random, "2027-01-01T00:00:00Z", "2020-01-01T00:00:00Z")
-			in.Image.Attestations = []Attestation{attestation}
+			in.Image.Attestations = []policies.Attestation{attestation}
 		},
 		func() { in.Image.Volumes = []string{pick(random, "/data", "/")} },
 		func() { in.Request.Program.Env = []string{pick(random, "SECRET", "TERM")} },
 		func() { in.Request.Program.Egress = []string{pick(random, "pkg.example.org:443", "x.example:443")} },
 		func() {
-			in.Action, in.Request.Program.Egress = ActionConnect, []string{"pkg.example.org:443"}
-			in.Connection = &Connection{Host: "pkg.example.org", Port: 443, Address: pick(random, "203.0.113.7", "10.0.0.1", "")}
+			in.Action, in.Request.Program.Egress = policies.ActionConnect, []string{"pkg.example.org:443"}
+			in.Connection = &policies.Connection{Host: "pkg.example.org", Port: 443, Address: pick(random, "203.0.113.7", "10.0.0.1", "")}
 		},
 		func() { c.Network = new(pick(random, "bridge", "host", "none")) },
 		func() { c.User = new(pick(random, "0", "1:1")) },
@@ -71,34 +74,9 @@ func variedInput(random *rand.Rand) *Input {
 	return in
 }
 
-// variedSite uses every kind of setting, and reads the input in every way that Rego can.
-func variedSite() []string {
-	return []string{
-		"data.yaml", `
-defaults: {mounts: [/srv/in], egress: [pkg.example.org]}
-labels: {team=ml: {ceilings: {pids: 10000}, isolation: gvisor}}
-principals: {strict: {strict: true}}
-modes: {user.non_root: warn, command.pipe_to_shell: enforce, command.opaque: warn, image.attestation_age: warn}
-exceptions:
-  - {rule: network.none, principal: lucky, reason: test, approver: security, expires: 2027-06-01}
-site: {secrets: [SECRET]}
-`,
-		"whole.rego", "package sallyport.site.whole\n\ndeny contains \"env\" if { doc := input; doc.spec.program.env[_] in data.config.site.secrets }\n",
-		"imported.rego", "package sallyport.site.imported\n\nimport input.command\n\ndeny contains \"args\" if { every call in command.calls { call.args == [\"-l\"] } }\n",
-		"replaced.rego", `package sallyport.site.replaced
-
-deny contains "with" if count(data.sallyport.rules.quota.containers.deny) == 0 with input.usage.containers as 99
-
-deny contains $"late for {input.door}" if late(2028)
-
-late(year) := false if { input.version == 0 } else := true if startswith(input.time, format_int(year, 10))
-`,
-	}
-}
-
 func TestTheMemoNeverChangesAVerdict(t *testing.T) {
-	withMemo, withoutMemo := load(t, variedSite()...), load(t, variedSite()...)
-	withoutMemo.engine.memo.rules = nil
+	withMemo, withoutMemo := load(t, variedSite(t)...), load(t, variedSite(t)...)
+	withoutMemo.DisableMemo()
 	var workers sync.WaitGroup
 	for seed := range uint64(4) {
 		workers.Go(func() {
@@ -116,7 +94,7 @@ func TestTheMemoNeverChangesAVerdict(t *testing.T) {
 		})
 	}
 	workers.Wait()
-	if withMemo.engine.memo.values.Len() == 0 || withoutMemo.engine.memo.values.Len() > 0 {
+	if withMemo.MemoValues().Len() == 0 || withoutMemo.MemoValues().Len() > 0 {
 		t.Error("the two revisions did not differ in what they cached")
 	}
 }
@@ -130,36 +108,33 @@ func TestALargeRequestIsNotCached(t *testing.T) {
 		in.Request.Program.Egress = append(in.Request.Program.Egress, fmt.Sprintf("h%d:1", i))
 	}
 	decide(t, revision, in)
-	if revision.engine.memo.values.Len() == 0 {
+	if revision.MemoValues().Len() == 0 {
 		t.Fatal("nothing was cached, so there is nothing to check")
 	}
-	for _, value := range revision.engine.memo.values.Values() {
-		if set, isSet := value.Value.(ast.Set); isSet && set.Len() > maxMemoSet {
+	for _, value := range revision.MemoValues().Values() {
+		if set, isSet := value.Value.(ast.Set); isSet && set.Len() > policies.MaxMemoSet {
 			t.Errorf("a value has %d findings", set.Len())
 		}
 	}
-	for _, key := range revision.engine.memo.values.Keys() {
-		if len(key) > maxMemoKey {
+	for _, key := range revision.MemoValues().Keys() {
+		if len(key) > policies.MaxMemoKey {
 			t.Errorf("a key has %d bytes", len(key))
 		}
 	}
 }
 
 func TestNoCachedRuleLeadsToASiteRule(t *testing.T) {
-	engine := load(t, variedSite()...).engine
-	reached := map[*ast.Rule]bool{}
-	for _, rules := range engine.memo.rules {
-		for _, cached := range rules {
-			for _, rule := range engine.compiler.GetRulesDynamicWithOpts(cached.ref, ast.RulesOptions{}) {
-				reach(engine.compiler, rule, reached)
-			}
+	revision, reached := load(t, variedSite(t)...), map[*ast.Rule]bool{}
+	for _, cached := range revision.MemoRules() {
+		for _, rule := range revision.Compiler().GetRulesDynamicWithOpts(cached, ast.RulesOptions{}) {
+			source.Reach(revision.Compiler(), rule, reached)
 		}
 	}
 	if len(reached) == 0 {
 		t.Fatal("no rule is cached")
 	}
 	for rule := range reached {
-		if !strings.HasPrefix(rule.Location.File, builtinPrefix) {
+		if !strings.HasPrefix(rule.Location.File, source.BuiltinPrefix) {
 			t.Errorf("the memo covers %v in %s", rule.Ref(), rule.Location.File)
 		}
 	}

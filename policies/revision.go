@@ -1,5 +1,5 @@
 // Package policies decides requests with Rego: the built-in pack, a site's own
-// rules, and the data that sets both.
+// rules, and the data that configures both. Package site loads a [Revision] from a site's files.
 //
 // A [Revision] is immutable, and each decision uses exactly one. A verdict depends on
 // the revision and the [Input] alone: Rego has no network, clock or randomness
@@ -14,15 +14,13 @@ import (
 	"slices"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/open-policy-agent/opa/v1/ast"
+
+	"github.com/sallyport-dev/sallyport/policies/internal/source"
 )
 
 const (
 	storedVersion = 1
-
-	// A revision's files are laid out as in an OPA bundle.
-	builtinPrefix = "sallyport/"
-	sitePrefix    = "site/"
-	dataFile      = "data.json"
 
 	allowanceEntries = 1024
 )
@@ -45,20 +43,6 @@ type Revision struct {
 	allowances   *lru.Cache[string, Allowance]
 }
 
-// Load compiles the built-in pack with the rules and data in siteDir, as strictly
-// as "sallyport policy check" does. An error names the file and the line.
-func Load(siteDir string) (*Revision, error) {
-	site, err := readSite(siteDir)
-	if err != nil {
-		return nil, err
-	}
-	files, err := site.assemble()
-	if err != nil {
-		return nil, err
-	}
-	return newRevision(stored{Version: storedVersion, Files: files}, compileStrictly)
-}
-
 // Restore compiles a revision from its [Revision.Bytes], with the built-in rules
 // that were stored in it.
 func Restore(text []byte) (*Revision, error) {
@@ -66,7 +50,15 @@ func Restore(text []byte) (*Revision, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newRevision(s, compile)
+	modules, err := source.Parse(s.Files)
+	if err != nil {
+		return nil, err
+	}
+	compiler, err := source.Compile(modules, nil)
+	if err != nil {
+		return nil, err
+	}
+	return NewRevision(s.Files, s.Serial, compiler)
 }
 
 // Sources returns the text of each file in a revision's [Revision.Bytes]: the
@@ -97,13 +89,11 @@ func parseStored(text []byte) (stored, error) {
 	return s, nil
 }
 
-func newRevision(s stored, compileFiles compileFunc) (*Revision, error) {
-	compiler, err := compileFiles(s.Files)
-	if err != nil {
-		return nil, err
-	}
-	r := &Revision{serial: s.Serial, codec: newCodec()}
-	if r.engine, err = newEngine(compiler, s.Files[dataFile]); err != nil {
+// NewRevision returns the revision of files, laid out as [Sources] describes, which compiler has compiled.
+// It does not check a site's rules: package site does, and then calls this.
+func NewRevision(files map[string]string, serial int64, compiler *ast.Compiler) (r *Revision, err error) {
+	r = &Revision{serial: serial, codec: newCodec()}
+	if r.engine, err = newEngine(compiler, files[source.DataFile]); err != nil {
 		return nil, err
 	}
 	if r.attestations, err = newAttestationCache(r.codec, r.engine); err != nil {
@@ -112,7 +102,7 @@ func newRevision(s stored, compileFiles compileFunc) (*Revision, error) {
 	if r.allowances, err = lru.New[string, Allowance](allowanceEntries); err != nil {
 		return nil, err
 	}
-	if r.bytes, err = json.Marshal(s); err != nil {
+	if r.bytes, err = json.Marshal(stored{Version: storedVersion, Serial: serial, Files: files}); err != nil {
 		return nil, err
 	}
 	sum := sha256.Sum256(r.bytes)

@@ -1,4 +1,4 @@
-package policies
+package policies_test
 
 import (
 	"encoding/json"
@@ -11,6 +11,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/sallyport-dev/sallyport/policies"
 )
 
 var update = flag.Bool("update", false, "write the generated files again")
@@ -56,7 +58,7 @@ func buildSchema(t *testing.T) (schema map[string]any, fields []inputField) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	schema = b.schemaOf(reflect.TypeFor[Input](), "input")
+	schema = b.schemaOf(reflect.TypeFor[policies.Input](), "input")
 	for key := range b.descriptions {
 		if !b.used[key] {
 			t.Errorf("the description of %s matches no field", key)

@@ -7,28 +7,33 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// lineError is printed after a file's name and a colon.
-func lineError(node *yaml.Node, format string, args ...any) error {
-	return fmt.Errorf("%d: %s", node.Line, fmt.Sprintf(format, args...))
+// ExplainYAML adds to a YAML parser's error the likely cause, where the text has one that is hard to see.
+func ExplainYAML(text string, err error) error {
+	for i, line := range strings.Split(text, "\n") {
+		switch content := strings.TrimLeft(line, " "); {
+		case strings.HasPrefix(line, "```"):
+			return fmt.Errorf("%w; line %d is a Markdown fence, so remove it", err, i+1)
+		case strings.HasPrefix(content, "\t") && strings.TrimSpace(content) != "":
+			return fmt.Errorf("%w; line %d is indented with a tab, and YAML needs spaces", err, i+1)
+		case strings.HasPrefix(content, "\u00a0") || strings.Contains(content, ":\u00a0"):
+			return fmt.Errorf("%w; line %d has a no-break space where YAML needs a plain one", err, i+1)
+		}
+	}
+	return err
 }
 
-func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
-
-// CheckYAMLValues refuses a key or a list item with no value, which would drop a restriction in silence.
-// The error begins with the line's number, and names the key.
-func CheckYAMLValues(root *yaml.Node) error { return checkValues(root, nil) }
-
-func checkValues(node *yaml.Node, keys []string) error {
-	// A site's own data may spell out a null.
-	if isNull(node) && (node.Value == "" || len(keys) < 2 || !strings.EqualFold(keys[0], "site")) {
-		return lineError(node, "%s has no value; give it one or remove it", strings.Join(keys, "."))
+// CheckYAMLValues refuses a key or a list item with no value, which would silently drop a restriction.
+// The error begins with the line's number, and names the key. keys is the path to node.
+func CheckYAMLValues(node *yaml.Node, keys ...string) error {
+	if node.ShortTag() == "!!null" {
+		return fmt.Errorf("%d: %s has no value; give it one or remove it", node.Line, strings.Join(keys, "."))
 	}
 	for i, child := range node.Content {
 		var err error
 		if node.Kind != yaml.MappingNode {
-			err = checkValues(child, keys)
+			err = CheckYAMLValues(child, keys...)
 		} else if i%2 == 1 {
-			err = checkValues(child, append(keys, node.Content[i-1].Value))
+			err = CheckYAMLValues(child, append(keys, node.Content[i-1].Value)...)
 		}
 		if err != nil {
 			return err

@@ -14,11 +14,12 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/replay"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/suite"
 )
 
 func (a *app) policyEvalCommand() *cobra.Command {
 	var dir string
-	var c policies.Case
+	var c suite.Case
 	cmd := &cobra.Command{
 		Use:   "eval REQUEST.json | DECISION_ID",
 		Short: "Show the input that Rego sees and the rules that fire; exits 126 when denied",
@@ -49,7 +50,7 @@ func (a *app) policyEvalCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) evalRequest(cmd *cobra.Command, dir, file string, c policies.Case) (admin.Evaluation, error) {
+func (a *app) evalRequest(cmd *cobra.Command, dir, file string, c suite.Case) (admin.Evaluation, error) {
 	if a.url != "" {
 		return admin.Evaluation{}, errors.New(`--url reads a past decision; to have a gateway decide a request, use "sallyport check"`)
 	}
@@ -67,7 +68,7 @@ func (a *app) evalRequest(cmd *cobra.Command, dir, file string, c policies.Case)
 	return local.EvalRequest(cmd.Context(), dir, c, time.Now())
 }
 
-func (a *app) evalDecision(cmd *cobra.Command, dir, id string, c policies.Case) (e admin.Evaluation, err error) {
+func (a *app) evalDecision(cmd *cobra.Command, dir, id string, c suite.Case) (e admin.Evaluation, err error) {
 	if c.Principal != "" || c.Action != "" || len(c.Labels) > 0 {
 		return e, fmt.Errorf("there is no file %q, and a past decision takes no --principal, --label or --action", id)
 	}

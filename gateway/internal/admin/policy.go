@@ -15,6 +15,8 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/gateway/internal/state"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/site"
+	"github.com/sallyport-dev/sallyport/policies/suite"
 )
 
 // OpenForPolicy is [Open] for the commands that work on a policy folder. An author
@@ -43,12 +45,12 @@ func (a *Admin) policyFolder(dir string) (string, error) {
 	return cmp.Or(dir, a.Path(state.PoliciesDir)), nil
 }
 
-func (a *Admin) openSuite(dir string) (*policies.Suite, error) {
+func (a *Admin) openSuite(dir string) (*suite.Suite, error) {
 	dir, err := a.policyFolder(dir)
 	if err != nil {
 		return nil, err
 	}
-	return policies.OpenSuite(dir)
+	return suite.Open(dir)
 }
 
 // ScaffoldPolicy writes a new rule and its tests into dir, and returns their paths.
@@ -62,7 +64,7 @@ func (a *Admin) ScaffoldPolicy(dir, name string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return policies.Scaffold(dir, name, request.ResolvePath(absolute) == request.ResolvePath(a.Path(state.PoliciesDir)))
+	return site.Scaffold(dir, name, request.ResolvePath(absolute) == request.ResolvePath(a.Path(state.PoliciesDir)))
 }
 
 // PolicyCheck is the result of checking a folder that compiles.
@@ -75,56 +77,56 @@ type PolicyCheck struct {
 
 // CheckPolicy compiles a folder and its tests as a gateway would; "" means the state folder's policies/.
 func (a *Admin) CheckPolicy(dir string, now time.Time) (PolicyCheck, error) {
-	suite, err := a.openSuite(dir)
+	folder, err := a.openSuite(dir)
 	if err != nil {
 		return PolicyCheck{}, err
 	}
-	for _, c := range suite.Cases {
+	for _, c := range folder.Cases {
 		if _, err := a.parseCase(c); err != nil {
 			return PolicyCheck{}, fmt.Errorf("%s:%d: %w", c.File, c.Line, err)
 		}
 	}
-	expired, err := suite.Expired(now)
-	return PolicyCheck{Policy: suite.Revision.Digest(), Cases: len(suite.Cases), Expired: expired}, err
+	expired, err := folder.Expired(now)
+	return PolicyCheck{Policy: folder.Revision.Digest(), Cases: len(folder.Cases), Expired: expired}, err
 }
 
 // PolicyTests is the result of a folder's tests.
 type PolicyTests struct {
-	Results  []policies.TestResult `json:"results"`
-	Failed   int                   `json:"failed"`
-	Coverage policies.Coverage     `json:"coverage"`
+	Results  []suite.Result `json:"results"`
+	Failed   int            `json:"failed"`
+	Coverage suite.Coverage `json:"coverage"`
 }
 
 // TestPolicy runs a folder's Rego tests and request cases; "" means the state folder's policies/.
 func (a *Admin) TestPolicy(ctx context.Context, dir string, now time.Time) (tests PolicyTests, err error) {
-	suite, err := a.openSuite(dir)
+	folder, err := a.openSuite(dir)
 	if err != nil {
 		return tests, err
 	}
-	if tests.Results, err = suite.RunRego(ctx); err != nil {
+	if tests.Results, err = folder.RunRego(ctx); err != nil {
 		return tests, err
 	}
-	for _, c := range suite.Cases {
-		tests.Results = append(tests.Results, a.testCase(ctx, suite, c, now))
+	for _, c := range folder.Cases {
+		tests.Results = append(tests.Results, a.testCase(ctx, folder, c, now))
 	}
 	for _, result := range tests.Results {
 		if !result.Passed {
 			tests.Failed++
 		}
 	}
-	tests.Coverage, err = suite.Coverage()
+	tests.Coverage, err = folder.Coverage()
 	return tests, cmp.Or(err, ctx.Err())
 }
 
 // testCase fails a case whose evaluation ends in an error, even one that expects a denial.
-func (a *Admin) testCase(ctx context.Context, suite *policies.Suite, c policies.Case, now time.Time) policies.TestResult {
-	in, err := a.buildCaseInput(ctx, suite.Revision, c, now, assumeVerified)
+func (a *Admin) testCase(ctx context.Context, folder *suite.Suite, c suite.Case, now time.Time) suite.Result {
+	in, err := a.buildCaseInput(ctx, folder.Revision, c, now, assumeVerified)
 	var verdict policies.Verdict
 	if err == nil {
-		verdict, err = suite.Evaluate(ctx, in)
+		verdict, err = folder.Evaluate(ctx, in)
 	}
 	if err != nil {
-		return policies.TestResult{Name: c.Name, File: c.File, Line: c.Line, Detail: err.Error()}
+		return suite.Result{Name: c.Name, File: c.File, Line: c.Line, Detail: err.Error()}
 	}
 	return c.Check(verdict)
 }

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
-	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/site"
 )
 
 const (
@@ -48,7 +48,7 @@ func (a *Admin) BundlePolicy(o BundleOptions) (Bundle, error) {
 	if err != nil {
 		return Bundle{}, err
 	}
-	revision, err := policies.Load(dir)
+	revision, err := site.Load(dir)
 	if err != nil {
 		return Bundle{}, err
 	}
@@ -63,7 +63,7 @@ func (a *Admin) BundlePolicy(o BundleOptions) (Bundle, error) {
 	if err != nil {
 		return Bundle{}, err
 	}
-	archive, err := revision.Bundle(o.Serial, key)
+	archive, err := site.Bundle(revision, o.Serial, key)
 	if err == nil {
 		err = a.ReplaceFile(out, archive)
 	}
@@ -85,7 +85,7 @@ func (a *Admin) bundleKey() ([]byte, error) {
 	if _, err := os.Lstat(a.Path(bundlePublicFile)); err == nil {
 		return nil, fmt.Errorf("%s is here without %s; name its private key with --key, or remove it to make a new pair", a.Path(bundlePublicFile), bundleKeyFile)
 	}
-	private, public, err := policies.NewBundleKey()
+	private, public, err := site.NewBundleKey()
 	if err != nil {
 		return nil, err
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/suite"
 	"github.com/sallyport-dev/sallyport/signing"
 )
 
@@ -43,7 +44,7 @@ func (r *inputCapture) Append(_ context.Context, entry ledger.Entry) (audit.Rece
 	return audit.Receipt{}, json.Unmarshal(entry.Payloads[audit.PayloadInput], &r.input)
 }
 
-func (a *Admin) parseCase(c policies.Case) (admission.Request, error) {
+func (a *Admin) parseCase(c suite.Case) (admission.Request, error) {
 	req := admission.Request{Action: cmp.Or(c.Action, policies.ActionRun), Door: cmp.Or(c.Door, admission.DoorREST), DryRun: true}
 	var body client.Request
 	err := request.Decode(c.Request, &body)
@@ -58,7 +59,7 @@ func (a *Admin) parseCase(c policies.Case) (admission.Request, error) {
 
 // buildCaseInput returns the policy input that a gateway would build for a case. A real
 // gate builds it, so that the two cannot drift apart.
-func (a *Admin) buildCaseInput(ctx context.Context, revision *policies.Revision, c policies.Case, now time.Time, verify verifyFunc) (*policies.Input, error) {
+func (a *Admin) buildCaseInput(ctx context.Context, revision *policies.Revision, c suite.Case, now time.Time, verify verifyFunc) (*policies.Input, error) {
 	req, err := a.parseCase(c)
 	if err != nil {
 		return nil, err

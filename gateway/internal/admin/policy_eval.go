@@ -9,6 +9,8 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/predicate"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/replay"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/site"
+	"github.com/sallyport-dev/sallyport/policies/suite"
 )
 
 // Evaluation is the result of "policy eval". It is not recorded, and nothing runs.
@@ -34,7 +36,7 @@ func evaluate(ctx context.Context, revision *policies.Revision, in *policies.Inp
 }
 
 // EvalRequest decides a case's request under a folder; "" is the policy that the gateway would load.
-func (a *Admin) EvalRequest(ctx context.Context, dir string, c policies.Case, now time.Time) (Evaluation, error) {
+func (a *Admin) EvalRequest(ctx context.Context, dir string, c suite.Case, now time.Time) (Evaluation, error) {
 	revision, err := a.loadPolicy(dir)
 	if err != nil {
 		return Evaluation{}, err
@@ -61,7 +63,7 @@ func (a *Admin) loadPolicy(dir string) (*policies.Revision, error) {
 	if err != nil {
 		return nil, err
 	}
-	return policies.Load(dir)
+	return site.Load(dir)
 }
 
 // EvalDecision decides a recorded input again, as of its own time: under a folder,
@@ -82,7 +84,7 @@ func EvalDecision(ctx context.Context, history replay.History, dir, id string) (
 	}
 	var revision *policies.Revision
 	if dir != "" {
-		revision, err = policies.Load(dir)
+		revision, err = site.Load(dir)
 	} else {
 		revision, err = replay.RecordedRevision(ctx, history, record.Leaf.Policy)
 	}

@@ -17,6 +17,8 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/state"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/site"
+	"github.com/sallyport-dev/sallyport/policies/suite"
 )
 
 func policyMust(t testing.TB, err error) {
@@ -38,7 +40,7 @@ func policySite(t testing.TB, files map[string]string) (*Admin, string) {
 	return local, dir
 }
 
-func policyDecide(t testing.TB, a *Admin, revision *policies.Revision, c policies.Case) Evaluation {
+func policyDecide(t testing.TB, a *Admin, revision *policies.Revision, c suite.Case) Evaluation {
 	t.Helper()
 	in, err := a.buildCaseInput(t.Context(), revision, c, time.Now(), assumeVerified)
 	if err != nil {
@@ -150,11 +152,11 @@ principals:
   modest: {profiles: [standard], ceilings: {memory: 100m, cpus: 0.25, timeout: 1500ms}}
   careful: {isolation: gvisor, strict: true, profiles: [default]}
 `, listed)})
-	revision, err := policies.Load(dir)
+	revision, err := site.Load(dir)
 	policyMust(t, err)
 	random, fired := rand.New(rand.NewPCG(3, 3)), map[string]bool{}
 	for i := range 240 {
-		c := policies.Case{Principal: []string{"plain", "strict", "modest", "careful"}[i%4], Action: []string{"run", "run", "create"}[i%3]}
+		c := suite.Case{Principal: []string{"plain", "strict", "modest", "careful"}[i%4], Action: []string{"run", "run", "create"}[i%3]}
 		c.Request = fixableRequest(random, listed, c.Action == policies.ActionCreate)
 		sent, verdict := string(c.Request), policyDecide(t, local, revision, c).Verdict
 		for _, violation := range verdict.Violations {

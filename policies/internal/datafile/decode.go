@@ -43,7 +43,7 @@ func Decode[T any](r *Reader, name, text string, use func(*T) error) error {
 			err = use(doc.value)
 		}
 		if err != nil {
-			return doc.explain(name, err)
+			return doc.explain(name, text, err)
 		}
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/sallyport-dev/sallyport/policies"
 )
 
 // nodeError is a fault at one place in a file.
@@ -38,7 +40,7 @@ var (
 )
 
 // explain writes a decoding error as FILE:LINE: MESSAGE.
-func (d *document[T]) explain(file string, err error) error {
+func (d *document[T]) explain(file, text string, err error) error {
 	if at, ok := errors.AsType[nodeError](err); ok {
 		if key := d.keyOf[at.node]; key != "" {
 			return fmt.Errorf("%s:%d: %w (under %q)", file, at.node.Line, err, key)
@@ -47,6 +49,9 @@ func (d *document[T]) explain(file string, err error) error {
 	}
 	mismatch, ok := errors.AsType[*yaml.TypeError](err)
 	if !ok {
+		if strings.HasPrefix(err.Error(), "yaml: ") {
+			err = policies.ExplainYAML(text, err)
+		}
 		return fmt.Errorf("%s: %w", file, err)
 	}
 	message := strings.TrimPrefix(mismatch.Errors[0], "line ")

@@ -18,6 +18,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/predicate"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/site"
 )
 
 // replayRevisions is how many compiled revisions a replay keeps. Records come in order, so few are needed.
@@ -37,7 +38,7 @@ type Options struct {
 func Run(ctx context.Context, history History, o Options) (report client.ReplayReport, err error) {
 	r := replayer{history: history, workers: 4 * runtime.GOMAXPROCS(0)}
 	if o.Candidate != "" {
-		if r.candidate, err = policies.Load(o.Candidate); err != nil {
+		if r.candidate, err = site.Load(o.Candidate); err != nil {
 			return report, err
 		}
 	}
@@ -48,11 +49,11 @@ func Run(ctx context.Context, history History, o Options) (report client.ReplayR
 func InGateway(ctx context.Context, remote *client.Client, o Options) (client.ReplayReport, error) {
 	var request client.ReplayRequest
 	if o.Candidate != "" {
-		files, err := policies.ReadFiles(o.Candidate)
+		files, err := site.Read(o.Candidate)
 		if err != nil {
 			return client.ReplayReport{}, err
 		}
-		request.Candidate = &client.Candidate{Files: files}
+		request.Candidate = &client.Candidate{Files: files.WithoutTests()}
 	}
 	return remote.AuditReplay(ctx, o.Filter, request)
 }

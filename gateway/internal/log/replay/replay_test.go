@@ -20,6 +20,9 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger/ledgertest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/replay"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/shell"
+	"github.com/sallyport-dev/sallyport/policies/site"
+	"github.com/sallyport-dev/sallyport/policies/suite"
 )
 
 func must(t testing.TB, err error) {
@@ -51,7 +54,7 @@ func newReplayLog(t testing.TB) replayLog {
 	local, err := admin.Open(dir, nil)
 	must(t, err)
 	l := replayLog{Admin: local, log: ledgertest.Open(t, ledger.Options{StateDir: dir})}
-	l.revision, err = policies.Load(t.TempDir())
+	l.revision, err = site.Load(t.TempDir())
 	must(t, err)
 	ledgertest.Append(t, l.log, ledger.Entry{
 		Leaf:     audit.Leaf{Kind: audit.KindPolicy, Action: "activate", Policy: l.revision.Digest()},
@@ -64,7 +67,7 @@ func (l replayLog) input(t testing.TB, principal, request string) policies.Input
 	// Without a state folder the image is taken as verified.
 	author, err := admin.OpenForPolicy(t.TempDir(), nil)
 	must(t, err)
-	e, err := author.EvalRequest(t.Context(), t.TempDir(), policies.Case{Principal: principal, Request: []byte(request)}, time.Now())
+	e, err := author.EvalRequest(t.Context(), t.TempDir(), suite.Case{Principal: principal, Request: []byte(request)}, time.Now())
 	must(t, err)
 	return *e.Input
 }
@@ -182,7 +185,7 @@ func BenchmarkReplay(b *testing.B) {
 					program = "curl"
 				}
 				in.Request.Program.Args = []string{"sh", "-c", fmt.Sprintf("%s file%d-%d | wc -l", program, part, i)}
-				in.Command = policies.ParseArgs(in.Request.Program.Args)
+				in.Command = shell.ParseArgs(in.Request.Program.Args)
 			}
 			return []ledger.Entry{l.entry(b, in)}
 		})
@@ -222,7 +225,7 @@ func BenchmarkReplayInGateway(b *testing.B) {
 	ledgertest.Fill(b, l.log, records, func(i int) []ledger.Entry {
 		in := template
 		in.Request.Program.Args = []string{"sh", "-c", fmt.Sprintf("ls file%d | wc -l", i)}
-		in.Command = policies.ParseArgs(in.Request.Program.Args)
+		in.Command = shell.ParseArgs(in.Request.Program.Args)
 		return []ledger.Entry{l.entry(b, in)}
 	})
 	for b.Loop() {

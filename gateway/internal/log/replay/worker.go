@@ -17,6 +17,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/site"
 )
 
 // A gateway sends its worker a replayStart, gets a replayCompiled, sends a replayItem
@@ -59,7 +60,7 @@ func RunWorker(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
 	var compiled replayCompiled
 	if start.HasCandidate {
 		var err error
-		if candidate, err = policies.LoadFiles(start.Files); err != nil {
+		if candidate, err = site.LoadFiles(start.Files); err != nil {
 			// No input has been read yet, so this error can quote none.
 			return out.Encode(replayCompiled{Error: fmt.Sprintf("%.4000v", err)})
 		}

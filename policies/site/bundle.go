@@ -1,0 +1,146 @@
+package site
+
+import (
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/bundle"
+	"github.com/open-policy-agent/opa/v1/keys"
+
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/source"
+)
+
+const (
+	// bundleKeyID is the name under which stock OPA looks for a key unless told otherwise.
+	bundleKeyID = "default"
+	// serialKey is the serial's key in the manifest's metadata, which the signature covers.
+	serialKey = "sallyport_serial"
+)
+
+// Bundle returns a revision as a standard OPA bundle. A gateway refuses one whose
+// serial is lower than that of the last one it loaded. With no key it is not signed.
+func Bundle(revision *policies.Revision, serial int64, privateKeyPEM []byte) ([]byte, error) {
+	if serial < 1 || serial > maxQuantity {
+		return nil, fmt.Errorf("a bundle's serial is between 1 and %d", int64(maxQuantity))
+	}
+	files, err := policies.Sources(revision.Bytes())
+	if err != nil {
+		return nil, err
+	}
+	modules, err := source.Parse(files)
+	if err != nil {
+		return nil, err
+	}
+	b := bundle.Bundle{Manifest: bundle.Manifest{
+		Revision: strconv.FormatInt(serial, 10),
+		Roots:    &[]string{"config", "sallyport"},
+		Metadata: map[string]any{serialKey: strconv.FormatInt(serial, 10)},
+	}}
+	b.Manifest.SetRegoVersion(ast.RegoV1)
+	if err := source.DecodeJSON(files[source.DataFile], &b.Data); err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(modules)) {
+		b.Modules = append(b.Modules, bundle.ModuleFile{URL: name, Path: name, Raw: []byte(files[name]), Parsed: modules[name]})
+	}
+	if privateKeyPEM != nil {
+		algorithm, err := signingAlgorithm(privateKeyPEM)
+		if err != nil {
+			return nil, err
+		}
+		if err := b.GenerateSignature(bundle.NewSigningConfig(string(privateKeyPEM), algorithm, ""), bundleKeyID, false); err != nil {
+			return nil, fmt.Errorf("signing the bundle: %w", err)
+		}
+	}
+	var archive bytes.Buffer
+	err = bundle.NewWriter(&archive).DisableFormat(true).Write(b)
+	return archive.Bytes(), err
+}
+
+// LoadBundle compiles a bundle that the key's owner signed. The file is read once,
+// so what was verified is what is compiled. Its built-in rules must be this
+// program's own: not even the signer can change the rules that are never relaxed.
+func LoadBundle(file string, publicKeyPEM []byte) (*policies.Revision, error) {
+	archive, err := readAtMost(file, maxPolicyBytes)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the policy bundle: %w", err)
+	}
+	b, err := verifyBundle(archive, publicKeyPEM)
+	if err != nil {
+		return nil, fmt.Errorf("policy bundle %s: %w", file, err)
+	}
+	sources, serial, err := unpackBundle(&b)
+	if err != nil {
+		return nil, fmt.Errorf(`policy bundle %s: %w; make it again with this version's "sallyport policy bundle --sign"`, file, err)
+	}
+	return compile(sources, serial)
+}
+
+func verifyBundle(archive, publicKeyPEM []byte) (bundle.Bundle, error) {
+	algorithm, err := verifyingAlgorithm(publicKeyPEM)
+	if err != nil {
+		return bundle.Bundle{}, err
+	}
+	if err := checkUnpackedSize(archive); err != nil {
+		return bundle.Bundle{}, err
+	}
+	trusted := map[string]*keys.Config{bundleKeyID: {Key: string(publicKeyPEM), Algorithm: algorithm}}
+	// Naming the key is what makes OPA refuse a bundle that has no signature.
+	b, err := bundle.NewReader(bytes.NewReader(archive)).
+		WithBundleVerificationConfig(bundle.NewVerificationConfig(trusted, bundleKeyID, "", nil)).
+		Read()
+	if err != nil {
+		return b, fmt.Errorf(`it has no valid signature from the bundle key (%w); sign it with "sallyport policy bundle --sign"`, err)
+	}
+	return b, nil
+}
+
+func checkUnpackedSize(archive []byte) error {
+	const limit = 2 * maxPolicyBytes
+	unzipped, err := gzip.NewReader(bytes.NewReader(archive))
+	var size int64
+	if err == nil {
+		size, err = io.Copy(io.Discard, io.LimitReader(unzipped, limit+1))
+	}
+	if err != nil {
+		return fmt.Errorf("it is not a complete .tar.gz file (%w); copy it again", err)
+	}
+	if size > limit {
+		return fmt.Errorf("it unpacks to more than %d MiB", limit>>20)
+	}
+	return nil
+}
+
+func unpackBundle(b *bundle.Bundle) (sources map[string]string, serial int64, err error) {
+	written, _ := b.Manifest.Metadata[serialKey].(string)
+	if serial, err = strconv.ParseInt(written, 10, 64); err != nil || serial < 1 {
+		return nil, 0, errors.New("its manifest has no serial")
+	}
+	sources = map[string]string{}
+	for _, module := range b.Modules {
+		sources[strings.TrimPrefix(module.Path, "/")] = string(module.Raw)
+	}
+	builtin, err := policies.BuiltinRules()
+	if err != nil {
+		return nil, 0, err
+	}
+	theirs := maps.Clone(sources)
+	maps.DeleteFunc(theirs, func(name, _ string) bool { return strings.HasPrefix(name, source.SitePrefix) })
+	if !maps.Equal(theirs, builtin) {
+		return nil, 0, errors.New("its built-in rules are not those of this gateway")
+	}
+	if len(b.Data) != 1 || b.Data["config"] == nil {
+		return nil, 0, errors.New("its data is not all under config")
+	}
+	sources[source.DataFile], err = source.EncodeData(b.Data)
+	return sources, serial, err
+}

@@ -1,0 +1,84 @@
+// Package site turns a site's own rules and data, from a folder or a signed bundle, into a [policies.Revision].
+// It refuses whatever would make a rule silently do nothing. An error names the file and the line.
+package site
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/source"
+)
+
+// Load compiles the built-in pack with the rules and data in a folder.
+func Load(dir string) (*policies.Revision, error) {
+	files, err := Read(dir)
+	if err != nil {
+		return nil, err
+	}
+	return files.load()
+}
+
+// LoadFiles is [Load] for rule and data files that were read elsewhere.
+func LoadFiles(given Files) (*policies.Revision, error) {
+	if len(given) > maxFiles {
+		return nil, fmt.Errorf("the policy has more than %d rule and data files", maxFiles)
+	}
+	files := Files{}
+	for name, text := range given {
+		if !fs.ValidPath(name) || !isLoaded(name) {
+			return nil, fmt.Errorf("%.200q is not the relative path of a rule or data file", name)
+		}
+		var err error
+		if files[name], err = cleanText([]byte(text)); err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return files.load()
+}
+
+func (f Files) load() (*policies.Revision, error) {
+	sources, err := policies.BuiltinRules()
+	if err != nil {
+		return nil, err
+	}
+	if err := source.AddSiteRego(sources, f, source.Rule); err != nil {
+		return nil, err
+	}
+	if sources[source.DataFile], err = f.settings(sources); err != nil {
+		return nil, err
+	}
+	return compile(sources, 0)
+}
+
+// compile checks the files of a revision strictly, and compiles them. It adds
+// data.config.site_reads, which is found from the compiled rules, to their data.
+func compile(sources map[string]string, serial int64) (*policies.Revision, error) {
+	modules, err := source.Parse(sources)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkSitePackages(modules); err != nil {
+		return nil, err
+	}
+	compiler, err := source.Compile(modules, policies.InputSchema())
+	if err != nil {
+		return nil, err
+	}
+	data, err := ast.ValueFromReader(strings.NewReader(sources[source.DataFile]))
+	if err != nil {
+		return nil, err
+	}
+	reads, mismatches := traceSiteRules(compiler, data)
+	if err := errors.Join(checkSiteRules(compiler, data), mismatches); err != nil {
+		return nil, err
+	}
+	if sources[source.DataFile], err = withSiteReads(sources[source.DataFile], reads); err != nil {
+		return nil, err
+	}
+	return policies.NewRevision(sources, serial, compiler)
+}

@@ -1,0 +1,69 @@
+package site
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+
+	"github.com/sallyport-dev/sallyport/policies/internal/source"
+)
+
+// incompleteParts are the parts of the input that a limit can leave incomplete, by their names in data.config.site_reads.
+func incompleteParts() map[string][]ast.Ref {
+	ref := ast.MustParseRef
+	return map[string][]ast.Ref{
+		"command":      {ref("input.command.programs"), ref("input.command.calls"), ref("input.command.pipelines"), ref("input.command.redirections")},
+		"attestations": {ref("input.image.attestations")},
+		"predicates":   {ref("input.image.attestations[_].predicate")},
+	}
+}
+
+// traceSiteRules returns the incomplete parts that each of a site's packages reads,
+// and an error for each comparison whose result cannot be what its author meant.
+func traceSiteRules(compiler *ast.Compiler, data ast.Value) (map[string][]string, error) {
+	parts, comparisons := incompleteParts(), comparisonChecker{data: data, problems: map[string]error{}}
+	reads := map[string][]string{}
+	for _, module := range source.SiteModules(compiler.Modules) {
+		name := string(module.Package.Path[len(module.Package.Path)-1].Value.(ast.String))
+		flow := dataflow{compiler: compiler, compare: comparisons.check, results: map[*ast.Rule]origins{}}
+		flow.read = func(path ast.Ref, whole bool) {
+			for part, refs := range parts {
+				if !slices.Contains(reads[name], part) && slices.ContainsFunc(refs, func(ref ast.Ref) bool { return mayRead(path, whole, ref) }) {
+					reads[name] = append(reads[name], part)
+				}
+			}
+		}
+		for _, rule := range module.Rules {
+			if source.IsDeny(rule) {
+				flow.readWhole(flow.rule(rule, nil))
+			}
+		}
+		slices.Sort(reads[name])
+	}
+	var problems []error
+	for _, text := range slices.Sorted(maps.Keys(comparisons.problems)) {
+		problems = append(problems, comparisons.problems[text])
+	}
+	return reads, errors.Join(problems...)
+}
+
+// mayRead reports whether reading path may read target.
+func mayRead(path ast.Ref, whole bool, target ast.Ref) bool {
+	for i := range min(len(path), len(target)) {
+		if !path[i].Equal(target[i]) && (i == 0 || path[i].IsGround() && target[i].IsGround()) {
+			return false
+		}
+	}
+	return whole || len(path) >= len(target)
+}
+
+func withSiteReads(dataJSON string, reads map[string][]string) (string, error) {
+	var data map[string]map[string]any
+	if err := source.DecodeJSON(dataJSON, &data); err != nil {
+		return "", err
+	}
+	data["config"]["site_reads"] = reads
+	return source.EncodeData(data)
+}

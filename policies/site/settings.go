@@ -1,0 +1,140 @@
+package site
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/datafile"
+	"github.com/sallyport-dev/sallyport/policies/internal/source"
+)
+
+// settings returns the document that Rego knows as data: the site's data files
+// merged over the built-in settings.
+func (f Files) settings(rules knownRules) (string, error) {
+	own, reader := map[string]any{}, &datafile.Reader{FreeForm: "site"}
+	for _, name := range source.Names(f, source.Settings) {
+		empty := true
+		err := datafile.Decode(reader, name, f[name], func(document *settingsDocument) error {
+			empty = false
+			return addDocument(own, document, rules)
+		})
+		if err != nil {
+			return "", err
+		}
+		if empty {
+			return "", fmt.Errorf("%s: the file is empty; fill it, remove it, or write {} if it is to set nothing", name)
+		}
+	}
+	config, err := builtinSettings()
+	if err != nil {
+		return "", err
+	}
+	defaultProfile := maps.Clone(config["profiles"].(map[string]any)["default"].(map[string]any))
+	overlay(config, own)
+	// A new profile has the built-in default one's value for each limit that it leaves out.
+	profiles := config["profiles"].(map[string]any)
+	for name, profile := range profiles {
+		whole := maps.Clone(defaultProfile)
+		maps.Copy(whole, profile.(map[string]any))
+		profiles[name] = whole
+	}
+	if err := checkMerged(config); err != nil {
+		return "", err
+	}
+	return source.EncodeData(map[string]any{"config": config})
+}
+
+func addDocument(into map[string]any, document *settingsDocument, rules knownRules) error {
+	if err := document.check(rules); err != nil {
+		return err
+	}
+	text, err := json.Marshal(document)
+	if err != nil {
+		return fmt.Errorf(`the data under "site" cannot be written as JSON: %w`, err)
+	}
+	var settings map[string]any
+	if err := source.DecodeJSON(string(text), &settings); err != nil {
+		return err
+	}
+	return combine(into, settings, "")
+}
+
+func builtinSettings() (map[string]any, error) {
+	text, err := policies.BuiltinSettings()
+	if err != nil {
+		return nil, err
+	}
+	var config map[string]any
+	err = yaml.Unmarshal(text, &config)
+	return config, err
+}
+
+// combine adds one file's settings to those of the others. No file wins over
+// another, so their names and their order do not matter.
+func combine(into, from map[string]any, at string) error {
+	for _, key := range slices.Sorted(maps.Keys(from)) {
+		value := from[key]
+		earlier, set := into[key]
+		inner, isObject := value.(map[string]any)
+		earlierInner, wasObject := earlier.(map[string]any)
+		switch {
+		case !set:
+			into[key] = value
+		case isObject && wasObject:
+			if err := combine(earlierInner, inner, at+key+"."); err != nil {
+				return err
+			}
+		case at+key == "exceptions":
+			into[key] = append(earlier.([]any), value.([]any)...)
+		case !reflect.DeepEqual(earlier, value):
+			return fmt.Errorf("%s%s has another value in an earlier data file; set it in one place", at, key)
+		}
+	}
+	return nil
+}
+
+// overlay merges objects, and replaces lists and single values.
+func overlay(into, from map[string]any) {
+	for key, value := range from {
+		inner, isObject := value.(map[string]any)
+		if earlier, wasObject := into[key].(map[string]any); isObject && wasObject {
+			overlay(earlier, inner)
+		} else {
+			into[key] = value
+		}
+	}
+}
+
+// checkMerged checks what only the files together can show: that each profile named exists, and that exception ids differ.
+func checkMerged(config map[string]any) error {
+	profiles := config["profiles"].(map[string]any)
+	for _, group := range []map[string]any{
+		{"defaults": config["defaults"]},
+		config["doors"].(map[string]any), config["labels"].(map[string]any), config["principals"].(map[string]any),
+	} {
+		for _, owner := range slices.Sorted(maps.Keys(group)) {
+			terms := group[owner].(map[string]any)
+			named, _ := terms["profiles"].([]any)
+			for _, name := range append(slices.Clone(named), terms["profile"]) {
+				if name != nil && name != "*" && profiles[name.(string)] == nil {
+					return fmt.Errorf(`the settings for %q name the profile %q, which does not exist; define it under "profiles"`, owner, name)
+				}
+			}
+		}
+	}
+	ids := map[any]bool{}
+	for _, exception := range config["exceptions"].([]any) {
+		id := exception.(map[string]any)["id"]
+		if ids[id] {
+			return fmt.Errorf("two exceptions have the id %q; remove or rename one", id)
+		}
+		ids[id] = true
+	}
+	return nil
+}

@@ -1,0 +1,227 @@
+package site
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/rego"
+	"github.com/open-policy-agent/opa/v1/util"
+
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/source"
+)
+
+// siteScalars leaves out yes, no, on and off, which releases of OPA read differently.
+const siteScalars = `
+site:
+  day: 2027-01-31
+  moment: &moment 2027-01-31T10:00:00+01:00
+  again: *moment
+  spaced: 2027-1-3 10:00:00
+  2027-02-01: key
+  7: key
+  nested: &nested {day: 2027-01-31, none: null}
+  merged: {<<: *nested, day: 2027-02-28}
+  list: [True, 0o17, 017, 0x1f, 1_000, 1e3, 1.10, 1.0, 12:30, 2027-01-31, ~, 0b11, +1, .5, 089, 1.2.3, 9007199254740993, "5", 200MiB, !!binary aGk=]
+`
+
+func TestBadDataIsRefusedWithFileAndLine(t *testing.T) {
+	exception := func(members string) string {
+		return "exceptions:\n- {reason: r, approver: a, " + members + "}"
+	}
+	for _, test := range []struct{ yaml, want string }{
+		{"defaults:\n  celings: {}", `data.yaml:2: unknown setting "celings"; the settings here are burst, ceilings,`},
+		{"defaults:\n  rate: 1\n  rate: 2", `data.yaml:3: "rate" is set twice`},
+		{"defaults:\n  rate: 1\n  Rate: 2", `data.yaml:3: unknown setting "Rate"`},
+		{"defaults: {null: 1}", `data.yaml:1: unknown setting "null"`},
+		{"profiles:\n  a:\n    tmpsf: 1m", `data.yaml:3: unknown setting "tmpsf"; the settings here are collect, cpu_time, cpus, idle,`},
+		{"defaults: &a {rate: 1}\nbase: {<<: *a}", `data.yaml:1: unknown setting "rate"`},
+		{"site: {a: &a null}\ndefaults: {strict: *a}", "defaults.strict has no value"},
+		{"site: {a: .nan}", `data.yaml: the data under "site" cannot be written as JSON`},
+		{"labels:\n  a = b: {}\n  a=b: {}", `data.yaml:3: "a=b" is set twice`},
+		{"principals:\n  a: {}\n  b c:\n    rate: 1", `data.yaml:3: "b c" is not a name`},
+		{"base:\n  ttl: 1h\n  idle: soon", `data.yaml:3: "soon" is not a duration`},
+		{"base:\n  ttl: 1h\n  idle: soon", `(under "idle")`},
+		{"builds: [[]]", "data.yaml:1: expected one value"},
+		{"defaults: {ceilings: {cpus: .}}", "too small"},
+		{exception("rule: network.none, principal: p, expires: 2027-01-01, imgae: x"), `data.yaml:2: unknown setting "imgae"; the settings here are approver,`},
+		{"defaults: [a]", `data.yaml:1: expected lines of "name: value"`},
+		{"defaults: {egress: a.example}", "expected a list"},
+		{"defaults: {containers: }", "data.yaml:1: defaults.containers has no value"},
+		{"", "data.yaml: the file is empty"},
+		{"# all gone\n---\n", "data.yaml: the file is empty"},
+		{"defaults:", "data.yaml:1: defaults has no value"},
+		{"commands:\n  deny:\n", "data.yaml:2: commands.deny has no value"},
+		{"principals: {coder: ~}", "principals.coder has no value"},
+		{"site:\n  blocked:\n", "data.yaml:2: site.blocked has no value"},
+		{"site:\n  blocked:\n  - a\n  -\n", "data.yaml:4: site.blocked has no value"},
+		{"site: {a: &a [*a]}", "*a is inside its own anchor"},
+		{"defaults: {<<: [1]}", "data.yaml: yaml: map merge requires map"},
+		{"defaults: {uploads: none}", "is not one of full, digest"},
+		{"defaults: {log_budget: 4}", "is its unit missing?"},
+		{"defaults: {containers: '1,000'}", "is not a count"},
+		{"defaults: {rate: 0}", "is not a rate"},
+		{"defaults: {rate: NaN}", "is not a rate"},
+		{"defaults: {strict: maybe}", "neither true nor false"},
+		{"defaults: {isolation: kata}", "is not one of container, gvisor, microvm"},
+		{"defaults: {ceilings: {memory: 64}}", "is its unit missing?"},
+		{"defaults: {ceilings: {memory: 9000t}}", "too large"},
+		{"defaults: {ceilings: {timeout: 8}}", "is not a duration"},
+		{"defaults: {ceilings: {cpus: 500m}}", "is not a number of CPUs"},
+		{"defaults: {mounts: [data]}", "not an exact, absolute path"},
+		{"defaults: {egress: ['*']}", "is not a host and port"},
+		{"defaults: {egress: ['*example.org']}", "is not a host and port"},
+		{"defaults: {egress: ['https://example.org']}", "is not a host and port"},
+		{"defaults: {private_addresses: [10.0.0.0/33]}", "not an address or a range"},
+		{"principals: {coder: {profiles: [hueg]}}", `the profile "hueg", which does not exist`},
+		{"labels: {team: {}}", "is not a label"},
+		{"commands: {deny: [/usr/bin/curl]}", `such as "curl"`},
+		{"modes: {network.non: warn}", `there is no rule "network.non"`},
+		{"modes: {site.no_crul: warn}", `there is no rule "site.no_crul"`},
+		{"modes: {network.none: audit}", "is not one of enforce, warn, off"},
+		{"modes: {Privileges.Privileged: warn}", "can never be relaxed"},
+		{exception("rule: image.verified, principal: p, expires: 2027-01-01"), "data.yaml:2: the rule image.verified can never be relaxed"},
+		{exception("rule: network.none, expires: 2027-01-01"), "data.yaml:2: the exception is unscoped"},
+		{exception("rule: network.none, principal: '*', expires: 2027-01-01"), "no space or wildcard"},
+		{exception("rule: network.none, principal: '', expires: 2027-01-01"), "expected one value"},
+		{exception("rule: network.none, image: 'r.example/py:3', expires: 2027-01-01"), "a tag cannot be used"},
+		{exception("rule: network.none, principal: p"), `has no "expires"`},
+		{exception("rule: network.none, principal: p, expires: 9999-12-31"), "no exception may be endless"},
+		{exception("rule: network.none, principal: p, expires: 01/02/2027"), "is not a time"},
+		{"defaults: {rate: 1}\n---\ndefaults: {rate: 2}", "defaults.rate has another value"},
+		{"defaults:\n\trate: 1", "data.yaml: yaml: line 2"},
+		{"defaults:\n\trate: 1", "line 2 is indented with a tab"},
+	} {
+		_, err := Load(folder(t, "data.yaml", test.yaml, "no_curl.rego", noCurl))
+		wantError(t, err, test.want)
+	}
+}
+
+func siteData(t *testing.T, text string) any {
+	t.Helper()
+	files, err := policies.Sources(load(t, "data.yaml", text).Bytes())
+	var data struct{ Config struct{ Site any } }
+	if err == nil {
+		err = source.DecodeJSON(files[source.DataFile], &data)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data.Config.Site
+}
+
+func TestSiteDataIsReadAsOPAReadsIt(t *testing.T) {
+	const text = siteScalars + "  words: [yes, no, on, off]\n"
+	var want map[string]any
+	if err := util.Unmarshal([]byte(text), &want); err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(want["site"], siteData(t, text)); diff != "" || want["site"].(map[string]any)["day"] != "2027-01-31" {
+		t.Error(diff)
+	}
+}
+
+func TestMergeKeys(t *testing.T) {
+	merged := load(t, "data.yaml", `
+principals:
+  a: &a {rate: 1, burst: 2}
+  b: &b {<<: *a, burst: 3}
+  c: {<<: [*b, {rate: 9, strict: true}]}
+site: {<<: *a}
+`)
+	plain := load(t, "data.yaml", `
+principals: {a: {rate: 1, burst: 2}, b: {rate: 1, burst: 3}, c: {rate: 1, burst: 3, strict: true}}
+site: {rate: 1, burst: 2}
+`)
+	if merged.Digest() != plain.Digest() {
+		t.Error("merge keys give another revision")
+	}
+}
+
+func TestAnAliasBombIsRefused(t *testing.T) {
+	for _, level := range []string{"[*l%d, *l%[1]d, *l%[1]d]", "{<<: [*l%d, *l%[1]d, *l%[1]d]}"} {
+		text := "site:\n  l0: &l0 {a: b}\n"
+		for i := range 40 {
+			text += fmt.Sprintf("  l%d: &l%[1]d ", i+1) + fmt.Sprintf(level, i) + "\n"
+		}
+		_, err := Load(folder(t, "data.yaml", text))
+		wantError(t, err, "aliases add more than 4 MiB")
+	}
+}
+
+func TestAliasesAreBoundedByBytesAlone(t *testing.T) {
+	repeated := func(value string, times int) string {
+		return "site:\n  a: &a " + value + "\n  b: [" + strings.Repeat("*a, ", times) + "]\n"
+	}
+	_, err := Load(folder(t, "data.yaml", repeated(strings.Repeat("x", mib), 5)))
+	wantError(t, err, "data.yaml:3: aliases add more than 4 MiB")
+	// The YAML library would refuse this one, in which over 99% of the nodes come from aliases.
+	load(t, "data.yaml", repeated("["+strings.Repeat("x, ", 200)+"]", 300))
+}
+
+func TestOwnKeysWinOverMergedOnesWhateverTheyLookLike(t *testing.T) {
+	merged := load(t, "data.yaml", "principals: {1001: {rate: 1}, null: {rate: 2}, <<: {1001: {rate: 9}, null: {rate: 9}}}")
+	if merged.Digest() != load(t, "data.yaml", `principals: {"1001": {rate: 1}, "null": {rate: 2}}`).Digest() {
+		t.Error("a merged key won")
+	}
+}
+
+func FuzzSettings(f *testing.F) {
+	varied, err := os.ReadFile("../testdata/varied/data.yaml")
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Add(string(varied))
+	f.Add("labels: {a=1: &a {rate: 1}, b=1: {<<: [*a, {burst: 2}], strict: true}}")
+	f.Add("profiles: {a: &a {memory: 1g}, b: *a}\nbuilds: [make, [go, vet]]\ndoors: {mcp: {profile: a}}\nsite: {when: 2027-01-01, 1: {2: 3}}")
+	builtin, err := policies.BuiltinRules()
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if data, err := (Files{"data.yaml": text}).settings(builtin); err == nil && !json.Valid([]byte(data)) {
+			t.Errorf("not JSON: %s", data)
+		}
+	})
+}
+
+func TestEachBuiltinRuleIsWhereDataFilesLookForIt(t *testing.T) {
+	files, err := policies.BuiltinRules()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for file, text := range files {
+		if parts := strings.Split(ast.MustParseModule(text).Package.Path.String(), "."); len(parts) == 5 {
+			if _, err := (knownRules{file: ""}).parseID(parts[3]+"."+parts[4], false); err != nil {
+				t.Errorf("%s: %v", file, err)
+			}
+		}
+	}
+}
+
+func TestGoAndRegoAgreeOnWhatIsNeverRelaxed(t *testing.T) {
+	files, err := policies.BuiltinRules()
+	if err != nil {
+		t.Fatal(err)
+	}
+	results, err := rego.New(rego.Compiler(ast.MustCompileModules(files)), rego.Query(`concat(" ", data.sallyport.never_relaxed)`)).Eval(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(strings.Join(neverRelaxed(), " "), results[0].Expressions[0].Value); diff != "" {
+		t.Error(diff)
+	}
+}
+
+// An exception's id is in the log, so the one derived from the same content must never change.
+func TestAnExceptionsDerivedIDIsStable(t *testing.T) {
+	files, err := policies.Sources(load(t, "a.yaml", "exceptions: [{rule: Limits.PIDs, principal: 12, reason: ' \u00e9 \"x\" <a> ', approver: 5, expires: 2027-01-01}]").Bytes())
+	if err != nil || !strings.Contains(files[source.DataFile], `"id": "exception-ccfb52228919"`) {
+		t.Errorf("got %s, %v", files[source.DataFile], err)
+	}
+}

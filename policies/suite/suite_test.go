@@ -1,0 +1,112 @@
+package suite
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/site"
+)
+
+func TestSuiteReportsFailuresAndCoverage(t *testing.T) {
+	suite, err := Open(folder(t,
+		"no_curl.rego", noCurl+"\ndeny contains \"mcp\" if {\n\tinput.door == \"mcp\"\n}\n",
+		"no_curl_test.rego", `package sallyport.site.no_curl_test
+
+import data.sallyport.site.no_curl
+
+test_passes if count(no_curl.deny) == 1 with input.command.programs as ["curl"]
+
+test_fails if { print("seen"); count(no_curl.deny) == 1 with input.command.programs as ["ls"] }
+
+todo_test_later if true
+`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	results, err := suite.RunRego(t.Context())
+	want := []Result{
+		{"test_passes", "no_curl_test.rego", 5, true, ""},
+		{"test_fails", "no_curl_test.rego", 7, false, "an expression in the test is false or undefined\nseen"},
+		{"todo_test_later", "no_curl_test.rego", 9, false, "a todo_ test does not pass; finish it or remove it"},
+	}
+	if diff := cmp.Diff(want, results); diff != "" || err != nil {
+		t.Error(diff, err)
+	}
+	if coverage, _ := suite.Coverage(); coverage.Percent >= 100 || coverage.Missed["no_curl.rego"][0] != 5 {
+		t.Errorf("the untested rule is not reported: %+v", coverage)
+	}
+	in := &policies.Input{Door: "mcp", Host: policies.Host{Isolation: "container"}}
+	if _, err := suite.Evaluate(t.Context(), in); err != nil {
+		t.Fatal(err)
+	}
+	if coverage, _ := suite.Coverage(); coverage.Percent != 100 {
+		t.Errorf("a case does not count: %+v", coverage)
+	}
+}
+
+func TestBadTestsAreRefused(t *testing.T) {
+	for _, test := range []struct{ file, content, want string }{
+		{"a_test.rego", noCurl, "a_test.rego:3: the gateway does not load test files"},
+		{"a_test.rego", "package a_test\n\ntest_a if input.spec.netwrok", "a_test.rego:3: rego_type_error: undefined ref"},
+		{"a_test.yaml", "- name: a\n  request: {}\n  expect: {}", `a_test.yaml:1: a case needs a "name", a "request", and something to "expect"`},
+		{"a_test.yml", "name: a\nrequest: {}\nexpect: {alow: true}", `a_test.yml:3: unknown setting "alow"`},
+		{"a_test.yaml", "- name: a\n  request: {}\n  expect: {allow: true, rules: }", "a_test.yaml:3: expect.rules has no value"},
+		{"a_test.yaml", "- name: a\n  door: ftp\n  request: {}\n  expect: {allow: true}", `a_test.yaml:2: "ftp" is not one of`},
+		{"a_test.yaml", "- name: a\n  requets: {}", `a_test.yaml:2: unknown setting "requets"; the settings here are action, containers, door, expect,`},
+	} {
+		_, err := Open(folder(t, test.file, test.content))
+		wantError(t, err, test.want)
+	}
+}
+
+func TestACaseChecksEachThingThatItExpects(t *testing.T) {
+	verdict := policies.Verdict{Profile: "default", Violations: []policies.Violation{{Rule: "b"}, {Rule: "a"}, {Rule: "a"}}, Warnings: []policies.Violation{{Rule: "w"}}}
+	for expect, want := range map[string]string{
+		"allow: no, rules: [b, a], warnings: [w], profile: default": "",
+		"allow: true":    "allow is false, expected true (denied by [a b])",
+		"rules: [a]":     "rules are [a b], expected [a]",
+		"warnings: []":   "warnings are [w], expected []",
+		"profile: build": "profile is default, expected build",
+	} {
+		cases, err := readCases(site.Files{"a_test.yaml": "{name: a, request: {command: [ls]}, expect: {" + expect + "}}"})
+		if err != nil || !strings.Contains(string(cases[0].Request), `["ls"]`) {
+			t.Fatal(cases, err)
+		}
+		if got := cases[0].Check(verdict); got.Detail != want || got.Passed != (want == "") {
+			t.Errorf("%s: %+v", expect, got)
+		}
+	}
+}
+
+const noCurl = `package sallyport.site.no_curl
+
+deny contains {"rule": "site.no_curl", "message": "curl is not allowed"} if "curl" in input.command.programs
+`
+
+// folder writes a site. Its arguments are a name, its content, and so on.
+func folder(t testing.TB, files ...string) string {
+	t.Helper()
+	dir := t.TempDir()
+	for i := 0; i < len(files); i += 2 {
+		name := filepath.Join(dir, files[i])
+		if err := os.MkdirAll(filepath.Dir(name), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(name, []byte(files[i+1]), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return dir
+}
+
+func wantError(t *testing.T, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("want an error with %q, got: %v", want, err)
+	}
+}

@@ -1,0 +1,7 @@
+defaults: {mounts: [/srv/in], egress: [pkg.example.org]}
+labels: {team=ml: {ceilings: {pids: 10000}, isolation: gvisor}}
+principals: {strict: {strict: true}}
+modes: {user.non_root: warn, command.pipe_to_shell: enforce, command.opaque: warn, image.attestation_age: warn}
+exceptions:
+  - {rule: network.none, principal: lucky, reason: test, approver: security, expires: 2027-06-01}
+site: {secrets: [SECRET]}
