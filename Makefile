@@ -40,7 +40,7 @@ test:
 
 # The race detector, on the packages that share state between goroutines, and on a whole gateway under load through every door.
 RACE_PACKAGES := $(addprefix ./gateway/internal/,admission auth connlimit doors/... egress log/ledger log/access log/forward sandboxes) \
-	./policies ./signing ./runner/pool ./runner/guest/internal/wire
+	./policies/... ./signing ./runner/pool ./runner/guest/internal/wire
 RACE_E2E := ^Test(MixedRuns|RecordRebuilds|PolicyReloadUnderLoad|Docker|Sandbox|MCP)
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(ENGINE) $(GOTEST) -race
 test-race:
@@ -57,7 +57,7 @@ fuzz:
 test-interop:
 	.ci/tools clients
 	PYTHONS=$(CURDIR)/.tools/pythons $(ENGINE) $(GOTEST) -tags interop -run '^TestInterop' \
-		./policies ./signing ./runner/guest ./gateway/internal/admin/doctor $(E2E)
+		./policies/... ./signing ./runner/guest ./gateway/internal/admin/doctor $(E2E)
 
 test-gvisor:
 	.ci/tools gvisor

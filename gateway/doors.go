@@ -94,7 +94,7 @@ func (c *server) startAudit() error {
 		c.onOneReplica(forwarder.Name(), forwarder.Run)
 	}
 	if keep := c.audit.Retention; keep > 0 {
-		c.onOneReplica("retention", func(ctx context.Context) { c.Ledger.Retain(ctx, keep) })
+		c.onOneReplica("retention", func(ctx context.Context) { c.Ledger.RunRetention(ctx, keep) })
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/replay"
+	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/policies/suite"
 )
@@ -64,7 +65,7 @@ func (a *app) evalRequest(cmd *cobra.Command, dir, file string, c suite.Case) (a
 	if err != nil {
 		return admin.Evaluation{}, err
 	}
-	c.Request = asUTF8(c.Request)
+	c.Request = textfile.Decode(c.Request)
 	return local.EvalRequest(cmd.Context(), dir, c, time.Now())
 }
 

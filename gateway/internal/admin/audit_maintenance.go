@@ -95,7 +95,7 @@ func RestoreLog(ctx context.Context, dir, backup string, o RestoreOptions) (Rest
 	options := ledger.RestoreOptions{StateDir: dir, From: backup, FromURL: url, By: state.LocalPrincipal(), Trust: o.Trust, Progress: o.Progress}
 	var revocations []ledger.Entry
 	if !o.UnsafeKeepTokens {
-		options.Also = func(tx *store.Tx) (_ []ledger.Entry, err error) {
+		options.ExtraChanges = func(tx *store.Tx) (_ []ledger.Entry, err error) {
 			revocations, err = auth.RevokeAll(ctx, tx, options.By, time.Now())
 			return revocations, err
 		}

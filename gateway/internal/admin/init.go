@@ -18,8 +18,8 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
 	"github.com/sallyport-dev/sallyport/gateway/internal/contracts"
 	"github.com/sallyport-dev/sallyport/gateway/internal/core"
-	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 	"github.com/sallyport-dev/sallyport/gateway/internal/state"
 	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 	"github.com/sallyport-dev/sallyport/runner"
@@ -169,13 +169,13 @@ func (a *Admin) trialRun(ctx context.Context, tier string) error {
 		return err
 	}
 	defer c.Close()
-	caller := jobs.Caller{Principal: auth.Principal{Name: "system:init", Role: auth.RoleAgent}, Door: admission.DoorInternal}
+	caller := admission.Caller{Principal: auth.Principal{Name: "system:init", Role: auth.RoleAgent}, Door: admission.DoorInternal}
 	trial := client.Request{Language: "python", Code: "print(6 * 7)", Container: client.Container{Isolation: &tier}}
-	response, err := c.Desk.Run(ctx, caller, trial, client.Stream{})
+	result, err := c.Service.Run(ctx, caller, trial, sandboxes.Observer{})
 	if err != nil {
 		return errors.Join(err, errors.Unwrap(err))
 	}
-	if result := response.Result; result.Stdout != "42\n" {
+	if string(result.Stdout) != "42\n" {
 		return fmt.Errorf("it ended as %s %s, with the error output %.300q", result.Status, result.Detail, result.Stderr)
 	}
 	return nil

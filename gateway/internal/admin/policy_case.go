@@ -45,16 +45,19 @@ func (r *inputCapture) Append(_ context.Context, entry ledger.Entry) (audit.Rece
 }
 
 func (a *Admin) parseCase(c suite.Case) (admission.Request, error) {
-	req := admission.Request{Action: cmp.Or(c.Action, policies.ActionRun), Door: cmp.Or(c.Door, admission.DoorREST), DryRun: true}
 	var body client.Request
+	var parsed request.Parsed
 	err := request.Decode(c.Request, &body)
 	if err == nil {
-		req.Request, err = a.Parser().Parse(req.Action, body)
+		parsed, err = a.Parser().Parse(cmp.Or(c.Action, policies.ActionRun), body)
 	}
-	if err != nil {
-		return req, fmt.Errorf("a gateway would refuse this request before policy saw it: %w", err)
+	switch {
+	case err != nil:
+		return admission.Request{}, fmt.Errorf("a gateway would refuse this request before policy saw it: %w", err)
+	case c.Action == policies.ActionCreate:
+		return admission.NewCreate(parsed, nil), nil
 	}
-	return req, nil
+	return admission.NewRun(parsed), nil
 }
 
 // buildCaseInput returns the policy input that a gateway would build for a case. A real
@@ -72,7 +75,7 @@ func (a *Admin) buildCaseInput(ctx context.Context, revision *policies.Revision,
 	})
 	defer gate.Close()
 	who := auth.Principal{Name: cmp.Or(c.Principal, "agent"), Role: auth.RoleAgent, Labels: c.Labels}
-	if _, _, err := gate.Admit(ctx, who, req); err != nil {
+	if _, _, err := gate.Admit(ctx, admission.Caller{Principal: who, Door: cmp.Or(c.Door, admission.DoorREST)}, req.DryRun()); err != nil {
 		return nil, err
 	}
 	r.input.Time, r.input.Usage.Containers = cmp.Or(c.Time, r.input.Time), c.Containers

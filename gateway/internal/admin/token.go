@@ -5,13 +5,13 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
-	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/state"
+	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 )
 
-func localTokens(log *ledger.Ledger) jobs.Tokens {
-	return jobs.Tokens{Store: auth.New(log), By: state.LocalPrincipal()}
+func localTokens(log *ledger.Ledger) wire.Tokens {
+	return wire.Tokens{Store: auth.New(log), By: state.LocalPrincipal()}
 }
 
 // CreateToken makes a token. Its secret is in the result, and is stored nowhere.

@@ -14,6 +14,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/shell"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -166,7 +167,7 @@ func TestHeavyStepsTakeTurnsOnAContendedGateway(t *testing.T) {
 
 func TestParsedCommandsCountAgainstTheShare(t *testing.T) {
 	g, code := bareGate(t), strings.Repeat("a|", 1000)+"a"
-	command := policies.ParseShell(code)
+	command := shell.ParseScript(code)
 	var err error
 	for held := int64(0); err == nil; held += CommandSize(command) {
 		if held > requestBytesEach {

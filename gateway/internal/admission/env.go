@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
-	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/shell"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -75,8 +75,8 @@ func (c *Container) remember(values []string) []string {
 // environment layers the gateway's defaults, the image's variables, the sandbox's and the request's.
 func (r *evaluation) environment() map[string]string {
 	env := map[string]string{
-		"PATH": policies.DefaultPath,
-		"HOME": policies.DefaultHome,
+		"PATH": shell.DefaultPath,
+		"HOME": shell.DefaultHome,
 		"LANG": "C.UTF-8",
 		// Buffered output would be lost when a limit kills the program.
 		"PYTHONUNBUFFERED":        "1",

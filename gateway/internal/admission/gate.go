@@ -34,8 +34,8 @@ type Log interface {
 // Storage is what a gate that serves callers needs of its log besides [Log]. See [ledger.Ledger].
 type Storage interface {
 	StorePredicate(ctx context.Context, digest string, encode func() ([]byte, error)) error
-	Recorded(principal string, limit int64) (bytes int64, wait time.Duration)
-	Room(most int64) (int64, error)
+	RecordedBytes(principal string, limit int64) (bytes int64, wait time.Duration)
+	AvailableBytes(most int64) (int64, error)
 	SpoolDir() string
 }
 

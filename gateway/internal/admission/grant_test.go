@@ -21,6 +21,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/site"
 	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/signing"
 )
@@ -79,7 +80,7 @@ func (*recorder) Take(runner.Launch) (runner.Sandbox, string, bool) { return nil
 func (*recorder) Discard(runner.Sandbox)                            {}
 
 func TestGrants(t *testing.T) {
-	revision, err := policies.Load(t.TempDir())
+	revision, err := site.Load(t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -48,7 +48,7 @@ func (g *Gate) fitsLogBudget(who auth.Principal, allowance policies.Allowance, m
 		return nil // it records only as many starts as callers use up
 	}
 	budget := allowance.LogBudgetBytes
-	recorded, wait := g.options.Storage.Recorded(who.Name, budget-more)
+	recorded, wait := g.options.Storage.RecordedBytes(who.Name, budget-more)
 	if recorded+more > budget {
 		return problem.New(http.StatusTooManyRequests, "log_budget_spent",
 			"%s may add %d bytes to the audit log in 24 hours, has added %d, and this request does not fit; wait, or ask the operator for a larger log_budget",
@@ -56,7 +56,7 @@ func (g *Gate) fitsLogBudget(who auth.Principal, allowance policies.Allowance, m
 	}
 	// Whatever the budget, a principal must leave as much disk space free as it has used.
 	if wanted := recorded + 2*more; wanted > smallUsage {
-		room, err := g.options.Storage.Room(wanted)
+		room, err := g.options.Storage.AvailableBytes(wanted)
 		if err != nil {
 			g.options.Metrics.LogFailures.Inc()
 			return err

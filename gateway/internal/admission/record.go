@@ -29,7 +29,7 @@ func (g *Gate) record(ctx context.Context, r *evaluation) (decision.Decision, er
 		entry.Leaf.Parent = r.req.in.ID
 	}
 	if r.executes() {
-		entry.Once = r.who.IdempotencyKey
+		entry.IdempotencyKey = r.who.IdempotencyKey
 	}
 	entry.Leaf.Partial = r.partial()
 	input, err := g.storePredicates(ctx, r.input)
@@ -81,7 +81,7 @@ func (g *Gate) append(ctx context.Context, entry ledger.Entry, payloads map[stri
 		entry.Payloads[name] = data
 	}
 	receipt, err := g.options.Log.Append(context.WithoutCancel(ctx), entry)
-	if err != nil && !errors.Is(err, ledger.ErrRepeated) && !errors.Is(err, ledger.ErrErased) {
+	if err != nil && !errors.Is(err, ledger.ErrDuplicateKey) && !errors.Is(err, ledger.ErrErased) {
 		g.options.Metrics.LogFailures.Inc()
 	}
 	return receipt, err

@@ -4,6 +4,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/shell"
 	"github.com/sallyport-dev/sallyport/signing"
 )
 
@@ -102,7 +103,7 @@ func (r *Request) size() int64 {
 }
 
 // CommandSize estimates the memory that a parsed command takes.
-func CommandSize(command policies.Command) int64 {
+func CommandSize(command shell.Command) int64 {
 	size := elementBytes * (len(command.Calls) + len(command.Redirections))
 	for _, call := range command.Calls {
 		for _, arg := range call.Args {

@@ -25,6 +25,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/site"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -57,7 +58,7 @@ func loadPolicy(t *testing.T, data string) *policies.Revision {
 	t.Helper()
 	dir := t.TempDir()
 	must(t, os.WriteFile(dir+"/data.yaml", []byte(data), 0o600))
-	revision, err := policies.Load(dir)
+	revision, err := site.Load(dir)
 	must(t, err)
 	return revision
 }
@@ -108,9 +109,11 @@ func (r *rig) Live(context.Context, string) error {
 }
 
 func (*rig) StorePredicate(context.Context, string, func() ([]byte, error)) error { return nil }
-func (r *rig) Recorded(string, int64) (int64, time.Duration)                      { return r.recorded.Load(), time.Hour }
-func (*rig) Room(most int64) (int64, error)                                       { return most, nil }
-func (r *rig) SpoolDir() string                                                   { return r.spool }
+func (r *rig) RecordedBytes(string, int64) (int64, time.Duration) {
+	return r.recorded.Load(), time.Hour
+}
+func (*rig) AvailableBytes(most int64) (int64, error) { return most, nil }
+func (r *rig) SpoolDir() string                       { return r.spool }
 
 func (r *rig) Take(runner.Launch) (runner.Sandbox, string, bool) {
 	r.mu.Lock()

@@ -9,7 +9,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
-	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/shell"
 )
 
 // The limits count bytes as they are sent. The gateway holds two or three copies of each.
@@ -98,7 +98,7 @@ func (s *Share) ShrinkRequest(bytes int64) {
 
 // coverCommand charges what a parsed command holds beyond the bytes that it was sent as.
 // It does not wait, since that memory is in use already.
-func (s *Share) coverCommand(command policies.Command) error {
+func (s *Share) coverCommand(command shell.Command) error {
 	if s == nil {
 		return nil
 	}

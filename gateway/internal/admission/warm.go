@@ -19,7 +19,7 @@ const warmLifetime = time.Hour
 const poolPrincipal = "system:pool"
 
 // AdmitWarm admits one container for the pool, prepared for programs like example.
-func (g *Gate) AdmitWarm(ctx context.Context, example request.Parsed) (*pool.Order, error) {
+func (g *Gate) AdmitWarm(ctx context.Context, example request.Parsed) (*pool.WarmGrant, error) {
 	who := Caller{Principal: auth.Principal{Name: poolPrincipal, Role: auth.RoleAgent}, Door: DoorInternal}
 	grant, err := g.Require(ctx, who, Request{action: policies.ActionWarm, Parsed: example})
 	if err != nil {
@@ -28,7 +28,7 @@ func (g *Gate) AdmitWarm(ctx context.Context, example request.Parsed) (*pool.Ord
 	if err := grant.use(policies.ActionWarm); err != nil {
 		return nil, err
 	}
-	return &pool.Order{
+	return &pool.WarmGrant{
 		Key:     grant.decision.Policy + " " + grant.decision.Image.Manifest,
 		Program: grant.Spec().Program,
 		Env:     grant.eval.env,

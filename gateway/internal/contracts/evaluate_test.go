@@ -8,14 +8,14 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
-	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
+	"github.com/sallyport-dev/sallyport/runner"
 )
 
-func printed(stdout string) client.Result {
-	result := client.Result{Status: "exited", ExitCode: new(0)}
-	result.Stdout, result.StdoutEncoding = client.Encode([]byte(stdout))
-	return result
+func printed(stdout string) sandboxes.Result {
+	return sandboxes.Result{Result: runner.Result{Status: runner.StatusExited}, Stdout: []byte(stdout)}
 }
 
 func TestAnswersAreCompared(t *testing.T) {
@@ -61,14 +61,14 @@ func TestAnswersAreCompared(t *testing.T) {
 
 // script stands in for containers that end as no real program can be made to.
 type script struct {
-	results []client.Result
+	results []sandboxes.Result
 	logErr  error
 }
 
-func (s *script) Run(context.Context, jobs.Caller, client.Request, client.Stream) (client.Response, error) {
+func (s *script) Run(context.Context, admission.Caller, client.Request, sandboxes.Observer) (sandboxes.Result, error) {
 	result := s.results[0]
 	s.results = s.results[1:]
-	return client.Response{Result: &result}, nil
+	return result, nil
 }
 
 func (s *script) Append(context.Context, ledger.Entry) (audit.Receipt, error) {
@@ -79,19 +79,19 @@ const goodFacts = `{"imports": {}, "names": {}, "functions": {"f": {"line": 1, "
 
 func (s *script) validate(t *testing.T) (client.Validation, error) {
 	set := &Set{byName: map[string]*contract{"c": parse(t, oneCase("call: f, equals: 1"))}}
-	v := &Validator{Desk: s, Log: s, InForce: func() *Set { return set }}
-	return v.Validate(t.Context(), jobs.Caller{}, client.ValidationRequest{Contract: "c", Code: "pass"})
+	v := &Validator{Runner: s, Log: s, InForce: func() *Set { return set }}
+	return v.Validate(t.Context(), admission.Caller{}, client.ValidationRequest{Contract: "c", Code: "pass"})
 }
 
 func TestOnlyAStrictReplyCounts(t *testing.T) {
 	const good, notStrict = `{"answers": [{"value": 1}]}`, "its reply is not strict JSON of the form that was asked for"
 	const unanswered = "its reply does not answer the calls that were made"
 	limited := printed(good)
-	limited.Status, limited.ExitCode = "output_limit", nil
+	limited.Status = "output_limit"
 	exited := printed(good)
-	exited.ExitCode = new(3)
+	exited.ExitCode = 3
 	for _, c := range []struct {
-		result client.Result
+		result sandboxes.Result
 		fault  string
 	}{
 		{printed(good), ""},
@@ -112,7 +112,7 @@ func TestOnlyAStrictReplyCounts(t *testing.T) {
 		{printed(`{"answers": [{"value": 1}, {"value": 1}]}`), unanswered},
 		{printed(`{"answers": [{"value": 1, "raised": ["E"]}]}`), "its reply has a call both return and raise"},
 	} {
-		verdict, err := (&script{results: []client.Result{printed(goodFacts), c.result}}).validate(t)
+		verdict, err := (&script{results: []sandboxes.Result{printed(goodFacts), c.result}}).validate(t)
 		must(t, err)
 		same(t, checkResult(stageBehaviour, checkCandidateRuns, c.fault), verdict.Checks[2])
 		same(t, c.fault == "", verdict.Pass)
@@ -120,13 +120,13 @@ func TestOnlyAStrictReplyCounts(t *testing.T) {
 }
 
 func TestMissingFactsFail(t *testing.T) {
-	verdict, err := (&script{results: []client.Result{printed("{}")}}).validate(t)
+	verdict, err := (&script{results: []sandboxes.Result{printed("{}")}}).validate(t)
 	must(t, err)
 	same(t, []client.ValidationCheck{checkResult(stageSyntax, "syntax", "the reply lacks the module's facts")}, verdict.Checks)
 }
 
 func TestNoVerdictWithoutARecord(t *testing.T) {
-	s := &script{results: []client.Result{printed(goodFacts), printed(`{"answers": [{"value": 1}]}`)}, logErr: ledger.ErrUnavailable}
+	s := &script{results: []sandboxes.Result{printed(goodFacts), printed(`{"answers": [{"value": 1}]}`)}, logErr: ledger.ErrUnavailable}
 	if verdict, err := s.validate(t); !errors.Is(err, ledger.ErrUnavailable) || verdict.Pass {
 		t.Errorf("got %+v and %v", verdict, err)
 	}

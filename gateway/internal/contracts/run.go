@@ -8,6 +8,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -19,12 +20,12 @@ const (
 )
 
 // runConclusively returns a result only if the program, and not the sandbox or a busy host, brought it about.
-func (t *trial) runConclusively(ctx context.Context, request client.Request) (result client.Result, err error) {
+func (t *validation) runConclusively(ctx context.Context, request client.Request) (result sandboxes.Result, err error) {
 	for range maxTimeouts {
 		if result, err = t.runPython(ctx, request); err != nil {
 			return result, err
 		}
-		switch runner.Status(result.Status) {
+		switch result.Status {
 		case runner.StatusTimeout:
 			if err := t.checkWallTime(ctx, result); err != nil {
 				return result, err
@@ -38,40 +39,39 @@ func (t *trial) runConclusively(ctx context.Context, request client.Request) (re
 	return result, nil
 }
 
-func (t *trial) runPython(ctx context.Context, request client.Request) (client.Result, error) {
+func (t *validation) runPython(ctx context.Context, request client.Request) (sandboxes.Result, error) {
 	request.Language, request.Image, request.Profile = "python", t.contract.image, t.contract.profile
-	response, err := t.desk.Run(ctx, t.caller, request, client.Stream{})
+	result, err := t.runs.Run(ctx, t.caller, request, sandboxes.Observer{})
 	if err = cmp.Or(err, ctx.Err()); err != nil {
-		return client.Result{}, err
+		return sandboxes.Result{}, err
 	}
-	result := *response.Result
-	if result.Status == string(runner.StatusFailed) || result.Status == string(runner.StatusCancelled) {
-		return client.Result{}, errNoVerdict(result.Detail).Under(response.Decision)
+	if result.Status == runner.StatusFailed || result.Status == runner.StatusCancelled {
+		return sandboxes.Result{}, errNoVerdict(result.Detail).Under(result.Decision)
 	}
-	t.verdict.Decisions = append(t.verdict.Decisions, response.Decision.ID)
+	t.verdict.Decisions = append(t.verdict.Decisions, result.Decision.ID)
 	return result, nil
 }
 
 // runControl runs a loop that needs about a twentieth of the given time.
-func (t *trial) runControl(ctx context.Context, milliseconds int64) (client.Result, error) {
+func (t *validation) runControl(ctx context.Context, milliseconds int64) (sandboxes.Result, error) {
 	return t.runPython(ctx, client.Request{Code: fmt.Sprintf("sum(range(%d))", controlSteps*milliseconds)})
 }
 
 // checkWallTime tells a slow module from a slow host, after a time-out.
-func (t *trial) checkWallTime(ctx context.Context, stopped client.Result) error {
+func (t *validation) checkWallTime(ctx context.Context, stopped sandboxes.Result) error {
 	// The loop must also stay well within the CPU limit.
-	control, err := t.runControl(ctx, min(stopped.DurationMS, 4*stopped.Usage.CPUTimeLimitMS))
-	if err == nil && (control.ExitCode == nil || control.DurationMS > stopped.DurationMS/4) {
+	control, err := t.runControl(ctx, min(stopped.Duration.Milliseconds(), 4*stopped.Spec.Program.Limits.CPUTimeMS))
+	if err == nil && (control.Status != runner.StatusExited || control.Duration.Milliseconds() > stopped.Duration.Milliseconds()/4) {
 		return errNoVerdict("a run timed out while the host was too busy to tell whether the module is at fault")
 	}
 	return err
 }
 
 // checkCPUTime finds out a sandbox that counts waiting for a busy host as CPU time, as gVisor does on Kubernetes.
-func (t *trial) checkCPUTime(ctx context.Context, stopped client.Result) error {
-	limit := stopped.Usage.CPUTimeLimitMS
+func (t *validation) checkCPUTime(ctx context.Context, stopped sandboxes.Result) error {
+	limit := stopped.Spec.Program.Limits.CPUTimeMS
 	control, err := t.runControl(ctx, limit)
-	if err == nil && (control.ExitCode == nil || control.Usage.CPUTimeMS > limit/2) {
+	if err == nil && (control.Status != runner.StatusExited || control.CPUTime.Milliseconds() > limit/2) {
 		return errNoVerdict("a run met its CPU limit while the host was too busy to tell whether the module is at fault")
 	}
 	return err

@@ -18,15 +18,15 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
-	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 )
 
-// Desk takes a run through the gate.
-type Desk interface {
-	Run(ctx context.Context, caller jobs.Caller, body client.Request, stream client.Stream) (client.Response, error)
+// Runner takes a run through the gate.
+type Runner interface {
+	Run(ctx context.Context, caller admission.Caller, body client.Request, observer sandboxes.Observer) (sandboxes.Result, error)
 }
 
 // Log is the durable record.
@@ -36,8 +36,8 @@ type Log interface {
 
 // Validator gives and records verdicts.
 type Validator struct {
-	Desk Desk
-	Log  Log
+	Runner Runner
+	Log    Log
 	// InForce returns the present contracts.
 	InForce func() *Set
 }
@@ -63,24 +63,24 @@ func (v *Validator) Contracts() []client.Contract {
 // Validate takes a module through a contract's stages. A module that fails is no
 // error; a bad request, a denied container, a fault of the sandbox's or a verdict that
 // cannot be recorded is.
-func (v *Validator) Validate(ctx context.Context, caller jobs.Caller, req client.ValidationRequest) (client.Validation, error) {
-	var t *trial
+func (v *Validator) Validate(ctx context.Context, caller admission.Caller, req client.ValidationRequest) (client.Validation, error) {
+	var t *validation
 	err := admission.ShareOf(ctx).Compute(ctx, func() (err error) {
-		t, err = v.newTrial(req)
+		t, err = v.newValidation(req)
 		return err
 	})
 	if err != nil {
 		return client.Validation{}, err
 	}
 	// Its runs are several, so none of them stands for the request.
-	t.caller, t.caller.Once = caller, nil
+	t.caller, t.caller.IdempotencyKey = caller, nil
 	if err := t.run(ctx); err != nil {
 		return client.Validation{}, err
 	}
 	return v.record(ctx, caller, t.verdict)
 }
 
-func (v *Validator) newTrial(req client.ValidationRequest) (*trial, error) {
+func (v *Validator) newValidation(req client.ValidationRequest) (*validation, error) {
 	c := v.InForce().byName[strings.ToLower(strings.TrimSpace(req.Contract))]
 	switch {
 	case req.Contract == "":
@@ -101,7 +101,7 @@ func (v *Validator) newTrial(req client.ValidationRequest) (*trial, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &trial{desk: v.Desk, contract: c, candidate: req.Code, stable: req.Stable}
+	t := &validation{runs: v.Runner, contract: c, candidate: req.Code, stable: req.Stable}
 	if t.plan, err = c.plan(data.records); err != nil {
 		return nil, problem.Invalid("/data", "%v", err)
 	}
@@ -137,7 +137,7 @@ func (c *contract) dataFor(given json.RawMessage) (data dataset, callers bool, e
 	return data, true, nil
 }
 
-func (v *Validator) record(ctx context.Context, caller jobs.Caller, verdict client.Validation) (client.Validation, error) {
+func (v *Validator) record(ctx context.Context, caller admission.Caller, verdict client.Validation) (client.Validation, error) {
 	verdict.ID = ledger.NewID()
 	leaf := audit.Leaf{Kind: audit.KindValidation, ID: verdict.ID, Principal: caller.Name, Door: caller.Door, Action: "validate", Status: "rejected"}
 	if verdict.Pass {

@@ -96,7 +96,7 @@ func (c *Core) openGate(poolSize int) error {
 	}
 	opened := make(chan struct{})
 	defer close(opened)
-	c.pool = pool.New(pool.Options{Size: poolSize, Log: c.Logger, Now: time.Now, Admit: func(ctx context.Context) (*pool.Order, error) {
+	c.pool = pool.New(pool.Options{Size: poolSize, Log: c.Logger, Now: time.Now, Admit: func(ctx context.Context) (*pool.WarmGrant, error) {
 		<-opened
 		if err := c.awaitNode(ctx); err != nil {
 			return nil, err

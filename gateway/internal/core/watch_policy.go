@@ -9,6 +9,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/state"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/site"
 )
 
 // policyWatch reloads the active policy and its shadow when their files change.
@@ -41,12 +42,12 @@ type policyDetail struct {
 
 func newPolicyWatch(ctx context.Context, c *Core) (*policyWatch, error) {
 	w := &policyWatch{core: c}
-	w.active = policySource{name: "policy", action: actionActivate, path: c.Path(state.PoliciesDir), load: policies.Load}
+	w.active = policySource{name: "policy", action: actionActivate, path: c.Path(state.PoliciesDir), load: site.Load}
 	if bundle := c.Config.Policy.Bundle; bundle != "" {
 		w.active.path, w.active.keyPath, w.active.load = c.Path(bundle), c.Path(c.Config.Policy.BundleKey), w.loadBundle
 	}
 	if shadow := c.Config.Policy.Shadow; shadow != "" {
-		w.shadow = policySource{name: "shadow", action: actionShadow, path: c.Path(shadow), load: policies.Load}
+		w.shadow = policySource{name: "shadow", action: actionShadow, path: c.Path(shadow), load: site.Load}
 	}
 	last, found, err := c.Ledger.Last(ctx, audit.KindPolicy)
 	if err != nil {
@@ -99,9 +100,9 @@ func (w *policyWatch) loadBundle(string) (*policies.Revision, error) {
 
 func (s *policySource) fingerprint() string {
 	// An error counts as content, so that it is reported once and its repair is noticed.
-	fingerprint := fmt.Sprint(policies.Fingerprint(s.path))
+	fingerprint := fmt.Sprint(site.Fingerprint(s.path))
 	if s.keyPath != "" {
-		fingerprint += fmt.Sprint(policies.Fingerprint(s.keyPath))
+		fingerprint += fmt.Sprint(site.Fingerprint(s.keyPath))
 	}
 	return fingerprint
 }

@@ -26,6 +26,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/site"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -45,7 +46,7 @@ func loadPolicy(t testing.TB, data string) *policies.Revision {
 	t.Helper()
 	dir := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(dir, "data.yaml"), []byte(data), 0o600))
-	revision, err := policies.Load(dir)
+	revision, err := site.Load(dir)
 	must(t, err)
 	return revision
 }

@@ -73,7 +73,7 @@ func (r *Store) Do(ctx context.Context, caller admission.Caller, given, path str
 	}
 	// A client with a key means to come back for the response, so the work goes on if it disconnects.
 	response, err = work(context.WithoutCancel(ctx), caller)
-	if errors.Is(err, ledger.ErrRepeated) {
+	if errors.Is(err, ledger.ErrDuplicateKey) {
 		// Another replica admitted the same request a moment earlier.
 		_, done := r.unusedKey(ctx, key)
 		err = cmp.Or(done, err)
@@ -170,7 +170,7 @@ func (r *Store) replay(ctx context.Context, earlier *reply, request digest) (cli
 // An attempt that was admitted and never started does not count, and leads on to the next key.
 func (r *Store) unusedKey(ctx context.Context, key digest) ([]byte, error) {
 	for {
-		id, used, err := r.ledger.Recall(ctx, key[:])
+		id, used, err := r.ledger.FindByIdempotencyKey(ctx, key[:])
 		if err != nil || !used {
 			return key[:], err
 		}

@@ -83,7 +83,7 @@ func (r *Replica) cancelWhenLost(ctx context.Context, cancel func(), peer *Peer)
 		if gone {
 			cancel()
 		}
-		known, err := r.member.Knows(ctx, peer.replica.ID)
+		known, err := r.member.IsRegistered(ctx, peer.replica.ID)
 		gone = err == nil && !known
 	}
 }

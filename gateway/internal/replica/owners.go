@@ -26,7 +26,7 @@ func (r *Replica) asPeer(found store.Replica, err error) (*Peer, error) {
 // DutyHolder returns the leader for a duty, which is a task that only one replica may run; nil if that is
 // this replica. The first to ask becomes the leader, until it leaves or is lost.
 func (r *Replica) DutyHolder(ctx context.Context, duty string) (*Peer, error) {
-	holder, err := r.member.Duty(ctx, duty)
+	holder, err := r.member.ClaimLeader(ctx, duty)
 	if err != nil {
 		return nil, unavailable(err)
 	}
@@ -47,7 +47,7 @@ func (r *Replica) AwaitDuty(ctx context.Context, duty string) bool {
 
 // IdempotencyKeyOwner returns the other replica that admitted the request with this key, if it is still alive.
 func (r *Replica) IdempotencyKeyOwner(ctx context.Context, key []byte) (*Peer, error) {
-	return r.asPeer(r.member.Marker(ctx, key))
+	return r.asPeer(r.member.ReplicaByIdempotencyKey(ctx, key))
 }
 
 // SandboxOwner returns the other replica on which a principal's sandbox runs, if there is one.

@@ -36,7 +36,7 @@ type Replica struct {
 	// transport is set by [Replica.Listen].
 	transport *http.Transport
 
-	// ctx ends when the replica leaves, or with [store.ErrGivenUp].
+	// ctx ends when the replica leaves, or with [store.ErrLeaseExpired].
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	workers sync.WaitGroup
@@ -65,8 +65,8 @@ func (r *Replica) repeat(failure string, task func(context.Context) error) {
 	r.workers.Go(func() {
 		for failing := false; r.waitInterval(r.ctx); {
 			err := task(r.ctx)
-			if errors.Is(err, store.ErrGivenUp) {
-				r.cancel(store.ErrGivenUp)
+			if errors.Is(err, store.ErrLeaseExpired) {
+				r.cancel(store.ErrLeaseExpired)
 			} else if err != nil && !failing && r.ctx.Err() == nil {
 				r.options.Logger.Error(failure, "replica", r.id, "error", err)
 			}
@@ -88,11 +88,11 @@ func (r *Replica) waitInterval(ctx context.Context) bool {
 func (r *Replica) heartbeat(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, r.options.Lease/2)
 	defer cancel()
-	return r.member.Beat(ctx)
+	return r.member.Heartbeat(ctx)
 }
 
 func (r *Replica) endStalledSessions(ctx context.Context) error {
-	ended, err := r.member.EndStalled(ctx)
+	ended, err := r.member.TerminateStalledSessions(ctx)
 	if ended > 0 {
 		r.options.Logger.Warn("ended database sessions that had stalled with a lock", "sessions", ended)
 	}
@@ -100,7 +100,7 @@ func (r *Replica) endStalledSessions(ctx context.Context) error {
 }
 
 func (r *Replica) closeLostWork(ctx context.Context) error {
-	if found, err := r.member.AnyLost(ctx); err != nil || !found {
+	if found, err := r.member.HasLostWork(ctx); err != nil || !found {
 		return err
 	}
 	replicas, outcomes, err := r.options.Ledger.CloseLost(ctx)
@@ -124,7 +124,7 @@ func (r *Replica) Leave() error {
 	if r.transport != nil {
 		r.transport.CloseIdleConnections()
 	}
-	if errors.Is(r.Err(), store.ErrGivenUp) {
+	if errors.Is(r.Err(), store.ErrLeaseExpired) {
 		return nil
 	}
 	return r.options.Ledger.Leave(context.Background())

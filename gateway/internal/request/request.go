@@ -15,6 +15,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/shell"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -22,7 +23,7 @@ import (
 type Parsed struct {
 	// Facts and Command are what policy sees.
 	Facts   policies.Request
-	Command policies.Command
+	Command shell.Command
 	// The rest is content, which policy sees only by name and size.
 	Script []byte
 	Stdin  []byte
@@ -122,9 +123,9 @@ func (p Parser) parseCode(r *Parsed, action string, body client.Request) error {
 	if name == "shell" {
 		// A shell reads a byte order mark and carriage returns as parts of words.
 		code = strings.ReplaceAll(strings.TrimPrefix(code, string(byteOrderMark)), "\r\n", "\n")
-		r.Command = policies.ParseShell(code)
+		r.Command = shell.ParseScript(code)
 	} else {
-		r.Command = policies.OpaqueCommand(language.Command[0])
+		r.Command = shell.Interpreter(language.Command[0])
 	}
 	file := language.File
 	if action == policies.ActionExec || r.occupies(file) {
@@ -156,6 +157,6 @@ func (r *Parsed) SetCommand(args []string) error {
 			return err
 		}
 	}
-	r.Facts.Program.Args, r.Command = args, policies.ParseArgs(args)
+	r.Facts.Program.Args, r.Command = args, shell.ParseArgs(args)
 	return nil
 }

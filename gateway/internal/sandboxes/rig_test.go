@@ -23,6 +23,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/site"
 	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/signing"
 )
@@ -46,7 +47,7 @@ func newRig(t *testing.T) *rig {
 	t.Helper()
 	dir := t.TempDir()
 	must(t, os.WriteFile(dir+"/data.yaml", []byte("defaults: {rate: 1000000, burst: 1000000}\nlabels: {quota=one: {containers: 1}}\n"), 0o600))
-	revision, err := policies.Load(dir)
+	revision, err := site.Load(dir)
 	must(t, err)
 	r, logger := &rig{next: func() runner.Sandbox { return newScriptedSandbox() }}, slog.New(slog.DiscardHandler)
 	gate := admission.New(admission.Options{

@@ -21,6 +21,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/site"
 )
 
 // What a state folder holds.
@@ -180,6 +181,6 @@ func (f *Folder) LoadSignedBundle() (*policies.Revision, []byte, error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("policy.bundle_key: %w", err)
 	}
-	revision, err := policies.LoadBundle(f.Path(f.Config.Policy.Bundle), key)
+	revision, err := site.LoadBundle(f.Path(f.Config.Policy.Bundle), key)
 	return revision, key, err
 }

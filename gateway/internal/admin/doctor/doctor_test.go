@@ -10,8 +10,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 )
 
 func must(t *testing.T, err error) {
@@ -123,7 +123,7 @@ func TestMissingProbeOutputFailsTheCheck(t *testing.T) {
 		"{}\nnull\n[1]\nnot JSON": "t.user",
 		`{"user": ""}` + "\n":     "t.capabilities",
 	} {
-		found := parseProbeOutput("t", client.Result{Status: "exited", Stdout: stdout})
+		found := parseProbeOutput("t", sandboxes.Result{Status: "exited", Stdout: stdout})
 		if last := found[len(found)-1]; last.Check != want || last.Status != Fail {
 			t.Errorf("%q: got %+v", stdout, found)
 		}

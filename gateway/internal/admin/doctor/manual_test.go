@@ -8,6 +8,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/site"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -32,7 +33,7 @@ func TestTheManualsExamples(t *testing.T) {
 	if got := settings.Isolation.Runtimes; got[runner.IsolationMicroVM] != "kata-fc" || got[runner.IsolationContainer] != "runc" {
 		t.Errorf("the runtimes are %v", got)
 	}
-	revision, err := policies.Load(filepath.Dir(example(t, "isolation.md", "policies/data.yaml")))
+	revision, err := site.Load(filepath.Dir(example(t, "isolation.md", "policies/data.yaml")))
 	must(t, err)
 	allowance, err := revision.Allowance(t.Context(), policies.Principal{Name: "untrusted-agent", Role: "agent"})
 	must(t, err)

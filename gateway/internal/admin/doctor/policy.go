@@ -8,22 +8,24 @@ import (
 	"slices"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
-	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
+	"github.com/sallyport-dev/sallyport/policies"
 )
 
 // Prober sends the doctor's requests through the gate.
 type Prober struct {
-	Desk   *jobs.Desk
-	Caller jobs.Caller
+	Service *sandboxes.Service
+	Caller  admission.Caller
 	// Image is the sandbox image, which has Python.
 	Image string
 	// Kernel is the release of the kernel under the engine, or those of a cluster's nodes with spaces between.
 	Kernel string
-	// Unenforced is what the back end says that it cannot hold.
+	// Unenforced is what the back end says that it cannot enforce.
 	Unenforced []string
 }
 
-// Policy asks for a decision on each setting that would undo a sandbox, and runs none.
+// Policy asks for a decision on each setting that would break isolation, and runs none.
 func (p Prober) Policy(ctx context.Context) []Finding {
 	folder, err := os.MkdirTemp("", "sallyport-doctor-")
 	if err != nil {
@@ -47,21 +49,17 @@ func (p Prober) Policy(ctx context.Context) []Finding {
 		{"namespaces.host", "the host's processes", client.Container{Namespaces: map[string]string{"pid": "host"}}},
 		{"mounts.host_path", "any host folder", client.Container{Mounts: []client.Mount{{Source: folder, Target: "/in", ReadOnly: true}}}},
 	} {
-		decision, err := p.Desk.Check(ctx, p.Caller, client.Request{Language: "python", Code: "pass", Image: p.Image, Container: ask.container})
+		decision, err := p.Service.Check(ctx, p.Caller, client.Request{Language: "python", Code: "pass", Image: p.Image, Container: ask.container})
 		if err != nil {
-			return append(found, Failed("policy", "no decision could be had: "+explain(err), "mend that, and run doctor again"))
+			return append(found, Failed("policy", "the request got no decision: "+explain(err), "fix that, and run doctor again"))
 		}
-		// A denial by some other rule could be got round.
-		if !violates(decision, ask.rule) {
+		// A denial by some other rule could be bypassed.
+		if !slices.Contains(policies.RuleIDs(decision.Violations), ask.rule) {
 			found = append(found, Failed("policy."+ask.rule, fmt.Sprintf("the rule %s does not deny %s (decision %s)", ask.rule, ask.what, decision.ID),
 				fmt.Sprintf("take %s out of the modes and exceptions in the policy's data, or narrow it to an exception for the principals that need it", ask.rule)))
 		}
 	}
 	return orPassed(found, "policy", "privileges, root, a network, capabilities, a writable root and host folders are denied")
-}
-
-func violates(decision client.Decision, rule string) bool {
-	return slices.ContainsFunc(decision.Violations, func(v client.Violation) bool { return v.Rule == rule })
 }
 
 // explain adds the cause that an agent would not be told.

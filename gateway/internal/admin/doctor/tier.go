@@ -13,6 +13,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/runner"
 )
@@ -46,7 +47,7 @@ func confinement() []probeCheck {
 // Tier tests one isolation tier from inside real sandboxes. A tier that is not
 // required may be denied by policy or broken, since requests for it are then refused.
 func (p Prober) Tier(ctx context.Context, tier string, required bool) []Finding {
-	allowance, err := p.Desk.Gate.Allowance(ctx, p.Caller.Principal)
+	allowance, err := p.Service.Gate.Allowance(ctx, p.Caller.Principal)
 	var found []Finding
 	if err == nil {
 		found, err = p.confinement(ctx, tier, allowance)
@@ -56,7 +57,7 @@ func (p Prober) Tier(ctx context.Context, tier string, required bool) []Finding 
 	}
 	finding := Failed(tier, "no probe ran: "+explain(err), "check the tier's runtime in config.yaml and in the engine")
 	if refusal, ok := errors.AsType[*problem.Error](err); ok && refusal.Code == client.CodeDenied {
-		if violates(*refusal.Decision, "isolation.least_tier") {
+		if slices.Contains(policies.RuleIDs(refusal.Decision.Violations), "isolation.least_tier") {
 			return []Finding{Passed(tier, "policy asks for a stronger tier, so nothing runs in this one")}
 		}
 		finding.Mend = "let the principal " + p.Caller.Name + " run Python in the sandbox image, in the policy's data"
@@ -92,11 +93,11 @@ func (p Prober) confinement(ctx context.Context, tier string, allowed policies.A
 	if tier != runner.IsolationContainer {
 		request.Env["DOCTOR_HOST_KERNEL"] = p.Kernel
 	}
-	response, err := p.Desk.Run(ctx, p.Caller, request, client.Stream{})
+	result, err := p.Service.Run(ctx, p.Caller, request, sandboxes.Observer{})
 	if err != nil {
 		return nil, err
 	}
-	return p.downgradeUnenforced(tier, parseProbeOutput(tier, *response.Result)), nil
+	return p.downgradeUnenforced(tier, parseProbeOutput(tier, result)), nil
 }
 
 // downgradeUnenforced turns a failure into a warning if the back end declared that limit unenforced, and policy accepted that.
@@ -113,9 +114,9 @@ func (p Prober) downgradeUnenforced(tier string, found []Finding) []Finding {
 const stoppedPrefix = "the probe stopped here: "
 
 // parseProbeOutput reads the probe's lines. Each names a check, and says what went wrong if anything did.
-func parseProbeOutput(tier string, result client.Result) (found []Finding) {
+func parseProbeOutput(tier string, result sandboxes.Result) (found []Finding) {
 	failures := map[string]string{}
-	for line := range strings.Lines(result.Stdout) {
+	for line := range strings.Lines(string(result.Stdout)) {
 		_ = json.Unmarshal([]byte(line), &failures) // a line that is lost fails its check below
 	}
 	for _, check := range confinement() {
@@ -150,11 +151,11 @@ func (p Prober) checkFatalLimits(ctx context.Context, tier string, allowed polic
 		if kill.edit != nil {
 			kill.edit(&request.Limits)
 		}
-		switch response, err := p.Desk.Run(ctx, p.Caller, request, client.Stream{}); {
+		switch result, err := p.Service.Run(ctx, p.Caller, request, sandboxes.Observer{}); {
 		case err != nil:
 			found = append(found, Failed(check, "the probe did not run: "+explain(err), "fix that, and run doctor again"))
-		case response.Result.Status != string(kill.status):
-			found = append(found, Failed(check, fmt.Sprintf("past its limit on %s, %s", kill.limit, describeExit(*response.Result)), engineFix))
+		case result.Status != kill.status:
+			found = append(found, Failed(check, fmt.Sprintf("past its limit on %s, %s", kill.limit, describeExit(result)), engineFix))
 		default:
 			found = append(found, Passed(check, "the limit on %s is enforced", kill.limit))
 		}
@@ -162,7 +163,7 @@ func (p Prober) checkFatalLimits(ctx context.Context, tier string, allowed polic
 	return found
 }
 
-func describeExit(result client.Result) string {
+func describeExit(result sandboxes.Result) string {
 	stderr := result.Stderr[max(0, len(result.Stderr)-300):]
-	return fmt.Sprintf("the program ended as %s, with the error output %q", strings.TrimSpace(result.Status+" "+result.Detail), stderr)
+	return fmt.Sprintf("the program ended as %s, with the error output %q", strings.TrimSpace(string(result.Status)+" "+result.Detail), stderr)
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/access"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 )
 
 //go:embed pages
@@ -155,5 +156,5 @@ func (c *console) fail(e echo.Context, who auth.Principal, err error) error {
 			c.Logger.Error("a console page failed", "route", e.Path(), "error", p.Cause)
 		}
 	}
-	return c.render(e, p.Status, page{Template: "error", Title: p.Title, Who: who, Data: p.Detail})
+	return c.render(e, p.Status, page{Template: "error", Title: wire.Problem(p).Title, Who: who, Data: p.Detail})
 }

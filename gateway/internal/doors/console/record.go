@@ -12,8 +12,8 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
-	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
+	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
@@ -22,12 +22,12 @@ type recordData struct {
 	audit.Record
 	Input   *policies.Input
 	Verdict *policies.Verdict
-	Sent    *admission.Sent
+	Sent    *wire.Sent
 	Code    string
 	Detail  []byte
 	// Ended is a decision's outcome, with its Output or EndDetail.
 	Ended     *audit.Record
-	Output    *admission.Output
+	Output    *wire.Output
 	EndDetail []byte
 	// Related are the execs, transfers and connections made under it, and a shadow's disagreement.
 	Related     []audit.Record

@@ -28,6 +28,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/site"
 	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/runner/docker"
 	"github.com/sallyport-dev/sallyport/signing"
@@ -76,7 +77,7 @@ func newRig(t testing.TB) *rig {
 	engine, err := docker.Open(docker.Options{Host: "unix://" + socket, Gateway: "rig", PlainNetworkNone: true})
 	must(t, err)
 	t.Cleanup(func() { _ = engine.Close() })
-	revision, err := policies.Load(r.root + "/state")
+	revision, err := site.Load(r.root + "/state")
 	must(t, err)
 	logger := slog.New(slog.DiscardHandler)
 	// The gate's clock races, so that it never has too many refusals to record each.

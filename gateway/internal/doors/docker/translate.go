@@ -167,7 +167,7 @@ func (t *translation) network() {
 }
 
 // Complete chooses the program as Docker does, from the request and the verified image.
-func (r *createRequest) Complete(r *request.Parsed, image signing.Settings) error {
+func (r *createRequest) Complete(parsed *request.Parsed, image signing.Settings) error {
 	if len(image.Entrypoint) > 0 && strings.HasPrefix(image.Entrypoint[0], guestFolder) {
 		image.Entrypoint, image.Cmd = nil, nil // the guest runs already
 	}
@@ -183,8 +183,8 @@ func (r *createRequest) Complete(r *request.Parsed, image signing.Settings) erro
 	if len(entrypoint)+len(cmd) == 0 {
 		return problem.New(http.StatusBadRequest, "no_command", "no command specified, and the image has none; name one after the image")
 	}
-	r.Facts.Program.WorkDir = path.Join("/", cmp.Or(r.workDir, image.WorkDir, runner.Workspace))
-	return inFlags(r.SetCommand(slices.Concat(entrypoint, cmd)))
+	parsed.Facts.Program.WorkDir = path.Join("/", cmp.Or(r.workDir, image.WorkDir, runner.Workspace))
+	return inFlags(parsed.SetCommand(slices.Concat(entrypoint, cmd)))
 }
 
 // guestFolder holds the guest in every container.

@@ -35,9 +35,9 @@ func TestQueuedEventsAreWholeAndKeepCharactersTogether(t *testing.T) {
 	t.Parallel()
 	paused := pausedClient{ResponseRecorder: httptest.NewRecorder(), resume: make(chan struct{})}
 	events, random := streamTo(paused), rand.New(rand.NewPCG(1, 2))
-	stream, text := events.stream(), []byte(strings.Repeat("aé€😀", 50_000))
+	stream, text := events.observer(), []byte(strings.Repeat("aé€😀", 50_000))
 	for i := range int64(1000) {
-		stream.Pulling(client.Progress{Bytes: i})
+		stream.Pulling(i, 0)
 	}
 	for rest := text; len(rest) > 0; {
 		// A few large writes, and then more small ones than are kept in order.
@@ -74,10 +74,10 @@ func TestNothingIsQueuedForAClientThatStalled(t *testing.T) {
 	t.Parallel()
 	stalled := pausedClient{ResponseRecorder: httptest.NewRecorder(), resume: make(chan struct{}), err: os.ErrDeadlineExceeded}
 	events := streamTo(stalled)
-	_, _ = events.stream().Stdout.Write(make([]byte, 1<<20))
+	_, _ = events.observer().Stdout.Write(make([]byte, 1<<20))
 	close(stalled.resume)
 	<-events.written
-	_, _ = events.stream().Stdout.Write(make([]byte, 1<<20))
+	_, _ = events.observer().Stdout.Write(make([]byte, 1<<20))
 	events.finish(client.Response{Result: &client.Result{}})
 	if events.close(); len(events.queue) > 0 {
 		t.Errorf("%d events are kept", len(events.queue))

@@ -61,7 +61,7 @@ func (r Router) toFirstAttempt(c echo.Context, body []byte, refusal error) (bool
 		return false, nil
 	}
 	c.Request().Body = io.NopCloser(bytes.NewReader(body))
-	owner, err := r.Replica.Marker(c.Request().Context(), done.Key[:])
+	owner, err := r.Replica.IdempotencyKeyOwner(c.Request().Context(), done.Key[:])
 	return r.forward(c, owner, err)
 }
 

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/atomicfile"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/tree"
 )
@@ -137,7 +138,7 @@ func (l *Ledger) saveAnchor() {
 	if old, _, _ := readOptional(path, audit.ParseCheckpoint); old.Size >= h.edge.Size() {
 		return
 	}
-	if err := writeFile(path, h.checkpoint); err != nil {
+	if err := atomicfile.Write(path, h.checkpoint); err != nil {
 		l.log.Warn("cannot save the latest checkpoint beside the log", "error", err)
 	}
 }

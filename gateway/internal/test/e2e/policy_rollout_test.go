@@ -17,7 +17,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	gt "github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
-	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/site"
 )
 
 const (
@@ -36,7 +36,7 @@ deny contains "never" if {
 
 func policyDigest(t *testing.T, dir string) string {
 	t.Helper()
-	revision, err := policies.Load(dir)
+	revision, err := site.Load(dir)
 	gt.Must(t, err)
 	return revision.Digest()
 }
@@ -255,7 +255,7 @@ func TestPolicyOnlyFromASignedBundle(t *testing.T) {
 	if got := policyCommand(t, dir, "bundle", "--out", out, "--sign"); got.code != 1 || !strings.Contains(got.stderr, "is here without keys/bundle.key") {
 		t.Errorf("a second key was made: %+v", got)
 	}
-	stranger, _, err := policies.NewBundleKey()
+	stranger, _, err := site.NewBundleKey()
 	gt.Must(t, err)
 	gt.WriteFile(t, key+".other", string(stranger))
 

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
-	"github.com/sallyport-dev/sallyport/gateway/internal/jobs"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
+	"github.com/sallyport-dev/sallyport/runner"
 )
 
 // The stages, in their order.
@@ -47,10 +49,10 @@ var (
 
 const moduleFile = "candidate.py"
 
-// trial is one validation on its way through the stages.
-type trial struct {
-	desk              Desk
-	caller            jobs.Caller
+// validation is one request on its way through the stages.
+type validation struct {
+	runs              Runner
+	caller            admission.Caller
 	contract          *contract
 	plan              plan
 	candidate, stable string
@@ -58,16 +60,16 @@ type trial struct {
 }
 
 // run fills in the verdict, and stops after the first stage that fails.
-func (t *trial) run(ctx context.Context) error {
+func (t *validation) run(ctx context.Context) error {
 	var found facts
-	fault, err := t.ask(ctx, factsProgram, t.candidate, "", &found)
+	failure, err := t.runProgram(ctx, factsProgram, t.candidate, "", &found)
 	if err != nil {
 		return err
 	}
-	if fault == "" {
-		fault = found.syntaxFailure()
+	if failure == "" {
+		failure = found.syntaxFailure()
 	}
-	if !t.passes(stageSyntax, checkResult(stageSyntax, "syntax", fault)) ||
+	if !t.passes(stageSyntax, checkResult(stageSyntax, "syntax", failure)) ||
 		!t.passes(stageStatic, t.contract.staticChecks(found)...) ||
 		!t.passes(stageSignatures, t.contract.signatureChecks(found)...) {
 		return nil
@@ -76,14 +78,14 @@ func (t *trial) run(ctx context.Context) error {
 }
 
 // passes adds checks to the verdict, and reports whether it is still a pass.
-func (t *trial) passes(stage string, checks ...client.ValidationCheck) bool {
+func (t *validation) passes(stage string, checks ...client.ValidationCheck) bool {
 	v := &t.verdict
 	v.Stage, v.Checks = stage, append(v.Checks, checks...)
 	v.Pass = !slices.ContainsFunc(v.Checks, func(c client.ValidationCheck) bool { return c.Status == client.CheckFailed })
 	return v.Pass
 }
 
-func (t *trial) behaviour(ctx context.Context) error {
+func (t *validation) behaviour(ctx context.Context) error {
 	c := t.contract
 	if len(c.checks)+len(c.metrics) == 0 {
 		return nil
@@ -116,51 +118,51 @@ func (t *trial) behaviour(ctx context.Context) error {
 }
 
 // answers makes the calls on a module, and adds a check of whether it ran. The result is nil if it did not.
-func (t *trial) answers(ctx context.Context, check, source string, calls []string) (answers, error) {
+func (t *validation) answers(ctx context.Context, check, source string, calls []string) (answers, error) {
 	var reply callsReply
-	fault, err := t.ask(ctx, callsProgram, source, "["+strings.Join(calls, ",")+"]", &reply)
+	failure, err := t.runProgram(ctx, callsProgram, source, "["+strings.Join(calls, ",")+"]", &reply)
 	if err != nil {
 		return nil, err
 	}
 	var given answers
-	if fault == "" {
+	if failure == "" {
 		if given, err = reply.match(calls); err != nil {
-			fault = err.Error()
+			failure = err.Error()
 		}
 	}
-	t.passes(stageBehaviour, checkResult(stageBehaviour, check, fault))
+	t.passes(stageBehaviour, checkResult(stageBehaviour, check, failure))
 	return given, nil
 }
 
-// ask runs a program beside a module, in a container of its own, and decodes its reply.
-// A fault counts against the module; an error means that there can be no verdict.
-func (t *trial) ask(ctx context.Context, program, source, stdin string, reply any) (fault string, err error) {
+// runProgram runs a program beside a module, in a container of its own, and decodes its reply.
+// A failure counts against the module; an error means that there can be no verdict.
+func (t *validation) runProgram(ctx context.Context, program, source, stdin string, reply any) (failure string, err error) {
 	result, err := t.runConclusively(ctx, client.Request{Code: program, Stdin: stdin, Files: []client.File{{Path: moduleFile, Content: source}}})
 	if err != nil {
 		return "", err
 	}
 	// Only this program never runs the module, which could exit with any code.
-	if code := result.ExitCode; program == factsProgram && code != nil && (*code == exitCannotRun || *code == exitNotFound) {
+	if code := result.ExitCode; program == factsProgram && result.Status == runner.StatusExited && (code == exitCannotRun || code == exitNotFound) {
 		return "", errNoVerdict("Python does not start in the contract's image")
 	}
 	err = admission.ShareOf(ctx).Compute(ctx, func() error {
-		fault = readReply(result, reply)
+		failure = readReply(result, reply)
 		return nil
 	})
-	return fault, err
+	return failure, err
 }
 
-func readReply(result client.Result, reply any) (fault string) {
+func readReply(result sandboxes.Result, reply any) (failure string) {
 	switch {
-	case result.ExitCode == nil:
+	case result.Status != runner.StatusExited:
 		return strings.TrimSuffix(fmt.Sprintf("its run ended as %s: %s", result.Status, result.Detail), ": ")
-	case *result.ExitCode != 0:
-		return fmt.Sprintf("its run exited with the code %d", *result.ExitCode)
-	case result.StdoutEncoding != client.EncodingUTF8:
+	case result.ExitCode != 0:
+		return fmt.Sprintf("its run exited with the code %d", result.ExitCode)
+	case !utf8.Valid(result.Stdout):
 		return "its reply is not UTF-8"
 	case len(result.Stdout) > maxReplyBytes:
 		return fmt.Sprintf("its reply is larger than %d MiB", maxReplyBytes>>20)
-	case json.Unmarshal([]byte(result.Stdout), reply, json.RejectUnknownMembers(true)) != nil:
+	case json.Unmarshal(result.Stdout, reply, json.RejectUnknownMembers(true)) != nil:
 		return "its reply is not strict JSON of the form that was asked for"
 	}
 	return ""
