@@ -141,6 +141,9 @@ func (g *Grant) supervise(c *Container) {
 func (c *Container) waitForEnd() EndReason {
 	ttl, idleLimit := time.NewTimer(c.Expires.Sub(c.Created)), milliseconds(c.Spec.Program.Limits.IdleMS)
 	idle := time.NewTimer(idleLimit)
+	if idleLimit >= c.Expires.Sub(c.Created) {
+		idle.Stop() // both timers would fire at once, and the reason would be left to chance
+	}
 	for {
 		select {
 		case <-c.ctx.Done():

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
+	"github.com/sallyport-dev/sallyport/runner"
 )
 
 func must(t *testing.T, err error) {
@@ -123,7 +124,7 @@ func TestMissingProbeOutputFailsTheCheck(t *testing.T) {
 		"{}\nnull\n[1]\nnot JSON": "t.user",
 		`{"user": ""}` + "\n":     "t.capabilities",
 	} {
-		found := parseProbeOutput("t", sandboxes.Result{Status: "exited", Stdout: stdout})
+		found := parseProbeOutput("t", sandboxes.Result{Result: runner.Result{Status: "exited"}, Stdout: []byte(stdout)})
 		if last := found[len(found)-1]; last.Check != want || last.Status != Fail {
 			t.Errorf("%q: got %+v", stdout, found)
 		}
