@@ -56,10 +56,7 @@ type EvidenceWriter struct{ zip *gzip.Writer }
 
 // NewEvidenceWriter writes the header. About is the approximate number of records.
 func NewEvidenceWriter(w io.Writer, about int64) (*EvidenceWriter, error) {
-	zip, err := gzip.NewWriterLevel(w, 3)
-	if err != nil {
-		return nil, err
-	}
+	zip, _ := gzip.NewWriterLevel(w, 3) // fails only for an unknown level
 	e := &EvidenceWriter{zip: zip}
 	return e, e.line(evidenceHeader{Format: evidenceFormat, Version: evidenceVersion, About: about})
 }

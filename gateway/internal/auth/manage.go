@@ -46,10 +46,7 @@ func (t *Tokens) Create(ctx context.Context, by string, o CreateOptions) (secret
 		row.Expires = now.Add(o.TTL).UnixMicro()
 	}
 	if len(o.Labels) > 0 {
-		labels, err := json.Marshal(o.Labels)
-		if err != nil {
-			return "", Token{}, err
-		}
+		labels, _ := json.Marshal(o.Labels) // strings always encode
 		row.Labels = string(labels)
 	}
 	token, entry, err := changeRecord(by, "create", row)
@@ -57,8 +54,14 @@ func (t *Tokens) Create(ctx context.Context, by string, o CreateOptions) (secret
 		return "", Token{}, err
 	}
 	err = t.ledger.Transact(ctx, func(tx *store.Tx) ([]ledger.Entry, error) {
-		if err := t.checkName(ctx, tx, o); err != nil {
+		rows, err := tx.Tokens(ctx)
+		if err != nil {
 			return nil, err
+		}
+		for _, other := range rows {
+			if other.Name == o.Name && other.Role != o.Role && t.live(other) == nil {
+				return nil, invalid("%q has a token with the role %s; use that role, choose another name, or revoke it first", o.Name, other.Role)
+			}
 		}
 		return []ledger.Entry{entry}, tx.InsertToken(row)
 	})
@@ -66,19 +69,6 @@ func (t *Tokens) Create(ctx context.Context, by string, o CreateOptions) (secret
 		return "", Token{}, err
 	}
 	return secret, token, nil
-}
-
-func (t *Tokens) checkName(ctx context.Context, tx *store.Tx, o CreateOptions) error {
-	rows, err := tx.Tokens(ctx)
-	if err != nil {
-		return err
-	}
-	for _, other := range rows {
-		if other.Name == o.Name && other.Role != o.Role && t.live(other) == nil {
-			return invalid("%q has a token with the role %s; use that role, choose another name, or revoke it first", o.Name, other.Role)
-		}
-	}
-	return nil
 }
 
 // List returns every token, expired and revoked ones too, oldest first.

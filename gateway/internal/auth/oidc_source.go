@@ -3,7 +3,6 @@ package auth
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -35,7 +34,7 @@ func newKeySource(o config.Issuer, path func(string) string) (keySource, error) 
 	if o.TokenFile != "" {
 		r.tokenFile = path(o.TokenFile)
 	}
-	if _, _, err := r.credentials(); err != nil {
+	if _, err := r.newFetcher(); err != nil {
 		return nil, err
 	}
 	return r.keys, nil
@@ -58,30 +57,28 @@ func fileKeys(path string) keySource {
 // remoteIssuer is an issuer whose keys are fetched.
 type remoteIssuer struct{ issuer, keysURL, caFile, tokenFile string }
 
-// credentials are read for each fetch, because a cluster replaces both files.
-func (r remoteIssuer) credentials() (roots *x509.CertPool, token string, err error) {
+// newFetcher reads the credentials. It is called for each fetch, because a cluster replaces both files.
+func (r remoteIssuer) newFetcher() (f fetcher, err error) {
+	settings := &tls.Config{MinVersion: tls.VersionTLS12}
 	if r.caFile != "" {
-		if roots, err = textfile.ReadCertPool(r.caFile); err != nil {
-			return nil, "", fmt.Errorf("ca: %w", err)
+		if settings.RootCAs, err = textfile.ReadCertPool(r.caFile); err != nil {
+			return f, fmt.Errorf("ca: %w", err)
 		}
 	}
 	if r.tokenFile != "" {
-		if token, err = textfile.ReadToken(r.tokenFile); err != nil {
-			return nil, "", fmt.Errorf("token_file: %w", err)
+		if f.token, err = textfile.ReadToken(r.tokenFile); err != nil {
+			return f, fmt.Errorf("token_file: %w", err)
 		}
 	}
-	return roots, token, nil
+	f.transport = &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, MaxResponseHeaderBytes: 64 << 10, TLSClientConfig: settings}
+	return f, nil
 }
 
 func (r remoteIssuer) keys(ctx context.Context) ([]jose.JSONWebKey, error) {
-	roots, token, err := r.credentials()
+	f, err := r.newFetcher()
 	if err != nil {
 		return nil, err
 	}
-	f := fetcher{token: token, transport: &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, MaxResponseHeaderBytes: 64 << 10,
-		TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
-	}}
 	address := r.keysURL
 	if address == "" {
 		if address, err = f.discover(ctx, r.issuer); err != nil {

@@ -3,6 +3,7 @@ package auth
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +19,12 @@ const (
 	maxTTL        = 100 * 365 * 24 * time.Hour
 )
 
+// Names are ASCII only, so that no two look alike, and have no colon, which marks the gateway's own principals.
+var (
+	namePattern  = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]*$`)
+	labelPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._/-]*$`)
+)
+
 // ErrInvalid means that a token cannot be made as asked.
 var ErrInvalid = errors.New("invalid token")
 
@@ -29,7 +36,7 @@ func (o CreateOptions) validate() error {
 	switch {
 	case strings.HasPrefix(strings.ToLower(o.Name), "system:"):
 		return invalid(`names that begin with "system:" belong to the gateway; choose another`)
-	case !isName(o.Name, "._@-"):
+	case len(o.Name) > maxNameBytes || !namePattern.MatchString(o.Name):
 		return invalid("the name %.80q must be 1 to %d letters, digits or any of . _ @ -, and begin with a letter or digit", o.Name, maxNameBytes)
 	case !slices.Contains([]string{RoleAgent, RoleAuthor, RoleAuditor, RoleAdmin, RoleMonitor}, o.Role):
 		return invalid("the role %.80q must be agent, author, auditor, monitor or admin", o.Role)
@@ -39,7 +46,7 @@ func (o CreateOptions) validate() error {
 		return invalid("a token has at most %d labels", maxLabels)
 	}
 	for key, value := range o.Labels {
-		if !isName(key, "._/-") {
+		if len(key) > maxNameBytes || !labelPattern.MatchString(key) {
 			return invalid("the label %.80q must be 1 to %d letters, digits or any of . _ / -, and begin with a letter or digit", key, maxNameBytes)
 		}
 		if len(value) > maxLabelBytes || !utf8.ValidString(value) || strings.ContainsFunc(value, func(r rune) bool { return !unicode.IsPrint(r) }) {
@@ -47,15 +54,4 @@ func (o CreateOptions) validate() error {
 		}
 	}
 	return nil
-}
-
-// isName allows ASCII only, so that no two names look alike, and no colon, which marks the gateway's own principals.
-func isName(s, punctuation string) bool {
-	for i, r := range s {
-		alphanumeric := r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9'
-		if !alphanumeric && (i == 0 || !strings.ContainsRune(punctuation, r)) {
-			return false
-		}
-	}
-	return s != "" && len(s) <= maxNameBytes
 }

@@ -38,11 +38,7 @@ func (v View) Inputs(ctx context.Context, f audit.Filter, fn func(audit.Record) 
 		return err
 	}
 	f.Kind = audit.KindDecision
-	names := []string{audit.PayloadInput, audit.PayloadMessages}
-	if err := v.recordAccess(ctx, audit.Leaf{Action: audit.ActionReplay}, detail{Payloads: names, Filter: f.Query().Encode()}); err != nil {
-		return err
-	}
-	return v.scanInputs(ctx, f, fn)
+	return v.scanInputs(ctx, f, "", detail{Payloads: []string{audit.PayloadInput, audit.PayloadMessages}}, fn)
 }
 
 // FullInputs is [View.Inputs] with the attestation predicates put back. An input that
@@ -63,7 +59,12 @@ func (v View) FullInputs(ctx context.Context, f audit.Filter, fn func(audit.Reco
 	})
 }
 
-func (v View) scanInputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
+// scanInputs records a replay under the policy with this digest, if any, and then reads the inputs and messages.
+func (v View) scanInputs(ctx context.Context, f audit.Filter, digest string, d detail, fn func(audit.Record) error) error {
+	d.Filter = f.Query().Encode()
+	if err := v.recordAccess(ctx, audit.Leaf{Action: audit.ActionReplay, Policy: digest}, d); err != nil {
+		return err
+	}
 	v.permissions = permissions{payloads: map[string][]string{audit.KindDecision: {audit.PayloadInput, audit.PayloadMessages}}}
 	return v.log.Ledger.Scan(ctx, f, true, func(record audit.Record) error { return fn(v.withhold(record)) })
 }

@@ -21,8 +21,8 @@ func (v View) WritePayload(ctx context.Context, w io.Writer, id, name string) er
 		return fmt.Errorf("%w: it cannot read the payload %.32q of a record of the kind %s", ErrForbidden, name, record.Leaf.Kind)
 	}
 	// The name is the caller's text, and an access record can never be erased.
-	if !slices.Contains(payloadNames(), name) {
-		return fmt.Errorf("%w: %.32q is not one of %s", ledger.ErrNoPayload, name, strings.Join(payloadNames(), ", "))
+	if !slices.Contains(payloadNames, name) {
+		return fmt.Errorf("%w: %.32q is not one of %s", ledger.ErrNoPayload, name, strings.Join(payloadNames, ", "))
 	}
 	if err := v.recordAccess(ctx, audit.Leaf{Action: audit.ActionRead, Parent: id}, detail{Payloads: []string{name}}); err != nil {
 		return err
@@ -30,11 +30,9 @@ func (v View) WritePayload(ctx context.Context, w io.Writer, id, name string) er
 	return v.log.Ledger.WritePayload(ctx, w, id, name)
 }
 
-func payloadNames() []string {
-	return []string{
-		audit.PayloadUpload, audit.PayloadStdin, audit.PayloadStdout, audit.PayloadStderr, audit.PayloadDownload, audit.PayloadCode, audit.PayloadFiles,
-		audit.PayloadInput, audit.PayloadMessages, audit.PayloadOutput, audit.PayloadEnv, audit.PayloadPredicate, audit.PayloadRevision, audit.PayloadDetail,
-	}
+var payloadNames = []string{
+	audit.PayloadUpload, audit.PayloadStdin, audit.PayloadStdout, audit.PayloadStderr, audit.PayloadDownload, audit.PayloadCode, audit.PayloadFiles,
+	audit.PayloadInput, audit.PayloadMessages, audit.PayloadOutput, audit.PayloadEnv, audit.PayloadPredicate, audit.PayloadRevision, audit.PayloadDetail,
 }
 
 // Streams names the upload, download and standard streams of a decision or its outcome

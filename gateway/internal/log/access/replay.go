@@ -29,11 +29,15 @@ func (v View) Replay(ctx context.Context, f audit.Filter, candidate *client.Cand
 	}
 	defer end()
 	f.Kind, f.Oldest = audit.KindDecision, false
-	return v.log.Replayer.Replay(ctx, ReplaySource{view: v, filter: f, candidate: candidate}, candidate)
+	source := ReplaySource{Revision: v.log.Ledger.Revision, Predicate: v.log.Ledger.Predicate, view: v, filter: f, candidate: candidate}
+	return v.log.Replayer.Replay(ctx, source, candidate)
 }
 
 // ReplaySource gives a [Replayer] the decisions of one replay.
 type ReplaySource struct {
+	// These return a stored policy revision and an attestation predicate. They record nothing.
+	Revision, Predicate func(ctx context.Context, digest string) ([]byte, error)
+
 	view      View
 	filter    audit.Filter
 	candidate *client.Candidate
@@ -56,19 +60,5 @@ func (s ReplaySource) Exceeds(ctx context.Context, limit int) (bool, error) {
 
 // Inputs records the replay with the candidate's digest and source, and then is like [View.Inputs].
 func (s ReplaySource) Inputs(ctx context.Context, digest string, fn func(audit.Record) error) error {
-	leaf := audit.Leaf{Action: audit.ActionReplay, Policy: digest}
-	if err := s.view.recordAccess(ctx, leaf, detail{Filter: s.filter.Query().Encode(), Candidate: s.candidate}); err != nil {
-		return err
-	}
-	return s.view.scanInputs(ctx, s.filter, fn)
-}
-
-// Revision returns a stored policy revision.
-func (s ReplaySource) Revision(ctx context.Context, digest string) ([]byte, error) {
-	return s.view.log.Ledger.Revision(ctx, digest)
-}
-
-// Predicate returns the attestation predicate that an input names by its digest.
-func (s ReplaySource) Predicate(ctx context.Context, digest string) ([]byte, error) {
-	return s.view.log.Ledger.Predicate(ctx, digest)
+	return s.view.scanInputs(ctx, s.filter, digest, detail{Candidate: s.candidate}, fn)
 }

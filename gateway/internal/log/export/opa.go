@@ -11,7 +11,7 @@ import (
 type decisionLog struct {
 	Labels      map[string]string `json:"labels"`
 	DecisionID  string            `json:"decision_id"`
-	Bundles     map[string]bundle `json:"bundles,omitempty"`
+	Bundles     object            `json:"bundles,omitempty"`
 	Path        string            `json:"path"`
 	Input       json.RawMessage   `json:"input,omitempty"`
 	Result      any               `json:"result"`
@@ -27,10 +27,6 @@ type custom struct {
 	Partial []string `json:"partial,omitempty"`
 }
 
-type bundle struct {
-	Revision string `json:"revision"`
-}
-
 func newDecisionLog(r audit.Record, origin string) decisionLog {
 	event := decisionLog{
 		Labels: map[string]string{"app": "sallyport", "id": origin}, DecisionID: r.Leaf.ID, Path: "sallyport/decision",
@@ -38,7 +34,7 @@ func newDecisionLog(r audit.Record, origin string) decisionLog {
 		Custom: custom{DryRun: r.Leaf.IsDryRun(), Partial: r.Leaf.Partial},
 	}
 	if r.Leaf.Policy != "" {
-		event.Bundles = map[string]bundle{"sallyport": {Revision: r.Leaf.Policy}}
+		event.Bundles = object{"sallyport": object{"revision": r.Leaf.Policy}}
 	}
 	if r.Erased {
 		event.Erased = []string{"/input"}
@@ -48,10 +44,10 @@ func newDecisionLog(r audit.Record, origin string) decisionLog {
 		return event
 	}
 	// The messages were erased, so build the result from the leaf.
-	violations := []map[string]string{}
+	violations := []object{}
 	for _, rule := range r.Leaf.Rules {
-		violations = append(violations, map[string]string{"rule": rule})
+		violations = append(violations, object{"rule": rule})
 	}
-	event.Result = map[string]any{"allow": r.Leaf.Verdict == audit.VerdictAllow, "violations": violations}
+	event.Result = object{"allow": r.Leaf.Verdict == audit.VerdictAllow, "violations": violations}
 	return event
 }

@@ -16,7 +16,6 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"net/url"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -148,10 +147,8 @@ func (f *Forwarder) post(ctx context.Context, batch Batch) error {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
 	response, err := f.client.Do(request)
-	if failure := (*url.Error)(nil); errors.As(err, &failure) {
-		return failure.Err // without the URL, whose path may be a secret
-	} else if err != nil {
-		return err
+	if err != nil {
+		return cmp.Or(errors.Unwrap(err), err) // without the *url.Error, which quotes the URL, whose path may be a secret
 	}
 	defer response.Body.Close()
 	_, _ = io.CopyN(io.Discard, response.Body, 64<<10) // so that the connection is kept

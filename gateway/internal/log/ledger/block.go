@@ -55,17 +55,6 @@ func (b bitmap) count() (n int64) {
 	return n
 }
 
-// firstBits has the bits below n set.
-func firstBits(n int) (b bitmap) {
-	for i := range n / 8 {
-		b[i] = 0xff
-	}
-	if n%8 != 0 {
-		b[n/8] = 1<<(n%8) - 1
-	}
-	return b
-}
-
 const dryRunTerm = "dry_run=true"
 
 // leafTerms lists what a leaf can be found by.

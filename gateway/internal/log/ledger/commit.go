@@ -34,8 +34,8 @@ func (l *Ledger) write(fn func(*store.Tx, *head) (*commit, error)) (c *commit, e
 		c, err = fn(tx, h)
 		return err
 	})
-	if d := (rollbackError{}); errors.As(err, &d) {
-		return nil, d.error
+	if rollback, ok := errors.AsType[rollbackError](err); ok {
+		return nil, rollback.error
 	}
 	if err != nil {
 		// The commit may have persisted. Its checkpoint is not returned, and the next transaction adopts it if it is there.
@@ -96,8 +96,11 @@ func (l *Ledger) insert(tx *store.Tx, growth *tree.Growth, p *prepared) error {
 		growth.Edge, p.refused = before, fmt.Errorf("%w: %q", errDuplicate, p.row.ID)
 		return nil
 	}
-	if err := l.storeIdempotencyKey(tx, p); err != nil {
-		return err
+	if len(p.idempotencyKey) > 0 {
+		now := l.now()
+		if err := tx.SetIdempotencyKey(p.idempotencyKey, p.leaf.ID, now.UnixMicro(), now.Add(idempotencyKeyTTL).UnixMicro()); err != nil {
+			return err
+		}
 	}
 	if p.leaf.Executes {
 		err = tx.Start(p.leaf.ID)
@@ -143,11 +146,7 @@ func (l *Ledger) Transact(ctx context.Context, fn func(*store.Tx) ([]Entry, erro
 		if err != nil {
 			return nil, rollbackError{err}
 		}
-		batch, err := l.prepareAll(entries)
-		if err != nil {
-			return nil, rollbackError{err}
-		}
-		return l.extend(tx, h, batch)
+		return l.extendWithNew(tx, h, entries...)
 	})
 	if err == nil {
 		l.failure.Store(nil)
@@ -155,14 +154,14 @@ func (l *Ledger) Transact(ctx context.Context, fn func(*store.Tx) ([]Entry, erro
 	return err
 }
 
-// prepareAll gives each entry a new id, so that none can be refused while the rest commit.
-func (l *Ledger) prepareAll(entries []Entry) (batch []*prepared, err error) {
-	batch = make([]*prepared, len(entries))
+// extendWithNew gives each entry a new id, so that none can be refused while the rest commit, and adds them after h.
+func (l *Ledger) extendWithNew(tx *store.Tx, h *head, entries ...Entry) (_ *commit, err error) {
+	batch := make([]*prepared, len(entries))
 	for i, e := range entries {
 		e.Leaf.ID, e.IdempotencyKey = "", nil
 		if batch[i], err = l.prepare(e); err != nil {
-			return nil, err
+			return nil, rollbackError{err}
 		}
 	}
-	return batch, nil
+	return l.extend(tx, h, batch)
 }

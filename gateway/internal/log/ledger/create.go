@@ -3,11 +3,8 @@ package ledger
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,76 +15,84 @@ import (
 
 // Create gives a state folder its log and the log's keys. It leaves an existing
 // log as it is, and refuses to replace one that has gone missing.
-func Create(ctx context.Context, stateDir string) error {
+func Create(ctx context.Context, stateDir string) error { return CreateShared(ctx, stateDir, "") }
+
+// CreateShared is [Create] for a log in the PostgreSQL database at url, unless that is empty.
+// A folder that has the key of a log which is there already becomes a replica's.
+func CreateShared(ctx context.Context, stateDir, url string) error {
 	if err := os.MkdirAll(filepath.Join(stateDir, "keys"), 0o700); err != nil {
 		return err
 	}
-	if !exists(filepath.Join(stateDir, DatabaseFile)) {
-		if err := begin(ctx, stateDir); err != nil {
+	o := Options{StateDir: stateDir, DatabaseURL: url}
+	l, err := Open(ctx, o)
+	if errors.Is(err, ErrNoLog) {
+		if err := begin(ctx, stateDir, url); err != nil {
 			return err
 		}
+		l, err = Open(ctx, o)
 	}
-	l, err := Open(ctx, Options{StateDir: stateDir})
 	if err != nil {
 		return err
 	}
 	return l.Close()
 }
 
-// begin builds the log in a temporary file and then renames it into place. The key stays staged until
+// begin makes a new log, unless the folder has or has had one. The key stays staged until
 // Open has seen the log, so a crash here leaves a folder in which Create can start again.
-func begin(ctx context.Context, dir string) error {
+func begin(ctx context.Context, dir, url string) error {
 	// Check before locking: a replica that serves this folder never releases the lock.
-	if hadLog(dir) && !exists(filepath.Join(dir, DatabaseFile)) {
-		return noLogError(dir)
+	if hadLog(dir) {
+		return nil
 	}
 	lock, err := lockFolder(dir, unix.LOCK_EX)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	if exists(filepath.Join(dir, DatabaseFile)) {
+	if hadLog(dir) || exists(filepath.Join(dir, DatabaseFile)) {
 		return nil
 	}
-	if hadLog(dir) {
-		return noLogError(dir)
+	if url != "" {
+		reader, err := newReader(store.Prepare(ctx, url))
+		if err != nil {
+			return err
+		}
+		defer reader.Close()
+		return draftLedger(reader).writeFirstRecord(ctx, dir)
 	}
-	key, err := newSigner(newOrigin())
-	if err != nil {
-		return err
-	}
-	if err := key.stage(dir); err != nil {
-		return err
-	}
+	// SQLite's log is built in a temporary file, and then renamed into place.
 	draft := filepath.Join(dir, draftFile)
 	if err := removeDatabase(draft); err != nil {
 		return err
 	}
-	if err := writeFirstRecord(ctx, draft, key); err != nil {
+	if err := store.Create(ctx, draft); err != nil {
+		return err
+	}
+	if err := editDraft(ctx, draft, func(l *Ledger) error { return l.writeFirstRecord(ctx, dir) }); err != nil {
 		return err
 	}
 	return rename(draft, filepath.Join(dir, DatabaseFile))
 }
 
-func writeFirstRecord(ctx context.Context, path string, key *signer) error {
-	if err := store.Create(ctx, path); err != nil {
+// writeFirstRecord stages a new key in dir and commits the record that names it, unless the database holds a log already.
+func (l *Ledger) writeFirstRecord(ctx context.Context, dir string) error {
+	return l.db.Write(func(tx *store.Tx) error {
+		if origin, err := tx.Identity(ctx); err != nil || origin != "" {
+			return err
+		}
+		key, err := newSigner(newOrigin())
+		if err != nil {
+			return err
+		}
+		if err := key.stage(dir); err != nil {
+			return err
+		}
+		if err := tx.Begin(key.public.Origin()); err != nil {
+			return err
+		}
+		_, err = l.extendWithNew(tx, &head{key: key}, Entry{Leaf: audit.Leaf{Kind: audit.KindKey, Action: audit.ActionBegin, Key: key.public.String()}})
 		return err
-	}
-	return editDraft(ctx, path, func(l *Ledger) error {
-		return l.db.Write(func(tx *store.Tx) error { return l.beginWith(tx, key) })
 	})
-}
-
-func (l *Ledger) beginWith(tx *store.Tx, key *signer) error {
-	first, err := l.prepare(Entry{Leaf: audit.Leaf{Kind: audit.KindKey, Action: audit.ActionBegin, Key: key.public.String()}})
-	if err != nil {
-		return err
-	}
-	if err := tx.Begin(key.public.Origin()); err != nil {
-		return err
-	}
-	_, err = l.extend(tx, &head{key: key}, []*prepared{first})
-	return err
 }
 
 // draftLedger has no writer running.
@@ -96,7 +101,7 @@ func draftLedger(reader *Reader) *Ledger { return &Ledger{Reader: reader, now: t
 // editDraft opens a database that nobody else uses, and leaves all of it in one
 // file, ready to be renamed.
 func editDraft(ctx context.Context, path string, fn func(*Ledger) error) error {
-	reader, err := Inspect(ctx, path)
+	reader, err := newReader(store.Open(ctx, path, nil))
 	if err != nil {
 		return err
 	}
@@ -104,55 +109,4 @@ func editDraft(ctx context.Context, path string, fn func(*Ledger) error) error {
 		err = reader.db.Scrub(ctx)
 	}
 	return errors.Join(err, reader.Close())
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return !errors.Is(err, fs.ErrNotExist)
-}
-
-func hadLog(dir string) bool {
-	traces := []string{privateKeyFile, PublicKeyFile, anchorFile, DatabaseFile + "-wal"}
-	return slices.ContainsFunc(traces, func(name string) bool { return exists(filepath.Join(dir, name)) })
-}
-
-func noLogError(dir string) error {
-	if hadLog(dir) {
-		return fmt.Errorf(`%w: %s is gone, though this folder has had a log; put it back, set database.url if it was moved, run "sallyport audit restore", or start again in a new folder`,
-			ErrNoLog, filepath.Join(dir, DatabaseFile))
-	}
-	return fmt.Errorf(`%w in %s; run "sallyport init"`, ErrNoLog, dir)
-}
-
-func removeDatabase(path string) error {
-	for _, suffix := range []string{"", "-wal", "-shm", "-journal"} {
-		if err := os.Remove(path + suffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	return nil
-}
-
-// lockFolder takes the lock that every open Ledger shares, and that creating or restoring takes exclusively.
-func lockFolder(dir string, how int) (*os.File, error) {
-	f, err := os.OpenFile(filepath.Join(dir, lockFile), os.O_CREATE|os.O_RDONLY, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(f.Fd()), how)
-	}
-	if err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	return f, nil
-}
-
-// tryLockExclusive is [lockFolder] for work that fails with [ErrInUse] and does not wait.
-func tryLockExclusive(dir string) (*os.File, error) {
-	lock, err := lockFolder(dir, unix.LOCK_EX|unix.LOCK_NB)
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		return nil, ErrInUse
-	}
-	return lock, err
 }

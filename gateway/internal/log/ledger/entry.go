@@ -66,6 +66,12 @@ func Detail(v any) (map[string][]byte, error) {
 	return map[string][]byte{audit.PayloadDetail: detail}, err
 }
 
+// textDetail is [Detail] for an object with one string member.
+func textDetail(name, text string) map[string][]byte {
+	payloads, _ := Detail(map[string]string{name: text}) // strings always encode
+	return payloads
+}
+
 // prepared is an entry with all the work done that needs no lock.
 type prepared struct {
 	leaf           audit.Leaf

@@ -42,10 +42,7 @@ func (l *Ledger) Erase(ctx context.Context, id string, o EraseOptions) (audit.Er
 	if err != nil {
 		return audit.Erasure{}, err
 	}
-	detail, err := Detail(map[string]string{"reason": o.Reason})
-	if err != nil {
-		return audit.Erasure{}, err
-	}
+	detail := textDetail("reason", o.Reason)
 	entry := Entry{Leaf: audit.Leaf{Kind: audit.KindErasure, Action: audit.ActionErase, Principal: o.By, Door: o.Door, Parent: root}, Payloads: detail}
 	result := audit.Erasure{Decision: root}
 	// A restore or a move keeps the log that it replaced, payloads and all.

@@ -9,51 +9,79 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"golang.org/x/sys/unix"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/atomicfile"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 )
 
-// InspectFolder is [Inspect] for the log of a state folder or a backup. url is
-// the folder's PostgreSQL database, if any; a database in the folder comes first.
+// The log's files, relative to the state folder.
+const (
+	DatabaseFile  = "audit.db"
+	PublicKeyFile = "keys/log.pub"
+
+	draftFile      = DatabaseFile + ".new"
+	privateKeyFile = "keys/log.key"
+	// nextKeyFile holds a new key from just before its record is committed until just after.
+	nextKeyFile = "keys/log.key.next"
+	// anchorFile holds a recent checkpoint, to show when the database has been swapped for an older copy.
+	anchorFile = "keys/log.checkpoint"
+	lockFile   = "keys/log.lock"
+)
+
+// InspectFolder opens the log of a state folder or a backup for reading, even one that [Open] refuses.
+// url is the folder's PostgreSQL database, if any; a database in the folder comes first.
 func InspectFolder(ctx context.Context, dir, url string) (*Reader, error) {
 	return openDatabase(ctx, dir, url, nil)
 }
 
-// VerifyFolder is [Reader.Verify] for a folder. It also checks the database against the
-// folder's public key and saved checkpoint. Those catch a swapped database, but whoever could
-// swap it could change them too, so the report does not count them as trusted.
-func VerifyFolder(ctx context.Context, dir, url string, given audit.Trust, progress audit.Progress) (audit.Report, error) {
-	trust, err := folderTrust(dir, given)
-	if err != nil {
-		return audit.Report{}, err
+// openDatabase opens the folder's own database if it has one, and otherwise the one at url.
+func openDatabase(ctx context.Context, dir, url string, intercept store.Interceptor) (*Reader, error) {
+	switch path := filepath.Join(dir, DatabaseFile); {
+	case exists(path):
+		return newReader(store.Open(ctx, path, intercept))
+	case url == "":
+		return nil, noLogError(dir)
 	}
-	reader, err := InspectFolder(ctx, dir, url)
-	if err != nil {
-		return audit.Report{}, err
+	reader, err := newReader(store.Connect(ctx, url, intercept))
+	switch {
+	case !errors.Is(err, store.ErrEmpty):
+		return reader, err
+	case hadLog(dir):
+		return nil, fmt.Errorf(`%w in the database, though this folder has had one; check the database's URL, or run "sallyport audit restore"`, ErrNoLog)
 	}
-	defer reader.Close()
-	report, err := reader.Verify(ctx, trust, progress)
-	if err != nil {
-		return audit.Report{}, err
-	}
-	report.KeyTrusted, report.Witnessed = given.Key != nil, given.Witnessed()
-	return report, nil
+	return nil, fmt.Errorf(`%w in the database; run "sallyport init"`, ErrNoLog)
 }
 
-// folderTrust adds the folder's checkpoint, and its key if none was given.
-func folderTrust(dir string, trust audit.Trust) (audit.Trust, error) {
-	if trust.Key == nil {
-		key, found, err := readOptional(filepath.Join(dir, PublicKeyFile), audit.ParseKey)
-		if err != nil {
-			return trust, err
-		} else if found {
-			trust.Key = &key
-		}
+// checkLocation refuses a folder that does not have exactly one database for its log.
+func (o Options) checkLocation() error {
+	switch local := exists(filepath.Join(o.StateDir, DatabaseFile)); {
+	case o.DatabaseURL == "" && !local:
+		return noLogError(o.StateDir)
+	case o.DatabaseURL != "" && local:
+		return fmt.Errorf(`the log is in %s, and a database's URL is set too; run "sallyport audit move" to move it there, or unset the URL`, DatabaseFile)
+	case !exists(filepath.Join(o.StateDir, "keys")):
+		return fmt.Errorf(`%s has no keys; for a new log run "sallyport init", and for a replica copy %s from another`, o.StateDir, privateKeyFile)
 	}
-	anchor, found, err := readOptional(filepath.Join(dir, anchorFile), audit.ParseCheckpoint)
-	if found {
-		trust.Checkpoints = append(slices.Clone(trust.Checkpoints), anchor)
+	return nil
+}
+
+func hadLog(dir string) bool {
+	traces := []string{privateKeyFile, PublicKeyFile, anchorFile, DatabaseFile + "-wal"}
+	return slices.ContainsFunc(traces, func(name string) bool { return exists(filepath.Join(dir, name)) })
+}
+
+func noLogError(dir string) error {
+	if hadLog(dir) {
+		return fmt.Errorf(`%w: %s is gone, though this folder has had a log; put it back, set database.url if it was moved, run "sallyport audit restore", or start again in a new folder`,
+			ErrNoLog, filepath.Join(dir, DatabaseFile))
 	}
-	return trust, err
+	return fmt.Errorf(`%w in %s; run "sallyport init"`, ErrNoLog, dir)
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 func readOptional[T any](path string, parse func([]byte) (T, error)) (value T, found bool, err error) {
@@ -67,4 +95,45 @@ func readOptional[T any](path string, parse func([]byte) (T, error)) (value T, f
 		return value, false, fmt.Errorf("%s: %w", path, err)
 	}
 	return value, true, nil
+}
+
+// rename moves a file, and returns once the move would survive a crash.
+func rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return atomicfile.SyncDir(filepath.Dir(to))
+}
+
+func removeDatabase(path string) error {
+	for _, suffix := range []string{"", "-wal", "-shm", "-journal"} {
+		if err := os.Remove(path + suffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// lockFolder takes the lock that every open Ledger shares, and that creating or restoring takes exclusively.
+func lockFolder(dir string, how int) (*os.File, error) {
+	f, err := os.OpenFile(filepath.Join(dir, lockFile), os.O_CREATE|os.O_RDONLY, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Flock(int(f.Fd()), how)
+	}
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+// tryLockExclusive is [lockFolder] for work that fails with [ErrInUse] and does not wait.
+func tryLockExclusive(dir string) (*os.File, error) {
+	lock, err := lockFolder(dir, unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, ErrInUse
+	}
+	return lock, err
 }

@@ -32,11 +32,3 @@ func (l *Ledger) refuseDuplicateKey(tx *store.Tx, p *prepared) error {
 	}
 	return err
 }
-
-func (l *Ledger) storeIdempotencyKey(tx *store.Tx, p *prepared) error {
-	if len(p.idempotencyKey) == 0 {
-		return nil
-	}
-	now := l.now()
-	return tx.SetIdempotencyKey(p.idempotencyKey, p.leaf.ID, now.UnixMicro(), now.Add(idempotencyKeyTTL).UnixMicro())
-}

@@ -2,7 +2,9 @@ package ledger
 
 import (
 	"crypto/ed25519"
+	"crypto/hkdf"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -18,20 +20,6 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/atomicfile"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/tree"
 	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
-)
-
-// The log's files, relative to the state folder.
-const (
-	DatabaseFile  = "audit.db"
-	PublicKeyFile = "keys/log.pub"
-
-	draftFile      = DatabaseFile + ".new"
-	privateKeyFile = "keys/log.key"
-	// nextKeyFile holds a new key from just before its record is committed until just after.
-	nextKeyFile = "keys/log.key.next"
-	// anchorFile holds a recent checkpoint, to show when the database has been swapped for an older copy.
-	anchorFile = "keys/log.checkpoint"
-	lockFile   = "keys/log.lock"
 )
 
 // signer is the log's private key.
@@ -127,10 +115,7 @@ func (s *signer) sign(edge tree.Edge, extension string) ([]byte, error) {
 	return note.Sign(&note.Note{Text: string(body.Marshal()) + extension}, s.note)
 }
 
-// rename moves a file, and returns once the move would survive a crash.
-func rename(from, to string) error {
-	if err := os.Rename(from, to); err != nil {
-		return err
-	}
-	return atomicfile.SyncDir(filepath.Dir(to))
+// DeriveSecret returns bytes that every holder of the log's key, and nobody else, gets for this purpose.
+func (l *Ledger) DeriveSecret(purpose string, size int) ([]byte, error) {
+	return hkdf.Key(sha256.New, []byte(l.head.Load().key.private), nil, "sallyport "+purpose, size)
 }

@@ -86,37 +86,27 @@ func (r *Reader) search(ctx context.Context, f audit.Filter, payloads bool, chun
 	})
 }
 
+// searchIndex calls fn with the indexes that the search index has for f, from f's cursor on, and returns the log's size.
 func (r *Reader) searchIndex(ctx context.Context, f audit.Filter, chunk int, fn func([]int64) error) (int64, error) {
 	w, err := r.newWalk(ctx, newQuery(f), f.Oldest)
 	if err != nil {
 		return 0, err
 	}
-	from, err := start(f, w.size)
-	if err != nil {
-		return 0, err
+	var from int64
+	if f.Cursor != "" {
+		if from, err = strconv.ParseInt(f.Cursor, 10, 64); err != nil || from < 0 || from > w.size {
+			return 0, fmt.Errorf("%w: the cursor is not one that this log gave out; start again without it", audit.ErrBadFilter)
+		}
+	} else if !f.Oldest {
+		from = w.size
+	}
+	if !f.Oldest {
+		from-- // the record before the boundary
 	}
 	if err = w.each(ctx, from, chunk, fn); errors.Is(err, errStop) {
 		err = nil
 	}
 	return w.size, err
-}
-
-// start returns the first index that a search looks at.
-func start(f audit.Filter, size int64) (int64, error) {
-	boundary := size
-	if f.Oldest {
-		boundary = 0
-	}
-	if f.Cursor != "" {
-		var err error
-		if boundary, err = strconv.ParseInt(f.Cursor, 10, 64); err != nil || boundary < 0 || boundary > size {
-			return 0, fmt.Errorf("%w: the cursor is not one that this log gave out; start again without it", audit.ErrBadFilter)
-		}
-	}
-	if f.Oldest {
-		return boundary, nil
-	}
-	return boundary - 1, nil
 }
 
 // readAt calls fn for the records at indexes, which are sorted upwards or downwards.

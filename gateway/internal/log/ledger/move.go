@@ -115,9 +115,7 @@ func extends(ctx context.Context, tx *store.Tx, log, source store.Head) bool {
 
 // copyChecked verifies the copy, which finds damage both in the original and from copying.
 func (o MoveOptions) copyChecked(ctx context.Context, from, to *Reader) error {
-	if err := from.db.CopyInto(ctx, to.db); errors.Is(err, store.ErrOccupied) {
-		return fmt.Errorf("%w; name an empty one", err)
-	} else if err != nil {
+	if err := from.db.CopyInto(ctx, to.db); err != nil {
 		return err
 	}
 	c, err := from.Checkpoint(ctx)

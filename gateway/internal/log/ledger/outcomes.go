@@ -22,9 +22,24 @@ func (r *Reader) searchByOutcome(ctx context.Context, f audit.Filter, payloads b
 	f.Status = ""
 	q := newQuery(f)
 	return r.searchIndex(ctx, byOutcome, chunk, func(indexes []int64) error {
-		outcomes, decisions, err := r.withParents(ctx, indexes, f.Oldest)
+		var outcomes []audit.Record
+		var parents []string
+		err := r.readAt(ctx, indexes, f.Oldest, false, func(outcome audit.Record) error {
+			outcomes, parents = append(outcomes, outcome), append(parents, outcome.Leaf.Parent)
+			return nil
+		})
 		if err != nil {
 			return err
+		}
+		rows, err := r.db.RowsByID(ctx, parents)
+		if err != nil {
+			return err
+		}
+		decisions := make(map[string]audit.Record, len(rows))
+		for _, row := range rows {
+			if decisions[row.ID], err = r.decode(row); err != nil {
+				return err
+			}
 		}
 		for _, outcome := range outcomes {
 			decision := decisions[outcome.Leaf.Parent]
@@ -43,29 +58,6 @@ func (r *Reader) searchByOutcome(ctx context.Context, f audit.Filter, payloads b
 		}
 		return nil
 	})
-}
-
-// withParents returns the records at indexes, and their parents by id.
-func (r *Reader) withParents(ctx context.Context, indexes []int64, upwards bool) (records []audit.Record, parents map[string]audit.Record, err error) {
-	var ids []string
-	err = r.readAt(ctx, indexes, upwards, false, func(record audit.Record) error {
-		records, ids = append(records, record), append(ids, record.Leaf.Parent)
-		return nil
-	})
-	if err != nil {
-		return nil, nil, err
-	}
-	rows, err := r.db.RowsByID(ctx, ids)
-	if err != nil {
-		return nil, nil, err
-	}
-	parents = make(map[string]audit.Record, len(rows))
-	for _, row := range rows {
-		if parents[row.ID], err = r.decode(row); err != nil {
-			return nil, nil, err
-		}
-	}
-	return records, parents, nil
 }
 
 // AddOutcomes sets Outcome on each decision that has one.

@@ -103,10 +103,7 @@ func (r *Reader) StreamNames(ctx context.Context, id string) (names []string, er
 // outcomeWithPayloads returns the zero record if there is none.
 func (r *Reader) outcomeWithPayloads(ctx context.Context, decision audit.Leaf) (outcome audit.Record, err error) {
 	if decision.Executes {
-		err = r.Scan(ctx, audit.Filter{Kind: audit.KindOutcome, Parent: decision.ID}, true, func(found audit.Record) error {
-			outcome = found
-			return errStop
-		})
+		outcome, _, err = r.first(ctx, audit.Filter{Kind: audit.KindOutcome, Parent: decision.ID}, true)
 	}
 	return outcome, err
 }

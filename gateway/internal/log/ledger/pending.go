@@ -45,15 +45,16 @@ func (o *pendingOutcomes) count() int {
 	return len(o.outcomes)
 }
 
-// next forgets the outcomes whose decisions are not among those that still need one, and returns the first of the rest.
-func (o *pendingOutcomes) next(unfinished []string) (e Entry, ok bool) {
+// next forgets the outcomes whose decisions are not among those that still need one.
+// It returns the first of the rest, after its chunks; nil if there is none.
+func (o *pendingOutcomes) next(unfinished []string) []Entry {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.outcomes = slices.DeleteFunc(o.outcomes, func(e Entry) bool { return !slices.Contains(unfinished, e.Leaf.Parent) })
 	if len(o.outcomes) == 0 {
-		return Entry{}, false
+		return nil
 	}
-	return o.outcomes[0], true
+	return append(slices.Clip(o.outcomes[0].Chunks), o.outcomes[0])
 }
 
 // writePendingOutcomes records each pending outcome whose decision is in the log and still has none.
@@ -65,10 +66,7 @@ func (l *Ledger) writePendingOutcomes(ctx context.Context) error {
 			if err != nil {
 				return nil, unavailable(err)
 			}
-			if e, ok := l.pending.next(unfinished); ok {
-				return append(slices.Clip(e.Chunks), e), nil
-			}
-			return nil, nil
+			return l.pending.next(unfinished), nil
 		})
 		if err != nil {
 			return err

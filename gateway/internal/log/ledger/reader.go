@@ -23,11 +23,6 @@ type Reader struct {
 	spans []store.Block
 }
 
-// Inspect opens a database for reading, even one that [Open] refuses.
-func Inspect(ctx context.Context, path string) (*Reader, error) {
-	return newReader(store.Open(ctx, path, nil))
-}
-
 // newReader takes over the result of opening a database.
 func newReader(db *store.DB, err error) (*Reader, error) {
 	if err != nil {
@@ -125,11 +120,16 @@ func (r *Reader) Erased(ctx context.Context, id string) (bool, error) {
 
 // Last returns the newest record of a kind, with its payloads.
 func (r *Reader) Last(ctx context.Context, kind string) (last audit.Record, found bool, err error) {
-	_, err = r.search(ctx, audit.Filter{Kind: kind}, true, 1, func(record audit.Record, _ int64) error {
-		last, found = record, true
+	return r.first(ctx, audit.Filter{Kind: kind}, true)
+}
+
+// first returns the first record that matches, in the filter's order.
+func (r *Reader) first(ctx context.Context, f audit.Filter, payloads bool) (match audit.Record, found bool, err error) {
+	_, err = r.search(ctx, f, payloads, 1, func(record audit.Record, _ int64) error {
+		match, found = record, true
 		return errStop
 	})
-	return last, found, err
+	return match, found, err
 }
 
 // Revision returns a stored policy revision, or [ErrNotFound].

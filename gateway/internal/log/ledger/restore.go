@@ -28,7 +28,7 @@ type RestoreOptions struct {
 	By       string
 	Trust    audit.Trust
 	Progress audit.Progress
-	// Also, if set, makes changes that commit together with the new origin.
+	// ExtraChanges, if set, makes changes that commit together with the new origin.
 	ExtraChanges func(*store.Tx) ([]Entry, error)
 }
 
@@ -113,10 +113,7 @@ func (o RestoreOptions) newOrigin(ctx context.Context, l *Ledger, tx *store.Tx, 
 	}
 	// The last checkpoint seen here, if there is one, shows how much was lost.
 	lastSeen, _ := os.ReadFile(filepath.Join(o.StateDir, anchorFile))
-	detail, err := Detail(map[string]string{"last_checkpoint_seen": string(lastSeen)})
-	if err != nil {
-		return err
-	}
+	detail := textDetail("last_checkpoint_seen", string(lastSeen))
 	var others []Entry
 	if o.ExtraChanges != nil {
 		if others, err = o.ExtraChanges(tx); err != nil {

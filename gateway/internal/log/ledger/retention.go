@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"math"
 	"strconv"
 	"time"
 
@@ -16,8 +17,7 @@ const (
 
 // RunRetention erases payloads older than keep, at once and then from time to time, until ctx ends.
 func (l *Ledger) RunRetention(ctx context.Context, keep time.Duration) {
-	ticker := time.NewTicker(min(max(keep/10, time.Second), time.Hour))
-	defer ticker.Stop()
+	ticks := time.Tick(min(max(keep/10, time.Second), time.Hour))
 	for {
 		if erased, err := l.Expire(ctx, l.now().Add(-keep)); err != nil && ctx.Err() == nil {
 			l.log.Error("cannot erase payloads that are past their retention", "error", err)
@@ -27,7 +27,7 @@ func (l *Ledger) RunRetention(ctx context.Context, keep time.Duration) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-ticks:
 		}
 	}
 }
@@ -35,28 +35,21 @@ func (l *Ledger) RunRetention(ctx context.Context, keep time.Duration) {
 // Expire erases the payloads of requests from before cutoff, with those of their
 // outcomes, and returns the number of records. A sandbox's execs expire by their own age.
 func (l *Ledger) Expire(ctx context.Context, cutoff time.Time) (int, error) {
-	detail, err := Detail(map[string]time.Time{"before": cutoff.UTC()})
-	if err != nil {
-		return 0, err
-	}
 	from, err := l.db.Cursor(ctx, retentionCursor)
 	if err != nil {
 		return 0, err
 	}
 	// After this pass, nothing before the first record newer than cutoff needs to be read again.
-	young, err := l.List(ctx, audit.Filter{Since: cutoff, Oldest: true, Cursor: strconv.FormatInt(from, 10), Limit: 1})
+	young := int64(math.MaxInt64)
+	size, err := l.search(ctx, audit.Filter{Since: cutoff, Oldest: true, Cursor: strconv.FormatInt(from, 10)}, false, 1, func(_ audit.Record, at int64) error {
+		young = at
+		return errStop
+	})
 	if err != nil {
 		return 0, err
 	}
-	next, err := strconv.ParseInt(young.Follow, 10, 64)
-	if err != nil {
-		return 0, err
-	}
-	if len(young.Records) > 0 {
-		next = young.Records[0].Index
-	}
-	entry := Entry{Leaf: audit.Leaf{Kind: audit.KindErasure, Action: audit.ActionExpire, Principal: retentionPrincipal}, Payloads: detail}
-	erased, err := l.expireFrom(ctx, from, cutoff, entry)
+	next := min(young, size)
+	erased, err := l.expireFrom(ctx, from, cutoff)
 	if err != nil || next == from && erased == 0 {
 		return erased, err
 	}
@@ -67,7 +60,9 @@ func (l *Ledger) Expire(ctx context.Context, cutoff time.Time) (int, error) {
 	return erased, l.SetCursor(ctx, retentionCursor, next)
 }
 
-func (l *Ledger) expireFrom(ctx context.Context, from int64, cutoff time.Time, entry Entry) (erased int, err error) {
+func (l *Ledger) expireFrom(ctx context.Context, from int64, cutoff time.Time) (erased int, err error) {
+	detail := textDetail("before", cutoff.UTC().Format(time.RFC3339Nano))
+	entry := Entry{Leaf: audit.Leaf{Kind: audit.KindErasure, Action: audit.ActionExpire, Principal: retentionPrincipal}, Payloads: detail}
 	for cursor := strconv.FormatInt(from, 10); cursor != ""; {
 		page, err := l.List(ctx, audit.Filter{Until: cutoff, Oldest: true, Cursor: cursor, Limit: eraseBatch})
 		if err != nil {

@@ -61,9 +61,5 @@ func (l *Ledger) handOver(tx *store.Tx, h *head, next *signer, record Entry, oth
 		return nil, err
 	}
 	record.Leaf.Kind, record.Leaf.Key, record.Leaf.Handover = audit.KindKey, next.public.String(), string(handover)
-	batch, err := l.prepareAll(append([]Entry{record}, others...))
-	if err != nil {
-		return nil, err
-	}
-	return l.extend(tx, &head{edge: h.edge, key: next}, batch)
+	return l.extendWithNew(tx, &head{edge: h.edge, key: next}, append([]Entry{record}, others...)...)
 }

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"bytes"
 	"context"
 	"math"
 	"slices"
@@ -43,19 +44,14 @@ func (q query) matches(leaf *audit.Leaf) bool {
 }
 
 // within returns the records of b that match.
-func (q query) within(b *block) bitmap {
-	found := firstBits(len(b.times))
+func (q query) within(b *block) (found bitmap) {
+	for i, t := range b.times {
+		if q.covers(t) {
+			found.set(i)
+		}
+	}
 	for _, term := range q.terms {
 		found = found.and(b.terms[indexKey(term)])
-	}
-	if q.timed() {
-		var during bitmap
-		for i, t := range b.times {
-			if q.covers(t) {
-				during.set(i)
-			}
-		}
-		found = found.and(during)
 	}
 	return found
 }
@@ -157,33 +153,13 @@ func (r *Reader) newWalk(ctx context.Context, q query, upwards bool) (w *walk, e
 	return w, err
 }
 
-// next returns the first block at or past from that has matches; -1 if there is none.
-func (w *walk) next(ctx context.Context, from int64) (int64, bitmap, error) {
-	open := w.size / blockSize
-	for from >= 0 && from <= open {
-		found, next := w.tail, from+w.step
-		if from < open {
-			var err error
-			if found, next, err = w.searchFullBlock(ctx, from); err != nil {
-				return -1, bitmap{}, err
-			}
-			next = min(next, open)
-		}
-		if found != (bitmap{}) {
-			return from, found, nil
-		}
-		from = next
-	}
-	return -1, bitmap{}, nil
-}
-
 // searchFullBlock returns the matches in a full block, and the next block that can have any.
 func (w *walk) searchFullBlock(ctx context.Context, number int64) (found bitmap, next int64, err error) {
 	next = number + w.step
 	if w.timed() && !w.overlaps(w.spans[number]) {
 		return bitmap{}, next, nil
 	}
-	found = firstBits(blockSize)
+	found = bitmap(bytes.Repeat([]byte{0xff}, len(found)))
 	for i := range w.lists {
 		at, has, err := w.lists[i].seek(ctx, w.db, number)
 		if at < 0 && w.step > 0 {
@@ -205,32 +181,30 @@ func (w *walk) searchFullBlock(ctx context.Context, number int64) (found bitmap,
 }
 
 // each calls fn with the indexes of the matches at or past from, in order, and at most chunk at a time.
-func (w *walk) each(ctx context.Context, from int64, chunk int, fn func([]int64) error) error {
+func (w *walk) each(ctx context.Context, from int64, chunk int, fn func([]int64) error) (err error) {
 	var pending []int64
-	for from >= 0 || len(pending) > 0 {
-		if from < 0 || len(pending) >= chunk {
-			n := min(chunk, len(pending))
-			if err := fn(pending[:n]); err != nil {
+	open := w.size / blockSize
+	for number := from / blockSize; number >= 0 && number <= open; {
+		found, next := w.tail, number+w.step
+		if number < open {
+			if found, next, err = w.searchFullBlock(ctx, number); err != nil {
 				return err
 			}
-			pending = pending[n:]
-			continue
-		}
-		number, found, err := w.next(ctx, from/blockSize)
-		if err != nil {
-			return err
+			next = min(next, open)
 		}
 		indexes := slices.DeleteFunc(found.indexes(number), func(index int64) bool { return (index-from)*w.step < 0 })
-		switch {
-		case number < 0:
-			from = -1
-		case w.step > 0:
-			from = (number + 1) * blockSize
-		default:
-			from = number*blockSize - 1
+		if w.step < 0 {
 			slices.Reverse(indexes)
 		}
-		pending = append(pending, indexes...)
+		for pending = append(pending, indexes...); len(pending) >= chunk; pending = pending[chunk:] {
+			if err := fn(pending[:chunk]); err != nil {
+				return err
+			}
+		}
+		number = next
 	}
-	return nil
+	if len(pending) == 0 {
+		return nil
+	}
+	return fn(pending)
 }

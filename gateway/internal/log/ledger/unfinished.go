@@ -10,12 +10,8 @@ import (
 
 // recordUnknown records the outcome "unknown" for each decision that find returns, in the same transaction.
 func (l *Ledger) recordUnknown(ctx context.Context, find func(*store.Tx) ([]string, error), why string) (int, error) {
-	detail, err := Detail(map[string]string{"detail": why})
-	if err != nil {
-		return 0, err
-	}
 	var outcomes []Entry
-	err = l.Transact(ctx, func(tx *store.Tx) ([]Entry, error) {
+	err := l.Transact(ctx, func(tx *store.Tx) ([]Entry, error) {
 		ids, err := find(tx)
 		if err != nil {
 			return nil, err
@@ -30,7 +26,7 @@ func (l *Ledger) recordUnknown(ctx context.Context, find func(*store.Tx) ([]stri
 			outcomes = append(outcomes, Entry{Leaf: outcome})
 			// A payload under a decision that has expired would outlive it.
 			if why != "" && !decision.Erased {
-				outcomes[len(outcomes)-1].Payloads = detail
+				outcomes[len(outcomes)-1].Payloads = textDetail("detail", why)
 			}
 		}
 		return outcomes, nil

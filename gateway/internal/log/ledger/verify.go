@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"path/filepath"
 	"slices"
 	"strconv"
 
@@ -45,9 +46,7 @@ func (r *Reader) stream(ctx context.Context, progress audit.Progress, fn func(st
 			return fn(row, record)
 		})
 		if again = false; err == nil && sawErased {
-			var later audit.Page
-			later, err = r.List(ctx, audit.Filter{Kind: audit.KindErasure, Oldest: true, Cursor: strconv.FormatInt(h.Size, 10), Limit: 1})
-			again = len(later.Records) > 0
+			_, again, err = r.first(ctx, audit.Filter{Kind: audit.KindErasure, Oldest: true, Cursor: strconv.FormatInt(h.Size, 10)}, false)
 		}
 	}
 	return h, unfinished, err
@@ -168,4 +167,42 @@ func (d *derivedCheck) finish(ctx context.Context, unfinished []string) error {
 		return fmt.Errorf("%w: the list of unfinished decisions does not match the records", audit.ErrInvalid)
 	}
 	return nil
+}
+
+// VerifyFolder is [Reader.Verify] for a folder. It also checks the database against the
+// folder's public key and saved checkpoint. Those catch a swapped database, but whoever could
+// swap it could change them too, so the report does not count them as trusted.
+func VerifyFolder(ctx context.Context, dir, url string, given audit.Trust, progress audit.Progress) (audit.Report, error) {
+	trust, err := folderTrust(dir, given)
+	if err != nil {
+		return audit.Report{}, err
+	}
+	reader, err := InspectFolder(ctx, dir, url)
+	if err != nil {
+		return audit.Report{}, err
+	}
+	defer reader.Close()
+	report, err := reader.Verify(ctx, trust, progress)
+	if err != nil {
+		return audit.Report{}, err
+	}
+	report.KeyTrusted, report.Witnessed = given.Key != nil, given.Witnessed()
+	return report, nil
+}
+
+// folderTrust adds the folder's checkpoint, and its key if none was given.
+func folderTrust(dir string, trust audit.Trust) (audit.Trust, error) {
+	if trust.Key == nil {
+		key, found, err := readOptional(filepath.Join(dir, PublicKeyFile), audit.ParseKey)
+		if err != nil {
+			return trust, err
+		} else if found {
+			trust.Key = &key
+		}
+	}
+	anchor, found, err := readOptional(filepath.Join(dir, anchorFile), audit.ParseCheckpoint)
+	if found {
+		trust.Checkpoints = append(slices.Clone(trust.Checkpoints), anchor)
+	}
+	return trust, err
 }

@@ -46,14 +46,6 @@ func (h localHistory) AuditPredicate(ctx context.Context, digest string) ([]byte
 
 // FullInput returns the input of a decision as policy saw it.
 func FullInput(ctx context.Context, predicates *predicate.Cache, record audit.Record) (*policies.Input, error) {
-	in, err := recordedInput(record)
-	if err != nil {
-		return nil, err
-	}
-	return in, predicates.Restore(ctx, in)
-}
-
-func recordedInput(record audit.Record) (*policies.Input, error) {
 	text := record.Payloads[audit.PayloadInput]
 	if text == nil {
 		return nil, fmt.Errorf("the input of decision %s was withheld; it needs a token with the role auditor or admin", record.Leaf.ID)
@@ -65,7 +57,7 @@ func recordedInput(record audit.Record) (*policies.Input, error) {
 	if in.Version != policies.InputVersion {
 		return nil, fmt.Errorf("the input of decision %s has version %d, which this release does not know; upgrade Sallyport", record.Leaf.ID, in.Version)
 	}
-	return &in, nil
+	return &in, predicates.Restore(ctx, &in)
 }
 
 // RecordedRevision compiles a revision from the log.

@@ -74,24 +74,21 @@ type replayPolicy struct {
 }
 
 func (r replayer) run(ctx context.Context, o Options) (client.ReplayReport, error) {
-	builder := newReportBuilder()
-	revisions, err := lru.New[string, replayPolicy](replayRevisions)
-	if err != nil {
-		return client.ReplayReport{}, err
-	}
+	builder := &reportBuilder{groups: map[groupKey]client.Difference{}}
+	revisions, _ := lru.New[string, replayPolicy](replayRevisions) // fails only for a size below 1
 	workers, working := errgroup.WithContext(ctx)
 	workers.SetLimit(r.workers)
 	predicates := predicate.NewCache(r.history.AuditPredicate)
-	var seen int
+	var seen, erased int
 	var newest int64
 	o.Filter.Oldest = false
-	err = r.history.AuditStoredInputs(working, o.Filter, func(record audit.Record) error {
+	err := r.history.AuditStoredInputs(working, o.Filter, func(record audit.Record) error {
 		seen, newest = seen+1, max(newest, record.Index)
 		if o.Progress != nil {
 			o.Progress(seen, 1-float64(max(record.Index, 0))/float64(max(newest, 1)))
 		}
 		if record.Erased {
-			builder.addErased()
+			erased++
 			return nil
 		}
 		revision, err := r.policyFor(working, record, revisions)
@@ -109,6 +106,7 @@ func (r replayer) run(ctx context.Context, o Options) (client.ReplayReport, erro
 		err = failure
 	}
 	report := builder.finish()
+	report.Erased = erased
 	if r.candidate != nil {
 		report.Candidate = r.candidate.Digest()
 	}

@@ -2,6 +2,7 @@ package replay
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"sync"
 
@@ -79,20 +80,12 @@ func notIn(ids, others []string) []string {
 	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return slices.Contains(others, id) })
 }
 
+type groupKey struct{ change, rule, principal string }
+
 type reportBuilder struct {
 	mu     sync.Mutex
 	report client.ReplayReport
-	groups map[[3]string]*client.Difference
-}
-
-func newReportBuilder() *reportBuilder {
-	return &reportBuilder{groups: map[[3]string]*client.Difference{}}
-}
-
-func (b *reportBuilder) addErased() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.report.Erased++
+	groups map[groupKey]client.Difference
 }
 
 func (b *reportBuilder) add(r replayed) {
@@ -121,24 +114,19 @@ func (b *reportBuilder) add(r replayed) {
 		rules = []string{""}
 	}
 	for _, rule := range rules {
-		key := [3]string{change, rule, r.leaf.Principal}
-		if b.groups[key] == nil {
-			b.groups[key] = &client.Difference{Change: change, Rule: rule, Principal: r.leaf.Principal}
+		key := groupKey{change, rule, r.leaf.Principal}
+		examples := append(b.groups[key].Examples, r.leaf.ID)
+		slices.SortFunc(examples, func(a, b string) int { return cmp.Compare(b, a) })
+		b.groups[key] = client.Difference{
+			Change: change, Rule: rule, Principal: r.leaf.Principal,
+			Count: b.groups[key].Count + 1, Examples: examples[:min(len(examples), replayExamples)],
 		}
-		group := b.groups[key]
-		group.Count++
-		group.Examples = append(group.Examples, r.leaf.ID)
-		slices.SortFunc(group.Examples, func(a, b string) int { return cmp.Compare(b, a) })
-		group.Examples = group.Examples[:min(len(group.Examples), replayExamples)]
 	}
 }
 
 func (b *reportBuilder) finish() client.ReplayReport {
 	order := []string{changeAllowed, changeDenied, changeWarned, changeSpec, changeReasons}
-	b.report.Differences = []client.Difference{}
-	for _, group := range b.groups {
-		b.report.Differences = append(b.report.Differences, *group)
-	}
+	b.report.Differences = slices.AppendSeq([]client.Difference{}, maps.Values(b.groups))
 	slices.SortFunc(b.report.Differences, func(a, b client.Difference) int {
 		return cmp.Or(slices.Index(order, a.Change)-slices.Index(order, b.Change),
 			b.Count-a.Count, cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Principal, b.Principal))

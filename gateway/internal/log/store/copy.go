@@ -4,26 +4,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
 // logTables are the tables that both databases have, but for head, with their columns.
-func logTables() [][2]string {
-	return [][2]string{
-		{"identity", "origin"},
-		{"records", "seq, id, secret, hashes, leaf"},
-		{"payloads", "seq, body"},
-		{"blocks", "block, earliest, latest, summary"},
-		{"terms", "term, block, bits"},
-		{"unfinished", "id"},
-		{"cursors", "name, seq"},
-		{"tokens", "id, hash, name, role, labels, created, expires, revoked"},
-		{"marks", "mark, id, expires"},
-	}
+var logTables = [][2]string{
+	{"identity", "origin"},
+	{"records", "seq, id, secret, hashes, leaf"},
+	{"payloads", "seq, body"},
+	{"blocks", "block, earliest, latest, summary"},
+	{"terms", "term, block, bits"},
+	{"unfinished", "id"},
+	{"cursors", "name, seq"},
+	{"tokens", "id, hash, name, role, labels, created, expires, revoked"},
+	{"marks", "mark, id, expires"},
 }
 
 // ErrOccupied means that a database which should be empty holds a log.
-var ErrOccupied = errors.New("the database holds a log already")
+var ErrOccupied = errors.New("the database holds a log already; name an empty one")
 
 // CopyTo writes a consistent copy, in SQLite's format, to a path that must not exist.
 func (db *DB) CopyTo(ctx context.Context, path string) error {
@@ -48,7 +47,7 @@ func (db *DB) CopyInto(ctx context.Context, to *DB) error {
 			if err := clearEarlierCopy(ctx, from, tx); err != nil {
 				return err
 			}
-			for _, table := range logTables() {
+			for _, table := range logTables {
 				if err := copyTable(ctx, from, tx, table[0], table[1]); err != nil {
 					return fmt.Errorf("copying the table %s: %w", table[0], err)
 				}
@@ -81,7 +80,7 @@ func clearEarlierCopy(ctx context.Context, from Queries, tx *Tx) error {
 	} else if there != here || !h.Backup {
 		return ErrOccupied
 	}
-	for _, table := range append(logTables(), [2]string{"head"}) {
+	for _, table := range append(slices.Clip(logTables), [2]string{"head"}) {
 		if err := tx.exec("TRUNCATE " + table[0]); err != nil {
 			return err
 		}

@@ -33,33 +33,29 @@ var ErrEmpty = errors.New("the database holds no log")
 type postgresDB struct {
 	// The writer has a connection of its own, so that readers cannot delay it.
 	pool, writes *pgxpool.Pool
-	dialect      *dialect
 	intercept    Interceptor
 	// replica is set by [DB.Join], under the lock of writes.
 	replica string
 }
 
-func postgresDialect() *dialect {
-	const inList = "= ANY($1)"
-	return &dialect{
-		inNumbers: inList, inTexts: inList, inBlobs: inList,
-		numbers: func(list []int64) any { return list },
-		texts:   func(list []string) any { return slices.DeleteFunc(slices.Clone(list), invalidText) },
-		blobs: func(list []string) any {
-			blobs := make([][]byte, len(list))
-			for i, text := range list {
-				blobs[i] = []byte(text)
-			}
-			return blobs
-		},
-		// The server sends a whole result, however little of it is read.
-		chunked: func(query, order string) string {
-			return fmt.Sprintf(`SELECT seq, id, secret, hashes, leaf, body FROM (
-				SELECT *, sum(octet_length(leaf) + coalesce(octet_length(body), 0)) OVER (%[2]s ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS earlier
-				FROM (%[1]s) AS found (seq, id, secret, hashes, leaf, body)
-			) AS sized WHERE coalesce(earlier, 0) <= %[3]d %[2]s`, query, order, chunkBytes)
-		},
-	}
+var postgresDialect = &dialect{
+	inNumbers: "= ANY($1)", inTexts: "= ANY($1)", inBlobs: "= ANY($1)",
+	numbers: func(list []int64) any { return list },
+	texts:   func(list []string) any { return slices.DeleteFunc(slices.Clone(list), invalidText) },
+	blobs: func(list []string) any {
+		blobs := make([][]byte, len(list))
+		for i, text := range list {
+			blobs[i] = []byte(text)
+		}
+		return blobs
+	},
+	// The server sends a whole result, however little of it is read.
+	chunked: func(query, order string) string {
+		return fmt.Sprintf(`SELECT seq, id, secret, hashes, leaf, body FROM (
+			SELECT *, sum(octet_length(leaf) + coalesce(octet_length(body), 0)) OVER (%[2]s ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS earlier
+			FROM (%[1]s) AS found (seq, id, secret, hashes, leaf, body)
+		) AS sized WHERE coalesce(earlier, 0) <= %[3]d %[2]s`, query, order, chunkBytes)
+	},
 }
 
 // parseURL never quotes the URL, which may hold a password.
@@ -107,14 +103,12 @@ func Connect(ctx context.Context, url string, intercept Interceptor) (*DB, error
 // Prepare opens a PostgreSQL database that need not hold a log, and gives it the tables that it lacks.
 func Prepare(ctx context.Context, url string) (*DB, error) {
 	return connectPostgres(ctx, url, nil, func(db *DB, p *postgresDB) error {
-		var foreign bool
-		if err := db.one(ctx, "SELECT to_regclass('head') IS NULL AND to_regclass('goose_db_version') IS NOT NULL", nil, &foreign); err != nil {
+		foreign, err := scalar[bool](ctx, db.Queries, "SELECT to_regclass('head') IS NULL AND to_regclass('goose_db_version') IS NOT NULL")
+		if err != nil {
 			return err
 		}
-		if foreign {
-			if err := db.checkSchema(ctx, 0, nil); err != nil {
-				return errors.New("another program keeps its tables here; give the log a database or a schema of its own")
-			}
+		if foreign && db.checkSchema(ctx, 0, nil) != nil {
+			return errors.New("another program keeps its tables here; give the log a database or a schema of its own")
 		}
 		if err := p.migrate(ctx); err != nil {
 			return fmt.Errorf("making the tables: %w", err)
@@ -128,7 +122,7 @@ func connectPostgres(ctx context.Context, url string, intercept Interceptor, ins
 	if err != nil {
 		return nil, err
 	}
-	p := &postgresDB{dialect: postgresDialect(), intercept: intercept}
+	p := &postgresDB{intercept: intercept}
 	if p.pool, err = newPool(config, maxReaders); err != nil {
 		return nil, err
 	}
@@ -136,12 +130,11 @@ func connectPostgres(ctx context.Context, url string, intercept Interceptor, ins
 		p.pool.Close()
 		return nil, err
 	}
-	db := &DB{Queries: Queries{postgresReader{p.pool, callTimeout}, p.dialect}, engine: p}
-	var synced bool
-	if err = db.one(ctx, "SELECT current_setting('fsync')::boolean", nil, &synced); err == nil && !synced {
+	db := &DB{Queries: Queries{postgresReader{p.pool, callTimeout}, postgresDialect}, engine: p}
+	synced, err := scalar[bool](ctx, db.Queries, "SELECT current_setting('fsync')::boolean")
+	if err == nil && !synced {
 		err = errors.New("the server runs with fsync off, so it could lose a record that it has confirmed")
-	}
-	if err == nil {
+	} else if err == nil {
 		err = inspect(db, p)
 	}
 	if err != nil {
@@ -171,13 +164,13 @@ func (p *postgresDB) write(fn func(*Tx) error) error {
 		if err := s.flush(); err != nil {
 			return err
 		}
-		return fn(&Tx{Queries: Queries{s, p.dialect}, writer: s, replica: p.replica})
+		return fn(&Tx{Queries: Queries{s, postgresDialect}, writer: s, replica: p.replica})
 	})
 }
 
 func (p *postgresDB) snapshot(ctx context.Context, fn func(Queries) error) error {
 	return pgx.BeginTxFunc(ctx, p.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
-		return fn(Queries{postgresReader{from: tx}, p.dialect})
+		return fn(Queries{postgresReader{from: tx}, postgresDialect})
 	})
 }
 

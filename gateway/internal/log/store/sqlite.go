@@ -31,14 +31,12 @@ type sqliteDB struct {
 }
 
 // sqliteDialect passes a list as one JSON array, so that one prepared statement serves any length.
-func sqliteDialect() *dialect {
-	return &dialect{
-		inNumbers: "IN (SELECT value FROM json_each($1))",
-		inTexts:   "IN (SELECT CAST(unhex(value) AS TEXT) FROM json_each($1))",
-		inBlobs:   "IN (SELECT unhex(value) FROM json_each($1))",
-		numbers:   numberList, texts: blobList, blobs: blobList,
-		chunked: func(query, order string) string { return query + order },
-	}
+var sqliteDialect = &dialect{
+	inNumbers: "IN (SELECT value FROM json_each($1))",
+	inTexts:   "IN (SELECT CAST(unhex(value) AS TEXT) FROM json_each($1))",
+	inBlobs:   "IN (SELECT unhex(value) FROM json_each($1))",
+	numbers:   numberList, texts: blobList, blobs: blobList,
+	chunked: func(query, order string) string { return query + order },
 }
 
 func numberList(numbers []int64) any {
@@ -98,7 +96,7 @@ func Open(ctx context.Context, path string, intercept Interceptor) (_ *DB, err e
 	defer closeOnError(&err, db.pool)
 	db.pool.SetMaxOpenConns(maxReaders)
 	db.pool.SetMaxIdleConns(maxReaders)
-	reads := Queries{&sqliteSession{prepare: db.pool.PrepareContext}, sqliteDialect()}
+	reads := Queries{&sqliteSession{prepare: db.pool.PrepareContext}, sqliteDialect}
 	upgrade := func(ctx context.Context) error { return migrate(ctx, db.pool, goose.DialectSQLite3, "sqlite") }
 	if err := reads.checkSchema(ctx, sqliteSchema, upgrade); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
@@ -113,7 +111,7 @@ func Open(ctx context.Context, path string, intercept Interceptor) (_ *DB, err e
 	}
 	defer closeOnError(&err, db.conn)
 	db.session = &sqliteSession{prepare: db.conn.PrepareContext, intercept: intercept}
-	db.tx = Tx{Queries: Queries{db.session, reads.dialect}, writer: db.session}
+	db.tx = Tx{Queries: Queries{db.session, sqliteDialect}, writer: db.session}
 	if db.file, err = watch(path); err != nil {
 		return nil, err
 	}
@@ -182,7 +180,7 @@ func (db *sqliteDB) snapshot(ctx context.Context, fn func(Queries) error) error 
 		return err
 	}
 	defer func() { _ = tx.Rollback() }() // it wrote nothing
-	return fn(Queries{&sqliteSession{prepare: tx.PrepareContext}, db.tx.dialect})
+	return fn(Queries{&sqliteSession{prepare: tx.PrepareContext}, sqliteDialect})
 }
 
 func (db *sqliteDB) close() error {

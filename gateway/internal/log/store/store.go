@@ -189,8 +189,7 @@ func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, folder stri
 
 // checkSchema calls upgrade if the database is older than the migration numbered latest.
 func (q Queries) checkSchema(ctx context.Context, latest int64, upgrade func(context.Context) error) error {
-	var version int64
-	switch err := q.one(ctx, "SELECT max(version_id) FROM goose_db_version", nil, &version); {
+	switch version, err := scalar[int64](ctx, q, "SELECT max(version_id) FROM goose_db_version"); {
 	case err != nil:
 		return fmt.Errorf("cannot read this as a Sallyport log: %w", err)
 	case version > latest:

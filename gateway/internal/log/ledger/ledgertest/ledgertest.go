@@ -30,13 +30,7 @@ func Open(t testing.TB, o ledger.Options) *ledger.Ledger {
 	if o.DatabaseURL == "" {
 		o.DatabaseURL = storetest.URL(t, o.StateDir)
 	}
-	var err error
-	if o.DatabaseURL == "" {
-		err = ledger.Create(t.Context(), o.StateDir)
-	} else {
-		err = ledger.CreateShared(t.Context(), o.StateDir, o.DatabaseURL)
-	}
-	if err != nil {
+	if err := ledger.CreateShared(t.Context(), o.StateDir, o.DatabaseURL); err != nil {
 		t.Fatal(err)
 	}
 	l, err := ledger.Open(t.Context(), o)
