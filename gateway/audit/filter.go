@@ -1,6 +1,17 @@
 package audit
 
-import "time"
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
 
 // The sizes of a page.
 const (
@@ -43,4 +54,131 @@ type Page struct {
 	Next string `json:"next,omitempty"`
 	// Follow, as the cursor of a filter with Oldest set, lists what comes after this page's newest record.
 	Follow string `json:"follow"`
+}
+
+// ErrBadFilter is wrapped by every error about a filter.
+var ErrBadFilter = errors.New("bad filter")
+
+const maxValueLength = 512
+
+func (f *Filter) text() map[string]*string {
+	return map[string]*string{
+		"kind": &f.Kind, "principal": &f.Principal, "door": &f.Door, "action": &f.Action, "verdict": &f.Verdict,
+		"rule": &f.Rule, "exception": &f.Exception, "image": &f.Image, "policy": &f.Policy, "parent": &f.Parent,
+		"status": &f.Status, "cursor": &f.Cursor,
+	}
+}
+
+// Query returns the filter as [ParseFilter] reads it.
+func (f Filter) Query() url.Values {
+	query := url.Values{}
+	for name, value := range f.text() {
+		if *value != "" {
+			query.Set(name, *value)
+		}
+	}
+	for name, t := range map[string]time.Time{"since": f.Since, "until": f.Until} {
+		if !t.IsZero() {
+			query.Set(name, t.UTC().Format(time.RFC3339Nano))
+		}
+	}
+	if f.Oldest {
+		query.Set("order", "oldest")
+	}
+	if f.Limit != 0 {
+		query.Set("limit", strconv.Itoa(f.Limit))
+	}
+	return query
+}
+
+// ParseFilter reads a filter from a URL's query. The names are the fields' in
+// lower case, with "order" for Oldest. An empty value is no filter, and a name or
+// value that could never match is an error, so that a typo is not mistaken for "nothing ran".
+func ParseFilter(query url.Values, now time.Time) (f Filter, err error) {
+	for _, name := range slices.Sorted(maps.Keys(query)) {
+		if len(query[name]) > 1 {
+			return Filter{}, fmt.Errorf("%w: %.32q is given more than once", ErrBadFilter, name)
+		}
+		if err := f.set(name, strings.TrimSpace(query.Get(name)), now); err != nil {
+			return Filter{}, fmt.Errorf("%w: %.32q %w", ErrBadFilter, name, err)
+		}
+	}
+	if !f.Since.IsZero() && !f.Until.IsZero() && !f.Since.Before(f.Until) {
+		return Filter{}, fmt.Errorf(`%w: "since" must be before "until"`, ErrBadFilter)
+	}
+	// Only decisions have a verdict, so a status beside one means the decision's outcome.
+	if f.Kind == "" && f.Status != "" && f.Verdict+f.Rule+f.Exception+f.Policy != "" {
+		f.Kind = KindDecision
+	}
+	return f, nil
+}
+
+func (f *Filter) set(name, value string, now time.Time) (err error) {
+	field, isText := f.text()[name]
+	switch {
+	case !isText && !slices.Contains([]string{"since", "until", "order", "limit"}, name):
+		return fmt.Errorf("is not one of %s, since, until, order, limit", strings.Join(slices.Sorted(maps.Keys(f.text())), ", "))
+	case value == "":
+		return nil
+	case !utf8.ValidString(value) || utf8.RuneCountInString(value) > maxValueLength:
+		return fmt.Errorf("must be text of at most %d characters", maxValueLength)
+	}
+	switch name {
+	case "since":
+		f.Since, err = parseTime(value, now)
+	case "until":
+		f.Until, err = parseTime(value, now)
+	case "order":
+		value, err = oneOf(value, "newest", "oldest")
+		f.Oldest = value == "oldest"
+	case "limit":
+		if f.Limit, err = strconv.Atoi(value); err != nil || f.Limit < 1 || f.Limit > MaxLimit {
+			err = fmt.Errorf("must be a number from 1 to %d", MaxLimit)
+		}
+	case "verdict":
+		f.Verdict, err = oneOf(value, VerdictAllow, VerdictDeny)
+	case "kind":
+		f.Kind, err = oneOf(value, KindDecision, KindOutcome, KindChunk, KindPredicate, KindRefusal, KindShadow, KindPolicy, KindTrust,
+			KindConfig, KindToken, KindKey, KindContract, KindValidation, KindAccess, KindErasure)
+	case "image", "policy":
+		*field, err = parseDigest(value)
+	case "door", "action", "status":
+		*field = strings.ToLower(value)
+	default:
+		*field = value
+	}
+	return err
+}
+
+func oneOf(value string, allowed ...string) (string, error) {
+	if value = strings.ToLower(value); !slices.Contains(allowed, value) {
+		return "", fmt.Errorf("must be one of %s", strings.Join(allowed, ", "))
+	}
+	return value, nil
+}
+
+func parseDigest(value string) (string, error) {
+	match := regexp.MustCompile(`^(?:(?:.*@)?sha256:)?([0-9a-f]+)$`).FindStringSubmatch(strings.ToLower(value))
+	if match == nil || len(match[1]) != 64 {
+		return "", errors.New("must be a whole digest: sha256: and 64 hex digits")
+	}
+	return "sha256:" + match[1], nil
+}
+
+// parseTime reads a time, in UTC unless it has an offset, or a duration before now.
+func parseTime(value string, now time.Time) (time.Time, error) {
+	moment := strings.Replace(strings.ToUpper(value), " ", "T", 1)
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		if t, err := time.Parse(layout, moment); err == nil && t.Unix() >= 0 && t.UTC().Year() <= 9999 {
+			return t.UTC(), nil
+		}
+	}
+	value = strings.ToLower(value)
+	if days, err := strconv.ParseUint(strings.TrimSuffix(value, "d"), 10, 14); err == nil && strings.HasSuffix(value, "d") {
+		value = strconv.FormatUint(24*days, 10) + "h"
+	}
+	if ago, err := time.ParseDuration(value); err == nil && ago >= 0 && now.Add(-ago).Year() >= 1970 {
+		return now.Add(-ago).UTC(), nil
+	}
+	return time.Time{}, errors.New("must be a time such as 2027-01-31T14:00:00Z, a date, or a span before now such as 90m or 7d")
 }

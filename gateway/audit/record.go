@@ -10,7 +10,9 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
+	"unicode/utf8"
 )
 
 // SaltSize is the length of a payload's salt.
@@ -56,4 +58,58 @@ type Variable struct {
 	SizeBytes  int    `json:"size_bytes"`
 	Salt       []byte `json:"salt"`
 	Commitment string `json:"commitment"`
+}
+
+// Payloads maps each payload's name to its bytes. In JSON a payload is an object
+// with "content" and "encoding", which is "utf-8", or "base64" for any other bytes.
+type Payloads map[string][]byte
+
+type encodedPayload struct {
+	Content  string `json:"content"`
+	Encoding string `json:"encoding"`
+}
+
+// MarshalJSON implements [json.Marshaler].
+func (p Payloads) MarshalJSON() ([]byte, error) {
+	encoded := make(map[string]encodedPayload, len(p))
+	for name, payload := range p {
+		if utf8.Valid(payload) {
+			encoded[name] = encodedPayload{Content: string(payload), Encoding: "utf-8"}
+		} else {
+			encoded[name] = encodedPayload{Content: base64.StdEncoding.EncodeToString(payload), Encoding: "base64"}
+		}
+	}
+	return json.Marshal(encoded)
+}
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (p *Payloads) UnmarshalJSON(data []byte) (err error) {
+	var encoded map[string]encodedPayload
+	if err := json.Unmarshal(data, &encoded); err != nil {
+		return err
+	}
+	*p = make(Payloads, len(encoded))
+	for name, payload := range encoded {
+		switch payload.Encoding {
+		case "utf-8":
+			(*p)[name] = []byte(payload.Content)
+		case "base64":
+			if (*p)[name], err = base64.StdEncoding.DecodeString(payload.Content); err != nil {
+				return fmt.Errorf("payload %q: %w", name, err)
+			}
+		default:
+			return fmt.Errorf("payload %q has the unknown encoding %q", name, payload.Encoding)
+		}
+	}
+	return nil
+}
+
+// Erasure is the result of erasing a decision's payloads.
+type Erasure struct {
+	// Decision is the record that was erased, with all that belongs to it.
+	Decision string `json:"decision"`
+	// Records counts those that lost payloads. It is 0 if they were erased before.
+	Records int `json:"records"`
+	// Copies names the logs that a restore replaced and kept in the state folder. They are not erased.
+	Copies []string `json:"copies,omitempty"`
 }

@@ -144,3 +144,102 @@ func (m *Member) ReplicaByIdempotencyKey(ctx context.Context, key []byte) (r Rep
 	err = m.reads.one(ctx, "SELECT r.id, address FROM marks m JOIN replicas r ON r.id = m.replica WHERE mark = $1", []any{key}, r.fields()...)
 	return r, err
 }
+
+// Sandbox is a long-lived sandbox on any replica.
+type Sandbox struct {
+	Description []byte
+	// Owner has no id once the sandbox has ended.
+	Owner Replica
+}
+
+func (s *Sandbox) fields() []any { return append(s.Owner.fields(), &s.Description) }
+
+const selectSandboxes = `SELECT coalesce(r.id, ''), coalesce(address, ''), description
+	FROM sandboxes s LEFT JOIN unfinished u USING (id) LEFT JOIN replicas r ON r.id = u.replica `
+
+// AddSandbox stores a sandbox under the id of its decision. It drops a few that expired an hour ago or more.
+func (m *Member) AddSandbox(id, principal string, description []byte, expires time.Time) error {
+	return transact(m.pool, nil, func(s *postgresSession) error {
+		return errors.Join(
+			s.exec("SET LOCAL synchronous_commit = on"),
+			s.exec(`DELETE FROM sandboxes WHERE id IN (
+				SELECT id FROM sandboxes WHERE expires < now() - interval '1 hour' ORDER BY expires LIMIT 4 FOR UPDATE SKIP LOCKED)`),
+			s.exec("INSERT INTO sandboxes (id, principal, description, expires) VALUES ($1, $2, $3, $4)", id, []byte(principal), description, expires))
+	})
+}
+
+// Sandbox returns one of a principal's sandboxes, or [ErrNotFound].
+func (m *Member) Sandbox(ctx context.Context, principal, id string) (s Sandbox, err error) {
+	err = m.reads.one(ctx, selectSandboxes+"WHERE s.id = $1 AND principal = $2", []any{id, []byte(principal)}, s.fields()...)
+	return s, err
+}
+
+// SandboxesElsewhere returns a principal's sandboxes that run on the other replicas.
+func (m *Member) SandboxesElsewhere(ctx context.Context, principal string) ([]Sandbox, error) {
+	return all(ctx, m.reads, (*Sandbox).fields, selectSandboxes+"WHERE principal = $1 AND r.id <> $2", []byte(principal), m.id)
+}
+
+// Usage is the containers and memory that a principal has in use.
+type Usage struct{ Containers, MemoryBytes int64 }
+
+func (m *Member) usageElsewhere(ctx context.Context, q Queries, principal string) (h Usage, err error) {
+	err = q.one(ctx, "SELECT coalesce(sum(containers), 0)::bigint, coalesce(sum(memory), 0)::bigint FROM holdings WHERE principal = $1 AND replica <> $2",
+		[]any{[]byte(principal), m.id}, &h.Containers, &h.MemoryBytes)
+	return h, err
+}
+
+// UsageElsewhere returns a principal's usage on the other replicas.
+func (m *Member) UsageElsewhere(ctx context.Context, principal string) (Usage, error) {
+	return m.usageElsewhere(ctx, m.reads, principal)
+}
+
+// UpdateUsage calls decide with a principal's usage on the other replicas, and stores the result as
+// its usage on this one. Calls for one principal are serialized across all replicas.
+func (m *Member) UpdateUsage(ctx context.Context, principal string, decide func(elsewhere Usage) (here Usage)) error {
+	return transact(m.pool, nil, func(s *postgresSession) error {
+		if err := lockUsage(s, principal); err != nil {
+			return err
+		}
+		elsewhere, err := m.usageElsewhere(ctx, Queries{reader: s}, principal)
+		if err != nil {
+			return err
+		}
+		return m.setUsage(s, principal, decide(elsewhere))
+	})
+}
+
+// SetUsage stores a principal's usage on this replica.
+func (m *Member) SetUsage(principal string, here Usage) error {
+	return transact(m.pool, nil, func(s *postgresSession) error {
+		return errors.Join(lockUsage(s, principal), m.setUsage(s, principal, here))
+	})
+}
+
+func lockUsage(s *postgresSession, principal string) error {
+	return s.exec("SELECT pg_advisory_xact_lock('holdings'::regclass::oid::int, hashtext(encode($1, 'hex')))", []byte(principal))
+}
+
+func (m *Member) setUsage(s *postgresSession, principal string, here Usage) error {
+	// This commit need not wait for the disk: the decision that follows does, which flushes this one too.
+	if err := s.exec("SET LOCAL synchronous_commit = off"); err != nil {
+		return err
+	}
+	if here == (Usage{}) {
+		return s.exec("DELETE FROM holdings WHERE principal = $1 AND replica = $2", []byte(principal), m.id)
+	}
+	return s.exec(`INSERT INTO holdings (principal, replica, containers, memory) VALUES ($1, $2, $3, $4)
+		ON CONFLICT (principal, replica) DO UPDATE SET containers = excluded.containers, memory = excluded.memory`,
+		[]byte(principal), m.id, here.Containers, here.MemoryBytes)
+}
+
+// UsageByPrincipal returns the usage stored for this replica, by principal.
+func (m *Member) UsageByPrincipal(ctx context.Context) (map[string]Usage, error) {
+	stored := map[string]Usage{}
+	return stored, m.reads.each(ctx, "SELECT principal, containers, memory FROM holdings WHERE replica = $1", []any{m.id}, func(row scanner) error {
+		var principal []byte
+		var h Usage
+		err := row.Scan(&principal, &h.Containers, &h.MemoryBytes)
+		stored[string(principal)] = h
+		return err
+	})
+}
