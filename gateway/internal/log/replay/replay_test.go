@@ -19,6 +19,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger/ledgertest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/replay"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store/storetest"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/policies/shell"
 	"github.com/sallyport-dev/sallyport/policies/site"
@@ -53,6 +54,7 @@ func newReplayLog(t testing.TB) replayLog {
 	dir := writeFiles(t, map[string]string{"config.yaml": ""})
 	local, err := admin.Open(dir, nil)
 	must(t, err)
+	local.Config.Database.URL = storetest.URL(t, dir)
 	l := replayLog{Admin: local, log: ledgertest.Open(t, ledger.Options{StateDir: dir})}
 	l.revision, err = site.Load(t.TempDir())
 	must(t, err)
