@@ -21,6 +21,8 @@ type call struct {
 	ctx    context.Context
 	stream *wire.Stream
 	close  func()
+	// detach lets the call outlive ctx.
+	detach func() bool
 }
 
 // begin queues a request once one of slots is free.
@@ -42,7 +44,7 @@ func (c *client) begin(ctx context.Context, slots chan struct{}, kind wire.Kind,
 	}
 	release := sync.OnceFunc(func() { stream.Close(); <-slots })
 	stop := context.AfterFunc(ctx, release)
-	k := &call{client: c, ctx: ctx, stream: stream, close: func() { stop(); release() }}
+	k := &call{client: c, ctx: ctx, stream: stream, detach: stop, close: func() { stop(); release() }}
 	var payload []byte
 	if request != nil {
 		payload = wire.Encode(request)

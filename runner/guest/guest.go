@@ -7,7 +7,12 @@
 package guest
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/runner"
@@ -20,4 +25,76 @@ const Path = runner.GuestDir + "/guest"
 // the deadline or when its stdin ends, and the container ends with it.
 func Args(deadline time.Time) []string {
 	return []string{Path, "--deadline", strconv.FormatInt(deadline.UnixMilli(), 10)}
+}
+
+// maxStderrBytes is how much of the guest's standard error is kept for an error message.
+const maxStderrBytes = 2048
+
+// Start is the part of [runner.Backend.Start] that all back ends share. It calls attach to create and start the
+// container, and connects to its guest. After a failure it destroys the container, unless the back end is unreachable.
+func Start(ctx context.Context, host Host, attach func() (*Stream, error)) (runner.Sandbox, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	stream, err := attach()
+	if errors.Is(err, runner.ErrUnavailable) {
+		return nil, err
+	} else if err != nil {
+		return nil, errors.Join(err, host.Destroy())
+	}
+	sandbox, err := Connect(ctx, stream, host)
+	if err != nil {
+		return nil, fmt.Errorf("the guest did not answer: %w%s", err, stream.stderr.errorSuffix())
+	}
+	return sandbox, nil
+}
+
+// Stream writes to the guest's standard input, and reads its standard output.
+type Stream struct {
+	io.WriteCloser
+	*io.PipeReader
+	stderr stderrPrefix
+	cancel context.CancelFunc
+}
+
+// NewStream runs copyOutput in a goroutine. It must copy the guest's output until the guest ends or the
+// Stream is closed, which closes stdin and cancels ctx.
+func NewStream(stdin io.WriteCloser, copyOutput func(ctx context.Context, stdout, stderr io.Writer) error) *Stream {
+	ctx, cancel := context.WithCancel(context.Background())
+	r, w := io.Pipe()
+	s := &Stream{WriteCloser: stdin, PipeReader: r, cancel: cancel}
+	go func() {
+		_ = w.CloseWithError(copyOutput(ctx, w, &s.stderr))
+		_ = stdin.Close() // fails a write that is blocked on a dead guest
+	}()
+	return s
+}
+
+// Close ends the guest's input, and unblocks reads and writes.
+func (s *Stream) Close() error {
+	s.cancel()
+	_ = s.WriteCloser.Close()
+	return s.PipeReader.Close()
+}
+
+// stderrPrefix keeps the first [maxStderrBytes] that are written to it.
+type stderrPrefix struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (b *stderrPrefix) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.text = append(b.text, p[:min(len(p), maxStderrBytes-len(b.text))]...)
+	return len(p), nil
+}
+
+func (b *stderrPrefix) errorSuffix() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.text) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("; the container said %q", b.text)
 }

@@ -93,26 +93,18 @@ func (r *run) send(request []byte, contents [][]byte) {
 	}
 }
 
-// sendStdin sends the end of input only if the reader reached it.
+// sendStdin sends the end of input only if the reader reached it. A failure that wraps [io.EOF] is no clean end.
 func (r *run) sendStdin() {
-	buffer := make([]byte, wire.MaxPayload)
-	for {
-		n, err := r.io.Stdin.Read(buffer)
-		if _, closed := r.stream.Write(buffer[:n]); closed != nil {
-			return
-		}
-		if err == io.EOF { // a failure that wraps it is no clean end
-			_ = r.stream.Send(wire.KindEnd, nil)
-			return
-		}
-		if err != nil {
-			select {
-			case <-r.stream.Flagged(): // it ended without the rest
-			default:
-				r.stop(runner.StatusFailed, "the program's input could not be delivered in full")
-			}
-			return
-		}
+	// The wrapper hides a WriteTo method, so that the frames are the same for every kind of reader.
+	if _, err := io.Copy(r.stream, struct{ io.Reader }{r.io.Stdin}); err == nil {
+		_ = r.stream.Send(wire.KindEnd, nil)
+		return
+	}
+	select {
+	case <-r.stream.Flagged(): // it ended without the rest
+	case <-r.stream.Done():
+	default:
+		r.stop(runner.StatusFailed, "the program's input could not be delivered in full")
 	}
 }
 

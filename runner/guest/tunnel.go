@@ -36,15 +36,8 @@ type listener struct {
 
 // Accept asks the guest for one connection, so the guest can never push any.
 func (l *listener) Accept() (net.Conn, error) {
-	// The connection outlives the listener, which ends only the wait for it.
-	alive, end := context.WithCancel(context.Background())
-	defer context.AfterFunc(l.alive, end)()
-	if l.alive.Err() != nil {
-		end()
-	}
-	k, err := l.client.begin(alive, l.client.connections, wire.KindAccept, nil)
+	k, err := l.client.begin(l.alive, l.client.connections, wire.KindAccept, nil)
 	if err != nil {
-		end()
 		return nil, errors.Join(net.ErrClosed, err)
 	}
 	k.stream.Flush()
@@ -53,10 +46,11 @@ func (l *listener) Accept() (net.Conn, error) {
 		err = l.client.decode(f, wire.KindOK, nil)
 	}
 	if err != nil {
-		end()
+		k.close()
 		return nil, errors.Join(net.ErrClosed, err)
 	}
-	return newConn(k.stream, end, responseTimeout), nil
+	k.detach() // the connection outlives the listener, which ends only the wait for it
+	return newConn(k.stream, k.close), nil
 }
 
 func (l *listener) Close() error {
@@ -77,7 +71,7 @@ type conn struct {
 	closing func()
 }
 
-func newConn(stream *wire.Stream, release func(), linger time.Duration) *conn {
+func newConn(stream *wire.Stream, release func()) *conn {
 	in, fromGuest := net.Pipe()
 	out, toGuest := net.Pipe()
 	sent := make(chan struct{})
@@ -95,7 +89,7 @@ func newConn(stream *wire.Stream, release func(), linger time.Duration) *conn {
 		defer release()
 		select { // the last write may still be waiting for the window
 		case <-sent:
-		case <-time.After(linger):
+		case <-time.After(responseTimeout):
 		}
 	}}
 }

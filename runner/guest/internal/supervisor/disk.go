@@ -22,9 +22,14 @@ const diskCalls = 2
 // The channel bounds the calls that block at once, as each takes a thread.
 type disk chan struct{}
 
-func (d disk) do(f func() error) error {
+// acquire waits until one more call may block. The caller must release before it acquires again.
+func (d disk) acquire() (release func()) {
 	d <- struct{}{}
-	defer func() { <-d }()
+	return func() { <-d }
+}
+
+func (d disk) do(f func() error) error {
+	defer d.acquire()()
 	return f()
 }
 
@@ -58,13 +63,10 @@ func openFolder(name string) (int, error) {
 	return fd, err
 }
 
-func (d disk) open(kind uint32, dir int, name string, flags int) (f file, st unix.Stat_t, err error) {
-	f.disk = d
-	err = d.do(func() error {
-		f.fd, st, err = openAs(kind, dir, name, flags)
-		return err
-	})
-	return f, st, err
+func (d disk) open(kind uint32, dir int, name string, flags int) (file, unix.Stat_t, error) {
+	defer d.acquire()()
+	fd, st, err := openAs(kind, dir, name, flags)
+	return file{d, fd}, st, err
 }
 
 // file is an open file or folder whose calls count against the bound.
@@ -73,82 +75,70 @@ type file struct {
 	fd   int
 }
 
-func (f file) Read(p []byte) (n int, err error) {
-	if err = f.disk.do(func() error { n, err = unix.Read(f.fd, p); return err }); err != nil {
-		return 0, err
-	}
-	if n == 0 {
+func (f file) Read(p []byte) (int, error) {
+	defer f.disk.acquire()()
+	n, err := unix.Read(f.fd, p)
+	if err == nil && n == 0 {
 		return 0, io.EOF
 	}
-	return n, nil
+	return max(n, 0), err
 }
 
 func (f file) Write(p []byte) (written int, err error) {
-	err = f.disk.do(func() error {
-		for written < len(p) {
-			n, err := unix.Write(f.fd, p[written:])
-			if err != nil {
-				return err
-			}
-			written += n
+	defer f.disk.acquire()()
+	for written < len(p) {
+		n, err := unix.Write(f.fd, p[written:])
+		if err != nil {
+			return written, err
 		}
-		return nil
-	})
-	return written, err
+		written += n
+	}
+	return written, nil
 }
 
 func (f file) close() { _ = f.disk.do(func() error { return unix.Close(f.fd) }) }
 
 // names lists a folder of at most [wire.MaxEntries] entries.
 func (f file) names() (names []string, err error) {
+	defer f.disk.acquire()()
 	buffer := make([]byte, chunkSize)
-	err = f.disk.do(func() error {
-		for len(names) <= wire.MaxEntries {
-			n, err := unix.ReadDirent(f.fd, buffer)
-			if err != nil || n == 0 {
-				return err
-			}
-			_, _, names = unix.ParseDirent(buffer[:n], -1, names)
+	for len(names) <= wire.MaxEntries {
+		n, err := unix.ReadDirent(f.fd, buffer)
+		if err != nil || n == 0 {
+			return names, err
 		}
-		return wire.FailedTooLarge
-	})
-	return names, err
+		_, _, names = unix.ParseDirent(buffer[:n], -1, names)
+	}
+	return nil, wire.FailedTooLarge
 }
 
 // describe does not follow a link.
 func (f file) describe(name string) (entry wire.Entry, err error) {
-	err = f.disk.do(func() error {
-		var st unix.Stat_t
-		if err := unix.Fstatat(f.fd, name, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil {
-			return err
-		}
-		if entry = entryOf(name, &st); st.Mode&unix.S_IFMT != unix.S_IFLNK {
-			return nil
-		}
-		target := make([]byte, wire.MaxPath-1)
-		n, err := unix.Readlinkat(f.fd, name, target)
-		entry.Link = string(target[:max(n, 0)])
-		return err
-	})
+	defer f.disk.acquire()()
+	var st unix.Stat_t
+	if err := unix.Fstatat(f.fd, name, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		return entry, err
+	}
+	if entry = entryOf(name, &st); st.Mode&unix.S_IFMT != unix.S_IFLNK {
+		return entry, nil
+	}
+	target := make([]byte, wire.MaxPath-1)
+	n, err := unix.Readlinkat(f.fd, name, target)
+	entry.Link = string(target[:max(n, 0)])
 	return entry, err
 }
 
+var fileTypes = map[uint32]fs.FileMode{
+	unix.S_IFDIR:  fs.ModeDir,
+	unix.S_IFLNK:  fs.ModeSymlink,
+	unix.S_IFIFO:  fs.ModeNamedPipe,
+	unix.S_IFSOCK: fs.ModeSocket,
+	unix.S_IFCHR:  fs.ModeDevice | fs.ModeCharDevice,
+	unix.S_IFBLK:  fs.ModeDevice,
+}
+
 func entryOf(name string, st *unix.Stat_t) wire.Entry {
-	mode := fs.FileMode(st.Mode) & fs.ModePerm
-	switch st.Mode & unix.S_IFMT {
-	case unix.S_IFDIR:
-		mode |= fs.ModeDir
-	case unix.S_IFLNK:
-		mode |= fs.ModeSymlink
-	case unix.S_IFIFO:
-		mode |= fs.ModeNamedPipe
-	case unix.S_IFSOCK:
-		mode |= fs.ModeSocket
-	case unix.S_IFCHR:
-		mode |= fs.ModeDevice | fs.ModeCharDevice
-	case unix.S_IFBLK:
-		mode |= fs.ModeDevice
-	}
+	mode := fileTypes[st.Mode&unix.S_IFMT] | fs.FileMode(st.Mode).Perm()
 	if st.Mode&unix.S_ISVTX != 0 {
 		mode |= fs.ModeSticky
 	}

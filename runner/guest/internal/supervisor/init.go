@@ -54,7 +54,8 @@ func becomeInit() (*processes, error) {
 	p.filter = childFilter(uint32(slices.Max(threads)), len(present) > 1)
 	go func() {
 		for range exits {
-			p.reap()
+			for p.reapOne() {
+			}
 		}
 	}()
 	return p, nil

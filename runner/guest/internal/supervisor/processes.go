@@ -103,12 +103,7 @@ func changedChild(kind, id, options int) int {
 	return int(info.pid)
 }
 
-func (ps *processes) reap() {
-	for ps.reapOne() {
-	}
-}
-
-// reapOne charges a dead child, orphans included, to its job.
+// reapOne charges a dead child, orphans included, to its job. It returns false if there is none.
 func (ps *processes) reapOne() bool {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()

@@ -137,11 +137,9 @@ func (f file) create(temporary string, entry *wire.Entry, stream *wire.Stream) e
 
 // remove deletes a script, and the folders made for it if they are empty. The program may have moved any of them.
 func (d disk) remove(name string, folders []string) {
-	_ = d.do(func() error {
-		_ = unix.Unlink(name)
-		for _, folder := range slices.Backward(folders) {
-			_ = unix.Rmdir(folder)
-		}
-		return nil
-	})
+	defer d.acquire()()
+	_ = unix.Unlink(name)
+	for _, folder := range slices.Backward(folders) {
+		_ = unix.Rmdir(folder)
+	}
 }

@@ -102,13 +102,6 @@ func (s *Session) add(id uint32) *Stream {
 	return stream
 }
 
-func (s *Session) flush() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
-
 // write sends in one call whatever was queued during the last one.
 func (s *Session) write(w io.Writer, timeout time.Duration) {
 	stalled := time.AfterFunc(timeout, func() { s.End(ErrStalled) })

@@ -3,6 +3,7 @@ package wire
 import (
 	"encoding/binary"
 	"fmt"
+	"io"
 	"sync"
 )
 
@@ -20,7 +21,7 @@ type Stream struct {
 	inbox        []Frame
 	credit       int // what may still be sent
 	uncredited   int // received and not yet credited back
-	consumed     int // the part of owed that has left the inbox
+	consumed     int // the part of uncredited that has left the inbox
 	flagReceived bool
 	err          error
 }
@@ -37,13 +38,29 @@ func (s *Stream) Send(kind Kind, data []byte) error {
 	return s.Queue(kind, data)
 }
 
+// Write sends p as data.
+func (s *Stream) Write(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	if err := s.Send(KindData, p); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
 // QueueRequest queues a message of any size, for [Stream.ReceiveRequest].
 func (s *Stream) QueueRequest(kind Kind, data []byte) error {
 	return s.split(KindPart, kind, data)
 }
 
 // Flush wakes the writer, which sends everything that was queued.
-func (s *Stream) Flush() { s.session.flush() }
+func (s *Stream) Flush() {
+	select {
+	case s.session.wake <- struct{}{}:
+	default:
+	}
+}
 
 func (s *Stream) split(part, last Kind, data []byte) error {
 	for ; len(data) > MaxPayload; data = data[MaxPayload:] {
@@ -184,4 +201,38 @@ func (s *Stream) deliver(f Frame) error {
 	}
 	s.changed.Broadcast()
 	return nil
+}
+
+// Reader turns frames of data into bytes. Only a frame of [KindEnd] gives
+// [io.EOF], so a transfer that was cut short never looks whole.
+type Reader struct {
+	// Next returns the next frame.
+	Next func() (Frame, error)
+
+	rest []byte
+	err  error
+}
+
+func (r *Reader) Read(p []byte) (int, error) {
+	for len(r.rest) == 0 && r.err == nil {
+		f, err := r.Next()
+		switch {
+		case err == io.EOF: //nolint:errorlint // only the bare value would be mistaken for a clean end
+			r.err = io.ErrUnexpectedEOF
+		case err != nil:
+			r.err = err
+		case f.Kind == KindEnd:
+			r.err = io.EOF
+		case f.Kind == KindData && len(f.Payload) > 0:
+			r.rest = f.Payload
+		default:
+			r.err = fmt.Errorf("%w: frame %d in place of data", ErrProtocol, f.Kind)
+		}
+	}
+	if len(r.rest) == 0 {
+		return 0, r.err
+	}
+	n := copy(p, r.rest)
+	r.rest = r.rest[n:]
+	return n, nil
 }
