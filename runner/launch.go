@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -44,12 +45,7 @@ var (
 )
 
 // GuestSource returns the image that holds the guest.
-func (i Image) GuestSource() Image {
-	if i.GuestFrom != nil {
-		return *i.GuestFrom
-	}
-	return i
-}
+func (i Image) GuestSource() Image { return *cmp.Or(i.GuestFrom, &i) }
 
 // Pinned reports whether the image and the source of its guest are both named by their digests.
 func (i Image) Pinned() bool {

@@ -143,7 +143,7 @@ func shareCall[T any](ctx context.Context, e *Engine, key string, limit time.Dur
 	}
 }
 
-// cached returns the cache's value for key. If there is none, one call of fill makes it for all concurrent callers.
+// cached returns the cache's value for key. If there is none, one call of populate makes it for all concurrent callers.
 func cached[T any](ctx context.Context, e *Engine, cache *lru.Cache[string, T], key string, populate func(context.Context) (T, error)) (T, error) {
 	if value, ok := cache.Get(key); ok {
 		return value, nil

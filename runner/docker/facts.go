@@ -55,8 +55,15 @@ func (e *Engine) fetchFacts(ctx context.Context) (engineFacts, error) {
 		if err != nil {
 			return engineFacts{}, e.wrapError("reading the engine's info", err)
 		}
-		facts, host := factsFrom(info, e.api.ClientVersion(), e.runtimes), e.api.DaemonHost()
-		facts.Sockets = sockets(host, info)
+		api, host := e.api.ClientVersion(), e.api.DaemonHost()
+		facts := engineFacts{Version: info.ServerVersion, APIVersion: api, CgroupVersion: info.CgroupVersion,
+			Rootless: slices.Contains(info.SecurityOptions, "name=rootless"), fetched: time.Now()}
+		facts.Facts = runner.FactsForTiers(func(tier string) bool {
+			_, has := info.Runtimes[e.runtimes[tier]]
+			return has
+		})
+		facts.Arch, facts.MemoryBytes, facts.Kernel = imageArch(info.Architecture), info.MemTotal, info.KernelVersion
+		facts.DataDir, facts.Lacks, facts.Sockets = info.DockerRootDir, missingFeatures(info, api), sockets(host, info)
 		if strings.HasPrefix(host, "tcp://") && os.Getenv(client.EnvOverrideCertPath) == "" {
 			facts.PlainAddress = host
 		}
@@ -96,17 +103,6 @@ func (e *Engine) cachedFacts(ctx context.Context) (engineFacts, error) {
 		return *facts, nil
 	}
 	return e.fetchFacts(ctx)
-}
-
-func factsFrom(info system.Info, api string, runtimes map[string]string) engineFacts {
-	facts := runner.FactsForTiers(func(tier string) bool {
-		_, has := info.Runtimes[runtimes[tier]]
-		return has
-	})
-	facts.Arch, facts.MemoryBytes, facts.Kernel = imageArch(info.Architecture), info.MemTotal, info.KernelVersion
-	facts.DataDir, facts.Lacks = info.DockerRootDir, missingFeatures(info, api)
-	return engineFacts{Facts: facts, Version: info.ServerVersion, APIVersion: api, CgroupVersion: info.CgroupVersion,
-		Rootless: slices.Contains(info.SecurityOptions, "name=rootless"), fetched: time.Now()}
 }
 
 func missingFeatures(info system.Info, api string) []string {

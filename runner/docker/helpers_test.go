@@ -172,7 +172,7 @@ func bareImage(t *testing.T, config v1.Config, names ...string) runner.Image {
 		must(files.Write(content))
 	}
 	files.Close()
-	arch := must(enginetest.Engine(t).Facts(t.Context())).Arch
+	arch := must(enginetest.Open(t, docker.Options{}).Facts(t.Context())).Arch
 	img := must(mutate.ConfigFile(mutate.MediaType(empty.Image, types.OCIManifestSchema1),
 		&v1.ConfigFile{OS: "linux", Architecture: arch, Config: config, RootFS: v1.RootFS{Type: "layers"}}))
 	image := enginetest.Archived(t, must(mutate.AppendLayers(img, static.NewLayer(layer.Bytes(), types.OCIUncompressedLayer))), names...)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/filters"
@@ -78,22 +77,4 @@ func (h gvisorHost) CPUTime(ctx context.Context) (time.Duration, error) {
 		h.engine.log.Warn("a container's CPU time could not be read", "container", h.name, "error", err)
 	}
 	return used, err
-}
-
-// remove returns once the container is gone, whoever removes it.
-func (e *Engine) remove(ctx context.Context, name string) error {
-	err := e.api.ContainerRemove(ctx, name, container.RemoveOptions{Force: true, RemoveVolumes: true})
-	if errdefs.IsConflict(err) {
-		// The engine is removing it already. Its wait call can miss that removal's
-		// end, so ask again instead.
-		select {
-		case <-time.After(20 * time.Millisecond):
-			return e.remove(ctx, name)
-		case <-ctx.Done():
-		}
-	}
-	if err != nil && !errdefs.IsNotFound(err) {
-		return e.wrapError("removing the container "+name, err)
-	}
-	return nil
 }

@@ -1,7 +1,9 @@
 package docker
 
 import (
+	"archive/tar"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +15,8 @@ import (
 	dockerimage "github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/client"
 	"github.com/docker/docker/pkg/jsonmessage"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"github.com/sallyport-dev/sallyport/runner"
 )
@@ -29,9 +33,14 @@ type localImage struct {
 func (e *Engine) image(ctx context.Context, image runner.Image) (localImage, error) {
 	return cached(ctx, e, e.images, image.Manifest, func(ctx context.Context) (localImage, error) {
 		local, found, err := e.findImage(ctx, image)
-		if err == nil && !found {
-			if local, err = e.load(ctx, image); err != nil {
-				e.removePartialImage(ctx, image.Manifest)
+		if err != nil || found {
+			return local, err
+		}
+		if local, err = e.load(ctx, image); err != nil {
+			// containerd's store keeps an image whose layers did not arrive, which would then be found, and never loaded again.
+			_, removeErr := e.api.ImageRemove(ctx, e.owner.tag(image.Manifest), dockerimage.RemoveOptions{})
+			if removeErr != nil && !errdefs.IsNotFound(removeErr) {
+				e.log.Warn("a partly loaded image was not removed", "manifest", image.Manifest, "error", removeErr)
 			}
 		}
 		return local, err
@@ -101,18 +110,73 @@ func (e *Engine) load(ctx context.Context, image runner.Image) (localImage, erro
 	return local, err
 }
 
-// removePartialImage undoes a failed load. containerd's store keeps an image whose layers did
-// not arrive, which would then be found, and never loaded again.
-func (e *Engine) removePartialImage(ctx context.Context, manifest string) {
-	_, err := e.api.ImageRemove(ctx, e.owner.tag(manifest), dockerimage.RemoveOptions{})
-	if err != nil && !errdefs.IsNotFound(err) {
-		e.log.Warn("a partly loaded image was not removed", "manifest", manifest, "error", err)
-	}
-}
-
 // readProgress reads a stream of progress messages to its end. The engine reports a
 // failure there, after a status of 200.
 func readProgress(body io.ReadCloser, aux func(jsonmessage.JSONMessage)) error {
 	defer body.Close()
 	return jsonmessage.DisplayJSONMessagesStream(body, io.Discard, 0, false, aux)
+}
+
+// maxListingBytes caps each of the two files that list an archive's images.
+const maxListingBytes = 4 << 20
+
+// retag copies an image archive, making tag its only name. The engine gives an
+// image every name in the archive, and takes it from any image that had it.
+func retag(dst io.Writer, src io.Reader, tag string) error {
+	in, out := tar.NewReader(src), tar.NewWriter(dst)
+	for {
+		header, err := in.Next()
+		if errors.Is(err, io.EOF) {
+			return out.Close()
+		}
+		if err != nil {
+			return err
+		}
+		if header.Typeflag != tar.TypeReg && header.Typeflag != tar.TypeDir {
+			return fmt.Errorf("%q in the archive is not a file or folder", header.Name)
+		}
+		switch path.Clean("/" + header.Name) {
+		case "/repositories": // names, in the oldest format
+		case "/manifest.json":
+			err = rewriteJSON(out, header, in, func(images *tarball.Manifest) {
+				for i := range *images {
+					(*images)[i].RepoTags = []string{tag}
+				}
+			})
+		case "/index.json":
+			err = rewriteJSON(out, header, in, func(index *v1.IndexManifest) {
+				for i := range index.Manifests {
+					index.Manifests[i].Annotations = map[string]string{"io.containerd.image.name": tag}
+				}
+			})
+		default:
+			if err = out.WriteHeader(header); err == nil {
+				_, err = io.Copy(out, in)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func rewriteJSON[T any](out *tar.Writer, header *tar.Header, in io.Reader, edit func(*T)) error {
+	var listing T
+	if err := json.NewDecoder(io.LimitReader(in, maxListingBytes)).Decode(&listing); err != nil {
+		return fmt.Errorf("%q in the archive: %w", header.Name, err)
+	}
+	edit(&listing)
+	content, err := json.Marshal(listing)
+	if err != nil {
+		return err
+	}
+	return writeFile(out, header.Name, content)
+}
+
+func writeFile(out *tar.Writer, name string, content []byte) error {
+	if err := out.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(content))}); err != nil {
+		return err
+	}
+	_, err := out.Write(content)
+	return err
 }

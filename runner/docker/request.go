@@ -34,6 +34,13 @@ type createRequest struct {
 	host   *container.HostConfig
 }
 
+// checkLaunch returns [runner.ErrUnenforced] for a launch that no engine may be given.
+func checkLaunch(launch runner.Launch) error {
+	// The engine also knows the host's network by its ID, or by any prefix of that.
+	network := launch.Container.Network
+	return launch.Check(runner.Requirement{Met: network == "none" || network == "bridge", Reason: fmt.Sprintf("the network %q is neither none nor bridge", network)})
+}
+
 // request builds the engine's create request. The launch must have passed [checkLaunch]. Every
 // field that the engine would otherwise fill from the image is set.
 func request(launch runner.Launch, at prepared) createRequest {

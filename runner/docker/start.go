@@ -143,3 +143,14 @@ func (e *Engine) createAndAttach(ctx context.Context, r createRequest, name stri
 	}
 	return stream, nil
 }
+
+// checkWarnings treats a warning as a setting that the engine dropped, unless it
+// is known not to be one.
+func checkWarnings(warnings []string) error {
+	for _, warning := range warnings {
+		if !strings.HasPrefix(warning, "IPv4 forwarding is disabled") {
+			return runner.Unenforced("the engine warned: %s", warning)
+		}
+	}
+	return nil
+}

@@ -22,7 +22,7 @@ func TestBackend(t *testing.T) {
 	for _, tier := range enginetest.Tiers() {
 		t.Run(tier, func(t *testing.T) {
 			r := newRig(t, docker.Options{})
-			backendtest.Run(t, r, enginetest.Image(t), tier)
+			backendtest.Suite{Backend: r, Image: enginetest.Image(t), Tier: tier}.Run(t)
 			r.wantNoContainers()
 		})
 	}

@@ -44,23 +44,16 @@ func (e *Engine) volume(ctx context.Context, kind volumeKind, source runner.Imag
 		if err != nil {
 			return populatedVolume{}, err
 		}
-		v, err := e.makeVolume(ctx, kind, source.Manifest, local)
-		return v, e.wrapError("preparing the "+string(kind)+" volume", err)
+		labels := e.owner.labels()
+		labels[labelImage] = source.Manifest
+		made, err := e.api.VolumeCreate(ctx, volume.CreateOptions{Name: newName(), Driver: "local", Labels: labels})
+		if err == nil {
+			if err = e.populate(ctx, kind, made.Name, local); err != nil {
+				e.removeVolume(made.Name)
+			}
+		}
+		return populatedVolume{name: made.Name, folder: made.Mountpoint}, e.wrapError("preparing the "+string(kind)+" volume", err)
 	})
-}
-
-func (e *Engine) makeVolume(ctx context.Context, kind volumeKind, manifest string, source localImage) (populatedVolume, error) {
-	labels := e.owner.labels()
-	labels[labelImage] = manifest
-	made, err := e.api.VolumeCreate(ctx, volume.CreateOptions{Name: newName(), Driver: "local", Labels: labels})
-	if err != nil {
-		return populatedVolume{}, err
-	}
-	if err := e.populate(ctx, kind, made.Name, source); err != nil {
-		e.removeVolume(made.Name)
-		return populatedVolume{}, err
-	}
-	return populatedVolume{name: made.Name, folder: made.Mountpoint}, nil
 }
 
 // populate mounts the volume in a container that is never started. The engine copies

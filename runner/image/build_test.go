@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/runner/docker"
 	"github.com/sallyport-dev/sallyport/runner/image"
 	"github.com/sallyport-dev/sallyport/runner/internal/enginetest"
 )
@@ -33,7 +34,7 @@ func (o *offline) Pull(_ context.Context, ref string) error {
 }
 
 func TestBuildUsesTheKeptDigestAndCarriesItsHashes(t *testing.T) {
-	engine := &offline{Engine: enginetest.Engine(t)}
+	engine := &offline{Engine: enginetest.Open(t, docker.Options{})}
 	base, err := image.ResolveBase(t.Context(), engine, " "+os.Getenv("BASE")+"\r\n")
 	if err != nil {
 		t.Fatal(err)
@@ -82,7 +83,7 @@ func TestBuildUsesTheKeptDigestAndCarriesItsHashes(t *testing.T) {
 }
 
 func TestOnlyAMissingBaseIsPulled(t *testing.T) {
-	engine := &offline{Engine: enginetest.Engine(t)}
+	engine := &offline{Engine: enginetest.Open(t, docker.Options{})}
 	_, err := image.ResolveBase(t.Context(), engine, "example.test/absent:1")
 	wantError(t, err, "no registry; check the name")
 	gone := "sha256:" + strings.Repeat("0", 64)
@@ -98,7 +99,7 @@ func TestOnlyAMissingBaseIsPulled(t *testing.T) {
 }
 
 func TestAGuestThatCouldNotRunIsRefused(t *testing.T) {
-	engine := enginetest.Engine(t)
+	engine := enginetest.Open(t, docker.Options{})
 	base, err := image.ResolveBase(t.Context(), engine, os.Getenv("BASE"))
 	if err != nil {
 		t.Fatal(err)

@@ -137,11 +137,8 @@ func (a *api) await(ctx context.Context, last *storedPod, done func(*storedPod) 
 		}
 		last, err = readEvents(json.NewDecoder(events), last, done)
 		_ = events.Close()
-		if errors.Is(err, errGone) {
+		if err == nil || errors.Is(err, errGone) {
 			return last, err
-		}
-		if err == nil {
-			break
 		}
 		// The watch was cut, or that version is too old to start from.
 		select {

@@ -1,9 +1,11 @@
 package kube
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"strings"
 	"sync"
@@ -16,12 +18,125 @@ import (
 )
 
 const (
+	// maxConcurrentCanaries bounds the nodes under test at once.
+	maxConcurrentCanaries = 8
+	// firstRetry is the pause after a canary that did not pass. It doubles up to the interval.
+	firstRetry = 5 * time.Second
+
 	canaryPort = "8421"
 	// canaryTimeout covers the first pull of the image.
 	canaryTimeout = 5 * time.Minute
 	// controlAttempts gives a network plugin time to learn of the witnesses.
 	controlAttempts = 5
 )
+
+// canaryState has the results of the canaries of one tier on one node.
+type canaryState struct {
+	passed      time.Time
+	nodeCgroups bool
+	// leaks is set when a connection got through, and only a pass clears it.
+	leaks   bool
+	problem error
+
+	testing bool
+	due     time.Time
+	retry   time.Duration
+}
+
+func (p *canaryState) isPending() bool { return p == nil || p.passed.IsZero() && p.problem == nil }
+
+// Watch tracks the nodes until ctx ends, and tests each when it appears and
+// then at intervals. It calls admit before it starts a canary's Pods.
+func (c *Cluster) Watch(ctx context.Context, admit runner.AdmitCanary) {
+	var tests sync.WaitGroup
+	defer tests.Wait()
+	slots := make(chan struct{}, maxConcurrentCanaries)
+	for {
+		// Facts and Ping report an API server that does not answer.
+		if c.refresh(ctx) == nil {
+			for _, t := range c.dueCanaries() {
+				tests.Go(func() {
+					slots <- struct{}{}
+					defer func() { <-slots }()
+					if ctx.Err() == nil {
+						c.runCanary(ctx, t, admit)
+					}
+				})
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(refreshInterval):
+		}
+	}
+}
+
+// canaryTarget is the node and tier that one canary tests.
+type canaryTarget struct {
+	name, tier string
+	node       *node
+	state      *canaryState
+}
+
+func (c *Cluster) dueCanaries() (due []canaryTarget) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for name, n := range c.nodes {
+		for _, tier := range c.tiers() {
+			if n.canaries[tier] == nil {
+				n.canaries[tier] = &canaryState{}
+			}
+			// An unschedulable node cannot run a canary. The sandboxes on it keep running.
+			if p := n.canaries[tier]; c.policyErr == nil && !n.unschedulable && !p.testing && time.Now().After(p.due) {
+				p.testing = true
+				due = append(due, canaryTarget{name, tier, n, p})
+			}
+		}
+	}
+	return due
+}
+
+func (c *Cluster) runCanary(ctx context.Context, t canaryTarget, admit runner.AdmitCanary) {
+	var nodeCgroups bool
+	admitted, err := admit(ctx, t.name, t.tier)
+	if err == nil {
+		if nodeCgroups, err = c.canary(ctx, t, admitted); errors.Is(err, runner.ErrCanaryLeak) {
+			c.evictAfterLeak(t, err) // before the result is recorded, which may be slow
+		}
+		err = errors.Join(err, admitted.End(err))
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	c.recordCanary(t, nodeCgroups, err)
+	if admitted.Counted != nil {
+		admitted.Counted()
+	}
+}
+
+func (c *Cluster) recordCanary(t canaryTarget, nodeCgroups bool, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p := t.state
+	if err != nil {
+		c.options.Log.Error("a node did not pass its canary", "node", t.name, "tier", t.tier, "error", err)
+		p.testing, p.problem, p.retry = false, err, min(max(2*p.retry, firstRetry), c.options.CanaryInterval)
+		p.due = time.Now().Add(p.retry)
+		return
+	}
+	if p.passed.IsZero() || p.problem != nil {
+		c.options.Log.Info("a node passed its canary", "node", t.name, "tier", t.tier)
+	}
+	*p = canaryState{passed: time.Now(), nodeCgroups: nodeCgroups, due: time.Now().Add(c.options.CanaryInterval)}
+}
+
+func (c *Cluster) evictAfterLeak(t canaryTarget, leak error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t.state.leaks, t.state.problem = true, leak
+	t.node.evict(reasonNetworkOpen)
+}
 
 // peer is a Pod of a canary test. It listens, and dials on request.
 type peer struct {
@@ -82,17 +197,15 @@ func (p *peer) start(ctx context.Context, c *Cluster, t canaryTarget, k kind, ad
 	for _, ip := range pod.Status.PodIPs {
 		p.addresses = append(p.addresses, onPort(ip.IP))
 	}
-	output, ended := make(firstWrite, 1), make(chan error, 1)
+	output, stdout := io.Pipe()
+	defer output.Close() // the listener prints one line, once it is listening
 	go func() {
-		result, err := sandbox.Run(ctx, probe(podguest.Listen, canaryPort), runner.IO{Stdout: output})
-		ended <- errors.Join(fmt.Errorf("the canary's listener ended as %s %d %s", result.Status, result.ExitCode, result.Detail), err)
+		result, err := sandbox.Run(ctx, probe(podguest.Listen, canaryPort), runner.IO{Stdout: stdout})
+		stdout.CloseWithError(errors.Join(fmt.Errorf("the canary's listener ended as %s %d %s", result.Status, result.ExitCode, result.Detail), err))
 	}()
-	select {
-	case p.cgroups = <-output:
-		return nil
-	case err := <-ended:
-		return err
-	}
+	line, err := bufio.NewReader(output).ReadString('\n')
+	p.cgroups = strings.TrimSpace(line)
+	return err
 }
 
 func (p *peer) close() {
@@ -132,15 +245,4 @@ func (p *peer) mustNotReach(ctx context.Context, other *peer, direction string) 
 		return fmt.Errorf("a connection got %s the canary: %w", direction, runner.ErrCanaryLeak)
 	}
 	return err
-}
-
-// firstWrite passes on the first thing written to it.
-type firstWrite chan string
-
-func (f firstWrite) Write(p []byte) (int, error) {
-	select {
-	case f <- strings.TrimSpace(string(p)):
-	default:
-	}
-	return len(p), nil
 }

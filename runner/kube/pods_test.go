@@ -28,7 +28,8 @@ func TestTheBackEndSuiteOnEachNode(t *testing.T) {
 		t.Run(node, func(t *testing.T) {
 			t.Parallel()
 			w := watch(t, onNode(node)).awaitNodes(t, node)
-			backendtest.RunOnPods(t, w, imageIn("SANDBOX_IMAGE"), w.facts(t).Unenforced)
+			backendtest.Suite{Backend: w, Image: imageIn("SANDBOX_IMAGE"), Tier: runner.IsolationContainer,
+				Unenforced: w.facts(t).Unenforced, Helpers: 1}.Run(t)
 		})
 	}
 }

@@ -131,12 +131,12 @@ type host struct {
 	stream  *guest.Stream
 	// node is guarded by the cluster's lock.
 	node    *node
-	evicted atomic.Pointer[string]
+	evicted atomic.Value // the first reason given to evict
 }
 
 // evict closes the guest's input, which ends the container and the sandbox.
 func (h *host) evict(why string) {
-	h.evicted.CompareAndSwap(nil, &why)
+	h.evicted.CompareAndSwap(nil, why)
 	if h.stream != nil {
 		_ = h.stream.Close() // cannot fail
 	}
@@ -144,10 +144,8 @@ func (h *host) evict(why string) {
 
 // EvictionReason returns the reason that was given to [host.evict], if any.
 func (h *host) EvictionReason() string {
-	if why := h.evicted.Load(); why != nil {
-		return *why
-	}
-	return ""
+	why, _ := h.evicted.Load().(string)
+	return why
 }
 
 // Destroy deletes the Pod without waiting. The node kills within two seconds whatever has not ended.

@@ -1,7 +1,7 @@
 package pool
 
 import (
-	"sync"
+	"context"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/runner"
@@ -31,19 +31,16 @@ func (l *leased) Close() error {
 
 func (p *Pool) lease(m *member) runner.Sandbox {
 	p.leased++
-	released := make(chan struct{})
+	inUse, release := context.WithTimeout(context.Background(), maxRefillDelay)
 	p.work.Go(func() {
-		select {
-		case <-released:
-		case <-time.After(maxRefillDelay):
-		}
+		<-inUse.Done()
 		p.mu.Lock()
 		p.leased--
 		p.mu.Unlock()
 		p.wakeFiller()
 		m.grant.End(Used)
 	})
-	return &leased{Sandbox: m.sandbox, release: sync.OnceFunc(func() { close(released) })}
+	return &leased{Sandbox: m.sandbox, release: release}
 }
 
 // Discard closes any sandbox, from the pool or not, in the background. When the

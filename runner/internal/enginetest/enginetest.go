@@ -5,6 +5,7 @@ package enginetest
 import (
 	"context"
 	"crypto/rand"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,23 +13,21 @@ import (
 	"github.com/sallyport-dev/sallyport/runner/docker"
 )
 
-// Engine opens the engine as a gateway of its own. All that it makes is removed
-// when the test ends.
-func Engine(t testing.TB) *docker.Engine {
+func must(t testing.TB, err error) {
 	t.Helper()
-	return Open(t, docker.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
 }
 
-// Open is [Engine] with options.
+// Open opens the engine, as a gateway of its own unless o names one. All that it makes is removed when the test ends.
 func Open(t testing.TB, o docker.Options) *docker.Engine {
 	t.Helper()
 	if o.Gateway == "" {
 		o.Gateway = "test-" + rand.Text()
 	}
 	engine, err := docker.Open(o)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	if err := engine.Ping(t.Context()); err != nil {
 		t.Fatalf("%v; run the tests with \"make test\"", err)
 	}
@@ -76,20 +75,63 @@ func Start(t testing.TB, tier string, edits ...func(*runner.Launch)) runner.Sand
 	for _, edit := range edits {
 		edit(&launch)
 	}
-	return StartOn(t, Engine(t), launch)
+	return StartOn(t, Open(t, docker.Options{}), launch)
 }
 
 // StartOn starts a sandbox that is closed when the test ends.
 func StartOn(t testing.TB, backend runner.Backend, launch runner.Launch) runner.Sandbox {
 	t.Helper()
 	sandbox, err := backend.Start(t.Context(), launch)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	t.Cleanup(func() {
 		if err := sandbox.Close(); err != nil {
 			t.Errorf("closing the sandbox: %v", err)
 		}
 	})
 	return sandbox
+}
+
+// Ran is a program's result, with its output.
+type Ran struct {
+	runner.Result
+	Stdout, Stderr string
+}
+
+// Command returns a program with limits that a loaded machine will not reach.
+func Command(args ...string) runner.Program {
+	return runner.Program{Args: args, WorkDir: runner.Workspace, Env: []string{"PATH"},
+		Limits: runner.ProgramLimits{CPUTimeMS: 30_000, TimeoutMS: 90_000, OpenFiles: 64, OutputBytes: 1 << 20}}
+}
+
+// Python returns a [Command] that runs source.
+func Python(source string) runner.Program { return Command("python3", "-I", "-c", source) }
+
+// Run runs a program that must start.
+func Run(t testing.TB, sandbox runner.Sandbox, program runner.Program) Ran {
+	t.Helper()
+	var stdout, stderr strings.Builder
+	result, err := sandbox.Run(t.Context(), program,
+		runner.IO{Env: map[string]string{"PATH": "/usr/local/bin:/usr/bin:/bin"}, Stdout: &stdout, Stderr: &stderr})
+	must(t, err)
+	return Ran{result, stdout.String(), stderr.String()}
+}
+
+// Output runs a program that must succeed, and returns its output, trimmed.
+func Output(t testing.TB, sandbox runner.Sandbox, program runner.Program) string {
+	t.Helper()
+	ran := Run(t, sandbox, program)
+	if ran.Status != runner.StatusExited || ran.ExitCode != 0 {
+		t.Fatalf("the program failed: %+v", ran)
+	}
+	return strings.TrimSpace(ran.Stdout)
+}
+
+// Eventually waits for a condition, and fails the test if it does not come.
+func Eventually(t testing.TB, what string, condition func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !condition(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("waited a minute until %s", what)
+		}
+	}
 }

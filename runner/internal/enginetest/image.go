@@ -23,17 +23,21 @@ import (
 )
 
 // A test binary looks for the image once, however many of its tests need it.
-var sandboxImage = sync.OnceValues(buildImage)
+var (
+	imageMu      sync.Mutex
+	sandboxImage runner.Image
+)
 
 // Image returns the sandbox image, with the guest of this source tree. It stays
 // in the engine, and is built again only when its hash changes.
 func Image(t testing.TB) runner.Image {
 	t.Helper()
-	built, err := sandboxImage()
-	if err != nil {
-		t.Fatalf("building the sandbox image: %v", err)
+	imageMu.Lock()
+	defer imageMu.Unlock()
+	if sandboxImage.Manifest == "" {
+		sandboxImage = buildImage(t)
 	}
-	return built
+	return sandboxImage
 }
 
 // noExportEngine is an engine that leaves out the slow export of what it builds.
@@ -47,67 +51,52 @@ func (u *noExportEngine) Export(_ context.Context, id string) (v1.Image, func(),
 	return nil, nil, nil
 }
 
-func buildImage() (runner.Image, error) {
+func buildImage(t testing.TB) runner.Image {
 	ctx := context.Background()
 	if os.Getenv("BASE") == "" {
-		return runner.Image{}, errors.New(`BASE names no base image; run the tests with "make test"`)
+		t.Fatal(`BASE names no base image; run the tests with "make test"`)
 	}
 	engine, err := docker.Open(docker.Options{Gateway: "enginetest"})
-	if err != nil {
-		return runner.Image{}, err
-	}
+	must(t, err)
 	defer engine.Close()
 	guest, err := image.FindGuest(ctx)
-	if err != nil {
-		return runner.Image{}, err
-	}
+	must(t, err)
 	base, err := image.ResolveBase(ctx, engine, os.Getenv("BASE"))
-	if err != nil {
-		return runner.Image{}, err
-	}
+	must(t, err)
 	// Test binaries run side by side. One builds, and the others find the engine's cache filled.
 	lock, err := os.Open(filepath.Dir(guest))
-	if err != nil {
-		return runner.Image{}, err
-	}
+	must(t, err)
 	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
-		return runner.Image{}, err
-	}
+	must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
 	builder := &noExportEngine{Engine: engine}
 	_, _, err = image.Build(ctx, builder, guest, base)
+	must(t, err)
 	// Whichever of the two digests is the engine's ID, this is it.
-	return runner.Image{Repository: "sallyport.local/sandbox", Manifest: builder.id, Config: builder.id}, err
+	return runner.Image{Repository: "sallyport.local/sandbox", Manifest: builder.id, Config: builder.id}
 }
 
 // Archived returns an image that the engine has to load. Its archive gives it names.
 func Archived(t testing.TB, img v1.Image, names ...string) runner.Image {
 	t.Helper()
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	dir := t.TempDir()
 	folder, err := layout.Write(dir, empty.Index)
-	must(err)
+	must(t, err)
 	annotations := map[string]string{}
 	for _, name := range names {
 		annotations["io.containerd.image.name"] = name
 	}
-	must(folder.AppendImage(img, layout.WithAnnotations(annotations)))
+	must(t, folder.AppendImage(img, layout.WithAnnotations(annotations)))
 	manifest, err := img.Manifest()
-	must(err)
+	must(t, err)
 	digest, err := img.Digest()
-	must(err)
+	must(t, err)
 	entry := tarball.Descriptor{Config: "blobs/sha256/" + manifest.Config.Digest.Hex, RepoTags: names}
 	for _, layer := range manifest.Layers {
 		entry.Layers = append(entry.Layers, "blobs/sha256/"+layer.Digest.Hex)
 	}
 	listing, err := json.Marshal(tarball.Manifest{entry})
-	must(err)
-	must(os.WriteFile(filepath.Join(dir, "manifest.json"), listing, 0o644))
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(dir, "manifest.json"), listing, 0o644))
 
 	return runner.Image{Repository: "example.test/archived", Manifest: digest.String(), Config: manifest.Config.Digest.String(),
 		Open: func(context.Context) (io.ReadCloser, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -13,6 +14,54 @@ import (
 
 	"github.com/sallyport-dev/sallyport/runner"
 )
+
+// Sweep removes this gateway's containers whose deadline is before now, whichever
+// of its processes made them, and returns their names.
+func (e *Engine) Sweep(ctx context.Context, now time.Time) (removed []string, err error) {
+	return e.removeWhere(ctx, func(labels map[string]string) bool { return runner.PastDeadline(labels[labelDeadline], now) })
+}
+
+// RemoveOthers removes the containers of this gateway's other instances, and
+// returns their names. The caller must know that those instances have ended.
+func (e *Engine) RemoveOthers(ctx context.Context) ([]string, error) {
+	other := func(labels map[string]string) bool { return labels[labelInstance] != e.owner.instance }
+	removed, err := e.removeWhere(ctx, other)
+	if err == nil {
+		_, err = e.removeVolumes(ctx, other)
+	}
+	return removed, err
+}
+
+func (e *Engine) removeWhere(ctx context.Context, due func(labels map[string]string) bool) (removed []string, err error) {
+	all, err := e.api.ContainerList(ctx, container.ListOptions{All: true, Filters: e.owner.filter()})
+	if err != nil {
+		return nil, e.wrapError("listing containers", err)
+	}
+	return runner.RemoveEach(all, func(c container.Summary) (string, error) {
+		if len(c.Names) == 0 || !strings.HasPrefix(c.Names[0], "/"+namePrefix) || !due(c.Labels) {
+			return "", nil
+		}
+		return c.Names[0][1:], e.remove(ctx, c.ID)
+	})
+}
+
+// remove returns once the container is gone, whoever removes it.
+func (e *Engine) remove(ctx context.Context, name string) error {
+	err := e.api.ContainerRemove(ctx, name, container.RemoveOptions{Force: true, RemoveVolumes: true})
+	if errdefs.IsConflict(err) {
+		// The engine is removing it already. Its wait call can miss that removal's
+		// end, so ask again instead.
+		select {
+		case <-time.After(20 * time.Millisecond):
+			return e.remove(ctx, name)
+		case <-ctx.Done():
+		}
+	}
+	if err != nil && !errdefs.IsNotFound(err) {
+		return e.wrapError("removing the container "+name, err)
+	}
+	return nil
+}
 
 // Prune removes the images and volumes that this gateway put in the engine, and returns their
 // names. It keeps those that a container uses, and those of an image for whose manifest or config
@@ -27,9 +76,7 @@ func (e *Engine) Prune(ctx context.Context, keep func(digest string) bool) (remo
 		manifest := labels[labelImage]
 		return manifest == "" || (!keep(manifest) && !usedInstances[labels[labelInstance]])
 	})
-	images, imageErr := e.removeImages(ctx, func(id, tagged string) bool {
-		return !usedImages[id] && !keep(id) && !keep(tagged)
-	})
+	images, imageErr := e.removeImages(ctx, usedImages, keep)
 	return append(images, volumes...), errors.Join(imageErr, volumeErr)
 }
 
@@ -53,7 +100,7 @@ func (e *Engine) inUse(ctx context.Context) (images, instances map[string]bool, 
 	return images, instances, nil
 }
 
-func (e *Engine) removeImages(ctx context.Context, unwanted func(id, tagged string) bool) (removed []string, err error) {
+func (e *Engine) removeImages(ctx context.Context, used map[string]bool, keep func(digest string) bool) (removed []string, err error) {
 	ours := e.owner.repository()
 	all, err := e.api.ImageList(ctx, image.ListOptions{Filters: filters.NewArgs(filters.Arg("reference", ours))})
 	if err != nil {
@@ -63,7 +110,7 @@ func (e *Engine) removeImages(ctx context.Context, unwanted func(id, tagged stri
 	for _, found := range all {
 		for _, tag := range found.RepoTags {
 			hex, ok := strings.CutPrefix(tag, ours+":")
-			if !ok || !unwanted(found.ID, "sha256:"+hex) {
+			if !ok || used[found.ID] || keep(found.ID) || keep("sha256:"+hex) {
 				continue
 			}
 			switch _, err := e.api.ImageRemove(ctx, tag, image.RemoveOptions{PruneChildren: true}); {
