@@ -26,13 +26,16 @@ type Gateway struct {
 	Agent *client.Client
 	// PID is that of a gateway started by [Spawn].
 	PID int
+	// Stop stops the gateway gracefully, and waits for it.
+	Stop func()
+	// Kill ends a gateway that [Spawn] started, as "kill -9" does.
+	Kill func()
+	// Wait waits for a gateway that [Spawn] started to end by itself.
+	Wait func() error
 
 	t        testing.TB
 	http     *http.Client
 	operator lockedBuffer
-	stop     func()
-	kill     func()
-	wait     func() error
 	monitor  func() string
 }
 
@@ -82,8 +85,8 @@ func Spawn(t testing.TB, dir string, args ...string) *Gateway {
 		t.Fatalf("the gateway did not start: %v", errors.Join(err, cmd.Wait()))
 	}
 	g.URL, g.PID = strings.TrimSpace(strings.TrimPrefix(line, "listening on ")), cmd.Process.Pid
-	g.wait = cmd.Wait
-	g.kill = func() { _, _ = cmd.Process.Kill(), cmd.Wait() }
+	g.Wait = cmd.Wait
+	g.Kill = func() { _, _ = cmd.Process.Kill(), cmd.Wait() }
 	return g.started(func() error {
 		if cmd.ProcessState != nil {
 			return nil
@@ -110,26 +113,17 @@ func newGateway(t testing.TB, dir string) *Gateway {
 }
 
 func (g *Gateway) started(stop func() error) *Gateway {
-	g.stop = sync.OnceFunc(func() {
+	g.Stop = sync.OnceFunc(func() {
 		g.CloseIdleConnections()
 		if err := stop(); err != nil {
 			g.t.Errorf("stopping the gateway: %v", err)
 		}
 	})
-	g.t.Cleanup(g.stop)
+	g.t.Cleanup(g.Stop)
 	g.Agent = g.Client("agent", "agent")
 	g.monitor = sync.OnceValue(func() string { return g.Client("monitor", "monitor").Token })
 	return g
 }
-
-// Stop stops the gateway gracefully, and waits for it.
-func (g *Gateway) Stop() { g.stop() }
-
-// Kill ends a gateway that [Spawn] started, as "kill -9" does.
-func (g *Gateway) Kill() { g.kill() }
-
-// Wait waits for a gateway that [Spawn] started to end by itself.
-func (g *Gateway) Wait() error { return g.wait() }
 
 // CloseIdleConnections drops the connections that its clients keep.
 func (g *Gateway) CloseIdleConnections() { g.http.CloseIdleConnections() }

@@ -12,6 +12,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -43,7 +45,6 @@ type Options struct {
 
 // The programs and the signed image are made once for all tests, and kept between runs.
 var (
-	binDir   = sync.OnceValues(makeBinDir)
 	guest    = sync.OnceValues(func() (string, error) { return build("sallyport-guest", []string{"GOOS=linux"}, "-trimpath") })
 	binary   = sync.OnceValues(buildSallyport)
 	template = sync.OnceValues(makeTemplate)
@@ -74,17 +75,12 @@ func NewState(t testing.TB, o Options) string {
 	Must(t, err)
 	dir := filepath.Join(t.TempDir(), "state")
 	Must(t, os.MkdirAll(filepath.Join(dir, "keys"), 0o700))
-	for _, name := range []string{"keys/image.key", "keys/image.pub", "sandbox.json"} {
-		content, err := os.ReadFile(filepath.Join(source, name))
-		Must(t, err)
-		Must(t, os.WriteFile(filepath.Join(dir, name), content, 0o600))
+	for _, name := range []string{"keys/image.key", "keys/image.pub", "sandbox.json", "images"} {
+		Must(t, copyTree(filepath.Join(source, name), filepath.Join(dir, name)))
 	}
-	Must(t, copyImages(filepath.Join(source, "images"), filepath.Join(dir, "images")))
 	database, url := "", storetest.URL(t, dir)
 	if o.ReplicaOf != "" {
-		key, err := os.ReadFile(filepath.Join(o.ReplicaOf, "keys/log.key"))
-		Must(t, err)
-		WriteFile(t, filepath.Join(dir, "keys/log.key"), string(key))
+		Must(t, copyTree(filepath.Join(o.ReplicaOf, "keys/log.key"), filepath.Join(dir, "keys/log.key")))
 		url = DatabaseURL(o.ReplicaOf)
 	}
 	if url != "" && !o.SQLite {
@@ -115,8 +111,8 @@ func WriteFile(t testing.TB, path, content string) {
 	Must(t, os.Rename(staged, path))
 }
 
-// copyImages links the layers, which are large, so a test that damages one must replace the file.
-func copyImages(from, to string) error {
+// copyTree copies a file or folder. It links image layers, which are large, so a test that damages one must replace the file.
+func copyTree(from, to string) error {
 	return filepath.Walk(from, func(path string, info fs.FileInfo, err error) error {
 		target := filepath.Join(to, strings.TrimPrefix(path, from))
 		switch {
@@ -135,7 +131,9 @@ func copyImages(from, to string) error {
 	})
 }
 
-func cacheDir(kind, key string) (string, error) {
+// cached returns the path of name in the cache folder for kind and key, after update has brought
+// it up to date. Other test processes are kept out of the folder while update runs.
+func cached(kind, key, name string, update func(path string) error) (string, error) {
 	base, err := os.UserCacheDir()
 	if err != nil {
 		return "", err
@@ -146,26 +144,22 @@ func cacheDir(kind, key string) (string, error) {
 	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chtimes(dir, now, now)); err != nil {
 		return "", err
 	}
-	entries, err := os.ReadDir(base)
+	entries, listErr := os.ReadDir(base)
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil && now.Sub(info.ModTime()) > 24*time.Hour {
 			_ = os.RemoveAll(filepath.Join(base, entry.Name())) // only a cache
 		}
 	}
-	return dir, err
-}
-
-// locked keeps other test processes out of dir while work runs.
-func locked(dir string, work func() error) error {
 	lock, err := os.Open(dir)
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer lock.Close()
 	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
-		return err
+		return "", err
 	}
-	return work()
+	path := filepath.Join(dir, name)
+	return path, errors.Join(listErr, update(path))
 }
 
 func output(cmd *exec.Cmd) (string, error) {
@@ -178,31 +172,28 @@ func output(cmd *exec.Cmd) (string, error) {
 	return strings.TrimSpace(string(out)), nil
 }
 
-func makeBinDir() (string, error) {
-	goMod, err := output(exec.Command("go", "env", "GOMOD"))
-	if err != nil {
-		return "", err
-	}
-	return cacheDir("bin", fmt.Sprint(goMod, raceDetector))
+// raceDetector reports whether the tests were built with -race.
+func raceDetector() bool {
+	info, _ := debug.ReadBuildInfo() // a test binary always has it
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 // buildSallyport follows the tests' own build. A program that has seen a race exits with 66, which fails its test.
 func buildSallyport() (string, error) {
-	if raceDetector {
+	if raceDetector() {
 		return build("sallyport", []string{"CGO_ENABLED=1"}, "-race")
 	}
 	return build("sallyport", nil)
 }
 
 func build(name string, env []string, flags ...string) (string, error) {
-	dir, err := binDir()
+	goMod, err := output(exec.Command("go", "env", "GOMOD"))
 	if err != nil {
 		return "", err
 	}
-	path := filepath.Join(dir, name)
-	cmd := exec.Command("go", append(append([]string{"build", "-o", path}, flags...), module+"/cmd/"+name)...)
-	cmd.Env = append(append(os.Environ(), "CGO_ENABLED=0"), env...)
-	return path, locked(dir, func() error {
+	return cached("bin", fmt.Sprint(goMod, raceDetector()), name, func(path string) error {
+		cmd := exec.Command("go", append(append([]string{"build", "-o", path}, flags...), module+"/cmd/"+name)...)
+		cmd.Env = append(append(os.Environ(), "CGO_ENABLED=0"), env...)
 		_, err := output(cmd)
 		return err
 	})
@@ -226,12 +217,7 @@ func makeTemplate() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	dir, err := cacheDir("state", base+hashes.Tag)
-	if err != nil {
-		return "", err
-	}
-	state := filepath.Join(dir, "state")
-	return state, locked(dir, func() error {
+	return cached("state", base+hashes.Tag, "state", func(state string) error {
 		if _, err := os.Stat(filepath.Join(state, "sandbox.json")); err == nil {
 			return nil
 		}

@@ -15,7 +15,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -32,10 +32,9 @@ type Issuer struct {
 	URL, CA string
 
 	t        testing.TB
-	mu       sync.Mutex
-	key      jose.JSONWebKey
-	requests int
-	before   func(http.ResponseWriter, *http.Request) bool
+	key      atomic.Pointer[jose.JSONWebKey]
+	requests atomic.Int64
+	before   atomic.Value // the function given to Intercept
 }
 
 // Start starts an issuer with one ECDSA key.
@@ -60,10 +59,8 @@ func (i *Issuer) must(err error) {
 }
 
 func (i *Issuer) serve(w http.ResponseWriter, r *http.Request) {
-	i.mu.Lock()
-	i.requests++
-	before := i.before
-	i.mu.Unlock()
+	i.requests.Add(1)
+	before, _ := i.before.Load().(func(http.ResponseWriter, *http.Request) bool)
 	switch {
 	case before != nil && before(w, r):
 	case r.URL.Path == "/.well-known/openid-configuration":
@@ -77,17 +74,11 @@ func (i *Issuer) serve(w http.ResponseWriter, r *http.Request) {
 
 // Intercept shows each request to handle first, which reports whether it has answered. Nil ends that.
 func (i *Issuer) Intercept(handle func(http.ResponseWriter, *http.Request) bool) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	i.before = handle
+	i.before.Store(handle)
 }
 
 // Requests counts the requests so far.
-func (i *Issuer) Requests() int {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	return i.requests
-}
+func (i *Issuer) Requests() int { return int(i.requests.Load()) }
 
 // Rotate replaces the key with a new one.
 func (i *Issuer) Rotate() {
@@ -98,17 +89,11 @@ func (i *Issuer) Rotate() {
 
 // Use replaces the key, under a new id.
 func (i *Issuer) Use(key crypto.Signer, algorithm jose.SignatureAlgorithm) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	i.key = jose.JSONWebKey{Key: key, KeyID: rand.Text(), Algorithm: string(algorithm), Use: "sig"}
+	i.key.Store(&jose.JSONWebKey{Key: key, KeyID: rand.Text(), Algorithm: string(algorithm), Use: "sig"})
 }
 
 // Key returns the private key.
-func (i *Issuer) Key() jose.JSONWebKey {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	return i.key
-}
+func (i *Issuer) Key() jose.JSONWebKey { return *i.key.Load() }
 
 // Keys returns the public key set.
 func (i *Issuer) Keys() []byte {

@@ -1,6 +1,0 @@
-//go:build race
-
-package gatewaytest
-
-// raceDetector has the sallyport program built with the race detector, as the tests are.
-const raceDetector = true
