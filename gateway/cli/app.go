@@ -47,17 +47,31 @@ func (a *app) state() (*admin.Admin, error) {
 	return admin.Open(dir, a.logger())
 }
 
-// local makes the body of a command that works only on the state folder.
-func (a *app) local(run func(cmd *cobra.Command, args []string, local *admin.Admin) error) func(*cobra.Command, []string) error {
+// runFunc is the body of a command.
+type runFunc = func(cmd *cobra.Command, args []string) error
+
+// with makes the body of a command that first opens or parses what it works on.
+func with[T any](open func() (T, error), run func(*cobra.Command, []string, T) error) runFunc {
 	return func(cmd *cobra.Command, args []string) error {
-		if a.url != "" {
-			return fmt.Errorf("%q works on the state folder, and cannot take --url", cmd.CommandPath())
-		}
-		local, err := a.state()
+		opened, err := open()
 		if err != nil {
 			return err
 		}
-		return run(cmd, args, local)
+		return run(cmd, args, opened)
+	}
+}
+
+// local makes the body of a command that works only on the state folder.
+func (a *app) local(run func(*cobra.Command, []string, *admin.Admin) error) runFunc {
+	return a.refuseURL("the state folder", with(a.state, run))
+}
+
+func (a *app) refuseURL(worksOn string, run runFunc) runFunc {
+	return func(cmd *cobra.Command, args []string) error {
+		if a.url != "" {
+			return fmt.Errorf("%q works on %s, and cannot take --url", cmd.CommandPath(), worksOn)
+		}
+		return run(cmd, args)
 	}
 }
 

@@ -30,20 +30,12 @@ type auditLog interface {
 	AuditErase(ctx context.Context, id, reason string) (audit.Erasure, error)
 }
 
-// onAuditLog makes the body of a command that works on the state folder, or with --url on a gateway.
-func (a *app) onAuditLog(run func(cmd *cobra.Command, args []string, log auditLog) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) (err error) {
-		var log auditLog
-		if a.url != "" {
-			log, err = a.client()
-		} else {
-			log, err = a.state()
-		}
-		if err != nil {
-			return err
-		}
-		return run(cmd, args, log)
+// auditLog opens the state folder, or with --url the client of a gateway.
+func (a *app) auditLog() (auditLog, error) {
+	if a.url != "" {
+		return a.client()
 	}
+	return a.state()
 }
 
 // auditFilterFlags adds a flag for each filter, and for each of more. The returned function parses their values.
@@ -74,12 +66,9 @@ func (a *app) auditCheckpoint() *cobra.Command {
 		Use:   "checkpoint",
 		Short: "Print the latest signed checkpoint; keep it elsewhere, for audit verify",
 		Args:  cobra.NoArgs,
-		RunE: a.onAuditLog(func(cmd *cobra.Command, _ []string, log auditLog) error {
+		RunE: with(a.auditLog, func(cmd *cobra.Command, _ []string, log auditLog) error {
 			checkpoint, err := log.AuditCheckpoint(cmd.Context())
-			if err != nil {
-				return err
-			}
-			return a.print(cmd, checkpointResult(checkpoint), func(w io.Writer) { fmt.Fprint(w, printableLines(string(checkpoint.Note))) })
+			return a.printResult(cmd, checkpointResult(checkpoint), err, func(w io.Writer) { fmt.Fprint(w, printableLines(string(checkpoint.Note))) })
 		}),
 	}
 }
@@ -94,12 +83,9 @@ func (a *app) auditErase() *cobra.Command {
 		Use:   "erase ID --reason TEXT",
 		Short: "Erase the payloads of a decision and of all that belongs to it; every proof stays valid",
 		Args:  cobra.ExactArgs(1),
-		RunE: a.onAuditLog(func(cmd *cobra.Command, args []string, log auditLog) error {
+		RunE: with(a.auditLog, func(cmd *cobra.Command, args []string, log auditLog) error {
 			erasure, err := log.AuditErase(cmd.Context(), args[0], reason)
-			if err != nil {
-				return err
-			}
-			return a.print(cmd, erasure, func(w io.Writer) {
+			return a.printResult(cmd, erasure, err, func(w io.Writer) {
 				if erasure.Records == 0 {
 					fmt.Fprintf(w, "%s has no payloads left to erase\n", printable(erasure.Decision))
 				} else {

@@ -22,11 +22,7 @@ func (a *app) auditExport() *cobra.Command {
 	output := cmd.Flags().StringP("output", "o", "-", "the `file` to write; it appears only when it is complete")
 	_ = cmd.MarkFlagRequired("format") // the flag exists
 	filter, progress := auditFilterFlags(cmd), newAuditProgress(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		f, err := filter()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = with(filter, func(cmd *cobra.Command, _ []string, f audit.Filter) error {
 		defer progress.clear()
 		write := func(w io.Writer) error { return a.exportLog(cmd.Context(), w, *format, f, progress) }
 		if *output != "-" {
@@ -39,7 +35,7 @@ func (a *app) auditExport() *cobra.Command {
 			progress.shown = false
 		}
 		return write(cmd.OutOrStdout())
-	}
+	})
 	return cmd
 }
 
@@ -51,25 +47,23 @@ func (a *app) exportLog(ctx context.Context, w io.Writer, format string, f audit
 		}
 		return local.AuditExport(ctx, w, format, f, progress.records)
 	}
-	return a.download(ctx, format, f, func(export io.Reader) error {
-		if _, err := io.Copy(io.MultiWriter(w, progress), export); err != nil {
-			return fmt.Errorf("the export is incomplete: %w", err)
-		}
-		return nil
-	})
-}
-
-func (a *app) download(ctx context.Context, format string, f audit.Filter, read func(io.Reader) error) error {
-	remote, err := a.client()
-	if err != nil {
-		return err
-	}
-	export, err := remote.AuditExport(ctx, format, f)
+	export, err := a.download(ctx, format, f)
 	if err != nil {
 		return err
 	}
 	defer export.Close()
-	return read(export)
+	if _, err := io.Copy(io.MultiWriter(w, progress), export); err != nil {
+		return fmt.Errorf("the export is incomplete: %w", err)
+	}
+	return nil
+}
+
+func (a *app) download(ctx context.Context, format string, f audit.Filter) (io.ReadCloser, error) {
+	remote, err := a.client()
+	if err != nil {
+		return nil, err
+	}
+	return remote.AuditExport(ctx, format, f)
 }
 
 // writeFileAtomically leaves an earlier file as it was unless write succeeds. Only the user can read the new one.

@@ -26,7 +26,7 @@ func (a *app) auditList() *cobra.Command {
 		[2]string{"order", "the `order`: newest or oldest first"},
 		[2]string{"cursor", "continue from the `cursor` that an earlier page gave"},
 	)
-	cmd.RunE = a.onAuditLog(func(cmd *cobra.Command, _ []string, log auditLog) error {
+	cmd.RunE = with(a.auditLog, func(cmd *cobra.Command, _ []string, log auditLog) error {
 		f, err := filter()
 		if err != nil {
 			return err

@@ -32,22 +32,16 @@ func (a *app) auditShow() *cobra.Command {
 	receiptOnly := cmd.Flags().Bool("receipt", false, "print only its receipt, for audit verify")
 	payload := cmd.Flags().String("payload", "", "write only the raw bytes of the payload with this `name`: upload, stdin, stdout, stderr, download, code or another")
 	cmd.MarkFlagsMutuallyExclusive("receipt", "payload")
-	cmd.RunE = a.onAuditLog(func(cmd *cobra.Command, args []string, log auditLog) error {
+	cmd.RunE = with(a.auditLog, func(cmd *cobra.Command, args []string, log auditLog) error {
 		if cmd.Flags().Changed("payload") {
 			return a.writePayload(cmd, log, args[0], *payload)
 		}
 		if *receiptOnly {
 			receipt, err := log.AuditReceipt(cmd.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			return a.print(cmd, map[string]string{"receipt": receipt.String()}, func(w io.Writer) { fmt.Fprint(w, printableLines(receipt.String())) })
+			return a.printResult(cmd, map[string]string{"receipt": receipt.String()}, err, func(w io.Writer) { fmt.Fprint(w, printableLines(receipt.String())) })
 		}
 		shown, err := loadShownRecord(cmd.Context(), log, args[0])
-		if err != nil {
-			return err
-		}
-		return a.print(cmd, shown, shown.print)
+		return a.printResult(cmd, shown, err, shown.print)
 	})
 	return cmd
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,11 +25,7 @@ func (a *app) auditVerify() *cobra.Command {
 		Args: cobra.MaximumNArgs(1),
 	}
 	trusted, progress := auditTrustFlags(cmd), newAuditProgress(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		trust, err := trusted()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = with(trusted, func(cmd *cobra.Command, args []string, trust audit.Trust) error {
 		report, err := a.verifyLog(cmd.Context(), args, trust, progress.records)
 		progress.clear()
 		if errors.Is(err, audit.ErrNotEvidence) && len(args) == 1 {
@@ -36,51 +33,43 @@ func (a *app) auditVerify() *cobra.Command {
 		}
 		if errors.Is(err, audit.ErrInvalid) && a.json {
 			return errors.Join(err, printJSON(cmd.OutOrStdout(), map[string]any{"ok": false, "error": err.Error()}))
-		} else if err != nil {
-			return err
 		}
-		return a.print(cmd, struct {
+		return a.printResult(cmd, struct {
 			OK bool `json:"ok"`
 			audit.Report
-		}{true, report}, func(w io.Writer) { printVerification(w, report) })
-	}
+		}{true, report}, err, func(w io.Writer) { printVerification(w, report) })
+	})
 	return cmd
 }
 
 func (a *app) verifyLog(ctx context.Context, args []string, trust audit.Trust, progress audit.Progress) (report audit.Report, err error) {
-	verify := func(evidence io.Reader) (err error) {
-		report, err = audit.VerifyEvidence(evidence, trust, progress)
-		return err
-	}
-	switch {
+	var evidence io.ReadCloser
+	switch info, statErr := os.Stat(optional(args)); {
 	case a.url != "" && len(args) > 0:
 		return report, errors.New("name a file or give --url, not both")
 	case a.url != "":
 		// The gateway is not trusted to verify itself: its evidence is checked here.
-		err = a.download(ctx, "evidence", audit.Filter{}, verify)
-		return report, err
+		evidence, err = a.download(ctx, "evidence", audit.Filter{})
 	case len(args) == 0:
 		dir, err := a.stateDir()
 		if err != nil {
 			return report, err
 		}
 		return admin.VerifyLog(ctx, dir, trust, progress)
-	}
-	if info, err := os.Stat(args[0]); err == nil && info.IsDir() {
+	case statErr == nil && info.IsDir():
 		return admin.VerifyLog(ctx, args[0], trust, progress)
-	} else if err == nil && filepath.Base(args[0]) == "audit.db" {
+	case statErr == nil && filepath.Base(args[0]) == "audit.db":
 		return admin.VerifyLog(ctx, filepath.Dir(args[0]), trust, progress)
+	default:
+		evidence, err = os.Open(args[0])
 	}
-	file, err := os.Open(args[0])
 	if err != nil {
 		return report, err
 	}
-	defer file.Close()
-	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
-	if err = verify(file); ctx.Err() != nil {
-		err = ctx.Err()
-	}
-	return report, err
+	defer evidence.Close()
+	defer context.AfterFunc(ctx, func() { _ = evidence.Close() })()
+	report, err = audit.VerifyEvidence(evidence, trust, progress)
+	return report, cmp.Or(ctx.Err(), err)
 }
 
 func (a *app) verifyReceipt(cmd *cobra.Command, path string, trust audit.Trust) error {

@@ -20,29 +20,20 @@ func (a *app) checkCommand() *cobra.Command {
 		Short: "Check a request against policy and record the decision, without running it; exits 126 when denied",
 		Long:  "Check a request against policy and record the decision, without running it. The file holds the body of POST /v1/runs;\n- reads it from standard input. Exits 0 when allowed, 126 when denied, and 125 on an error.",
 		Args:  cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			decision, err := a.check(cmd, args[0])
+		RunE: exitOnError(exitGatewayError, func(cmd *cobra.Command, args []string) error {
+			body, err := readInput(cmd, args[0])
 			if err != nil {
-				return exit{exitGatewayError, err}
-			}
-			if err := a.print(cmd, client.Response{Decision: decision}, func(w io.Writer) { printDecision(w, decision) }); err != nil || decision.Allow {
 				return err
 			}
-			return exit{code: exitDenied}
-		},
+			gateway, err := a.client()
+			if err != nil {
+				return err
+			}
+			decision, err := gateway.CheckJSON(cmd.Context(), textfile.Decode(body))
+			err = a.printResult(cmd, client.Response{Decision: decision}, err, func(w io.Writer) { printDecision(w, decision) })
+			return exitUnless(decision.Allow, exitDenied, err)
+		}),
 	}
-}
-
-func (a *app) check(cmd *cobra.Command, file string) (client.Decision, error) {
-	body, err := readInput(cmd, file)
-	if err != nil {
-		return client.Decision{}, err
-	}
-	gateway, err := a.client()
-	if err != nil {
-		return client.Decision{}, err
-	}
-	return gateway.CheckJSON(cmd.Context(), textfile.Decode(body))
 }
 
 // readInput reads a file that goes into a request, or standard input for "-".
@@ -58,22 +49,20 @@ func readInput(cmd *cobra.Command, name string) ([]byte, error) {
 		defer file.Close()
 		source = file
 	}
-	type read struct {
-		data []byte
-		err  error
-	}
-	done := make(chan read, 1)
+	var data []byte
+	done := make(chan error, 1)
 	go func() {
-		data, err := io.ReadAll(io.LimitReader(source, maxRequestBytes+1))
-		done <- read{data, err}
+		var err error
+		data, err = io.ReadAll(io.LimitReader(source, maxRequestBytes+1))
+		done <- err
 	}()
 	select {
 	case <-cmd.Context().Done():
 		return nil, fmt.Errorf("interrupted while reading %s", name)
-	case r := <-done:
-		if len(r.data) > maxRequestBytes {
+	case err := <-done:
+		if len(data) > maxRequestBytes {
 			return nil, fmt.Errorf("%s is larger than 1 MiB, the most that a request can hold", name)
 		}
-		return r.data, r.err
+		return data, err
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/dockerproxy"
 )
 
@@ -26,15 +27,12 @@ func (a *app) dockerProxyCommand() *cobra.Command {
 		Long: "Serve a private Unix socket for DOCKER_HOST. Whoever can open it acts as the holder of\n" +
 			"$SALLYPORT_TOKEN at the gateway, which checks and records every call.",
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			gateway, err := a.client()
-			if err != nil {
-				return err
-			}
+		RunE: with(a.client, func(cmd *cobra.Command, _ []string, remote *client.Client) error {
 			if socket == "" {
 				return errors.New("name the socket to make, with --socket PATH")
 			}
-			if socket, err = filepath.Abs(socket); err != nil {
+			socket, err := filepath.Abs(socket)
+			if err != nil {
 				return err
 			}
 			listener, err := listenPrivateSocket(socket)
@@ -46,8 +44,8 @@ func (a *app) dockerProxyCommand() *cobra.Command {
 			if err := a.print(cmd, map[string]string{"docker_host": host}, func(w io.Writer) { fmt.Fprintln(w, "DOCKER_HOST="+host) }); err != nil {
 				return err
 			}
-			return dockerproxy.Serve(cmd.Context(), gateway, listener)
-		},
+			return dockerproxy.Serve(cmd.Context(), remote, listener)
+		}),
 	}
 	cmd.Flags().StringVar(&socket, "socket", "", "path of the socket to make, with mode 0600")
 	return cmd

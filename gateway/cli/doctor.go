@@ -24,15 +24,9 @@ func (a *app) doctorCommand() *cobra.Command {
 					printFinding(cmd.OutOrStdout(), finding)
 				}
 			})
-			if err == nil {
-				err = a.print(cmd, report, func(w io.Writer) {
-					fmt.Fprintf(w, "\n%d ok, %d with warnings, %d failed\n", counts["ok"], counts["warn"], counts["fail"])
-				})
-			}
-			if err == nil && !report.OK {
-				return exit{code: 1}
-			}
-			return err
+			return exitUnless(report.OK, 1, a.printResult(cmd, report, err, func(w io.Writer) {
+				fmt.Fprintf(w, "\n%d ok, %d with warnings, %d failed\n", counts[doctor.OK], counts[doctor.Warn], counts[doctor.Fail])
+			}))
 		}),
 	}
 }

@@ -11,8 +11,42 @@ import (
 )
 
 func (a *app) imageCommand() *cobra.Command {
-	return group("image", "Build, sign, verify, list and prune images",
-		a.imageBuildCommand(), a.imageSignCommand(), a.imageVerifyCommand(), a.imageListCommand(), a.imageRemoveCommand(), a.imagePruneCommand())
+	verify := &cobra.Command{
+		Use:   "verify [IMAGE]",
+		Short: "Explain whether an image verifies; by default the sandbox image, with its hashes recomputed",
+		Args:  cobra.MaximumNArgs(1),
+		RunE: a.local(func(cmd *cobra.Command, args []string, local *admin.Admin) error {
+			return a.verifyImage(cmd, local, optional(args))
+		}),
+	}
+	list := &cobra.Command{
+		Use:   "list",
+		Short: "List the images in the store, and whether each verifies",
+		Args:  cobra.NoArgs,
+		RunE: a.local(func(cmd *cobra.Command, _ []string, local *admin.Admin) error {
+			images, err := local.ListImages(cmd.Context())
+			return a.printResult(cmd, map[string]any{"images": images}, err, func(w io.Writer) { printStoredImages(w, images) })
+		}),
+	}
+	remove := &cobra.Command{
+		Use:   "remove IMAGE",
+		Short: "Take a tag out of the store, so that it no longer runs from there",
+		Args:  cobra.ExactArgs(1),
+		RunE: a.local(func(cmd *cobra.Command, args []string, local *admin.Admin) error {
+			removed, err := local.RemoveImage(cmd.Context(), args[0])
+			return a.printPruned(cmd, state.Pruned{Engine: []string{}, Store: removed}, err)
+		}),
+	}
+	prune := &cobra.Command{
+		Use:   "prune",
+		Short: "Remove this gateway's unused images and volumes",
+		Args:  cobra.NoArgs,
+		RunE: a.local(func(cmd *cobra.Command, _ []string, local *admin.Admin) error {
+			pruned, err := local.PruneImages(cmd.Context())
+			return a.printPruned(cmd, pruned, err)
+		}),
+	}
+	return group("image", "Build, sign, verify, list and prune images", a.imageBuildCommand(), a.imageSignCommand(), verify, list, remove, prune)
 }
 
 func (a *app) imageBuildCommand() *cobra.Command {
@@ -48,10 +82,7 @@ func (a *app) imageSignCommand() *cobra.Command {
 		Args:  cobra.ExactArgs(1),
 		RunE: a.local(func(cmd *cobra.Command, args []string, local *admin.Admin) error {
 			report, err := local.SignImage(cmd.Context(), args[0], options)
-			if err != nil {
-				return err
-			}
-			return a.print(cmd, report, func(w io.Writer) {
+			return a.printResult(cmd, report, err, func(w io.Writer) {
 				fmt.Fprintln(w, "signed:", printable(report.Reference))
 				printImageReport(w, report)
 			})
@@ -62,69 +93,8 @@ func (a *app) imageSignCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) imageVerifyCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "verify [IMAGE]",
-		Short: "Explain whether an image verifies; by default the sandbox image, with its hashes recomputed",
-		Args:  cobra.MaximumNArgs(1),
-		RunE: a.local(func(cmd *cobra.Command, args []string, local *admin.Admin) error {
-			return a.verifyImage(cmd, local, append(args, "")[0])
-		}),
-	}
-}
-
 func (a *app) verifyImage(cmd *cobra.Command, local *admin.Admin, ref string) error {
 	report, err := local.VerifyImage(cmd.Context(), ref)
-	if err == nil {
-		err = a.print(cmd, report, func(w io.Writer) { printImageReport(w, report) })
-	}
-	if err == nil && (!report.Verified || report.Sources != nil && !report.Sources.Current) {
-		return exit{code: 1}
-	}
-	return err
-}
-
-func (a *app) imageListCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "list",
-		Short: "List the images in the store, and whether each verifies",
-		Args:  cobra.NoArgs,
-		RunE: a.local(func(cmd *cobra.Command, _ []string, local *admin.Admin) error {
-			images, err := local.ListImages(cmd.Context())
-			if err != nil {
-				return err
-			}
-			return a.print(cmd, map[string]any{"images": images}, func(w io.Writer) { printStoredImages(w, images) })
-		}),
-	}
-}
-
-func (a *app) imageRemoveCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "remove IMAGE",
-		Short: "Take a tag out of the store, so that it no longer runs from there",
-		Args:  cobra.ExactArgs(1),
-		RunE: a.local(func(cmd *cobra.Command, args []string, local *admin.Admin) error {
-			removed, err := local.RemoveImage(cmd.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			return a.printPruned(cmd, state.Pruned{Engine: []string{}, Store: removed})
-		}),
-	}
-}
-
-func (a *app) imagePruneCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "prune",
-		Short: "Remove this gateway's unused images and volumes",
-		Args:  cobra.NoArgs,
-		RunE: a.local(func(cmd *cobra.Command, _ []string, local *admin.Admin) error {
-			pruned, err := local.PruneImages(cmd.Context())
-			if err != nil {
-				return err
-			}
-			return a.printPruned(cmd, pruned)
-		}),
-	}
+	err = a.printResult(cmd, report, err, func(w io.Writer) { printImageReport(w, report) })
+	return exitUnless(report.Verified && (report.Sources == nil || report.Sources.Current), 1, err)
 }

@@ -89,8 +89,8 @@ func printStoredImages(w io.Writer, images []admin.StoredImage) {
 	}
 }
 
-func (a *app) printPruned(cmd *cobra.Command, pruned state.Pruned) error {
-	return a.print(cmd, pruned, func(w io.Writer) {
+func (a *app) printPruned(cmd *cobra.Command, pruned state.Pruned, err error) error {
+	return a.printResult(cmd, pruned, err, func(w io.Writer) {
 		for _, name := range pruned.Engine {
 			fmt.Fprintln(w, "removed from the engine:", printable(name))
 		}

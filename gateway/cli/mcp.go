@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sallyport-dev/sallyport/gateway"
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/mcp"
 )
 
@@ -14,15 +15,11 @@ func (a *app) mcpCommand() *cobra.Command {
 		Use:   "mcp",
 		Short: "Speak MCP on standard input and output, as the holder of $SALLYPORT_TOKEN",
 		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			remote, err := a.client()
-			if err != nil {
-				return err
-			}
+		RunE: with(a.client, func(cmd *cobra.Command, _ []string, remote *client.Client) error {
 			if err := mcp.Bridge(cmd.Context(), remote, gateway.Version(), os.Stdin, os.Stdout); cmd.Context().Err() == nil {
 				return err
 			}
 			return nil
-		},
+		}),
 	}
 }

@@ -14,11 +14,11 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
 )
 
-func (a *app) policyCommands() []*cobra.Command {
-	return []*cobra.Command{group("policy", "Write, test, replay and bundle policy; none of this needs Docker",
+func (a *app) policyCommand() *cobra.Command {
+	return group("policy", "Write, test, replay and bundle policy; none of this needs Docker",
 		a.policyInitCommand(), a.policyCheckCommand(), a.policyTestCommand(),
 		a.policyEvalCommand(), a.policyReplayCommand(), a.policyBundleCommand(),
-	)}
+	)
 }
 
 // policyState is the state folder if there is one, and the defaults if not.
@@ -34,17 +34,8 @@ func (a *app) policyState() (*admin.Admin, error) {
 }
 
 // onFolder makes the body of a command whose one optional argument is a policy folder.
-func (a *app) onFolder(run func(cmd *cobra.Command, dir string, local *admin.Admin) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		if a.url != "" {
-			return fmt.Errorf("%q works on a folder, and cannot take --url", cmd.CommandPath())
-		}
-		local, err := a.policyState()
-		if err != nil {
-			return err
-		}
-		return run(cmd, strings.Join(args, ""), local)
-	}
+func (a *app) onFolder(run func(*cobra.Command, []string, *admin.Admin) error) runFunc {
+	return a.refuseURL("a folder", with(a.policyState, run))
 }
 
 const policyDirHelp = "DIR is a policy folder; the default is policies/ in the state folder."
@@ -56,12 +47,9 @@ func (a *app) policyInitCommand() *cobra.Command {
 		Short: "Write a rule to start from, with a Rego test and request cases",
 		Long:  "Write a rule to start from, with a Rego test and request cases.\n" + policyDirHelp + " There the new rule only warns.",
 		Args:  cobra.MaximumNArgs(1),
-		RunE: a.onFolder(func(cmd *cobra.Command, dir string, local *admin.Admin) error {
-			files, err := local.ScaffoldPolicy(dir, name)
-			if err != nil {
-				return err
-			}
-			return a.print(cmd, map[string]any{"files": files}, func(w io.Writer) {
+		RunE: a.onFolder(func(cmd *cobra.Command, args []string, local *admin.Admin) error {
+			files, err := local.ScaffoldPolicy(optional(args), name)
+			return a.printResult(cmd, map[string]any{"files": files}, err, func(w io.Writer) {
 				for _, file := range files {
 					fmt.Fprintln(w, "wrote", printable(file))
 				}
@@ -78,8 +66,8 @@ func (a *app) policyCheckCommand() *cobra.Command {
 		Short: "Compile rules, data and tests strictly; fails on an expired exception too",
 		Long:  "Compile rules, data and tests strictly, as a gateway would. Fails on an expired exception too.\n" + policyDirHelp,
 		Args:  cobra.MaximumNArgs(1),
-		RunE: a.onFolder(func(cmd *cobra.Command, dir string, local *admin.Admin) error {
-			check, err := local.CheckPolicy(dir, time.Now())
+		RunE: a.onFolder(func(cmd *cobra.Command, args []string, local *admin.Admin) error {
+			check, err := local.CheckPolicy(optional(args), time.Now())
 			if err != nil {
 				return a.policyFailure(cmd, err)
 			}
@@ -104,8 +92,8 @@ func (a *app) policyTestCommand() *cobra.Command {
 		Short: "Run Rego tests (NAME_test.rego) and request cases (NAME_test.yaml), with coverage",
 		Long:  "Run Rego tests (NAME_test.rego) and request cases (NAME_test.yaml), with coverage.\n" + policyDirHelp,
 		Args:  cobra.MaximumNArgs(1),
-		RunE: a.onFolder(func(cmd *cobra.Command, dir string, local *admin.Admin) error {
-			tests, err := local.TestPolicy(cmd.Context(), dir, time.Now())
+		RunE: a.onFolder(func(cmd *cobra.Command, args []string, local *admin.Admin) error {
+			tests, err := local.TestPolicy(cmd.Context(), optional(args), time.Now())
 			if err != nil {
 				return a.policyFailure(cmd, err)
 			}
@@ -150,18 +138,15 @@ func (a *app) policyBundleCommand() *cobra.Command {
 		Short: "Write the built-in and site rules and data as an OPA bundle",
 		Long:  "Write the built-in and site rules and data as an OPA bundle.\n" + policyDirHelp,
 		Args:  cobra.MaximumNArgs(1),
-		RunE: a.onFolder(func(cmd *cobra.Command, dir string, local *admin.Admin) error {
+		RunE: a.onFolder(func(cmd *cobra.Command, args []string, local *admin.Admin) error {
 			if o.Out == "" {
 				return errors.New("name the file to write, as in --out policy.tar.gz")
 			}
-			if o.Dir = dir; !cmd.Flags().Changed("serial") {
+			if o.Dir = optional(args); !cmd.Flags().Changed("serial") {
 				o.Serial = time.Now().UnixMilli()
 			}
 			bundle, err := local.BundlePolicy(o)
-			if err != nil {
-				return err
-			}
-			return a.print(cmd, bundle, func(w io.Writer) {
+			return a.printResult(cmd, bundle, err, func(w io.Writer) {
 				signed := "not signed"
 				if bundle.Signed {
 					signed = "signed"

@@ -34,13 +34,7 @@ func (a *app) policyEvalCommand() *cobra.Command {
 				evaluate = a.evalRequest
 			}
 			e, err := evaluate(cmd, dir, args[0], c)
-			if err != nil {
-				return err
-			}
-			if err := a.print(cmd, e, func(w io.Writer) { printEvaluation(w, e) }); err != nil || e.Verdict.Allow {
-				return err
-			}
-			return exit{code: exitDenied}
+			return exitUnless(e.Verdict.Allow, exitDenied, a.printResult(cmd, e, err, func(w io.Writer) { printEvaluation(w, e) }))
 		},
 	}
 	flags := cmd.Flags()
@@ -73,21 +67,15 @@ func (a *app) evalDecision(cmd *cobra.Command, dir, id string, c suite.Case) (e 
 	if c.Principal != "" || c.Action != "" || len(c.Labels) > 0 {
 		return e, fmt.Errorf("there is no file %q, and a past decision takes no --principal, --label or --action", id)
 	}
-	err = a.withHistory(cmd, func(history replay.History) (err error) {
-		e, err = admin.EvalDecision(cmd.Context(), history, dir, id)
-		return err
+	return withHistory(cmd.Context(), a, func(history replay.History) (admin.Evaluation, error) {
+		return admin.EvalDecision(cmd.Context(), history, dir, id)
 	})
-	return e, err
 }
 
 func printEvaluation(w io.Writer, e admin.Evaluation) {
 	fmt.Fprint(w, "input: ")
 	_ = printJSON(w, e.Input) // it was evaluated as JSON, and a failed write shows at the flush
-	verdict := "denied"
-	if e.Verdict.Allow {
-		verdict = "allowed"
-	}
-	fmt.Fprintf(w, "%s: profile %s, policy %s\n", verdict, printable(e.Verdict.Profile), e.Policy)
+	fmt.Fprintf(w, "%s: profile %s, policy %s\n", verdictWord(e.Verdict.Allow), printable(e.Verdict.Profile), e.Policy)
 	note := func(label, text string) {
 		if text != "" {
 			fmt.Fprintf(w, "  %s: %s\n", label, printable(text))

@@ -24,8 +24,6 @@ const (
 )
 
 func (a *app) policyReplayCommand() *cobra.Command {
-	var filter func() (audit.Filter, error)
-	var progress *auditProgress
 	cmd := &cobra.Command{
 		Use:   "replay [CANDIDATE_DIR]",
 		Short: "Decide recorded requests again and report changed verdicts; exits 1 if there are any",
@@ -34,57 +32,39 @@ func (a *app) policyReplayCommand() *cobra.Command {
 			"With --url and an author's token the candidate is sent to the gateway, which runs and records the replay.\n" +
 			"Exits 0 when no verdict changes, 1 when one does, and 2 when the replay could not be done.",
 		Args: cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			report, err := a.replay(cmd, strings.Join(args, ""), filter, progress)
-			if err == nil {
-				err = a.print(cmd, report, func(w io.Writer) { printReplay(w, report) })
-			}
-			if err != nil {
-				return exit{exitReplayError, err}
-			}
-			if !report.Passed() {
-				return exit{code: exitVerdictChanged}
-			}
-			return nil
-		},
 	}
-	filter, progress = auditFilterFlags(cmd), newAuditProgress(cmd)
+	filter, progress := auditFilterFlags(cmd), newAuditProgress(cmd)
+	cmd.RunE = exitOnError(exitReplayError, with(filter, func(cmd *cobra.Command, args []string, f audit.Filter) error {
+		report, err := a.replay(cmd, optional(args), f, progress)
+		return exitUnless(report.Passed(), exitVerdictChanged, a.printResult(cmd, report, err, func(w io.Writer) { printReplay(w, report) }))
+	}))
 	_ = cmd.Flags().MarkHidden("kind") // only decisions are replayed
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return exit{exitReplayError, err} })
 	return cmd
 }
 
-func (a *app) replay(cmd *cobra.Command, candidate string, filter func() (audit.Filter, error), progress *auditProgress) (report client.ReplayReport, err error) {
+func (a *app) replay(cmd *cobra.Command, candidate string, filter audit.Filter, progress *auditProgress) (client.ReplayReport, error) {
 	const width = 30
 	defer progress.clear()
-	o := replay.Options{Candidate: candidate, Progress: func(records int, fraction float64) {
+	o := replay.Options{Candidate: candidate, Filter: filter, Progress: func(records int, fraction float64) {
 		if progress.due() {
 			progress.draw(fmt.Sprintf("[%-*s] %d decisions", width, strings.Repeat("=", int(fraction*width)), records))
 		}
 	}}
-	if o.Filter, err = filter(); err != nil {
-		return report, err
-	}
-	if a.url != "" {
-		remote, err := a.client()
-		if err != nil {
-			return report, err
-		}
+	return withHistory(cmd.Context(), a, func(history replay.History) (client.ReplayReport, error) {
 		// An auditor may read the inputs, and so replays here, with no limits and without trusting the gateway's result.
-		if role, err := remote.Role(cmd.Context()); err != nil {
-			return report, err
-		} else if role == "author" {
-			if progress.due() {
-				progress.draw("replaying in the gateway")
+		if remote, ok := history.(*client.Client); ok {
+			if role, err := remote.Role(cmd.Context()); err != nil {
+				return client.ReplayReport{}, err
+			} else if role == "author" {
+				if progress.due() {
+					progress.draw("replaying in the gateway")
+				}
+				return replay.InGateway(cmd.Context(), remote, o)
 			}
-			return replay.InGateway(cmd.Context(), remote, o)
 		}
-	}
-	err = a.withHistory(cmd, func(history replay.History) (err error) {
-		report, err = replay.Run(cmd.Context(), history, o)
-		return err
+		return replay.Run(cmd.Context(), history, o)
 	})
-	return report, err
 }
 
 const replayWorkerName = "replay-worker"
@@ -111,19 +91,23 @@ func replayWorker(ctx context.Context) *exec.Cmd {
 }
 
 // withHistory reads the state folder's log, or with --url a gateway's.
-func (a *app) withHistory(cmd *cobra.Command, use func(replay.History) error) error {
+func withHistory[T any](ctx context.Context, a *app, use func(replay.History) (T, error)) (result T, err error) {
 	if a.url != "" {
 		remote, err := a.client()
 		if err != nil {
-			return err
+			return result, err
 		}
 		return use(remote)
 	}
 	local, err := a.state()
 	if err != nil {
-		return err
+		return result, err
 	}
-	return local.WithHistory(cmd.Context(), use)
+	err = local.WithHistory(ctx, func(history replay.History) (err error) {
+		result, err = use(history)
+		return err
+	})
+	return result, err
 }
 
 func printReplay(w io.Writer, r client.ReplayReport) {

@@ -26,6 +26,14 @@ func (a *app) print(cmd *cobra.Command, result any, text func(w io.Writer)) erro
 	return columns.Flush()
 }
 
+// printResult prints the result of a call, or returns the call's error if it failed.
+func (a *app) printResult(cmd *cobra.Command, result any, err error, text func(w io.Writer)) error {
+	if err != nil {
+		return err
+	}
+	return a.print(cmd, result, text)
+}
+
 // printJSON escapes, beyond what JSON asks, every character that a terminal might act on.
 func printJSON(w io.Writer, value any) error {
 	var encoded bytes.Buffer
@@ -72,12 +80,15 @@ func printableLines(text string) string {
 	return strings.Join(lines, "\n")
 }
 
-func printDecision(w io.Writer, decision client.Decision) {
-	verdict := "denied"
-	if decision.Allow {
-		verdict = "allowed"
+func verdictWord(allow bool) string {
+	if allow {
+		return "allowed"
 	}
-	fmt.Fprintf(w, "%s: decision %s, profile %s\n", verdict, printable(decision.ID), printable(decision.Profile))
+	return "denied"
+}
+
+func printDecision(w io.Writer, decision client.Decision) {
+	fmt.Fprintf(w, "%s: decision %s, profile %s\n", verdictWord(decision.Allow), printable(decision.ID), printable(decision.Profile))
 	printViolations(w, "", decision.Violations)
 	printViolations(w, "warning ", decision.Warnings)
 	if len(decision.Fix) > 0 {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -19,6 +20,25 @@ type exit struct {
 }
 
 func (e exit) Error() string { return fmt.Sprintf("exit %d: %v", e.code, e.err) }
+
+// exitOnError makes a command end with code on any error that has no exit code of its own.
+func exitOnError(code int, run runFunc) runFunc {
+	return func(cmd *cobra.Command, args []string) error {
+		err := run(cmd, args)
+		if _, chosen := errors.AsType[exit](err); err != nil && !chosen {
+			return exit{code, err}
+		}
+		return err
+	}
+}
+
+// exitUnless returns err if there is one. Otherwise it ends the program silently with code, unless ok.
+func exitUnless(ok bool, code int, err error) error {
+	if err == nil && !ok {
+		return exit{code: code}
+	}
+	return err
+}
 
 // Main runs the command that args name, and returns its exit code.
 func Main(args []string) int {
@@ -62,9 +82,8 @@ func rootCommand(a *app) *cobra.Command {
 	root.AddCommand(
 		a.initCommand(), a.serveCommand(), a.tokenCommand(), a.sweepCommand(), a.versionCommand(),
 		a.runCommand(), a.checkCommand(), replayWorkerCommand(), a.imageCommand(), a.auditCommand(),
-		a.doctorCommand(), a.validateCommand(), a.dockerProxyCommand(), a.mcpCommand(),
+		a.doctorCommand(), a.validateCommand(), a.dockerProxyCommand(), a.mcpCommand(), a.policyCommand(),
 	)
-	root.AddCommand(a.policyCommands()...)
 	return root
 }
 
@@ -74,3 +93,6 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd.AddCommand(commands...)
 	return cmd
 }
+
+// optional returns the argument of a command that takes at most one, or "" if there is none.
+func optional(args []string) string { return strings.Join(args, "") }

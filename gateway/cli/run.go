@@ -29,11 +29,7 @@ func (a *app) runCommand() *cobra.Command {
 		Long: "Run a file or a command in a fresh sandbox. Output passes through, and standard input is sent\n" +
 			"when it is a pipe or a file. Exits with the program's code, 124 on a limit, 125 on a gateway\nerror, and 126 when denied.",
 		Example: "  sallyport run job.py\n  sallyport run --profile standard --file in.csv --collect 'out/*.png' plot.py\n  sallyport run -- sh -c 'echo hello'",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			gateway, err := a.client()
-			if err != nil {
-				return err
-			}
+		RunE: with(a.client, func(cmd *cobra.Command, args []string, gateway *client.Client) error {
 			request, err := flags.request(cmd, args)
 			if err != nil {
 				return err
@@ -46,7 +42,7 @@ func (a *app) runCommand() *cobra.Command {
 				return err
 			}
 			return exitFor(*response.Result)
-		},
+		}),
 	}
 	flags.bind(cmd)
 	return cmd

@@ -18,24 +18,17 @@ func (a *app) initCommand() *cobra.Command {
 		Use:   "init",
 		Short: "Make the keys, the log, the configuration and the signed sandbox image; safe to repeat",
 		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			dir, err := a.stateDir()
-			if err != nil {
-				return err
-			}
+		RunE: with(a.stateDir, func(cmd *cobra.Command, _ []string, dir string) error {
 			options.Logger = a.logger()
 			report, err := admin.Init(cmd.Context(), dir, options)
-			if err != nil {
-				return err
-			}
-			return a.print(cmd, report, func(w io.Writer) {
+			return a.printResult(cmd, report, err, func(w io.Writer) {
 				fmt.Fprintf(w, "State folder\t%s\nSandbox image\t%s\nBase\t%s (%s)\nIsolation\t%s\nKey for auditors\t%s\n",
 					report.Dir, report.Image.Reference, report.Image.Base.Ref, report.Image.Base.Digest, report.Isolation, report.LogKey)
 				fmt.Fprint(w, "\nWhoever can read this folder or reach the engine is an administrator.\n"+
 					"For real work, run \"sallyport serve\" as a user of its own, apart from the agents.\n"+
 					"\nNext: sallyport token create --name NAME --role agent, then sallyport serve\n")
 			})
-		},
+		}),
 	}
 	cmd.Flags().StringVar(&options.Base, "base", "", "base of the sandbox image (default: the one kept, or python:3.13-slim)")
 	cmd.Flags().StringVar(&options.Isolation, "isolation", "", "default tier: container, gvisor or microvm (default: gvisor if it passes a trial run)")
@@ -84,10 +77,7 @@ func (a *app) sweepCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: a.local(func(cmd *cobra.Command, _ []string, local *admin.Admin) error {
 			removed, err := local.Sweep(cmd.Context())
-			if err != nil {
-				return err
-			}
-			return a.print(cmd, map[string][]string{"removed": append([]string{}, removed...)}, func(w io.Writer) {
+			return a.printResult(cmd, map[string][]string{"removed": append([]string{}, removed...)}, err, func(w io.Writer) {
 				fmt.Fprintf(w, "overdue containers removed: %d\n", len(removed))
 			})
 		}),

@@ -19,10 +19,7 @@ func (a *app) tokenCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: a.local(func(cmd *cobra.Command, _ []string, local *admin.Admin) error {
 			token, err := local.CreateToken(cmd.Context(), request)
-			if err != nil {
-				return err
-			}
-			return a.print(cmd, token, func(w io.Writer) { fmt.Fprintln(w, token.Secret) })
+			return a.printResult(cmd, token, err, func(w io.Writer) { fmt.Fprintln(w, token.Secret) })
 		}),
 	}
 	create.Flags().StringVar(&request.Name, "name", "", "the principal; tokens with one name share their work and quota")
@@ -52,10 +49,7 @@ func (a *app) tokenCommand() *cobra.Command {
 }
 
 func (a *app) printTokens(cmd *cobra.Command, list client.TokenList, err error) error {
-	if err != nil {
-		return err
-	}
-	return a.print(cmd, list, func(w io.Writer) {
+	return a.printResult(cmd, list, err, func(w io.Writer) {
 		fmt.Fprintln(w, "ID\tNAME\tROLE\tCREATED\tSTATE")
 		for _, token := range list.Tokens {
 			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", token.ID, printable(token.Name), token.Role, token.Created.Format(time.RFC3339), tokenState(token))

@@ -30,19 +30,13 @@ func (a *app) validateCommand() *cobra.Command {
 		Long: "Check a Python module against one of the gateway's contracts; - reads a file from standard input.\n" +
 			"Exits 0 when it passes, 1 when it fails, 126 when policy denies its containers, and 125 on an error.",
 		Example: "  sallyport validate --contract retry-policy --stable stable.py candidate.py\n  sallyport validate --list",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			passed, err := a.validate(cmd, flags, args)
+		RunE: exitOnError(exitGatewayError, with(a.client, func(cmd *cobra.Command, args []string, gateway *client.Client) error {
+			err := a.validate(cmd, gateway, flags, args)
 			if problem, ok := errors.AsType[*client.Problem](err); ok {
-				err = a.runRefused(cmd, problem)
-			}
-			if _, chosen := errors.AsType[exit](err); err != nil && !chosen {
-				return exit{exitGatewayError, err}
-			}
-			if err == nil && !passed {
-				return exit{code: exitRejected}
+				return a.runRefused(cmd, problem)
 			}
 			return err
-		},
+		})),
 	}
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return exit{exitGatewayError, err} })
 	cmd.Flags().StringVar(&flags.contract, "contract", "", "the contract's `name`")
@@ -52,30 +46,20 @@ func (a *app) validateCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) validate(cmd *cobra.Command, flags validateFlags, args []string) (passed bool, err error) {
-	gateway, err := a.client()
-	if err != nil {
-		return false, err
-	}
+func (a *app) validate(cmd *cobra.Command, gateway *client.Client, flags validateFlags, args []string) error {
 	if flags == (validateFlags{list: true}) && len(args) == 0 {
 		contracts, err := gateway.Contracts(cmd.Context())
-		if err != nil {
-			return false, err
-		}
-		return true, a.print(cmd, client.ContractList{Contracts: contracts}, func(w io.Writer) { printContracts(w, contracts) })
+		return a.printResult(cmd, client.ContractList{Contracts: contracts}, err, func(w io.Writer) { printContracts(w, contracts) })
 	}
 	if flags.list || flags.contract == "" || len(args) != 1 {
-		return false, errors.New("give --contract NAME and one file, or --list alone to see the contracts")
+		return errors.New("give --contract NAME and one file, or --list alone to see the contracts")
 	}
 	request, err := flags.request(cmd, args[0])
 	if err != nil {
-		return false, err
+		return err
 	}
 	verdict, err := gateway.Validate(cmd.Context(), request)
-	if err != nil {
-		return false, err
-	}
-	return verdict.Pass, a.print(cmd, verdict, func(w io.Writer) { printValidation(w, verdict) })
+	return exitUnless(verdict.Pass, exitRejected, a.printResult(cmd, verdict, err, func(w io.Writer) { printValidation(w, verdict) }))
 }
 
 func (f validateFlags) request(cmd *cobra.Command, file string) (request client.ValidationRequest, err error) {
