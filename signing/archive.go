@@ -3,7 +3,6 @@ package signing
 import (
 	"archive/tar"
 	"context"
-	"encoding/json"
 	"io"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -53,23 +52,16 @@ func (i *Image) writeArchive(ctx context.Context, w *tar.Writer) error {
 			return err
 		}
 	}
-	manifest := descriptorOf(i.mediaType, i.rawManifest)
-	index, err := indexOf(manifest)
-	if err != nil {
-		return err
-	}
+	manifest := v1.Descriptor{MediaType: i.mediaType, Digest: digestOf(i.rawManifest), Size: int64(len(i.rawManifest))}
 	layers := []string{}
 	for _, layer := range i.parts.Layers {
 		layers = append(layers, blobPath(layer.Digest))
 	}
-	docker, err := json.Marshal([]map[string]any{{"Config": blobPath(i.parts.Config.Digest), "RepoTags": nil, "Layers": layers}})
-	if err != nil {
-		return err
-	}
+	docker := toJSON([]map[string]any{{"Config": blobPath(i.parts.Config.Digest), "RepoTags": nil, "Layers": layers}})
 	for _, file := range []struct {
 		name    string
 		content []byte
-	}{{blobPath(manifest.Digest), i.rawManifest}, {"oci-layout", []byte(layoutMarker)}, {"index.json", index}, {"manifest.json", docker}} {
+	}{{blobPath(manifest.Digest), i.rawManifest}, {"oci-layout", []byte(layoutMarker)}, {"index.json", indexOf(manifest)}, {"manifest.json", docker}} {
 		if err := w.WriteHeader(&tar.Header{Name: file.name, Mode: 0o644, Size: int64(len(file.content))}); err != nil {
 			return err
 		}
@@ -82,10 +74,6 @@ func (i *Image) writeArchive(ctx context.Context, w *tar.Writer) error {
 
 func blobPath(digest v1.Hash) string { return "blobs/" + digest.Algorithm + "/" + digest.Hex }
 
-func descriptorOf(mediaType types.MediaType, content []byte) v1.Descriptor {
-	return v1.Descriptor{MediaType: mediaType, Digest: digestOf(content), Size: int64(len(content))}
-}
-
-func indexOf(manifests ...v1.Descriptor) ([]byte, error) {
-	return json.Marshal(v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: manifests})
+func indexOf(manifests ...v1.Descriptor) []byte {
+	return toJSON(v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: manifests})
 }

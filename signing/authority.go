@@ -32,10 +32,7 @@ func newKeyless(id identity, material root.TrustedMaterial) (authority, error) {
 	if id.Issuer == "" || (id.Subject == "") == (id.SubjectRegexp == "") {
 		return authority{}, errors.New("each identity needs an issuer, and either subject or subject_regexp")
 	}
-	expression := id.SubjectRegexp
-	if expression == "" {
-		expression = regexp.QuoteMeta(id.Subject)
-	}
+	expression := cmp.Or(id.SubjectRegexp, regexp.QuoteMeta(id.Subject))
 	// It must compile alone too: "a)|(b" would otherwise escape the anchors.
 	_, alone := regexp.Compile(expression)
 	subjects, anchored := regexp.Compile(`\A(?:` + expression + `)\z`)

@@ -2,6 +2,7 @@ package signing
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -40,6 +41,12 @@ func readSmallFile(path string, limit int64) ([]byte, error) {
 func decodeText(data []byte) []byte {
 	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // it cannot fail: bad UTF-16 becomes U+FFFD
 	return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+}
+
+// toJSON is for values made of strings, numbers, booleans and digests, which cannot fail to encode.
+func toJSON(value any) []byte {
+	text, _ := json.Marshal(value)
+	return text
 }
 
 // createFile durably creates a file with mode 0600, which appears complete or not at all. It fails if the file exists.

@@ -73,6 +73,12 @@ type Attestation struct {
 // Pinned returns a reference that verifies these same bytes again.
 func (i *Image) Pinned() string { return i.Repository + "@" + cmp.Or(i.Index, i.Manifest) }
 
+// Entry returns the entry of the store that verified. It is empty unless the image is Local.
+func (i *Image) Entry() Entry {
+	entry, _ := i.from.(stored)
+	return Entry(entry)
+}
+
 // describe fills in the image from a manifest or index whose signature has verified.
 func (i *Image) describe(ctx context.Context, signed []byte, arch string) error {
 	var shape struct{ Manifests, Layers []json.RawMessage }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -92,13 +91,9 @@ func (d draft) write(ctx context.Context, name reference, img v1.Image, key sign
 		}
 		manifests = append(manifests, manifest)
 	}
-	index, err := indexOf(manifests...)
-	if err != nil {
-		return v1.Hash{}, err
-	}
 	return image.Digest, errors.Join(syncFolder(d.blobs()), syncFolder(filepath.Dir(d.blobs())),
 		createFile(filepath.Join(string(d), "oci-layout"), []byte(layoutMarker)),
-		createFile(filepath.Join(string(d), "index.json"), index))
+		createFile(filepath.Join(string(d), "index.json"), indexOf(manifests...)))
 }
 
 func (d draft) addImage(ctx context.Context, img v1.Image) (v1.Descriptor, error) {
@@ -148,10 +143,7 @@ func (d draft) addProof(ctx context.Context, location legacyLocation, p proof) (
 		return v1.Descriptor{}, err
 	}
 	layer.Annotations = p.annotations
-	config, err := json.Marshal(v1.ConfigFile{RootFS: v1.RootFS{Type: "layers", DiffIDs: []v1.Hash{layer.Digest}}})
-	if err != nil {
-		return v1.Descriptor{}, err
-	}
+	config := toJSON(v1.ConfigFile{RootFS: v1.RootFS{Type: "layers", DiffIDs: []v1.Hash{layer.Digest}}})
 	manifest, err := d.addManifest(ctx, config, []v1.Descriptor{layer})
 	manifest.Annotations = map[string]string{kindAnnotation: location.layoutKind}
 	return manifest, err
@@ -162,10 +154,7 @@ func (d draft) addManifest(ctx context.Context, config []byte, layers []v1.Descr
 	if err != nil {
 		return v1.Descriptor{}, err
 	}
-	manifest, err := json.Marshal(v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: blob, Layers: layers})
-	if err != nil {
-		return v1.Descriptor{}, err
-	}
+	manifest := toJSON(v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: blob, Layers: layers})
 	return d.addBlob(ctx, types.OCIManifestSchema1, bytes.NewReader(manifest))
 }
 

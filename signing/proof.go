@@ -67,9 +67,9 @@ func verifyProof(ctx context.Context, p proof, digest v1.Hash, options *cosign.C
 		return claim{}, err
 	}
 	if p.form == legacySignature {
-		c, err = verifySignature(ctx, legacy, digest, options)
+		c, err = verifySignature(ctx, legacy, p.content, digest, options)
 	} else {
-		c, err = verifyAttestation(ctx, legacy, digest, options)
+		c, err = verifyAttestation(ctx, legacy, p.content, digest, options)
 	}
 	if err != nil || options.SigVerifier != nil {
 		return c, err
@@ -115,13 +115,13 @@ func annotation[T any](p proof, key string, with func(*T) static.Option) (static
 	return with(value), nil
 }
 
-func verifySignature(ctx context.Context, legacy oci.Signature, digest v1.Hash, options *cosign.CheckOpts) (claim, error) {
+func verifySignature(ctx context.Context, legacy oci.Signature, content []byte, digest v1.Hash, options *cosign.CheckOpts) (claim, error) {
 	options.ClaimVerifier = cosign.SimpleClaimVerifier
 	if _, err := cosign.VerifyImageSignature(ctx, legacy, digest, options); err != nil {
 		return claim{}, err
 	}
 	var signed payload.SimpleContainerImage
-	if err := decodePayload(legacy, &signed); err != nil {
+	if err := json.Unmarshal(content, &signed); err != nil {
 		return claim{}, err
 	}
 	if signed.Critical.Type != payload.CosignSignatureType {
@@ -131,24 +131,16 @@ func verifySignature(ctx context.Context, legacy oci.Signature, digest v1.Hash, 
 	return claim{predicateType: cosigntypes.CosignSignPredicateType, name: name}, nil
 }
 
-func verifyAttestation(ctx context.Context, legacy oci.Signature, digest v1.Hash, options *cosign.CheckOpts) (claim, error) {
+func verifyAttestation(ctx context.Context, legacy oci.Signature, content []byte, digest v1.Hash, options *cosign.CheckOpts) (claim, error) {
 	options.ClaimVerifier = cosign.IntotoSubjectClaimVerifier
 	if _, err := cosign.VerifyBlobAttestation(ctx, legacy, digest, options); err != nil {
 		return claim{}, err
 	}
 	var envelope dsse.Envelope
-	if err := decodePayload(legacy, &envelope); err != nil {
+	if err := json.Unmarshal(content, &envelope); err != nil {
 		return claim{}, err
 	}
 	return readStatement(&envelope)
-}
-
-func decodePayload(legacy oci.Signature, into any) error {
-	content, err := legacy.Payload()
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(content, into)
 }
 
 func verifyBundle(ctx context.Context, p proof, digest v1.Hash, options *cosign.CheckOpts) (claim, error) {

@@ -11,27 +11,25 @@ import (
 
 // proofCheck checks the proofs of one digest against the trust rules that cover it.
 type proofCheck struct {
+	// The checks add to the reasons, and count as unread a trusted signer's proof whose statement cannot be read.
+	fetchedProofs
 	digest v1.Hash
 	// name, if set, is the tag that a signature must have been made for.
 	name string
 
 	signers  []Signer
 	attested []attested
-	// unread counts the proofs that a trusted signer made and whose statement cannot be read.
-	unread int
-	// reasons tell the operator why each proof did not count.
-	reasons []error
 }
 
 // decide accepts the image when the signers of one file meet the highest threshold
 // of all that cover it. So a broad file cannot weaken a strict one.
-func (pc *proofCheck) decide(ctx context.Context, rules []*rule, proofs []proof) error {
+func (pc *proofCheck) decide(ctx context.Context, rules []*rule) error {
 	need, have := 1, 0
 	for _, r := range rules {
 		if need = max(need, r.Threshold); r.Threshold > len(r.Authorities) {
 			pc.reasons = append(pc.reasons, fmt.Errorf("%s asks for %d distinct signers and lists %d", r.File, r.Threshold, len(r.Authorities)))
 		}
-		have = max(have, pc.count(ctx, r, proofs))
+		have = max(have, pc.count(ctx, r))
 	}
 	if err := ctx.Err(); err != nil {
 		return refuse(Unreachable, err, "could not have its signatures checked in time; try again later, or remove those that are not needed")
@@ -40,7 +38,7 @@ func (pc *proofCheck) decide(ctx context.Context, rules []*rule, proofs []proof)
 		return nil
 	}
 	cause := errors.Join(pc.reasons...)
-	if cause == nil && len(proofs) == 0 {
+	if cause == nil && len(pc.proofs) == 0 {
 		cause = errors.New("no signature, attestation or bundle was found")
 	}
 	if have > 0 {
@@ -52,9 +50,9 @@ func (pc *proofCheck) decide(ctx context.Context, rules []*rule, proofs []proof)
 
 // count returns how many of a rule's entries signed. A proof counts for the first
 // entry that accepts it, so a signer who matches several is still one signer.
-func (pc *proofCheck) count(ctx context.Context, r *rule, proofs []proof) int {
+func (pc *proofCheck) count(ctx context.Context, r *rule) int {
 	signed := map[int]bool{}
-	for n, p := range proofs {
+	for n, p := range pc.proofs {
 		var failures []error
 		for i, a := range r.Authorities {
 			if ctx.Err() != nil {

@@ -117,20 +117,18 @@ func (v *Verifier) registryFor(t *trust, ref reference) (*registry, []*rule, err
 }
 
 // verifyManifest checks the signatures over signed, and only then reads it as an image.
-func (v *Verifier) verifyManifest(ctx context.Context, t *trust, rules []*rule, image *Image, signed []byte, name string) error {
+func (v *Verifier) verifyManifest(ctx context.Context, t *trust, rules []*rule, image *Image, signed []byte, name string) (err error) {
 	check := proofCheck{digest: digestOf(signed), name: name}
 	if err := t.checkRevoked(check.digest.String()); err != nil {
 		return err
 	}
-	found, err := fetchProofs(ctx, image.from, check.digest)
-	if err != nil {
+	if check.fetchedProofs, err = fetchProofs(ctx, image.from, check.digest); err != nil {
 		return err
 	}
-	check.reasons = found.reasons
-	if err := check.decide(ctx, rules, found.proofs); err != nil {
+	if err := check.decide(ctx, rules); err != nil {
 		return err
 	}
-	image.Signers, image.Attestations, image.UnreadAttestations = check.signers, attestationsOf(check.attested), found.unread+check.unread
+	image.Signers, image.Attestations, image.UnreadAttestations = check.signers, attestationsOf(check.attested), check.unread
 	if err := image.describe(ctx, signed, v.options.Arch); err != nil {
 		return err
 	}

@@ -3,7 +3,6 @@ package signing
 import (
 	"bytes"
 	"encoding/base64"
-	"encoding/json"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/sigstore/cosign/v2/pkg/oci/static"
@@ -16,7 +15,7 @@ import (
 // makeProofs signs a digest in two forms: the signature that cosign 2 looks
 // for, and the attestation that cosign 3 accepts as a signature.
 func makeProofs(key signature.Signer, ref reference, digest v1.Hash) ([]proof, error) {
-	signed, err := json.Marshal(payload.SimpleContainerImage{
+	signed := toJSON(payload.SimpleContainerImage{
 		Critical: payload.Critical{
 			Identity: payload.Identity{DockerReference: ref.repository()},
 			Image:    payload.Image{DockerManifestDigest: digest.String()},
@@ -24,22 +23,16 @@ func makeProofs(key signature.Signer, ref reference, digest v1.Hash) ([]proof, e
 		},
 		Optional: map[string]any{nameAnnotation: ref.String()},
 	})
-	if err != nil {
-		return nil, err
-	}
 	sig, err := key.SignMessage(bytes.NewReader(signed))
 	if err != nil {
 		return nil, err
 	}
-	statement, err := json.Marshal(map[string]any{
+	statement := toJSON(map[string]any{
 		"_type":         "https://in-toto.io/Statement/v1",
 		"subject":       []any{map[string]any{"name": ref.repository(), "digest": map[string]string{digest.Algorithm: digest.Hex}}},
 		"predicateType": cosigntypes.CosignSignPredicateType,
 		"predicate":     map[string]any{},
 	})
-	if err != nil {
-		return nil, err
-	}
 	envelope, err := dsse.WrapSigner(key, cosigntypes.IntotoPayloadType).SignMessage(bytes.NewReader(statement))
 	if err != nil {
 		return nil, err

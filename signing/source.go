@@ -85,7 +85,7 @@ func (r contextReader) Read(p []byte) (int, error) {
 // fetchedProofs holds the proofs about a digest.
 type fetchedProofs struct {
 	proofs []proof
-	// reasons say what was skipped, and unread counts how many of those may be attestations.
+	// reasons tell the operator why a proof did not count, and unread counts the skipped ones that may be attestations.
 	reasons []error
 	unread  int
 }

@@ -2,7 +2,6 @@ package signing
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -43,15 +42,12 @@ type input struct {
 
 func loadTrust(stateDir string) *trust {
 	t := &trust{dir: stateDir, inputs: map[string]input{}}
-	summary := struct {
+	t.rules, t.err = t.parse()
+	t.summary = toJSON(struct {
 		Version int     `json:"version"`
 		Rules   []*rule `json:"rules"`
 		Broken  bool    `json:"broken,omitempty"`
-	}{Version: 1, Rules: []*rule{}}
-	t.rules, t.err = t.parse()
-	summary.Broken = t.err != nil
-	summary.Rules = append(summary.Rules, t.rules...)
-	t.summary, _ = json.Marshal(summary) // strings, numbers and booleans cannot fail
+	}{Version: 1, Rules: append([]*rule{}, t.rules...), Broken: t.err != nil})
 	t.digest = digestOf(t.summary).String()
 	return t
 }

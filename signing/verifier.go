@@ -35,9 +35,7 @@ type Options struct {
 func (o Options) withDefaults() Options {
 	o.Arch = cmp.Or(map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[o.Arch], o.Arch, runtime.GOARCH)
 	o.Timeout = cmp.Or(o.Timeout, defaultTimeout)
-	if o.Keychain == nil {
-		o.Keychain = authn.DefaultKeychain
-	}
+	o.Keychain = cmp.Or[authn.Keychain](o.Keychain, authn.DefaultKeychain)
 	if o.Now == nil {
 		o.Now = time.Now
 	}

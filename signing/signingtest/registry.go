@@ -31,7 +31,6 @@ type Registry struct {
 	Host string
 	CA   []byte
 
-	t       testing.TB
 	server  *httptest.Server
 	backend http.Handler
 
@@ -43,7 +42,7 @@ type Registry struct {
 // NewRegistry starts a registry that stops with the test.
 func NewRegistry(t testing.TB, o Options) *Registry {
 	quiet := log.New(io.Discard, "", 0)
-	r := &Registry{t: t, backend: registry.New(registry.Logger(quiet), registry.WithReferrersSupport(o.Referrers))}
+	r := &Registry{backend: registry.New(registry.Logger(quiet), registry.WithReferrersSupport(o.Referrers))}
 	r.server = httptest.NewUnstartedServer(http.HandlerFunc(r.serve))
 	r.server.Config.ErrorLog = quiet
 	if o.TLS {
@@ -113,16 +112,12 @@ func (r *Registry) reference(path string) name.Reference {
 
 // Push uploads an image or index to a path such as "team/app:v1", and returns its digest.
 func (r *Registry) Push(path string, content remote.Taggable) string {
-	r.t.Helper()
-	if err := remote.Push(r.reference(path), content, r.option()); err != nil {
-		r.t.Fatal(err)
-	}
+	check(remote.Push(r.reference(path), content, r.option()))
 	return must(partial.Digest(content)).String()
 }
 
 // Attach stores proofs under a digest, where cosign would, even if they are about another digest.
 func (r *Registry) Attach(repository, digest string, proofs ...Proof) {
-	r.t.Helper()
 	subject := must(v1.NewHash(digest))
 	for _, p := range proofs {
 		manifest := v1.Manifest{
@@ -143,9 +138,7 @@ func (r *Registry) Attach(repository, digest string, proofs ...Proof) {
 		if p.Suffix == "" {
 			path = repository + "@" + must(partial.Digest(raw)).String()
 		}
-		if err := remote.Put(r.reference(path), raw, r.option()); err != nil {
-			r.t.Fatal(err)
-		}
+		check(remote.Put(r.reference(path), raw, r.option()))
 	}
 }
 
@@ -160,7 +153,7 @@ type rawManifest []byte
 func (m rawManifest) RawManifest() ([]byte, error)      { return m, nil }
 func (rawManifest) MediaType() (types.MediaType, error) { return types.OCIManifestSchema1, nil }
 
-// check and must are for steps that only a mistake in this package can fail.
+// check and must are for steps that only a mistake in this package or in a test can fail.
 func check(err error) {
 	if err != nil {
 		panic(err)

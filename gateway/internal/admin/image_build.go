@@ -43,7 +43,7 @@ func (a *Admin) BuildImage(ctx context.Context, base string) (state.SandboxImage
 		return state.SandboxImage{}, err
 	}
 	next.Reference, next.Manifest = signing.LocalRepository+":"+next.Hashes.Tag, last.Manifest
-	if next.Hashes != last.Hashes || !a.verifies(ctx, engine, last.Pinned()) {
+	if _, err := a.verifyWithStateTrust(ctx, last.Pinned()); err != nil || next.Hashes != last.Hashes {
 		if next.Manifest, err = a.buildAndSign(ctx, engine, guest, next); err != nil {
 			return state.SandboxImage{}, err
 		}
@@ -54,15 +54,6 @@ func (a *Admin) BuildImage(ctx context.Context, base string) (state.SandboxImage
 	return next, a.pinSandboxImage(ctx, next)
 }
 
-func (a *Admin) verifies(ctx context.Context, engine *docker.Engine, ref string) bool {
-	facts, _ := engine.Facts(ctx) // without the engine, this process's architecture is used
-	verifier, err := signing.NewVerifier(signing.Options{StateDir: a.Dir, Arch: facts.Arch})
-	if err == nil {
-		_, err = verifier.Verify(ctx, ref)
-	}
-	return err == nil
-}
-
 func (a *Admin) buildAndSign(ctx context.Context, engine *docker.Engine, guest string, wanted state.SandboxImage) (manifest string, err error) {
 	a.Logger.Info("building and signing the sandbox image", "image", wanted.Reference)
 	built, cleanup, err := image.Build(ctx, engine, guest, wanted.Base)
@@ -70,7 +61,7 @@ func (a *Admin) buildAndSign(ctx context.Context, engine *docker.Engine, guest s
 		return "", err
 	}
 	defer cleanup()
-	return signing.OpenStore(a.Path(state.ImagesDir)).Sign(ctx, wanted.Reference, built, a.Path(state.ImageKeyFile))
+	return a.ImageStore().Sign(ctx, wanted.Reference, built, a.Path(state.ImageKeyFile))
 }
 
 // pinSandboxImage records the change before it makes it.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -33,10 +32,11 @@ func (a *Admin) PushSandboxImage(ctx context.Context, ref string) (string, error
 		return "", err
 	}
 	// Only what a trusted key has signed in the store is signed again.
-	if _, err := verifier.Verify(ctx, built.Pinned()); err != nil {
+	verified, err := verifier.Verify(ctx, built.Pinned())
+	if err != nil {
 		return "", signing.WithCause(err)
 	}
-	img, err := a.storedImage(built.Manifest)
+	img, err := openStored(verified.Entry())
 	if err != nil {
 		return "", err
 	}
@@ -47,26 +47,18 @@ func (a *Admin) PushSandboxImage(ctx context.Context, ref string) (string, error
 	return pinned, signing.WithCause(err)
 }
 
-// storedImage checks the manifest's bytes. A registry checks the rest against those.
-func (a *Admin) storedImage(manifest string) (v1.Image, error) {
-	digest, err := v1.NewHash(manifest)
+// openStored checks the manifest's bytes. A registry checks the rest against those.
+func openStored(entry signing.Entry) (v1.Image, error) {
+	digest, err := v1.NewHash(entry.Manifest)
 	if err != nil {
 		return nil, err
 	}
-	entries, err := a.ImageStore().List()
-	if err != nil {
-		return nil, err
-	}
-	at := slices.IndexFunc(entries, func(e signing.Entry) bool { return e.Manifest == manifest })
-	if at < 0 {
-		return nil, fmt.Errorf("the store has no image %s", manifest)
-	}
-	img, err := layout.Path(entries[at].Path).Image(digest)
+	img, err := layout.Path(entry.Path).Image(digest)
 	if err != nil {
 		return nil, err
 	}
 	if read, err := img.Digest(); err != nil || read != digest {
-		return nil, errors.Join(fmt.Errorf("%s is damaged; remove it and build again", entries[at].Path), err)
+		return nil, errors.Join(fmt.Errorf("%s is damaged; remove it and build again", entry.Path), err)
 	}
 	return img, nil
 }

@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
 	"strings"
 
-	"github.com/sallyport-dev/sallyport/gateway/internal/state"
 	"github.com/sallyport-dev/sallyport/runner/image"
 	"github.com/sallyport-dev/sallyport/signing"
 )
@@ -109,15 +107,9 @@ func (a *Admin) recomputeSources(ctx context.Context, sandbox *signing.Image) (*
 	if err != nil {
 		return nil, err
 	}
-	entries, err := a.ImageStore().List()
-	if err != nil {
-		return nil, err
-	}
 	labels := sandbox.Settings.Labels
 	signed := image.Hashes{Dockerfile: labels[image.DockerfileLabel], Guest: labels[image.GuestLabel], Base: labels[image.BaseLabel]}
-	if i := slices.IndexFunc(entries, func(e signing.Entry) bool { return state.IsSandboxEntry(e) && e.Manifest == sandbox.Manifest }); i >= 0 {
-		signed.Tag = strings.TrimPrefix(entries[i].Reference, signing.LocalRepository+":")
-	}
+	signed.Tag = strings.TrimPrefix(sandbox.Entry().Reference, signing.LocalRepository+":")
 	return &ImageSources{Signed: signed, Recomputed: recomputed, Current: signed == recomputed}, nil
 }
 

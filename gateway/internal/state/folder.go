@@ -3,6 +3,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -68,10 +69,7 @@ func Open(dir string, logger *slog.Logger) (*Folder, error) {
 	if err != nil {
 		return nil, err
 	}
-	if logger == nil {
-		logger = slog.New(slog.DiscardHandler)
-	}
-	f := &Folder{Dir: request.ResolvePath(dir), Logger: logger}
+	f := &Folder{Dir: request.ResolvePath(dir), Logger: cmp.Or(logger, slog.New(slog.DiscardHandler))}
 	f.Config, err = config.Load(f.Path(ConfigFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		err = fmt.Errorf(`%s is not a state folder: it has no %s; make it with "sallyport init", or name another with --dir`, dir, ConfigFile)

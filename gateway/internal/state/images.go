@@ -61,8 +61,7 @@ func (f *Folder) BuiltImage() (SandboxImage, error) {
 // ImageStore holds the images that were signed here.
 func (f *Folder) ImageStore() *signing.Store { return signing.OpenStore(f.Path(ImagesDir)) }
 
-// IsSandboxEntry reports whether a stored image is a build of the sandbox image.
-func IsSandboxEntry(e signing.Entry) bool {
+func isSandboxEntry(e signing.Entry) bool {
 	return strings.HasPrefix(e.Reference, signing.LocalRepository+":")
 }
 

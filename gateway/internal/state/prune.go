@@ -38,7 +38,7 @@ func (f *Folder) Prune(ctx context.Context, backend runner.Backend, verifier *si
 	if configured != "" {
 		_, _ = verifier.Verify(ctx, configured)
 	}
-	latest := slices.IndexFunc(entries, IsSandboxEntry) // a build may be about to pin it
+	latest := slices.IndexFunc(entries, isSandboxEntry) // a build may be about to pin it
 	for i, e := range entries {
 		if i == latest || e.Manifest == sandbox.Manifest || e.Reference == configured || strings.HasSuffix(configured, e.Manifest) {
 			needed[e.Manifest], needed[e.Config] = true, true
@@ -49,7 +49,7 @@ func (f *Folder) Prune(ctx context.Context, backend runner.Backend, verifier *si
 	fromEngine, engineErr := backend.Prune(ctx, keep)
 	// Each exec verifies its sandbox's image again, so the store must keep what a container runs.
 	fromStore, storeErr := f.PruneStore(ctx, func(e signing.Entry) bool {
-		removable := IsSandboxEntry(e) || replaced && e.Replaced
+		removable := isSandboxEntry(e) || replaced && e.Replaced
 		known := slices.ContainsFunc(entries, func(listed signing.Entry) bool { return listed.Path == e.Path })
 		return !removable || !known || keep(e.Manifest) || inUse[e.Manifest] || inUse[e.Config]
 	})
