@@ -1,16 +1,29 @@
 package admin
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
+	"log/slog"
+	"strings"
 	"time"
 
+	"github.com/google/go-containerregistry/pkg/name"
+
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/predicate"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/replay"
+	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
+	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/policies/site"
 	"github.com/sallyport-dev/sallyport/policies/suite"
+	"github.com/sallyport-dev/sallyport/signing"
 )
 
 // Evaluation is the result of "policy eval". It is not recorded, and nothing runs.
@@ -94,4 +107,95 @@ func EvalDecision(ctx context.Context, history replay.History, dir, id string) (
 	e := evaluate(ctx, revision, in)
 	e.Recorded = record.Leaf.Verdict
 	return e, nil
+}
+
+// inputCapture replaces the log and the image verifier of a gate, and keeps the policy input that the gate records.
+// That gate has no back end, so it can start nothing.
+type inputCapture struct {
+	verify verifyFunc
+	input  policies.Input
+}
+
+type verifyFunc func(ctx context.Context, ref string) (*signing.Image, error)
+
+func (r *inputCapture) Verify(ctx context.Context, ref string) (*signing.Image, error) {
+	return r.verify(ctx, ref)
+}
+
+func (r *inputCapture) GuestSource(context.Context, *signing.Image) (*signing.Image, error) {
+	return nil, nil
+}
+
+func (r *inputCapture) Append(_ context.Context, entry ledger.Entry) (audit.Receipt, error) {
+	return audit.Receipt{}, json.Unmarshal(entry.Payloads[audit.PayloadInput], &r.input)
+}
+
+func (a *Admin) parseCase(c suite.Case) (admission.Request, error) {
+	var body client.Request
+	var parsed request.Parsed
+	err := request.Decode(c.Request, &body)
+	if err == nil {
+		parsed, err = a.Parser().Parse(cmp.Or(c.Action, policies.ActionRun), body)
+	}
+	switch {
+	case err != nil:
+		return admission.Request{}, fmt.Errorf("a gateway would refuse this request before policy saw it: %w", err)
+	case c.Action == policies.ActionCreate:
+		return admission.NewCreate(parsed, nil), nil
+	}
+	return admission.NewRun(parsed), nil
+}
+
+// buildCaseInput returns the policy input that a gateway would build for a case. A real
+// gate builds it, so that the two cannot drift apart.
+func (a *Admin) buildCaseInput(ctx context.Context, revision *policies.Revision, c suite.Case, now time.Time, verify verifyFunc) (*policies.Input, error) {
+	req, err := a.parseCase(c)
+	if err != nil {
+		return nil, err
+	}
+	r := &inputCapture{verify: verify}
+	gate := admission.New(admission.Options{
+		Policy: func() (active, shadow *policies.Revision) { return revision, nil },
+		Host:   func() policies.Host { return a.Host(a.AssumedFacts()) }, Images: r, Log: r,
+		Metrics: metrics.New(), Logger: slog.New(slog.DiscardHandler), Now: func() time.Time { return now },
+	})
+	defer gate.Close()
+	who := auth.Principal{Name: cmp.Or(c.Principal, "agent"), Role: auth.RoleAgent, Labels: c.Labels}
+	if _, _, err := gate.Admit(ctx, admission.Caller{Principal: who, Door: cmp.Or(c.Door, admission.DoorREST)}, req.DryRun()); err != nil {
+		return nil, err
+	}
+	r.input.Time, r.input.Usage.Containers = cmp.Or(c.Time, r.input.Time), c.Containers
+	if c.Unverified {
+		r.input.Image = policies.Image{Repository: r.input.Image.Repository, Manifest: r.input.Image.Manifest}
+	}
+	return &r.input, nil
+}
+
+// assumeVerified treats any image as verified, so that a test needs no key and no registry.
+func assumeVerified(_ context.Context, ref string) (*signing.Image, error) {
+	parsed, err := name.ParseReference(cmp.Or(ref, signing.LocalRepository))
+	if err != nil {
+		return nil, fmt.Errorf("/image: %w", err)
+	}
+	image := &signing.Image{Repository: parsed.Context().Name(), Manifest: "sha256:" + strings.Repeat("0", 64)}
+	if digest, pinned := parsed.(name.Digest); pinned {
+		image.Manifest = digest.DigestStr()
+	}
+	return image, nil
+}
+
+// verifyWithStateTrust verifies an image as the gateway does.
+func (a *Admin) verifyWithStateTrust(ctx context.Context, ref string) (*signing.Image, error) {
+	if ref = cmp.Or(ref, a.Config.Image.Default); ref == "" {
+		sandbox, err := a.SandboxImage()
+		if err != nil {
+			return nil, err
+		}
+		ref = sandbox.Pinned()
+	}
+	verifier, err := signing.NewVerifier(signing.Options{StateDir: a.Dir})
+	if err != nil {
+		return nil, err
+	}
+	return verifier.Verify(ctx, ref)
 }
