@@ -77,8 +77,8 @@ func (i *Image) Pinned() string { return i.Repository + "@" + cmp.Or(i.Index, i.
 
 // Entry returns the entry of the store that verified. It is empty unless the image is Local.
 func (i *Image) Entry() Entry {
-	entry, _ := i.from.(stored)
-	return Entry(entry)
+	entry, _ := i.from.(Entry)
+	return entry
 }
 
 // describe fills in the image from a manifest or index whose signature has verified.

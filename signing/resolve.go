@@ -60,7 +60,7 @@ func (v *Verifier) verifyAny(ctx context.Context, t *trust, entries []Entry) (*I
 }
 
 func (v *Verifier) verifyStored(ctx context.Context, t *trust, entry Entry) (*Image, error) {
-	image := &Image{Repository: entry.ref.repository(), Local: true, from: stored(entry)}
+	image := &Image{Repository: entry.ref.repository(), Local: true, from: entry}
 	rules := t.covering(image.Repository, true)
 	if len(rules) == 0 {
 		return nil, withImage(refuse(NotTrusted, nil, "is signed locally, but no file under trust/ names a key for that; add one with local: true"), image.Repository, entry.Manifest)

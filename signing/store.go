@@ -165,29 +165,27 @@ func (s *Store) removeDrafts(before time.Time) error {
 	return err
 }
 
-// stored is an Entry as a source.
-type stored Entry
-
-func (s stored) openBlob(_ context.Context, d v1.Descriptor) (io.ReadCloser, error) {
-	file, err := os.Open(filepath.Join(s.Path, blobPath(d.Digest)))
+// openBlob and the next two methods make an Entry a source.
+func (e Entry) openBlob(_ context.Context, d v1.Descriptor) (io.ReadCloser, error) {
+	file, err := os.Open(filepath.Join(e.Path, blobPath(d.Digest)))
 	if err != nil {
 		return nil, damaged(err)
 	}
 	return file, nil
 }
 
-func (s stored) openManifest(ctx context.Context, d v1.Descriptor) (io.ReadCloser, error) {
-	return s.openBlob(ctx, d)
+func (e Entry) openManifest(ctx context.Context, d v1.Descriptor) (io.ReadCloser, error) {
+	return e.openBlob(ctx, d)
 }
 
-func (s stored) attachments(ctx context.Context, _ v1.Hash) ([]attachment, error) {
+func (e Entry) attachments(ctx context.Context, _ v1.Hash) ([]attachment, error) {
 	var found []attachment
 	for _, location := range legacyLocations() {
-		for _, d := range s.index {
+		for _, d := range e.index {
 			if d.Annotations[kindAnnotation] != location.layoutKind {
 				continue
 			}
-			manifest, err := readChecked(ctx, s.openManifest, d, maxDocumentBytes)
+			manifest, err := readChecked(ctx, e.openManifest, d, maxDocumentBytes)
 			if err != nil {
 				return nil, err
 			}

@@ -33,16 +33,6 @@ type Options struct {
 	Now  func() time.Time
 }
 
-func (o Options) withDefaults() Options {
-	o.Arch = cmp.Or(map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[o.Arch], o.Arch, runtime.GOARCH)
-	o.Timeout = cmp.Or(o.Timeout, defaultTimeout)
-	o.Keychain = cmp.Or[authn.Keychain](o.Keychain, authn.DefaultKeychain)
-	if o.Now == nil {
-		o.Now = time.Now
-	}
-	return o
-}
-
 // Verifier verifies images against a trust folder. It is safe for concurrent use.
 type Verifier struct {
 	options Options
@@ -66,7 +56,13 @@ type snapshot struct {
 
 // NewVerifier loads the trust folder, and fails if it is missing or broken.
 func NewVerifier(o Options) (*Verifier, error) {
-	v := &Verifier{options: o.withDefaults(), store: OpenStore(filepath.Join(o.StateDir, "images")), recent: newCache[string]()}
+	o.Arch = cmp.Or(map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[o.Arch], o.Arch, runtime.GOARCH)
+	o.Timeout = cmp.Or(o.Timeout, defaultTimeout)
+	o.Keychain = cmp.Or[authn.Keychain](o.Keychain, authn.DefaultKeychain)
+	if o.Now == nil {
+		o.Now = time.Now
+	}
+	v := &Verifier{options: o, store: OpenStore(filepath.Join(o.StateDir, "images")), recent: newCache[string]()}
 	first := &snapshot{trust: loadTrust(o.StateDir), verified: newCache[*Image]()}
 	if first.trust.err != nil {
 		return nil, first.trust.err

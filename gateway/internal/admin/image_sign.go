@@ -36,8 +36,13 @@ func (a *Admin) SignImage(ctx context.Context, ref string, o SignOptions) (Image
 	var img v1.Image
 	detail := map[string]any{"reference": ref, "push": o.Push}
 	if !strings.Contains(ref, "@") {
+		engine, err := a.OpenEngine()
+		if err != nil {
+			return ImageReport{}, err
+		}
+		defer engine.Close()
 		var cleanup func()
-		if img, cleanup, err = a.exportImage(ctx, ref); err != nil {
+		if img, cleanup, err = engine.Export(ctx, ref); err != nil {
 			return ImageReport{}, err
 		}
 		defer cleanup()
@@ -72,15 +77,6 @@ func normalizeOperatorImage(ref string) (string, error) {
 		return "", fmt.Errorf(`%s is kept for the sandbox image, which only "sallyport image build" changes; use another name`, signing.LocalRepository)
 	}
 	return ref, nil
-}
-
-func (a *Admin) exportImage(ctx context.Context, ref string) (v1.Image, func(), error) {
-	engine, err := a.OpenEngine()
-	if err != nil {
-		return nil, nil, err
-	}
-	defer engine.Close()
-	return engine.Export(ctx, ref)
 }
 
 // RemoveImage takes a tag out of the store, with its earlier images, and returns them.
