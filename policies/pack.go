@@ -14,6 +14,8 @@ var (
 	pack embed.FS
 	//go:embed input.schema.json
 	inputSchema []byte
+	//go:embed pack/config/data.yaml
+	builtinSettings []byte
 )
 
 // InputSchema returns the JSON Schema of [Input], against which every rule is compiled.
@@ -21,7 +23,7 @@ var (
 func InputSchema() []byte { return slices.Clone(inputSchema) }
 
 // BuiltinSettings returns the YAML of the built-in data.config.
-func BuiltinSettings() ([]byte, error) { return pack.ReadFile("pack/config/data.yaml") }
+func BuiltinSettings() []byte { return slices.Clone(builtinSettings) }
 
 // BuiltinRules returns the text of each built-in rule, by its path in a revision.
 func BuiltinRules() (map[string]string, error) {

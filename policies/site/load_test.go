@@ -64,7 +64,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"BOM and CRLF": {"no_curl.rego", windows(noCurl), "data.yml", windows(data)},
 		"UTF-16":       {"no_curl.REGO", wide(noCurl), "DATA.YAML", wide(data)},
 		"64MB":         {"no_curl.rego", noCurl, "a/b.yaml", "\n\n---\n" + strings.Replace(data, "64m", "64MB", 1)},
-		"letter case":  {"no_curl.rego", noCurl, "d.yaml", "defaults: {ceilings: {memory: 64 MiB}, strict: No}\nmodes: {site.no_curl: Warn}"},
+		"letter case":  {"no_curl.rego", noCurl, "d.yaml", "Defaults: {Ceilings: {Memory: 64 MiB}, Strict: No}\nModes: {site.no_curl: Warn}"},
 		"JSON":         {"no_curl.rego", noCurl, "d.json", "{\n\t\"defaults\": {\"ceilings\": {\"memory\": 67108864}},\n\t\"modes\": {\"site.no_curl\": \"warn\"}\n}"},
 		"clutter": {
 			"no_curl.rego", noCurl, "data.yaml", data, "empty.yaml", "{} # nothing yet\n", "sections.yaml", "exceptions: []\nprincipals: {}\n",

@@ -1,6 +1,7 @@
 package site
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -10,29 +11,34 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/sallyport-dev/sallyport/policies"
-	"github.com/sallyport-dev/sallyport/policies/internal/datafile"
+	"github.com/sallyport-dev/sallyport/policies/datafile"
 	"github.com/sallyport-dev/sallyport/policies/internal/source"
 )
 
 // settings returns the document that Rego knows as data: the site's data files
 // merged over the built-in settings.
 func (f Files) settings(rules knownRules) (string, error) {
-	own, reader := map[string]any{}, &datafile.Reader{FreeForm: "site"}
+	own, d := map[string]any{}, &datafile.Decoder{Parsers: settingParsers(rules), Noun: "setting"}
 	for _, name := range source.Names(f, source.Settings) {
-		empty := true
-		err := datafile.Decode(reader, name, f[name], func(document *settingsDocument) error {
-			empty = false
-			return addDocument(own, document, rules)
-		})
-		if err != nil {
-			return "", err
+		roots := d.Documents(name, f[name])
+		if len(roots) == 0 {
+			return "", cmp.Or(d.Err(), fmt.Errorf("%s: the file is empty; fill it, remove it, or write {} if it is to set nothing", name))
 		}
-		if empty {
-			return "", fmt.Errorf("%s: the file is empty; fill it, remove it, or write {} if it is to set nothing", name)
+		for _, root := range roots {
+			var document settingsDocument
+			if d.Decode(root, &document) {
+				document.check(d)
+			}
+			if err := d.Err(); err != nil {
+				return "", err
+			}
+			if err := document.addTo(own); err != nil {
+				return "", fmt.Errorf("%s: %w", name, err)
+			}
 		}
 	}
-	config, err := builtinSettings()
-	if err != nil {
+	var config map[string]any
+	if err := yaml.Unmarshal(policies.BuiltinSettings(), &config); err != nil {
 		return "", err
 	}
 	defaultProfile := maps.Clone(config["profiles"].(map[string]any)["default"].(map[string]any))
@@ -50,11 +56,8 @@ func (f Files) settings(rules knownRules) (string, error) {
 	return source.EncodeData(map[string]any{"config": config})
 }
 
-func addDocument(into map[string]any, document *settingsDocument, rules knownRules) error {
-	if err := document.check(rules); err != nil {
-		return err
-	}
-	text, err := json.Marshal(document)
+func (s *settingsDocument) addTo(into map[string]any) error {
+	text, err := json.Marshal(s)
 	if err != nil {
 		return fmt.Errorf(`the data under "site" cannot be written as JSON: %w`, err)
 	}
@@ -63,16 +66,6 @@ func addDocument(into map[string]any, document *settingsDocument, rules knownRul
 		return err
 	}
 	return combine(into, settings, "")
-}
-
-func builtinSettings() (map[string]any, error) {
-	text, err := policies.BuiltinSettings()
-	if err != nil {
-		return nil, err
-	}
-	var config map[string]any
-	err = yaml.Unmarshal(text, &config)
-	return config, err
 }
 
 // combine adds one file's settings to those of the others. No file wins over

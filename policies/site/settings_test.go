@@ -4,8 +4,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/open-policy-agent/opa/v1/ast"
@@ -37,7 +39,13 @@ func TestBadDataIsRefusedWithFileAndLine(t *testing.T) {
 	for _, test := range []struct{ yaml, want string }{
 		{"defaults:\n  celings: {}", `data.yaml:2: unknown setting "celings"; the settings here are burst, ceilings,`},
 		{"defaults:\n  rate: 1\n  rate: 2", `data.yaml:3: "rate" is set twice`},
-		{"defaults:\n  rate: 1\n  Rate: 2", `data.yaml:3: unknown setting "Rate"`},
+		{"defaults:\n  rate: 1\n  Rate: 2", `data.yaml:3: "Rate" is set twice`},
+		{"site:\n" + strings.Repeat("  a: 1\n", 50_000), `data.yaml:3: "a" is set twice`},
+		{"defaults:\n  strict:\n" + strings.Repeat("    a: 1\n", 50_000), "data.yaml:3: the value is neither true nor false"},
+		{"doors: {mcp: {}, MCP: {}}", `data.yaml:1: "MCP" is set twice`},
+		{"builds: [[make, ~]]", "data.yaml:1: expected one value"},
+		{"modes:\n  network.none: warn\n  Policy.Input: warn", "data.yaml:3: the rule policy.input can never be relaxed"},
+		{"defaults: {<<: }", `data.yaml:1: expected lines of "name: value"`},
 		{"defaults: {null: 1}", `data.yaml:1: unknown setting "null"`},
 		{"profiles:\n  a:\n    tmpsf: 1m", `data.yaml:3: unknown setting "tmpsf"; the settings here are collect, cpu_time, cpus, idle,`},
 		{"defaults: &a {rate: 1}\nbase: {<<: *a}", `data.yaml:1: unknown setting "rate"`},
@@ -61,7 +69,7 @@ func TestBadDataIsRefusedWithFileAndLine(t *testing.T) {
 		{"site:\n  blocked:\n", "data.yaml:2: site.blocked has no value"},
 		{"site:\n  blocked:\n  - a\n  -\n", "data.yaml:4: site.blocked has no value"},
 		{"site: {a: &a [*a]}", "*a is inside its own anchor"},
-		{"defaults: {<<: [1]}", "data.yaml: yaml: map merge requires map"},
+		{"defaults: {<<: [1]}", `data.yaml:1: expected lines of "name: value" here (under "defaults")`},
 		{"defaults: {uploads: none}", "is not one of full, digest"},
 		{"defaults: {log_budget: 4}", "is its unit missing?"},
 		{"defaults: {containers: '1,000'}", "is not a count"},
@@ -94,7 +102,7 @@ func TestBadDataIsRefusedWithFileAndLine(t *testing.T) {
 		{exception("rule: network.none, principal: p, expires: 9999-12-31"), "no exception may be endless"},
 		{exception("rule: network.none, principal: p, expires: 01/02/2027"), "is not a time"},
 		{"defaults: {rate: 1}\n---\ndefaults: {rate: 2}", "defaults.rate has another value"},
-		{"defaults:\n\trate: 1", "data.yaml: yaml: line 2"},
+		{"defaults:\n\trate: 1", "data.yaml:2: found character that cannot start any token"},
 		{"defaults:\n\trate: 1", "line 2 is indented with a tab"},
 	} {
 		_, err := Load(folder(t, "data.yaml", test.yaml, "no_curl.rego", noCurl))
@@ -171,6 +179,19 @@ func TestOwnKeysWinOverMergedOnesWhateverTheyLookLike(t *testing.T) {
 	}
 }
 
+func TestAWideMappingIsReadInLinearTime(t *testing.T) {
+	var text strings.Builder
+	text.WriteString("site:\n")
+	for i := range 200_000 {
+		fmt.Fprintf(&text, "  k%06d: 1\n", i)
+	}
+	// Comparing each key with every other would take minutes.
+	start := time.Now()
+	if _, err := (Files{"data.yaml": text.String()}).settings(nil); err != nil || time.Since(start) > time.Minute {
+		t.Errorf("got %v after %v", err, time.Since(start))
+	}
+}
+
 func FuzzSettings(f *testing.F) {
 	varied, err := os.ReadFile("../testdata/varied/data.yaml")
 	if err != nil {
@@ -197,7 +218,7 @@ func TestEachBuiltinRuleIsWhereDataFilesLookForIt(t *testing.T) {
 	}
 	for file, text := range files {
 		if parts := strings.Split(ast.MustParseModule(text).Package.Path.String(), "."); len(parts) == 5 {
-			if _, err := (knownRules{file: ""}).parseID(parts[3]+"."+parts[4], false); err != nil {
+			if _, err := (knownRules{file: ""}).parseID(parts[3] + "." + parts[4]); err != nil {
 				t.Errorf("%s: %v", file, err)
 			}
 		}
@@ -223,5 +244,45 @@ func TestAnExceptionsDerivedIDIsStable(t *testing.T) {
 	files, err := policies.Sources(load(t, "a.yaml", "exceptions: [{rule: Limits.PIDs, principal: 12, reason: ' \u00e9 \"x\" <a> ', approver: 5, expires: 2027-01-01}]").Bytes())
 	if err != nil || !strings.Contains(files[source.DataFile], `"id": "exception-ccfb52228919"`) {
 		t.Errorf("got %s, %v", files[source.DataFile], err)
+	}
+}
+
+// everySetting has each key of a data file. The fixed keys are between < and >, and the others are names.
+const everySetting = `
+<profiles>:
+  Big: {<memory>: 1g, <swap>: 0, <cpus>: 1.5, <pids>: "9", <cpu_time>: 2s, <timeout>: 1 min, <open_files>: 8, <tmpfs>: 4k, <tmpfs_exec>: no, <ttl>: 1h}
+  empty: {}
+<base>: {<ttl>: 2h, <idle>: 0, <isolation>: GVisor, <output>: 1, <collect>: 2k, <transfer>: 3m}
+<doors>: {MCP: {<profile>: Big, <ttl>: 1d, <idle>: 5s}}
+<defaults>: &terms {<rate>: 0.5/s, <burst>: 2, <containers>: 0, <ceilings>: {<memory>: 2g, <ttl>: 3h}, <strict>: false, <egress>: []}
+<labels>: {Team = ML: {<<: *terms, rate: 7, <ceilings>: {<pids>: 3}}}
+<principals>:
+  Rate: {<profile>: Big, <profiles>: [Big, " empty "], <memory>: 6m, <log_budget>: 1k, <uploads>: Digest, <isolation>: microvm}
+  rate: {<mounts>: [/srv//In/], <egress>: [A.example., "[::1]:80"], <private_addresses>: [10.1.2.3/16, 10.0.0.1], <ceilings>: {}}
+<modes>: {Network.None: Warn, image.verified: enforce}
+<exceptions>:
+- {<id>: SEC-1, <rule>: Limits.PIDs, <principal>: Rate, <reason>: " why ", <approver>: 5, <expires>: 2027-01-01 10:00}
+- {<rule>: network.none, <image>: r.example/py, <reason>: r, <approver>: a, <expires>: 2027-01-01}
+<builds>: [npm  run build, [go, " vet", 1]]
+<commands>: {<allow>: [ls], <deny>: []}
+<attestations>: {<builders>: [https://ci.example], <max_age>: 9d}
+<accept_unenforced>: [PIDs]
+<site>: {Rate: 1, rate: {Memory: [~, {}, []]}}
+`
+
+func TestFixedKeysMayHaveAnyLetterCaseAndNamesKeepTheirs(t *testing.T) {
+	spelled := func(spell func(string) string) *policies.Revision {
+		text := regexp.MustCompile(`<\w+>`).ReplaceAllStringFunc(everySetting, func(key string) string { return spell(strings.Trim(key, "<>")) })
+		return load(t, "data.yaml", text)
+	}
+	lower, upper := spelled(strings.ToLower), spelled(strings.ToUpper)
+	if lower.Digest() != upper.Digest() {
+		t.Error("keys in upper case give another revision")
+	}
+	files, err := policies.Sources(upper.Bytes())
+	for _, name := range []string{`"Big": {`, `"Team=ML": {`, `"Rate": {`, `"rate": {`, `"Rate": 1`, `"Memory": [`} {
+		if err != nil || !strings.Contains(files[source.DataFile], name) {
+			t.Errorf("the data lacks %s: %v", name, err)
+		}
 	}
 }

@@ -2,16 +2,13 @@ package suite
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/sallyport-dev/sallyport/policies"
-	"github.com/sallyport-dev/sallyport/policies/internal/datafile"
+	"github.com/sallyport-dev/sallyport/policies/datafile"
 	"github.com/sallyport-dev/sallyport/policies/internal/source"
 	"github.com/sallyport-dev/sallyport/policies/site"
 )
@@ -20,15 +17,15 @@ import (
 // that a site expects. What a file leaves out is empty.
 type Case struct {
 	Name string `yaml:"name"`
-	File string `yaml:"-"`
-	Line int    `yaml:"-"`
+	File string
+	Line int
 
-	Request   json.RawMessage   `yaml:"-"`
-	Action    string            `yaml:"action"`
-	Door      string            `yaml:"door"`
-	Principal string            `yaml:"principal"`
+	Request   json.RawMessage
+	Action    string            `yaml:"action" parse:"action"`
+	Door      string            `yaml:"door" parse:"door"`
+	Principal string            `yaml:"principal" parse:"name"`
 	Labels    map[string]string `yaml:"labels"`
-	Time      string            `yaml:"time"`
+	Time      string            `yaml:"time" parse:"time"`
 	// Containers is how many the principal is already using.
 	Containers int64 `yaml:"containers"`
 	// Unverified says that the image has no trusted signature.
@@ -67,69 +64,43 @@ func (c Case) Check(verdict policies.Verdict) Result {
 
 // writtenCase is a case as a file has it, with its request in YAML.
 type writtenCase struct {
-	Case `yaml:",inline"`
-	Body any `yaml:"request"`
+	datafile.Position
+	Case
+	Body map[string]any `yaml:"request"`
 }
 
-// caseDocument is a list of cases, or one case.
-type caseDocument []datafile.Located[writtenCase]
-
-func (d *caseDocument) UnmarshalYAML(decode func(any) error) error {
-	if decode(&[]yaml.Node{}) == nil {
-		return decode((*[]datafile.Located[writtenCase])(d))
-	}
-	*d = make(caseDocument, 1)
-	return decode(&(*d)[0])
-}
-
-func readCases(files site.Files) (all []Case, err error) {
-	reader := &datafile.Reader{FreeForm: "request"}
+// readCases reads each document of the case files, which is a list of cases or one case.
+func readCases(files site.Files) ([]Case, error) {
+	d := &datafile.Decoder{Noun: "setting", Parsers: map[string]datafile.Parser{
+		"action": datafile.OneOf(policies.ActionRun, policies.ActionCreate),
+		"door":   datafile.ParseDoor,
+		"name":   datafile.ParseName,
+		"time":   datafile.ParseTime,
+	}}
+	var all []Case
 	for _, name := range source.Names(files, source.Cases) {
-		err := datafile.Decode(reader, name, files[name], func(document *caseDocument) error {
-			for _, written := range *document {
-				c, err := checkCase(name, written)
-				if err != nil {
-					return err
+		for _, root := range d.Documents(name, files[name]) {
+			for _, node := range datafile.Items(root) {
+				written := writtenCase{Case: Case{File: name, Line: node.Line}}
+				if d.Decode(node, &written) {
+					all = append(all, written.checked(d))
 				}
-				all = append(all, c)
 			}
-			return nil
-		})
-		if err != nil {
-			return nil, err
 		}
 	}
-	return all, nil
+	return all, d.Err()
 }
 
-func checkCase(file string, written datafile.Located[writtenCase]) (c Case, err error) {
-	c = written.Value.Case
-	c.File, c.Line = file, written.Line()
-	if c.Name == "" || written.Value.Body == nil || reflect.ValueOf(c.Expect).IsZero() {
-		return c, written.ErrorAt("", errors.New(`a case needs a "name", a "request", and something to "expect", such as "allow: true"`))
+func (c writtenCase) checked(d *datafile.Decoder) Case {
+	if c.Name == "" || c.Body == nil || reflect.ValueOf(c.Expect).IsZero() {
+		d.Fail(c.At(), `a case needs a "name", a "request", and something to "expect", such as "allow: true"`)
 	}
 	if c.Containers < 0 {
-		return c, written.ErrorAt("containers", errors.New("containers cannot be below 0"))
+		d.Fail(c.At("containers"), "containers cannot be below 0")
 	}
-	if c.Request, err = json.Marshal(written.Value.Body); err != nil {
-		return c, written.ErrorAt("request", fmt.Errorf("the request cannot be written as JSON: %w", err))
+	var err error
+	if c.Request, err = json.Marshal(c.Body); err != nil {
+		d.Fail(c.At("request"), "the request cannot be written as JSON: %v", err)
 	}
-	for _, field := range []struct {
-		key   string
-		value *string
-		parse func(string) (string, error)
-	}{
-		{"action", &c.Action, datafile.OneOf(policies.ActionRun, policies.ActionCreate)},
-		{"door", &c.Door, datafile.ParseDoor},
-		{"principal", &c.Principal, datafile.ParseName},
-		{"time", &c.Time, datafile.ParseTime},
-	} {
-		if *field.value == "" {
-			continue
-		}
-		if *field.value, err = field.parse(*field.value); err != nil {
-			return c, written.ErrorAt(field.key, err)
-		}
-	}
-	return c, nil
+	return c.Case
 }

@@ -54,6 +54,7 @@ func TestBadTestsAreRefused(t *testing.T) {
 		{"a_test.rego", noCurl, "a_test.rego:3: the gateway does not load test files"},
 		{"a_test.rego", "package a_test\n\ntest_a if input.spec.netwrok", "a_test.rego:3: rego_type_error: undefined ref"},
 		{"a_test.yaml", "- name: a\n  request: {}\n  expect: {}", `a_test.yaml:1: a case needs a "name", a "request", and something to "expect"`},
+		{"a_test.yaml", "name: a\nName: b", `a_test.yaml:2: "Name" is set twice`},
 		{"a_test.yml", "name: a\nrequest: {}\nexpect: {alow: true}", `a_test.yml:3: unknown setting "alow"`},
 		{"a_test.yaml", "- name: a\n  request: {}\n  expect: {allow: true, rules: }", "a_test.yaml:3: expect.rules has no value"},
 		{"a_test.yaml", "- name: a\n  door: ftp\n  request: {}\n  expect: {allow: true}", `a_test.yaml:2: "ftp" is not one of`},
@@ -68,12 +69,13 @@ func TestACaseChecksEachThingThatItExpects(t *testing.T) {
 	verdict := policies.Verdict{Profile: "default", Violations: []policies.Violation{{Rule: "b"}, {Rule: "a"}, {Rule: "a"}}, Warnings: []policies.Violation{{Rule: "w"}}}
 	for expect, want := range map[string]string{
 		"allow: no, rules: [b, a], warnings: [w], profile: default": "",
-		"allow: true":    "allow is false, expected true (denied by [a b])",
-		"rules: [a]":     "rules are [a b], expected [a]",
-		"warnings: []":   "warnings are [w], expected []",
-		"profile: build": "profile is default, expected build",
+		"Allow: false, RULES: [a, b]":                               "",
+		"allow: true":                                               "allow is false, expected true (denied by [a b])",
+		"rules: [a]":                                                "rules are [a b], expected [a]",
+		"warnings: []":                                              "warnings are [w], expected []",
+		"profile: build":                                            "profile is default, expected build",
 	} {
-		cases, err := readCases(site.Files{"a_test.yaml": "{name: a, request: {command: [ls]}, expect: {" + expect + "}}"})
+		cases, err := readCases(site.Files{"a_test.yaml": "{name: a, Request: {command: [ls]}, Expect: {" + expect + "}}"})
 		if err != nil || !strings.Contains(string(cases[0].Request), `["ls"]`) {
 			t.Fatal(cases, err)
 		}

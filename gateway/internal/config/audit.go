@@ -1,8 +1,6 @@
 package config
 
-import (
-	"time"
-)
+import "time"
 
 // Audit holds the settings of the log.
 type Audit struct {

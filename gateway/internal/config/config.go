@@ -97,7 +97,7 @@ func Default() Config {
 			"javascript": {Command: []string{"node"}, File: "main.js"},
 		},
 		Policy:  Policy{BundleKey: "keys/bundle.pub"},
-		Egress:  defaultEgress(),
-		Replica: defaultReplica(),
+		Egress:  Egress{Concurrent: maxConcurrent, Connections: 5000, Sent: 256 << 20, Received: 4 << 30, Idle: Duration(5 * time.Minute)},
+		Replica: Replica{Address: "127.0.0.1:0", Lease: Duration(15 * time.Second)},
 	}
 }

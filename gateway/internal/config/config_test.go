@@ -15,6 +15,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	want.Languages["ruby"] = Language{Command: []string{"ruby"}, File: "main.rb"}
 	for _, text := range []string{
 		clean, "\uFEFF" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), "\n\n---\n" + clean + "\n---\n", clean + "isolation:\n  runtimes: {}\n",
+		strings.NewReplacer("pool", "Pool", "memory", "MEMORY", "file", "File").Replace(clean),
 	} {
 		got, err := parse([]byte(text))
 		if diff := cmp.Diff(want, got); err != nil || diff != "" {
@@ -27,7 +28,10 @@ func TestMistakesAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
 		"pol: 1":                                `line 1: unknown key "pol"`,
 		"tls:\n  certificate: x":                `line 2: unknown key "certificate"`,
-		"pool: 1\npool: 2":                      `"pool" already defined`,
+		"pool: 1\npool: 2":                      `line 2: "pool" is set twice`,
+		"pool: 1\nPool: 2":                      `line 2: "Pool" is set twice`,
+		strings.Repeat("pool: 1\n", 50_000):     `line 2: "pool" is set twice`,
+		"listen:\u00a0a":                        "line 1 has a no-break space",
 		"pool: 1\n---\npool: 2":                 "second YAML document",
 		"isolation:\n  default:":                "line 2: isolation.default has no value",
 		"isolation:":                            "line 1: isolation has no value",
@@ -49,7 +53,7 @@ func TestMistakesAreNamed(t *testing.T) {
 }
 
 func TestWithIsolationKeepsTheRest(t *testing.T) {
-	for _, text := range []string{"", "# mine", Initial, strings.ReplaceAll(Initial, "\n", "\r\n"), "# mine\npool: 4\nisolation:\n", "isolation:\n  # mine\n  default: container\n"} {
+	for _, text := range []string{"", "# mine", Initial, strings.ReplaceAll(Initial, "\n", "\r\n"), "# mine\npool: 4\nisolation:\n", "isolation:\n  # mine\n  default: container\n", "Isolation: {Default: container}"} {
 		changed, err := WithIsolation([]byte(text), "gvisor")
 		if err != nil {
 			t.Fatal(err)

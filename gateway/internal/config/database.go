@@ -1,10 +1,8 @@
 package config
 
 import (
-	"cmp"
 	"errors"
 	"net/url"
-	"os"
 	"strings"
 )
 
@@ -14,11 +12,6 @@ const databaseVariable = "SALLYPORT_DATABASE_URL"
 // Database names the PostgreSQL database, if any, that holds the log in place of the state folder.
 type Database struct {
 	URL string `yaml:"url"`
-}
-
-func (d *Database) applyEnvironment() {
-	// A value that came from a file often ends in a line break.
-	d.URL = cmp.Or(strings.TrimSpace(os.Getenv(databaseVariable)), strings.TrimSpace(d.URL))
 }
 
 // validate never quotes the URL.

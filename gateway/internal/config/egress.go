@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // maxConcurrent is what the guest's protocol can carry, with room to spare.
@@ -27,10 +26,6 @@ type Egress struct {
 	Sent        Size     `yaml:"sent"`
 	Received    Size     `yaml:"received"`
 	Idle        Duration `yaml:"idle"`
-}
-
-func defaultEgress() Egress {
-	return Egress{Concurrent: maxConcurrent, Connections: 5000, Sent: 256 << 20, Received: 4 << 30, Idle: Duration(5 * time.Minute)}
 }
 
 // canonicalHost normalizes a host in the same way as the parser of requests.

@@ -1,13 +1,8 @@
 package config
 
 import (
-	"maps"
 	"regexp"
-	"slices"
-	"strings"
 	"time"
-
-	"github.com/sallyport-dev/sallyport/runner"
 )
 
 // Kubernetes runs sandboxes as Pods instead of in Docker, if it names a namespace.
@@ -43,11 +38,5 @@ func (k Kubernetes) validate(v *validation) {
 	v.require(dnsLabel.MatchString(k.Namespace), "kubernetes.namespace: %q is not the name of a namespace; give the one that holds sandboxes", k.Namespace)
 	v.require(pinnedImage.MatchString(k.SandboxImage), `kubernetes.sandbox_image: give the REPOSITORY@DIGEST of the image that "sallyport image build --push" uploaded`)
 	v.require(k.CanaryInterval == 0 || k.CanaryInterval >= Duration(10*time.Second), "kubernetes.canary_interval: must be at least 10s")
-	for _, tier := range slices.Sorted(maps.Keys(k.RuntimeClasses)) {
-		class := k.RuntimeClasses[tier]
-		v.require(slices.Contains(tiers, tier), "kubernetes.runtime_classes: unknown key %q; the tiers are %s", tier, strings.Join(tiers, ", "))
-		v.require(class != "", "kubernetes.runtime_classes.%s: name a RuntimeClass", tier)
-		v.require(class == "" || tier == runner.IsolationContainer || class != k.RuntimeClasses[runner.IsolationContainer],
-			"kubernetes.runtime_classes.%s: %q is the container tier's, which would weaken this tier without warning", tier, class)
-	}
+	v.requireRuntimes("kubernetes.runtime_classes", k.RuntimeClasses, "a RuntimeClass")
 }

@@ -1,11 +1,9 @@
 package config
 
 import (
-	"bytes"
-	"errors"
+	"cmp"
 	"fmt"
-	"io"
-	"regexp"
+	"os"
 	"strings"
 	"time"
 
@@ -13,6 +11,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/datafile"
 )
 
 // Load reads and checks a configuration file.
@@ -28,34 +27,21 @@ func Load(path string) (Config, error) {
 	return config, nil
 }
 
-var unknownKey = regexp.MustCompile(`field (.+) not found in type \S+`)
-
 func parse(data []byte) (Config, error) {
+	var d datafile.Decoder
 	config := Default()
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	decoder.KnownFields(true)
-	err := decoder.Decode(&config)
-	if mismatch, ok := errors.AsType[*yaml.TypeError](err); ok {
-		err = errors.New(unknownKey.ReplaceAllString(strings.Join(mismatch.Errors, "\n"), `unknown key "$1"`))
-	}
-	if err != nil && !errors.Is(err, io.EOF) {
-		return Config{}, policies.ExplainYAML(string(data), err)
-	}
-	// The library leaves the default in place for a key with no value, and says nothing.
-	var document yaml.Node
-	if yaml.Unmarshal(data, &document) == nil && len(document.Content) > 0 && document.Content[0].Kind == yaml.MappingNode {
-		if err := policies.CheckYAMLValues(document.Content[0]); err != nil {
-			return Config{}, fmt.Errorf("line %w", err)
+	for i, root := range d.Documents("", string(data)) {
+		if i > 0 {
+			d.Fail(root, `a second YAML document follows "---"; put all settings in one`)
 		}
+		d.Decode(root, &config)
 	}
-	for err == nil {
-		var more any
-		if err = decoder.Decode(&more); more != nil || (err != nil && !errors.Is(err, io.EOF)) {
-			return Config{}, errors.New(`a second YAML document follows "---"; put all settings in one`)
-		}
+	if err := d.Err(); err != nil {
+		return Config{}, err
 	}
-	config.Database.applyEnvironment()
-	config.Replica.applyEnvironment()
+	// A value that came from a file often ends in a line break.
+	config.Database.URL = cmp.Or(strings.TrimSpace(os.Getenv(databaseVariable)), strings.TrimSpace(config.Database.URL))
+	config.Replica.Address = cmp.Or(strings.TrimSpace(os.Getenv(addressVariable)), config.Replica.Address)
 	return config, config.Validate()
 }
 
@@ -66,7 +52,7 @@ type Size int64
 func (s *Size) UnmarshalYAML(node *yaml.Node) error {
 	size, err := policies.ParseSize(node.Value)
 	*s = Size(size)
-	return atLine(node, err)
+	return err
 }
 
 // Duration is a length of time, written like 30s.
@@ -76,15 +62,8 @@ type Duration time.Duration
 func (d *Duration) UnmarshalYAML(node *yaml.Node) error {
 	milliseconds, err := policies.ParseDuration(node.Value)
 	*d = Duration(time.Duration(milliseconds) * time.Millisecond)
-	return atLine(node, err)
+	return err
 }
 
 // MarshalYAML implements [yaml.Marshaler].
 func (d Duration) MarshalYAML() (any, error) { return time.Duration(d).String(), nil }
-
-func atLine(node *yaml.Node, err error) error {
-	if err != nil {
-		return fmt.Errorf("line %d: %w", node.Line, err)
-	}
-	return nil
-}

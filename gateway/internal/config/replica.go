@@ -1,10 +1,7 @@
 package config
 
 import (
-	"cmp"
 	"net"
-	"os"
-	"strings"
 	"time"
 )
 
@@ -19,14 +16,6 @@ type Replica struct {
 	Listen string `yaml:"listen"`
 	// Lease is how long it may miss heartbeats before the others consider it lost and close its work.
 	Lease Duration `yaml:"lease"`
-}
-
-func defaultReplica() Replica {
-	return Replica{Address: "127.0.0.1:0", Lease: Duration(15 * time.Second)}
-}
-
-func (r *Replica) applyEnvironment() {
-	r.Address = cmp.Or(strings.TrimSpace(os.Getenv(addressVariable)), r.Address)
 }
 
 func (r Replica) validate(v *validation) {

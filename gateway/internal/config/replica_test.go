@@ -25,7 +25,7 @@ func TestReplicaSettings(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if documented, err := parse(regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)[1]); err != nil || documented.Replica != defaultReplica() {
+	if documented, err := parse(regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(page)[1]); err != nil || documented.Replica != Default().Replica {
 		t.Errorf("the manual's defaults are %+v: %v", documented.Replica, err)
 	}
 	t.Setenv(addressVariable, "pod:8422\n")

@@ -27,6 +27,17 @@ func (v *validation) require(ok bool, format string, args ...any) {
 	}
 }
 
+// requireRuntimes checks a setting that maps tiers to what runs them.
+func (v *validation) requireRuntimes(key string, runtimes map[string]string, what string) {
+	for _, tier := range slices.Sorted(maps.Keys(runtimes)) {
+		runtime := runtimes[tier]
+		v.require(slices.Contains(tiers, tier), "%s: unknown key %q; the tiers are %s", key, tier, strings.Join(tiers, ", "))
+		v.require(runtime != "", "%s.%s: name %s", key, tier, what)
+		v.require(runtime == "" || tier == runner.IsolationContainer || runtime != runtimes[runner.IsolationContainer],
+			"%s.%s: %q is the container tier's runtime, which would weaken this tier without warning", key, tier, runtime)
+	}
+}
+
 // Validate reports every invalid setting.
 func (c *Config) Validate() error {
 	var v validation
@@ -35,13 +46,7 @@ func (c *Config) Validate() error {
 	v.require((c.TLS.Cert == "") == (c.TLS.Key == ""), "tls: set both cert and key")
 	v.require(c.Pool >= 0 && c.Pool <= maxPool, "pool: %d is not between 0 and %d", c.Pool, maxPool)
 	v.require(slices.Contains(tiers, c.Isolation.Default), "isolation.default: %q is not one of %s", c.Isolation.Default, strings.Join(tiers, ", "))
-	for _, tier := range slices.Sorted(maps.Keys(c.Isolation.Runtimes)) {
-		runtime := c.Isolation.Runtimes[tier]
-		v.require(slices.Contains(tiers, tier), "isolation.runtimes: unknown key %q; the tiers are %s", tier, strings.Join(tiers, ", "))
-		v.require(runtime != "", "isolation.runtimes.%s: name a runtime of the engine", tier)
-		v.require(tier == runner.IsolationContainer || runtime != c.Isolation.Runtimes[runner.IsolationContainer],
-			"isolation.runtimes.%s: %q is the container tier's runtime, which would weaken this tier without warning", tier, runtime)
-	}
+	v.requireRuntimes("isolation.runtimes", c.Isolation.Runtimes, "a runtime of the engine")
 	v.require(c.Capacity.Containers > 0, "capacity.containers: must be at least 1")
 	v.require(c.Capacity.Memory >= 0 && c.Capacity.Queue >= 0, "capacity: memory and queue cannot be negative")
 	v.require(c.Capacity.QueueWait > 0, "capacity.queue_wait: must be more than 0")

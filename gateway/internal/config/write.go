@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/sallyport-dev/sallyport/policies/datafile"
 )
 
 // Initial is the file that init writes.
@@ -37,10 +39,8 @@ func WithIsolation(file []byte, tier string) ([]byte, error) {
 // findOrAddKey returns the value of a key in a mapping. It edits nodes, because decoding would lose the comments.
 func findOrAddKey(mapping *yaml.Node, key string) *yaml.Node {
 	mapping.Kind, mapping.Tag, mapping.Value = yaml.MappingNode, "", ""
-	for i := 0; i+1 < len(mapping.Content); i += 2 {
-		if mapping.Content[i].Value == key {
-			return mapping.Content[i+1]
-		}
+	if value := datafile.Find(mapping, key); value != nil {
+		return value
 	}
 	value := &yaml.Node{}
 	mapping.Content = append(mapping.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: key}, value)

@@ -58,27 +58,29 @@ func TestABrokenContractIsNamedWithItsLine(t *testing.T) {
 	}
 	for _, c := range []struct{ text, want string }{
 		{"", `1: the file is empty`},
-		{"- a", `1: expected "name: value" here`},
+		{"- a", `1: expected lines of "name: value" here`},
 		{head + "checks: [\n", `3: did not find expected node content`},
 		{"functions: [f()]", `1: a contract needs "version: 1"`},
 		{"later: x\nversion: 2", `2: version "2" is not one that this gateway reads`},
 		{"version: 1", `1: the contract asks nothing of a candidate`},
-		{head + "---\n" + head, `3: a second document`},
-		{head + "forbid_calls: [eval]", `3: unknown key "forbid_calls"; the keys here are version, `},
+		{head + "---\n" + head, `4: a second document`},
+		{head + "forbid_calls: [eval]", `3: unknown key "forbid_calls"; the keys here are allowed_imports, checks, `},
 		{head + "functions: [g()]", `3: "functions" is set twice`},
-		{head + "Functions: [g()]", `3: unknown key "Functions"`},
+		{head + "Functions: [g()]", `3: "Functions" is set twice`},
 		{head + "description: [a]", `3: expected text here`},
 		{head + "stable:", `3: "" is not one of optional, required`},
 		{head + "forbidden_calls:\n- eval\n-", `5: "" is not a name such as eval`},
 		{head + "checks:\n-", `4: this needs a name`},
-		{head + "checks:\n- !!null [a]", `4: expected "name: value" here`},
+		{head + "checks:\n- !!null [a]", `4: expected lines of "name: value" here`},
 		{head + "<<: {stable: required}", `3: a key must be a plain name`},
 		{head + strings.Repeat("stable: required\n", 50_000), `4: "stable" is set twice`},
 		{head + "forbidden_calls: eval", `3: expected a list here`},
 		{head + "forbidden_calls: [eval()]", `3: "eval()" is not a name such as eval`},
 		{head + "stable: always", `3: "always" is not one of optional, required`},
-		{head + "description: &a [*a]", `3: this nests deeper than 32 levels`},
-		{bomb, `3: this nests deeper than 32 levels, or its aliases make it too large`},
+		{head + "description: &a [*a]", `3: *a is inside its own anchor`},
+		{head + "description: " + strings.Repeat("[", 33) + strings.Repeat("]", 33), `3: this nests deeper than 32 levels`},
+		{head + "description: " + strings.Repeat("[", 32) + strings.Repeat("]", 32), `3: expected text here`},
+		{bomb, `8: aliases add more than 4 MiB`},
 		{"version: 1\nfunctions: [f(a, b)]", `2: "f(a" is not a signature`},
 		{"version: 1\nfunctions:\n- f(a: int)", `3: expected text here; put it in quotes`},
 		{"version: 1\nfunctions:\n- f()\n- f(a)", `4: f is listed twice`},
@@ -125,12 +127,19 @@ func TestContractsAsPeopleSaveThem(t *testing.T) {
 	want := callsFor(t, parse(t, Example))
 	for _, text := range []string{
 		"\uFEFF" + Example, strings.ReplaceAll(Example, "\n", "\r\n"), "---\n" + Example + "\n---\n\n",
-		strings.NewReplacer("version: 1", `version: "1"`, "true", "True").Replace(Example), utf16LE(Example),
+		strings.NewReplacer("version: 1", `Version: "1"`, "true", "True", "checks:", "CHECKS:", "call:", "Call:", "from:", "From:").Replace(Example), utf16LE(Example),
 	} {
 		set, err := Files{"Retry-Policy.YML": []byte(text)}.Parse()
 		must(t, err)
 		same(t, want, callsFor(t, set.byName["retry-policy"]))
 	}
+}
+
+func TestNamesKeepTheirLetterCase(t *testing.T) {
+	c := parse(t, head+`
+Data: {Fields: {Min: {Type: Integer, Min: 1}}, Records: [{Min: 2}]}
+Checks: [{Name: K, Cases: [{Each: {Min: 2}, For: {To: {From: 1, To: 1}}, Call: f, Kwargs: {Call: $Min, call: $To}, Equals: 1}]}]`)
+	same(t, []string{`{"name":"f","kwargs":{"Call":2,"call":1}}`}, callsFor(t, c))
 }
 
 func TestAllowedImportsWithNoValueAllowsNothing(t *testing.T) {
@@ -221,9 +230,9 @@ func FuzzContract(f *testing.F) {
 		c := set.byName["c"]
 		p, err := c.plan(c.data.records)
 		must(t, err)
-		for i, k := range c.checks {
+		for i, k := range c.Checks {
 			if got := k.evaluate(p.checks[i], nil); got.Status != "failed" {
-				t.Errorf("%s passes with no answers", k.name)
+				t.Errorf("%s passes with no answers", k.Name)
 			}
 		}
 	})

@@ -76,11 +76,11 @@ func (steps testCase) firstFailure(given answers) int {
 func (k check) evaluate(cases []testCase, given answers) client.ValidationCheck {
 	switch {
 	case len(cases) == 0:
-		return checkResult(stageBehaviour, k.name, "the data gives this check no cases")
+		return checkResult(stageBehaviour, k.Name, "the data gives this check no cases")
 	case slices.ContainsFunc(cases, func(steps testCase) bool { return steps.firstFailure(given) >= 0 }):
-		return checkResult(stageBehaviour, k.name, cmp.Or(k.hint, "an answer is not what the contract expects"))
+		return checkResult(stageBehaviour, k.Name, cmp.Or(k.Hint, "an answer is not what the contract expects"))
 	}
-	return checkResult(stageBehaviour, k.name, "")
+	return checkResult(stageBehaviour, k.Name, "")
 }
 
 // checkResult is a check that failed for a reason, or passed if there is none.
@@ -104,7 +104,7 @@ func (m metric) compute(cases []testCase, given answers) *float64 {
 			calls += float64(len(steps))
 		}
 	}
-	switch total := float64(len(cases)); m.measure {
+	switch total := float64(len(cases)); m.Measure {
 	case measureSharePassed:
 		return new((total - failed) / total)
 	case measureMeanCalls:

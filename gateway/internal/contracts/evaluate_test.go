@@ -53,7 +53,7 @@ func TestAnswersAreCompared(t *testing.T) {
 		same(t, "", readReply(printed(`{"answers": [`+c.answer+`]}`), &reply))
 		given, err := reply.match(contract.callsOf(p, false))
 		must(t, err)
-		if got := contract.checks[0].evaluate(p.checks[0], given); (got.Status == client.CheckPassed) != c.passes {
+		if got := contract.Checks[0].evaluate(p.checks[0], given); (got.Status == client.CheckPassed) != c.passes {
 			t.Errorf("%s, given %s: %s", c.expectation, c.answer, got.Status)
 		}
 	}

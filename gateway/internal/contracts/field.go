@@ -23,7 +23,7 @@ const (
 // field is one member that every record has.
 type field struct {
 	name, kind string
-	// words, if there are any, are the only strings that it takes.
+	// enum, unless it is nil, lists the only strings that it takes.
 	enum []string
 	// minimum and maximum are numbers, or nil.
 	minimum, maximum any
@@ -33,42 +33,42 @@ type field struct {
 type record map[string]any
 
 type fieldYAML struct {
-	Type yaml.Node `yaml:"type"`
-	Min  yaml.Node `yaml:"min"`
-	Max  yaml.Node `yaml:"max"`
+	Type string     `yaml:"type" parse:"type"`
+	Min  *yaml.Node `yaml:"min"`
+	Max  *yaml.Node `yaml:"max"`
 }
 
 // field reads a field's definition: a type, a list of the strings that it allows, or a [fieldYAML].
-func (p *parser) field(name, node *yaml.Node) field {
-	f := field{name: p.matching(name, pythonName, "error_code")}
-	kind := node
+func (p *parser) field(name string, node *yaml.Node) field {
+	f := field{name: name, kind: typeString}
 	switch node.Kind {
 	case yaml.SequenceNode:
 		for _, item := range node.Content {
-			f.enum = append(f.enum, p.text(item))
+			f.enum = append(f.enum, p.Text(item))
 		}
-		if f.kind = typeString; len(f.enum) == 0 {
-			p.fail(node, "list the words that %s may be", f.name)
+		if len(f.enum) == 0 {
+			p.Fail(node, "list the words that %s may be", name)
 		}
-		return f
 	case yaml.MappingNode:
-		y := decode[fieldYAML](p, node)
-		kind, f.minimum, f.maximum = &y.Type, p.limit(&y.Min), p.limit(&y.Max)
-	}
-	f.kind = p.choice(kind, typeString, typeBoolean, typeInteger, typeNumber, typeAny)
-	if (f.minimum != nil || f.maximum != nil) && f.kind != typeInteger && f.kind != typeNumber {
-		p.fail(node, "min and max need the type integer or number")
+		y := fieldYAML{Type: typeString}
+		p.Decode(node, &y)
+		f.kind, f.minimum, f.maximum = y.Type, p.limit(y.Min), p.limit(y.Max)
+		if (f.minimum != nil || f.maximum != nil) && f.kind != typeInteger && f.kind != typeNumber {
+			p.Fail(node, "min and max need the type integer or number")
+		}
+	default:
+		f.kind, _ = p.Parse(node, p.Parsers["type"]).(string)
 	}
 	return f
 }
 
 func (p *parser) limit(node *yaml.Node) any {
-	if node.IsZero() {
+	if node == nil {
 		return nil
 	}
 	value := p.value(node, asWritten)
 	if _, ok := asRat(value); !ok {
-		p.fail(node, "expected a number here")
+		p.Fail(node, "expected a number here")
 	}
 	return value
 }

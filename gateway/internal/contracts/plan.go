@@ -52,11 +52,11 @@ type planner struct {
 func (c *contract) plan(records []record) (plan, error) {
 	p := &planner{records: records, calls: map[string]string{}}
 	var made plan
-	for _, k := range c.checks {
-		made.checks = append(made.checks, p.cases(k.cases))
+	for _, k := range c.Checks {
+		made.checks = append(made.checks, p.cases(k.templates))
 	}
-	for _, m := range c.metrics {
-		made.metrics = append(made.metrics, p.cases(m.cases))
+	for _, m := range c.Metrics {
+		made.metrics = append(made.metrics, p.cases(m.templates))
 	}
 	return made, p.err
 }
@@ -161,8 +161,8 @@ func substitute(value any, variables record) any {
 // distinct, so that their order says nothing of the checks that they serve.
 func (c *contract) callsOf(p plan, stable bool) []string {
 	groups := slices.Clone(p.metrics)
-	for i, k := range c.checks {
-		if k.ofStable == stable {
+	for i, k := range c.Checks {
+		if k.ofStable() == stable {
 			groups = append(groups, p.checks[i])
 		}
 	}

@@ -40,7 +40,7 @@ func (t *validation) runConclusively(ctx context.Context, request client.Request
 }
 
 func (t *validation) runPython(ctx context.Context, request client.Request) (sandboxes.Result, error) {
-	request.Language, request.Image, request.Profile = "python", t.contract.image, t.contract.profile
+	request.Language, request.Image, request.Profile = "python", t.contract.Image, t.contract.Profile
 	result, err := t.runs.Run(ctx, t.caller, request, sandboxes.Observer{})
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return sandboxes.Result{}, err

@@ -36,11 +36,11 @@ func inNamespace(name string, names []string) bool {
 
 func (c *contract) forbidsImport(name string) bool {
 	if module, all := strings.CutSuffix(name, ".*"); all {
-		if slices.ContainsFunc(c.forbiddenImports, func(forbidden string) bool { return inNamespace(forbidden, []string{module}) }) {
+		if slices.ContainsFunc(c.ForbiddenImports, func(forbidden string) bool { return inNamespace(forbidden, []string{module}) }) {
 			return true
 		}
 	}
-	return inNamespace(name, c.forbiddenImports) || c.allowedImports != nil && !inNamespace(name, c.allowedImports) && !inNamespace(name, []string{"__future__"})
+	return inNamespace(name, c.ForbiddenImports) || c.AllowedImports != nil && !inNamespace(name, c.AllowedImports) && !inNamespace(name, []string{"__future__"})
 }
 
 func (c *contract) staticChecks(f facts) []client.ValidationCheck {
@@ -48,8 +48,8 @@ func (c *contract) staticChecks(f facts) []client.ValidationCheck {
 	if c.restrictsImports() {
 		checks = append(checks, checkResult(stageStatic, "imports", describeForbidden(f.Imports, "imports", c.forbidsImport)))
 	}
-	if len(c.forbiddenCalls) > 0 {
-		forbids := func(name string) bool { return inNamespace(name, c.forbiddenCalls) }
+	if len(c.ForbiddenCalls) > 0 {
+		forbids := func(name string) bool { return inNamespace(name, c.ForbiddenCalls) }
 		checks = append(checks, checkResult(stageStatic, "calls", describeForbidden(f.Names, "uses", forbids)))
 	}
 	return checks
@@ -75,7 +75,7 @@ func describeForbidden(lines map[string]int, verb string, forbids func(string) b
 
 func (c *contract) signatureChecks(f facts) []client.ValidationCheck {
 	var checks []client.ValidationCheck
-	for _, s := range c.functions {
+	for _, s := range c.Functions {
 		var failure string
 		if found, ok := f.Functions[s.name]; !ok {
 			failure = fmt.Sprintf("define %s with a plain def at the top level, and bind its name to nothing else afterwards", s.text)

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/sallyport-dev/sallyport/policies/datafile"
 )
 
 // The ways to say what a call must give.
@@ -48,108 +50,94 @@ type bound struct {
 type variable string
 
 type caseYAML struct {
-	Each    yaml.Node `yaml:"each"`
-	For     yaml.Node `yaml:"for"`
-	Call    yaml.Node `yaml:"call"`
-	Args    yaml.Node `yaml:"args"`
-	Kwargs  yaml.Node `yaml:"kwargs"`
-	Read    yaml.Node `yaml:"read"`
-	Equals  yaml.Node `yaml:"equals"`
-	OneOf   yaml.Node `yaml:"one_of"`
-	Between yaml.Node `yaml:"between"`
-	Raises  yaml.Node `yaml:"raises"`
+	datafile.Position
+	Each    *yaml.Node `yaml:"each"`
+	For     *yaml.Node `yaml:"for"`
+	Call    *yaml.Node `yaml:"call"`
+	Args    *yaml.Node `yaml:"args"`
+	Kwargs  *yaml.Node `yaml:"kwargs"`
+	Read    string     `yaml:"read" parse:"constant"`
+	Equals  *yaml.Node `yaml:"equals"`
+	OneOf   *yaml.Node `yaml:"one_of"`
+	Between *yaml.Node `yaml:"between"`
+	Raises  *yaml.Node `yaml:"raises"`
 }
 
-func (p *parser) templates(c *contract, items []yaml.Node) []template {
-	var templates []template
-	for _, item := range items {
-		templates = append(templates, p.template(c, &item))
-	}
-	return templates
-}
-
-func (p *parser) template(c *contract, node *yaml.Node) template {
-	y := decode[caseYAML](p, node)
+func (p *parser) template(y caseYAML) template {
 	var t template
 	var fields []field
-	if !y.Each.IsZero() {
-		fields, t.where = c.fields, p.where(c, &y.Each)
+	if y.Each != nil {
+		fields, t.where = p.contract.fields, p.where(y.Each)
 	}
 	known := fieldNames(fields)
-	for name, values := range p.entries(&y.For) {
-		if slices.Contains(known, name.Value) {
-			p.fail(name, "%s is a field of the data; give the variable another name", name.Value)
+	for _, entry := range p.Entries(y.For, matching(pythonName, "attempt")) {
+		if slices.Contains(known, entry.Name) {
+			p.Fail(entry.Key, "%s is a field of the data; give the variable another name", entry.Name)
 		}
-		t.loops, known = append(t.loops, p.loop(name, values, fields)), append(known, name.Value)
+		t.loops, known = append(t.loops, p.loop(entry.Name, entry.Value, fields)), append(known, entry.Name)
 	}
 	text := func(node *yaml.Node) any { return p.variable(node, known) }
-	p.target(c, &t, node, &y, text)
-	p.expectation(&t, node, &y, text)
+	p.target(&t, y, text)
+	p.expectation(&t, y, text)
 	return t
 }
 
-func (p *parser) where(c *contract, node *yaml.Node) map[string][]any {
-	where := map[string][]any{}
-	if len(c.fields) == 0 {
-		p.fail(node, "each needs the contract to have data")
+func (p *parser) where(node *yaml.Node) map[string][]any {
+	fields, where := p.contract.fields, map[string][]any{}
+	if len(fields) == 0 {
+		p.Fail(node, "each needs the contract to have data")
 	}
-	for name, wanted := range p.entries(node) {
-		i := slices.IndexFunc(c.fields, func(f field) bool { return f.name == name.Value })
+	for _, entry := range p.Entries(node, nil) {
+		i := slices.Index(fieldNames(fields), entry.Name)
 		if i < 0 {
-			p.fail(name, "%q is not one of the data's fields", name.Value)
+			p.Fail(entry.Key, "%q is not one of the data's fields", entry.Name)
 			break
 		}
-		choices := []*yaml.Node{wanted}
-		if wanted.Kind == yaml.SequenceNode && len(wanted.Content) > 0 {
-			choices = wanted.Content
+		choices := datafile.Items(entry.Value)
+		if len(choices) == 0 {
+			choices = []*yaml.Node{entry.Value} // An empty list is a value, not a list of choices.
 		}
 		for _, choice := range choices {
-			value, err := c.fields[i].convert(p.value(choice, asWritten))
-			if err != nil {
-				p.fail(choice, "%v", err)
-			}
-			where[name.Value] = append(where[name.Value], value)
+			value, err := fields[i].convert(p.value(choice, asWritten))
+			p.Check(choice, err)
+			where[entry.Name] = append(where[entry.Name], value)
 		}
 	}
 	return where
 }
 
-type rangeYAML struct {
-	From yaml.Node `yaml:"from"`
-	To   yaml.Node `yaml:"to"`
-}
-
-func (p *parser) loop(name, node *yaml.Node, fields []field) loop {
-	l := loop{name: p.matching(name, pythonName, "attempt")}
-	if node.Kind == yaml.SequenceNode && len(node.Content) > 0 {
+func (p *parser) loop(name string, node *yaml.Node, fields []field) loop {
+	l := loop{name: name}
+	var bounds struct {
+		From *yaml.Node `yaml:"from"`
+		To   *yaml.Node `yaml:"to"`
+	}
+	switch {
+	case node.Kind == yaml.SequenceNode && len(node.Content) > 0:
 		l.values, _ = p.value(node, asWritten).([]any)
-		return l
-	}
-	if node.Kind == yaml.MappingNode {
-		if y := decode[rangeYAML](p, node); !y.From.IsZero() && !y.To.IsZero() {
-			l.from, l.to = p.bound(&y.From, fields), p.bound(&y.To, fields)
-			if l.from.field == l.to.field && l.from.offset > l.to.offset {
-				p.fail(node, "from is above to, so this would make no call")
-			}
-			return l
+	case node.Kind == yaml.MappingNode && p.Decode(node, &bounds) && bounds.From != nil && bounds.To != nil:
+		l.from, l.to = p.bound(bounds.From, fields), p.bound(bounds.To, fields)
+		if l.from.field == l.to.field && l.from.offset > l.to.offset {
+			p.Fail(node, "from is above to, so this would make no call")
 		}
+	default:
+		p.Fail(node, "expected a list of values, or a range such as {from: 0, to: 3}")
 	}
-	p.fail(node, "expected a list of values, or a range such as {from: 0, to: 3}")
 	return l
 }
 
 var boundPattern = regexp.MustCompile(`^(?:\$(` + identifier + `)([+-]\d{1,9})?|(-?\d{1,9}))$`)
 
 func (p *parser) bound(node *yaml.Node, fields []field) bound {
-	match := boundPattern.FindStringSubmatch(strings.ReplaceAll(p.text(node), " ", ""))
+	match := boundPattern.FindStringSubmatch(strings.ReplaceAll(p.Text(node), " ", ""))
 	if match == nil {
-		p.fail(node, "%q is not a whole number, or a field such as $attempts or $attempts - 1", node.Value)
+		p.Fail(node, "%q is not a whole number, or a field such as $attempts or $attempts - 1", node.Value)
 		return bound{}
 	}
 	b := bound{field: match[1]}
 	b.offset, _ = strconv.ParseInt(match[2]+match[3], 10, 64) // no digits mean 0
 	if b.field != "" && !slices.ContainsFunc(fields, func(f field) bool { return f.name == b.field && f.kind == typeInteger }) {
-		p.fail(node, "$%s is not an integer field, or this case has no each", b.field)
+		p.Fail(node, "$%s is not an integer field, or this case has no each", b.field)
 	}
 	return b
 }
@@ -160,52 +148,51 @@ func (p *parser) variable(node *yaml.Node, known []string) any {
 	case !marked || strings.HasPrefix(name, "$"):
 		return name
 	case !slices.Contains(known, name):
-		p.fail(node, "%s is not set by this case's each or for; write $$ for a dollar sign", node.Value)
+		p.Fail(node, "%s is not set by this case's each or for; write $$ for a dollar sign", node.Value)
 	}
 	return variable(name)
 }
 
 // target reads what is called or read.
-func (p *parser) target(c *contract, t *template, node *yaml.Node, y *caseYAML, text func(*yaml.Node) any) {
+func (p *parser) target(t *template, y caseYAML, text func(*yaml.Node) any) {
 	switch {
-	case !y.Read.IsZero() && y.Call.IsZero() && y.Args.IsZero() && y.Kwargs.IsZero():
-		t.name, t.read = p.matching(&y.Read, pythonName, "VERSION"), true
-	case !y.Call.IsZero() && y.Read.IsZero():
-		t.name = p.text(&y.Call)
-		if !slices.ContainsFunc(c.functions, func(s signature) bool { return s.name == t.name }) {
-			p.fail(&y.Call, "%q is not the name of one of the contract's functions", t.name)
+	case y.Read != "" && y.Call == nil && y.Args == nil && y.Kwargs == nil:
+		t.name, t.read = y.Read, true
+	case y.Call != nil && y.Read == "":
+		if t.name = p.Text(y.Call); p.contract.functionNamed(t.name) < 0 {
+			p.Fail(y.Call, "%q is not the name of one of the contract's functions", t.name)
 		}
-		if len(p.list(&y.Args)) > 0 {
-			t.args = p.value(&y.Args, text)
+		if len(p.List(y.Args)) > 0 {
+			t.args = p.value(y.Args, text)
 		}
-		if len(maps.Collect(p.entries(&y.Kwargs))) > 0 {
-			t.kwargs = p.value(&y.Kwargs, text)
+		if len(p.Entries(y.Kwargs, nil)) > 0 {
+			t.kwargs = p.value(y.Kwargs, text)
 		}
 	default:
-		p.fail(node, "a case needs either call, with any args and kwargs, or read")
+		p.Fail(y.At(), "a case needs either call, with any args and kwargs, or read")
 	}
 }
 
-func (p *parser) expectation(t *template, node *yaml.Node, y *caseYAML, text func(*yaml.Node) any) {
-	given := map[string]*yaml.Node{expectEquals: &y.Equals, expectOneOf: &y.OneOf, expectBetween: &y.Between, expectRaises: &y.Raises}
-	maps.DeleteFunc(given, func(_ string, value *yaml.Node) bool { return value.IsZero() })
+func (p *parser) expectation(t *template, y caseYAML, text func(*yaml.Node) any) {
+	given := map[string]*yaml.Node{expectEquals: y.Equals, expectOneOf: y.OneOf, expectBetween: y.Between, expectRaises: y.Raises}
+	maps.DeleteFunc(given, func(_ string, value *yaml.Node) bool { return value == nil })
 	if len(given) != 1 {
-		p.fail(node, "a case needs exactly one of equals, one_of, between, raises")
+		p.Fail(y.At(), "a case needs exactly one of equals, one_of, between, raises")
 		return
 	}
 	t.expect = slices.Collect(maps.Keys(given))[0]
-	node = given[t.expect]
+	node := given[t.expect]
 	t.expected = p.value(node, text)
 	list, _ := t.expected.([]any)
 	switch {
-	case isNull(node) && node.Value == "":
-		p.fail(node, "%s has no value; write null for None", t.expect)
+	case t.expected == nil && node.Value == "":
+		p.Fail(node, "%s has no value; write null for None", t.expect)
 	case t.expect == expectRaises:
-		p.matching(node, pythonName, "ValueError")
+		p.Parse(node, matching(pythonName, "ValueError"))
 	case t.expect == expectOneOf && len(list) == 0:
-		p.fail(node, wantList)
+		p.Fail(node, "expected a list here, such as [a, b]")
 	case t.expect == expectBetween && !isInterval(list):
-		p.fail(node, "expected the lowest and the highest number, such as [0.5, 2]")
+		p.Fail(node, "expected the lowest and the highest number, such as [0.5, 2]")
 	}
 }
 

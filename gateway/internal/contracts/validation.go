@@ -87,7 +87,7 @@ func (t *validation) passes(stage string, checks ...client.ValidationCheck) bool
 
 func (t *validation) behaviour(ctx context.Context) error {
 	c := t.contract
-	if len(c.checks)+len(c.metrics) == 0 {
+	if len(c.Checks)+len(c.Metrics) == 0 {
 		return nil
 	}
 	candidate, err := t.answers(ctx, checkCandidateRuns, t.candidate, c.callsOf(t.plan, false))
@@ -100,19 +100,19 @@ func (t *validation) behaviour(ctx context.Context) error {
 			return err
 		}
 	}
-	for i, k := range c.checks {
+	for i, k := range c.Checks {
 		switch {
-		case !k.ofStable:
+		case !k.ofStable():
 			t.passes(stageBehaviour, k.evaluate(t.plan.checks[i], candidate))
 		case t.stable != "":
 			t.passes(stageBehaviour, k.evaluate(t.plan.checks[i], stable))
 		default:
-			t.passes(stageBehaviour, client.ValidationCheck{Stage: stageBehaviour, Name: k.name, Status: client.CheckSkipped, Detail: "no stable module was given"})
+			t.passes(stageBehaviour, client.ValidationCheck{Stage: stageBehaviour, Name: k.Name, Status: client.CheckSkipped, Detail: "no stable module was given"})
 		}
 	}
-	for i, m := range c.metrics {
+	for i, m := range c.Metrics {
 		cases := t.plan.metrics[i]
-		t.verdict.Metrics = append(t.verdict.Metrics, client.ValidationMetric{Name: m.name, Candidate: m.compute(cases, candidate), Stable: m.compute(cases, stable)})
+		t.verdict.Metrics = append(t.verdict.Metrics, client.ValidationMetric{Name: m.Name, Candidate: m.compute(cases, candidate), Stable: m.compute(cases, stable)})
 	}
 	return nil
 }

@@ -50,11 +50,11 @@ func (v *Validator) Contracts() []client.Contract {
 	set, described := v.InForce(), []client.Contract{}
 	for _, name := range slices.Sorted(maps.Keys(set.byName)) {
 		c, functions := set.byName[name], []string{}
-		for _, s := range c.functions {
+		for _, s := range c.Functions {
 			functions = append(functions, s.text)
 		}
 		described = append(described, client.Contract{
-			Name: name, Description: c.description, Functions: functions, Fields: fieldNames(c.fields), Hash: c.hash,
+			Name: name, Description: c.Description, Functions: functions, Fields: fieldNames(c.fields), Hash: c.hash,
 		})
 	}
 	return described
@@ -90,7 +90,7 @@ func (v *Validator) newValidation(req client.ValidationRequest) (*validation, er
 			"there is no contract named %q; there are: [%s]", shorten(req.Contract), strings.Join(v.Names(), ", ")).At("/contract")
 	case req.Code == "":
 		return nil, problem.Invalid("/code", "send the source of the module to check")
-	case c.needsStable && req.Stable == "":
+	case c.Stable == "required" && req.Stable == "":
 		return nil, problem.Invalid("/stable", "this contract needs the source of the stable module as well")
 	case len(req.Code) > request.MaxSourceBytes:
 		return nil, errTooLarge("/code")
