@@ -3,7 +3,6 @@ package policies
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"reflect"
 
@@ -65,25 +64,18 @@ type Limits struct {
 func (r *Revision) Allowance(ctx context.Context, who Principal) (Allowance, error) {
 	key := who.Name
 	if len(who.Labels) > 0 {
-		labels, err := json.Marshal(who.Labels)
-		if err != nil {
-			return Allowance{}, err
-		}
-		key += "\x00" + string(labels)
+		key += fmt.Sprintf("\x00%q", who.Labels) // fmt sorts the keys
 	}
 	allowance, found := r.allowances.Get(key)
 	if found {
 		return allowance, nil
-	}
-	principal, err := r.codec.encode(reflect.ValueOf(who))
-	if err != nil {
-		return Allowance{}, err
 	}
 	s, err := r.engine.begin(ctx)
 	if err != nil {
 		return Allowance{}, err
 	}
 	defer s.end()
+	principal := r.codec.encode(reflect.ValueOf(who))
 	input := ast.NewObject(ast.Item(ast.StringTerm("principal"), principal), ast.Item(ast.StringTerm("door"), ast.StringTerm("rest")))
 	if err := r.query(s, s.allowance, input, &allowance); err != nil {
 		return Allowance{}, fmt.Errorf("evaluating the policy: %w", err)

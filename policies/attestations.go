@@ -1,6 +1,7 @@
 package policies
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -30,7 +31,7 @@ type convertedAttestations struct {
 
 // attestationCache converts an image's attestations once, and not at each decision.
 type attestationCache struct {
-	codec *codec
+	codec codec
 	// needed is false if no rule in force refers to the attestations. Predicates are then never converted.
 	needed bool
 	lists  *lru.Cache[string, convertedAttestations]
@@ -40,7 +41,7 @@ type attestationCache struct {
 	bytes      int64
 }
 
-func newAttestationCache(codec *codec, e *engine) (c *attestationCache, err error) {
+func newAttestationCache(codec codec, e *engine) (c *attestationCache, err error) {
 	c = &attestationCache{codec: codec}
 	if c.needed, err = refersToAttestations(e); err != nil {
 		return nil, err
@@ -82,10 +83,10 @@ func (c *attestationCache) convert(list []Attestation) (*ast.Term, error) {
 		}
 	}
 	if !c.needed || len(list) == 0 {
-		return c.codec.encode(reflect.ValueOf(withoutPredicates))
+		return c.codec.encode(reflect.ValueOf(withoutPredicates)), nil
 	}
 	if !allHaveDigests {
-		return c.codec.encode(reflect.ValueOf(list))
+		return c.encodeWithPredicates(list)
 	}
 	text, err := json.Marshal(withoutPredicates)
 	if err != nil {
@@ -102,12 +103,26 @@ func (c *attestationCache) convert(list []Attestation) (*ast.Term, error) {
 		return converted.value, nil
 	}
 	c.makeRoom(size)
-	value, err := c.codec.encode(reflect.ValueOf(list))
+	value, err := c.encodeWithPredicates(list)
 	if err == nil {
 		c.lists.Add(digest, convertedAttestations{value, digest, size})
 		c.bytes += size
 	}
 	return value, err
+}
+
+func (c *attestationCache) encodeWithPredicates(list []Attestation) (*ast.Term, error) {
+	list = slices.Clone(list)
+	for i := range list {
+		text, err := json.Marshal(list[i].Predicate)
+		if err == nil {
+			list[i].Predicate, err = ast.ValueFromReader(bytes.NewReader(text))
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return c.codec.encode(reflect.ValueOf(list)), nil
 }
 
 // makeRoom drops the largest lists until size fits, so that an image with large predicates never evicts one with small ones.

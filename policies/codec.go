@@ -1,10 +1,10 @@
 package policies
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -15,9 +15,7 @@ import (
 // codec converts between Go's types and Rego's values. It gives the result of a round trip
 // through JSON, which is how OPA converts a struct, without the cost: with OPA's conversion
 // a plain decision in BenchmarkEvaluate takes twice as long.
-type codec struct {
-	structs map[reflect.Type][]jsonField
-}
+type codec map[reflect.Type][]jsonField
 
 type jsonField struct {
 	index     int
@@ -25,8 +23,8 @@ type jsonField struct {
 	omitEmpty bool
 }
 
-func newCodec() *codec {
-	c := &codec{structs: map[reflect.Type][]jsonField{}}
+func newCodec() codec {
+	c := codec{}
 	c.register(reflect.TypeFor[Input]())
 	c.register(reflect.TypeFor[Verdict]())
 	c.register(reflect.TypeFor[profile]())
@@ -35,7 +33,7 @@ func newCodec() *codec {
 }
 
 // register notes the JSON fields of each struct type in t.
-func (c *codec) register(t reflect.Type) {
+func (c codec) register(t reflect.Type) {
 	switch t.Kind() {
 	case reflect.Pointer, reflect.Slice, reflect.Map:
 		c.register(t.Elem())
@@ -47,38 +45,40 @@ func (c *codec) register(t reflect.Type) {
 				c.register(t.Field(i).Type)
 			}
 		}
-		c.structs[t] = fields
+		c[t] = fields
 	}
 }
 
-func (c *codec) encode(v reflect.Value) (*ast.Term, error) {
+// encode converts a part of an [Input]. A predicate in it must be nil, or an [ast.Value] already.
+func (c codec) encode(v reflect.Value) *ast.Term {
 	switch v.Kind() {
 	case reflect.String:
-		return ast.InternedTerm(validUTF8(v.String())), nil
+		return ast.InternedTerm(validUTF8(v.String()))
 	case reflect.Bool:
-		return ast.InternedTerm(v.Bool()), nil
+		return ast.InternedTerm(v.Bool())
 	case reflect.Int, reflect.Int64:
-		return ast.NewTerm(ast.Number(strconv.FormatInt(v.Int(), 10))), nil
+		return ast.NewTerm(ast.Number(strconv.FormatInt(v.Int(), 10)))
 	case reflect.Pointer:
 		return c.encode(v.Elem())
 	case reflect.Slice:
-		return c.encodeSlice(v)
+		if v.Len() == 0 {
+			return ast.InternedEmptyArray
+		}
+		terms := make([]*ast.Term, v.Len())
+		for i := range terms {
+			terms[i] = c.encode(v.Index(i))
+		}
+		return ast.ArrayTerm(terms...)
 	case reflect.Map:
 		object := ast.NewObject()
 		for name, value := range v.Interface().(map[string]string) {
 			object.Insert(ast.StringTerm(validUTF8(name)), ast.StringTerm(validUTF8(value)))
 		}
-		return ast.NewTerm(object), nil
+		return ast.NewTerm(object)
 	case reflect.Struct:
-		object, err := c.encodeStruct(v, func(string) bool { return true })
-		return ast.NewTerm(object), err
+		return ast.NewTerm(c.encodeStruct(v))
 	}
-	text, err := json.Marshal(v.Interface())
-	if err != nil {
-		return nil, err
-	}
-	value, err := ast.ValueFromReader(bytes.NewReader(text))
-	return ast.NewTerm(value), err
+	return ast.NewTerm(ast.MustInterfaceToValue(v.Interface()))
 }
 
 // validUTF8 replaces each byte that is not UTF-8, as encoding/json does for the stored input.
@@ -89,35 +89,17 @@ func validUTF8(text string) string {
 	return string([]rune(text))
 }
 
-func (c *codec) encodeSlice(v reflect.Value) (*ast.Term, error) {
-	if v.Len() == 0 {
-		return ast.InternedEmptyArray, nil
-	}
-	terms := make([]*ast.Term, v.Len())
-	for i := range terms {
-		var err error
-		if terms[i], err = c.encode(v.Index(i)); err != nil {
-			return nil, err
-		}
-	}
-	return ast.ArrayTerm(terms...), nil
-}
-
-func (c *codec) encodeStruct(v reflect.Value, wanted func(name string) bool) (ast.Object, error) {
-	fields := c.structs[v.Type()]
+func (c codec) encodeStruct(v reflect.Value, except ...ast.String) ast.Object {
+	fields := c[v.Type()]
 	items := make([][2]*ast.Term, 0, len(fields))
 	for _, field := range fields {
 		value := v.Field(field.index)
-		if field.omitEmpty && isEmpty(value) || !wanted(string(field.name.Value.(ast.String))) {
+		if field.omitEmpty && isEmpty(value) || slices.Contains(except, field.name.Value.(ast.String)) {
 			continue
 		}
-		term, err := c.encode(value)
-		if err != nil {
-			return nil, err
-		}
-		items = append(items, ast.Item(field.name, term))
+		items = append(items, ast.Item(field.name, c.encode(value)))
 	}
-	return ast.NewObject(items...), nil
+	return ast.NewObject(items...)
 }
 
 func isEmpty(v reflect.Value) bool {
@@ -128,7 +110,7 @@ func isEmpty(v reflect.Value) bool {
 }
 
 // decode fills v from a value. A member that is absent leaves its field as it is.
-func (c *codec) decode(value ast.Value, v reflect.Value) (err error) {
+func (c codec) decode(value ast.Value, v reflect.Value) (err error) {
 	switch value := value.(type) {
 	case ast.String:
 		if v.Kind() == reflect.String {
@@ -161,8 +143,8 @@ func (c *codec) decode(value ast.Value, v reflect.Value) (err error) {
 	return decodeThroughJSON(value, v)
 }
 
-func (c *codec) decodeStruct(object ast.Object, v reflect.Value) error {
-	for _, field := range c.structs[v.Type()] {
+func (c codec) decodeStruct(object ast.Object, v reflect.Value) error {
+	for _, field := range c[v.Type()] {
 		if term := object.Get(field.name); term != nil {
 			if err := c.decode(term.Value, v.Field(field.index)); err != nil {
 				return fmt.Errorf("%v: %w", field.name, err)

@@ -36,13 +36,13 @@ type entryPoint struct {
 const resultVar = ast.Var("result")
 
 func newEngine(compiler *ast.Compiler, dataJSON string) (*engine, error) {
-	e := &engine{compiler: compiler, timeout: evaluationTimeout, maxWait: maxEvaluationWait, slots: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))}
-	var err error
-	if e.store, err = source.NewStore(dataJSON); err != nil {
+	store, err := source.NewStore(dataJSON)
+	if err != nil {
 		return nil, err
 	}
-	if e.memo, err = newMemo(compiler); err != nil {
-		return nil, err
+	e := &engine{
+		compiler: compiler, store: store, memo: newMemo(compiler),
+		timeout: evaluationTimeout, maxWait: maxEvaluationWait, slots: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1)),
 	}
 	for name, entry := range map[string]*entryPoint{
 		"data.sallyport.profile":         &e.profile,

@@ -51,14 +51,8 @@ func (r *Revision) profileAndDecide(ctx context.Context, in *Input, tracer topdo
 	s.tracer = tracer
 
 	// The spec and the profile are not known yet, and the attestations are converted already.
-	input, err := r.codec.encodeStruct(reflect.ValueOf(in).Elem(), func(name string) bool { return name != "spec" && name != "profile" && name != "image" })
-	if err != nil {
-		return verdict, err
-	}
-	image, err := r.codec.encodeStruct(reflect.ValueOf(in.Image), func(name string) bool { return name != "attestations" })
-	if err != nil {
-		return verdict, err
-	}
+	input := r.codec.encodeStruct(reflect.ValueOf(in).Elem(), "spec", "profile", "image")
+	image := r.codec.encodeStruct(reflect.ValueOf(in.Image), "attestations")
 	image.Insert(ast.InternedTerm("attestations"), attestations)
 	input.Insert(ast.InternedTerm("image"), ast.NewTerm(image))
 	var chosen profile
@@ -66,19 +60,11 @@ func (r *Revision) profileAndDecide(ctx context.Context, in *Input, tracer topdo
 		return verdict, err
 	}
 	chosen.apply(in)
-	spec, err := r.codec.encode(reflect.ValueOf(&in.Spec))
-	if err != nil {
-		return verdict, err
-	}
 	if in.Request.Program.StdinStreamed {
 		// Applying the profile has set the request's stdin_bytes.
-		request, err := r.codec.encode(reflect.ValueOf(&in.Request))
-		if err != nil {
-			return verdict, err
-		}
-		input.Insert(ast.InternedTerm("request"), request)
+		input.Insert(ast.InternedTerm("request"), r.codec.encode(reflect.ValueOf(&in.Request)))
 	}
-	input.Insert(ast.InternedTerm("spec"), spec)
+	input.Insert(ast.InternedTerm("spec"), r.codec.encode(reflect.ValueOf(&in.Spec)))
 	input.Insert(ast.InternedTerm("profile"), ast.InternedTerm(in.Profile))
 	err = r.query(s, s.decision, input, &verdict)
 	return verdict, err

@@ -50,11 +50,8 @@ func worthCaching(ref ast.Ref) bool {
 	return ref[len(ref)-1].Equal(ast.StringTerm("deny"))
 }
 
-func newMemo(compiler *ast.Compiler) (*memo, error) {
-	values, err := lru.New[string, *ast.Term](memoEntries)
-	if err != nil {
-		return nil, err
-	}
+func newMemo(compiler *ast.Compiler) *memo {
+	values, _ := lru.New[string, *ast.Term](memoEntries) // it fails only for a size below 1
 	m := &memo{rules: map[ast.String][]*memoRule{}, values: values}
 	var id uint64
 	for file, module := range compiler.Modules {
@@ -70,7 +67,7 @@ func newMemo(compiler *ast.Compiler) (*memo, error) {
 			}
 		}
 	}
-	return m, nil
+	return m
 }
 
 // inputsOf lists the parts of the input on which the document at ref can depend.
@@ -184,25 +181,10 @@ func (c *memoCache) commit() {
 func (c *memoCache) makeKey(rule *memoRule) bool {
 	c.key = binary.AppendUvarint(c.key[:0], rule.id)
 	for _, path := range rule.reads {
-		c.appendValue(member(c.input, path))
+		value, _ := c.input.Find(path) // nil if there is none
+		c.appendValue(value)
 	}
 	return len(c.key) <= maxMemoKey
-}
-
-// member returns the value at a path of names, or nil if there is none.
-func member(value ast.Value, path ast.Ref) ast.Value {
-	for _, name := range path {
-		object, ok := value.(ast.Object)
-		if !ok {
-			return nil
-		}
-		term := object.Get(name)
-		if term == nil {
-			return nil
-		}
-		value = term.Value
-	}
-	return value
 }
 
 // appendValue encodes a value so that no two sequences of values give the same key.

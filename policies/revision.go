@@ -12,6 +12,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/open-policy-agent/opa/v1/ast"
@@ -20,8 +21,7 @@ import (
 )
 
 const (
-	storedVersion = 1
-
+	storedVersion    = 1
 	allowanceEntries = 1024
 )
 
@@ -38,7 +38,7 @@ type Revision struct {
 	digest       string
 	serial       int64
 	engine       *engine
-	codec        *codec
+	codec        codec
 	attestations *attestationCache
 	allowances   *lru.Cache[string, Allowance]
 }
@@ -78,6 +78,37 @@ func (r *Revision) Bytes() []byte { return slices.Clone(r.bytes) }
 // Serial orders bundles: a later one has a higher serial. It is 0 for a folder.
 func (r *Revision) Serial() int64 { return r.serial }
 
+// FixedRuleIDs returns the rule ids that the revision's source has literally: those of
+// its packages, and string literals given as a finding's "rule". Any other id in a
+// verdict was computed, and so may quote the input.
+func (r *Revision) FixedRuleIDs() map[string]bool {
+	ids := map[string]bool{RuleError: true, "policy.input": true}
+	for _, module := range r.engine.compiler.Modules {
+		path := strings.TrimPrefix(module.Package.Path.String(), "data.sallyport.")
+		for _, group := range []string{"rules.", "optional."} {
+			if id, ok := strings.CutPrefix(path, group); ok {
+				ids[id] = true
+			}
+		}
+		if path := module.Package.Path; path.HasPrefix(ast.MustParseRef(source.SitePackage)) {
+			if name, ok := path[len(path)-1].Value.(ast.String); ok {
+				ids["site."+string(name)] = true
+			}
+		}
+		ast.WalkTerms(module, func(term *ast.Term) bool {
+			if finding, ok := term.Value.(ast.Object); ok {
+				if rule := finding.Get(ast.InternedTerm("rule")); rule != nil {
+					if id, ok := rule.Value.(ast.String); ok {
+						ids[string(id)] = true
+					}
+				}
+			}
+			return false
+		})
+	}
+	return ids
+}
+
 func parseStored(text []byte) (stored, error) {
 	var s stored
 	if err := json.Unmarshal(text, &s); err != nil {
@@ -99,9 +130,7 @@ func NewRevision(files map[string]string, serial int64, compiler *ast.Compiler) 
 	if r.attestations, err = newAttestationCache(r.codec, r.engine); err != nil {
 		return nil, err
 	}
-	if r.allowances, err = lru.New[string, Allowance](allowanceEntries); err != nil {
-		return nil, err
-	}
+	r.allowances, _ = lru.New[string, Allowance](allowanceEntries) // it fails only for a size below 1
 	if r.bytes, err = json.Marshal(stored{Version: storedVersion, Serial: serial, Files: files}); err != nil {
 		return nil, err
 	}

@@ -111,7 +111,8 @@ func (d *Decoder) Documents(file, text string) (roots []*yaml.Node) {
 			line, _ := strconv.Atoi(cmp.Or(match[1], "1")) // they are digits
 			d.failAt(line, match[2]+likelyCause(text, true))
 		default:
-			if d.resolve(&document, nil, map[*yaml.Node]bool{}); !isNull(document.Content[0]) {
+			d.resolve(&document, nil, map[*yaml.Node]bool{})
+			if !isNull(document.Content[0]) {
 				roots = append(roots, document.Content[0])
 			}
 		}

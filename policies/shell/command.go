@@ -2,7 +2,6 @@
 package shell
 
 import (
-	"maps"
 	"path"
 	"slices"
 	"unicode/utf8"
@@ -101,22 +100,16 @@ type scope struct {
 
 type commandParser struct {
 	Command
-	programs map[string]bool
 	setsHome bool
 	// These count towards the limits.
 	facts, bytes, programBytes, words, syntaxCost int
 }
 
 func newCommandParser() *commandParser {
-	return &commandParser{
-		Command:  Command{Programs: []string{}, Calls: []Call{}, Pipelines: [][]string{}, Redirections: []Redirection{}},
-		programs: map[string]bool{},
-	}
+	return &commandParser{Command: Command{Programs: []string{}, Calls: []Call{}, Pipelines: [][]string{}, Redirections: []Redirection{}}}
 }
 
 func (r *commandParser) finish() Command {
-	r.Programs = slices.AppendSeq(r.Programs, maps.Keys(r.programs))
-	slices.Sort(r.Programs)
 	r.Opaque = r.Opaque || r.setsHome && r.readsStartupFiles()
 	return r.Command
 }
@@ -152,12 +145,12 @@ func jsonSize(text string) int {
 
 // record adds a call. It lists the program even when the call itself is over the limits.
 func (r *commandParser) record(call Call, args []word) {
-	if !r.programs[call.Program] {
+	if i, listed := slices.BinarySearch(r.Programs, call.Program); !listed {
 		if r.programBytes += jsonSize(call.Program); r.programBytes > maxProgramListBytes {
 			r.truncate()
 			return
 		}
-		r.programs[call.Program] = true
+		r.Programs = slices.Insert(r.Programs, i, call.Program)
 	}
 	call.Args = texts(args)
 	r.bytes += jsonSize(call.Program)

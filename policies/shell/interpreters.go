@@ -13,22 +13,20 @@ type script struct {
 	unknown, piped bool
 }
 
-func isShell(program string) bool {
-	return slices.Contains([]string{"sh", "dash", "ash", "bash", "rbash", "ksh", "mksh", "zsh", "fish", "csh", "tcsh"}, program)
+// shells says how each shell's scripts are read. A shell with a syntax of its own is parsed as Bash, and may run more than that shows.
+var shells = map[string]struct{ bash, ownSyntax bool }{
+	"sh": {}, "dash": {}, "ash": {},
+	"bash": {bash: true}, "rbash": {bash: true}, "ksh": {bash: true}, "mksh": {bash: true},
+	"zsh": {ownSyntax: true}, "fish": {ownSyntax: true}, "csh": {ownSyntax: true}, "tcsh": {ownSyntax: true},
 }
 
 func scriptOf(program string, args []word, in scope) script {
+	if shell, isShell := shells[program]; isShell {
+		s := shellScript(args, in.piped)
+		s.bash, s.unknown = shell.bash || shell.ownSyntax, s.unknown || shell.ownSyntax
+		return s
+	}
 	switch program {
-	case "sh", "dash", "ash":
-		return shellScript(args, in.piped)
-	case "bash", "rbash", "ksh", "mksh":
-		s := shellScript(args, in.piped)
-		s.bash = true
-		return s
-	case "zsh", "fish", "csh", "tcsh":
-		s := shellScript(args, in.piped)
-		s.bash, s.unknown = true, true
-		return s
 	case "eval":
 		s := script{bash: in.bash, unknown: true, piped: slices.ContainsFunc(args, func(w word) bool { return w.output })}
 		if !slices.ContainsFunc(args, func(w word) bool { return w.computed }) {

@@ -50,12 +50,7 @@ func runsOtherCode(name string) bool {
 }
 
 func everyEntry(list string, ok func(string) bool) bool {
-	for entry := range strings.SplitSeq(list, ":") {
-		if !ok(entry) {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(strings.Split(list, ":"), func(entry string) bool { return !ok(entry) })
 }
 
 func isDefaultDir(dir string) bool { return slices.Contains(strings.Split(DefaultPath, ":"), dir) }
@@ -69,7 +64,8 @@ func isImagePath(name string) bool {
 // readsStartupFiles reports whether a call may be a login or interactive shell, which runs files in HOME.
 func (c *Command) readsStartupFiles() bool {
 	return slices.ContainsFunc(c.Calls, func(call Call) bool {
-		return (isShell(call.Program) || call.Program == "exec") && slices.ContainsFunc(call.Args, func(arg string) bool {
+		_, isShell := shells[call.Program]
+		return (isShell || call.Program == "exec") && slices.ContainsFunc(call.Args, func(arg string) bool {
 			short := strings.HasPrefix(arg, "-") && !strings.HasPrefix(arg, "--")
 			return arg == "--login" || short && strings.ContainsAny(arg, "li")
 		})

@@ -18,36 +18,24 @@ type wrapper struct {
 	assignments bool
 }
 
-func wrapperNamed(program string) (wrapper, bool) {
-	switch program {
-	case "env":
-		return wrapper{flags: "i0v", valued: "uC", long: " ignore-environment null debug unset= chdir= ", assignments: true}, true
-	case "timeout":
-		return wrapper{flags: "vfp", valued: "sk", long: " foreground preserve-status verbose signal= kill-after= ", operands: 1}, true
-	case "xargs":
-		return wrapper{flags: "0rtxpo", valued: "adEILnPs", long: " null no-run-if-empty verbose exit arg-file= delimiter= max-args= max-procs= max-chars= "}, true
-	case "nice":
-		return wrapper{flags: "0123456789", valued: "n", long: " adjustment= "}, true
-	case "ionice":
-		return wrapper{flags: "t", valued: "cn", long: " ignore class= classdata= "}, true
-	case "stdbuf":
-		return wrapper{valued: "ioe", long: " input= output= error= "}, true
-	case "setsid":
-		return wrapper{flags: "cfw", long: " ctty fork wait "}, true
-	case "time":
-		return wrapper{flags: "apqv", valued: "fo", long: " append portability quiet verbose format= output= "}, true
-	case "sudo", "doas":
-		return wrapper{flags: "EHnSbk", valued: "ug", long: " preserve-env non-interactive user= group= ", assignments: true}, true
-	case "exec":
-		return wrapper{flags: "cl", valued: "a"}, true
-	case "command":
-		return wrapper{flags: "p"}, true
-	case "taskset":
-		return wrapper{flags: "ac", long: " all-tasks cpu-list ", operands: 1}, true
-	case "nohup", "builtin", "busybox", "coproc":
-		return wrapper{}, true
-	}
-	return wrapper{}, false
+var wrappers = map[string]wrapper{
+	"env":     {flags: "i0v", valued: "uC", long: " ignore-environment null debug unset= chdir= ", assignments: true},
+	"timeout": {flags: "vfp", valued: "sk", long: " foreground preserve-status verbose signal= kill-after= ", operands: 1},
+	"xargs":   {flags: "0rtxpo", valued: "adEILnPs", long: " null no-run-if-empty verbose exit arg-file= delimiter= max-args= max-procs= max-chars= "},
+	"nice":    {flags: "0123456789", valued: "n", long: " adjustment= "},
+	"ionice":  {flags: "t", valued: "cn", long: " ignore class= classdata= "},
+	"stdbuf":  {valued: "ioe", long: " input= output= error= "},
+	"setsid":  {flags: "cfw", long: " ctty fork wait "},
+	"time":    {flags: "apqv", valued: "fo", long: " append portability quiet verbose format= output= "},
+	"sudo":    {flags: "EHnSbk", valued: "ug", long: " preserve-env non-interactive user= group= ", assignments: true},
+	"doas":    {flags: "EHnSbk", valued: "ug", long: " preserve-env non-interactive user= group= ", assignments: true},
+	"exec":    {flags: "cl", valued: "a"},
+	"command": {flags: "p"},
+	"taskset": {flags: "ac", long: " all-tasks cpu-list ", operands: 1},
+	"nohup":   {},
+	"builtin": {},
+	"busybox": {},
+	"coproc":  {},
 }
 
 // startedBy returns the commands that a call starts, and whether those are all.
@@ -64,7 +52,7 @@ func (r *commandParser) startedBy(program string, args []word) (commands [][]wor
 			return nil, true
 		}
 	}
-	w, wraps := wrapperNamed(program)
+	w, wraps := wrappers[program]
 	if !wraps {
 		return nil, true
 	}

@@ -1,6 +1,7 @@
 package site
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/open-policy-agent/opa/v1/ast"
@@ -71,11 +72,7 @@ func (f *dataflow) rule(first *ast.Rule, args []origins) (result origins) {
 		}
 		f.body(rule.Body, vars)
 		head := rule.Head.Ref()
-		value := rule.Head.Value
-		if value == nil {
-			value = rule.Head.Key
-		}
-		own := f.term(value, vars)
+		own := f.term(cmp.Or(rule.Head.Value, rule.Head.Key), vars)
 		if rule.Head.RuleKind() == ast.MultiValue {
 			own = nest(own)
 		}

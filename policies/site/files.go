@@ -3,7 +3,6 @@ package site
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -56,9 +55,8 @@ func Fingerprint(path string) (string, error) {
 		err = (&folderWalker{root: path, visit: add}).walk(".", 0)
 	} else {
 		var content []byte
-		if content, err = readAtMost(path, maxPolicyBytes); err == nil {
-			err = add("", content)
-		}
+		content, err = readAtMost(path, maxPolicyBytes)
+		sum.Write(content)
 	}
 	return hex.EncodeToString(sum.Sum(nil)), err
 }
@@ -66,13 +64,7 @@ func Fingerprint(path string) (string, error) {
 // Read returns the rules, data and tests in a site's folder.
 func Read(dir string) (Files, error) {
 	files := Files{}
-	walker := folderWalker{root: dir, visit: func(name string, content []byte) (err error) {
-		if files[name], err = cleanText(content); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-		return nil
-	}}
-	return files, walker.walk(".", 0)
+	return files, (&folderWalker{root: dir, visit: files.add}).walk(".", 0)
 }
 
 // folderWalker follows symbolic links, because skipping a linked rule
@@ -141,11 +133,12 @@ func readAtMost(name string, limit int) ([]byte, error) {
 	return content, err
 }
 
-// cleanText gives a file the same text, and so its revision the same digest, however it was saved.
-func cleanText(content []byte) (string, error) {
+// add gives a file the same text, and so its revision the same digest, however it was saved.
+func (f Files) add(name string, content []byte) error {
 	content, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
 	if err != nil || !utf8.Valid(content) {
-		return "", errors.New("the file is not UTF-8; save it again with that encoding")
+		return fmt.Errorf("%s: the file is not UTF-8; save it again with that encoding", name)
 	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(content)), nil
+	f[name] = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(content))
+	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"strings"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 
@@ -33,9 +32,8 @@ func LoadFiles(given Files) (*policies.Revision, error) {
 		if !fs.ValidPath(name) || !isLoaded(name) {
 			return nil, fmt.Errorf("%.200q is not the relative path of a rule or data file", name)
 		}
-		var err error
-		if files[name], err = cleanText([]byte(text)); err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
+		if err := files.add(name, []byte(text)); err != nil {
+			return nil, err
 		}
 	}
 	return files.load()
@@ -69,7 +67,11 @@ func compile(sources map[string]string, serial int64) (*policies.Revision, error
 	if err != nil {
 		return nil, err
 	}
-	data, err := ast.ValueFromReader(strings.NewReader(sources[source.DataFile]))
+	var document map[string]map[string]any
+	if err := source.DecodeJSON(sources[source.DataFile], &document); err != nil {
+		return nil, err
+	}
+	data, err := ast.InterfaceToValue(document)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +79,8 @@ func compile(sources map[string]string, serial int64) (*policies.Revision, error
 	if err := errors.Join(checkSiteRules(compiler, data), mismatches); err != nil {
 		return nil, err
 	}
-	if sources[source.DataFile], err = withSiteReads(sources[source.DataFile], reads); err != nil {
+	document["config"]["site_reads"] = reads
+	if sources[source.DataFile], err = source.EncodeData(document); err != nil {
 		return nil, err
 	}
 	return policies.NewRevision(sources, serial, compiler)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 
@@ -42,10 +43,7 @@ func traceSiteRules(compiler *ast.Compiler, data ast.Value) (map[string][]string
 		}
 		slices.Sort(reads[name])
 	}
-	var problems []error
-	for _, text := range slices.Sorted(maps.Keys(comparisons.problems)) {
-		problems = append(problems, comparisons.problems[text])
-	}
+	problems := slices.SortedFunc(maps.Values(comparisons.problems), func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
 	return reads, errors.Join(problems...)
 }
 
@@ -57,13 +55,4 @@ func mayRead(path ast.Ref, whole bool, target ast.Ref) bool {
 		}
 	}
 	return whole || len(path) >= len(target)
-}
-
-func withSiteReads(dataJSON string, reads map[string][]string) (string, error) {
-	var data map[string]map[string]any
-	if err := source.DecodeJSON(dataJSON, &data); err != nil {
-		return "", err
-	}
-	data["config"]["site_reads"] = reads
-	return source.EncodeData(data)
 }

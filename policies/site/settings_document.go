@@ -26,21 +26,17 @@ type settingsDocument struct {
 	Modes      map[string]string            `yaml:"modes" keys:"rule" parse:"mode" json:"modes,omitzero"`
 	Exceptions []exceptionSettings          `yaml:"exceptions" json:"exceptions,omitzero"`
 	Builds     []buildCommand               `yaml:"builds" json:"builds,omitzero"`
-	Commands   commandSettings              `yaml:"commands" json:"commands,omitzero"`
 
-	Attestations     attestationSettings `yaml:"attestations" json:"attestations,omitzero"`
-	AcceptUnenforced []string            `yaml:"accept_unenforced" parse:"unenforced" json:"accept_unenforced,omitzero"`
-	Site             map[string]any      `yaml:"site" json:"site,omitzero"`
-}
-
-type commandSettings struct {
-	Allow []string `yaml:"allow" parse:"program" json:"allow,omitzero"`
-	Deny  []string `yaml:"deny" parse:"program" json:"deny,omitzero"`
-}
-
-type attestationSettings struct {
-	Builders []string `yaml:"builders" parse:"text" json:"builders,omitzero"`
-	MaxAge   int64    `yaml:"max_age" parse:"duration" json:"max_age_ms,omitzero"`
+	Commands struct {
+		Allow []string `yaml:"allow" parse:"program" json:"allow,omitzero"`
+		Deny  []string `yaml:"deny" parse:"program" json:"deny,omitzero"`
+	} `yaml:"commands" json:"commands,omitzero"`
+	Attestations struct {
+		Builders []string `yaml:"builders" parse:"text" json:"builders,omitzero"`
+		MaxAge   int64    `yaml:"max_age" parse:"duration" json:"max_age_ms,omitzero"`
+	} `yaml:"attestations" json:"attestations,omitzero"`
+	AcceptUnenforced []string       `yaml:"accept_unenforced" parse:"unenforced" json:"accept_unenforced,omitzero"`
+	Site             map[string]any `yaml:"site" json:"site,omitzero"`
 }
 
 type limitSettings struct {

@@ -65,5 +65,6 @@ func (c *Config) Validate() error {
 	c.Replica.validate(&v)
 	c.Audit.validate(&v)
 	c.Egress.validate(&v)
-	return errors.Join(append(v.problems, c.Database.validate())...)
+	c.Database.validate(&v)
+	return errors.Join(v.problems...)
 }

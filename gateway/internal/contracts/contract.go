@@ -132,7 +132,8 @@ func (p *parser) checksAndMetrics() {
 	checks := map[string]*caseGroup{checkCandidateRuns: nil, checkStableRuns: nil}
 	for i := range c.Checks {
 		k := &c.Checks[i]
-		if p.addGroup(checks, &k.caseGroup); len(k.templates) == 0 {
+		p.addGroup(checks, &k.caseGroup)
+		if len(k.templates) == 0 {
 			p.Fail(k.At(), "the check %q has no cases, so it could only fail", k.Name)
 		}
 	}

@@ -48,10 +48,7 @@ func parseJSON(fields []field, text []byte) ([]record, error) {
 		if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 			return nil, fmt.Errorf("line %d is not valid JSON: %s", lineAt(text, syntax.ByteOffset), shorten(fmt.Sprint(syntax.Err)))
 		}
-		var value any
-		if err == nil {
-			value, err = decodeValue(raw)
-		}
+		value, err := decodeValue(raw) // After any other error raw is empty, which is not valid.
 		if err != nil {
 			return nil, fmt.Errorf("it is not valid JSON: %w", err)
 		}
@@ -80,7 +77,7 @@ func itemsOf(fields []field, value any) (items []any, listed bool) {
 	object, _ := value.(map[string]any)
 	var lists [][]any
 	for name, member := range object {
-		if isField(fields, name) {
+		if slices.ContainsFunc(fields, func(f field) bool { return normalizeName(f.name) == normalizeName(name) }) {
 			return []any{value}, false
 		}
 		if list, ok := member.([]any); ok {
@@ -91,10 +88,6 @@ func itemsOf(fields []field, value any) (items []any, listed bool) {
 		return lists[0], true
 	}
 	return []any{value}, false
-}
-
-func isField(fields []field, name string) bool {
-	return slices.ContainsFunc(fields, func(f field) bool { return normalizeName(f.name) == normalizeName(name) })
 }
 
 // parseTable finds the separator by the header, which must name every field once.

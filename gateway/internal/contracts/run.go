@@ -15,8 +15,8 @@ import (
 const (
 	// maxTimeouts is how often a run must time out, on a host that is not busy, before that counts against the module.
 	maxTimeouts = 2
-	// controlSteps is how many steps of the control loop take about a twentieth of a millisecond.
-	controlSteps = 2000
+	// calibrationSteps is how many steps of the calibration loop take about a twentieth of a millisecond.
+	calibrationSteps = 2000
 )
 
 // runConclusively returns a result only if the program, and not the sandbox or a busy host, brought it about.
@@ -25,13 +25,18 @@ func (t *validation) runConclusively(ctx context.Context, request client.Request
 		if result, err = t.runPython(ctx, request); err != nil {
 			return result, err
 		}
+		wallMS, cpuLimitMS := result.Duration.Milliseconds(), result.Spec.Program.Limits.CPUTimeMS
 		switch result.Status {
 		case runner.StatusTimeout:
-			if err := t.checkWallTime(ctx, result); err != nil {
+			// The calibration loop must also stay well within the CPU limit.
+			slow := func(loop sandboxes.Result) bool { return loop.Duration.Milliseconds() > wallMS/4 }
+			if err := t.calibrate(ctx, "timed out", min(wallMS, 4*cpuLimitMS), slow); err != nil {
 				return result, err
 			}
 		case runner.StatusCPULimit:
-			return result, t.checkCPUTime(ctx, result)
+			// A sandbox may count waiting for a busy host as CPU time, as gVisor does on Kubernetes.
+			slow := func(loop sandboxes.Result) bool { return loop.CPUTime.Milliseconds() > cpuLimitMS/2 }
+			return result, t.calibrate(ctx, "met its CPU limit", cpuLimitMS, slow)
 		default:
 			return result, nil
 		}
@@ -52,27 +57,12 @@ func (t *validation) runPython(ctx context.Context, request client.Request) (san
 	return result, nil
 }
 
-// runControl runs a loop that needs about a twentieth of the given time.
-func (t *validation) runControl(ctx context.Context, milliseconds int64) (sandboxes.Result, error) {
-	return t.runPython(ctx, client.Request{Code: fmt.Sprintf("sum(range(%d))", controlSteps*milliseconds)})
-}
-
-// checkWallTime tells a slow module from a slow host, after a time-out.
-func (t *validation) checkWallTime(ctx context.Context, stopped sandboxes.Result) error {
-	// The loop must also stay well within the CPU limit.
-	control, err := t.runControl(ctx, min(stopped.Duration.Milliseconds(), 4*stopped.Spec.Program.Limits.CPUTimeMS))
-	if err == nil && (control.Status != runner.StatusExited || control.Duration.Milliseconds() > stopped.Duration.Milliseconds()/4) {
-		return errNoVerdict("a run timed out while the host was too busy to tell whether the module is at fault")
-	}
-	return err
-}
-
-// checkCPUTime finds out a sandbox that counts waiting for a busy host as CPU time, as gVisor does on Kubernetes.
-func (t *validation) checkCPUTime(ctx context.Context, stopped sandboxes.Result) error {
-	limit := stopped.Spec.Program.Limits.CPUTimeMS
-	control, err := t.runControl(ctx, limit)
-	if err == nil && (control.Status != runner.StatusExited || control.CPUTime.Milliseconds() > limit/2) {
-		return errNoVerdict("a run met its CPU limit while the host was too busy to tell whether the module is at fault")
+// calibrate tells a slow module from a slow host, after a run was stopped. It runs a loop that needs about a
+// twentieth of the given time, and returns an error if that loop is slow too.
+func (t *validation) calibrate(ctx context.Context, stopped string, milliseconds int64, slow func(sandboxes.Result) bool) error {
+	loop, err := t.runPython(ctx, client.Request{Code: fmt.Sprintf("sum(range(%d))", calibrationSteps*milliseconds)})
+	if err == nil && (loop.Status != runner.StatusExited || slow(loop)) {
+		return errNoVerdict("a run " + stopped + " while the host was too busy to tell whether the module is at fault")
 	}
 	return err
 }

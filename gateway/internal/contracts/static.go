@@ -35,10 +35,9 @@ func inNamespace(name string, names []string) bool {
 }
 
 func (c *contract) forbidsImport(name string) bool {
-	if module, all := strings.CutSuffix(name, ".*"); all {
-		if slices.ContainsFunc(c.ForbiddenImports, func(forbidden string) bool { return inNamespace(forbidden, []string{module}) }) {
-			return true
-		}
+	module, all := strings.CutSuffix(name, ".*")
+	if all && slices.ContainsFunc(c.ForbiddenImports, func(forbidden string) bool { return inNamespace(forbidden, []string{module}) }) {
+		return true
 	}
 	return inNamespace(name, c.ForbiddenImports) || c.AllowedImports != nil && !inNamespace(name, c.AllowedImports) && !inNamespace(name, []string{"__future__"})
 }

@@ -1,6 +1,7 @@
 package contracts
 
 import (
+	"cmp"
 	"context"
 	_ "embed" // for the programs
 	"fmt"
@@ -66,10 +67,7 @@ func (t *validation) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if failure == "" {
-		failure = found.syntaxFailure()
-	}
-	if !t.passes(stageSyntax, checkResult(stageSyntax, "syntax", failure)) ||
+	if !t.passes(stageSyntax, checkResult(stageSyntax, "syntax", cmp.Or(failure, found.syntaxFailure()))) ||
 		!t.passes(stageStatic, t.contract.staticChecks(found)...) ||
 		!t.passes(stageSignatures, t.contract.signatureChecks(found)...) {
 		return nil
