@@ -20,7 +20,7 @@ const (
 // and the server name as printable ASCII.
 func readClientHello(from io.Reader) (read []byte, name string, err error) {
 	var kept bytes.Buffer
-	errRead := errors.New("the clientHello is read")
+	errRead := errors.New("the ClientHello has been read")
 	err = tls.Server(&readOnlyConn{reader: io.TeeReader(io.LimitReader(from, maxClientHelloBytes), &kept)}, &tls.Config{
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			name = hello.ServerName

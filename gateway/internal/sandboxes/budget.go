@@ -40,7 +40,7 @@ func SizeOf(body []byte) Size {
 	}
 }
 
-// cost is what a sandbox't principal is charged for it. One with no main program keeps no settings.
+// cost is what a sandbox's principal is charged for it. One with no main program keeps no settings.
 func (sb *Sandbox) cost() int {
 	if sb.Template == nil {
 		return 0
@@ -128,7 +128,7 @@ type record struct {
 	evict    func()
 }
 
-// disposable lists the principal't records, oldest first.
+// disposable lists the principal's records, oldest first.
 func (t *Tenant) disposable() (all []record) {
 	for _, sb := range t.stopped() {
 		all = append(all, record{sb.seen.Finished, func() { sb.ifStillStopped(sb.remove) }})

@@ -26,9 +26,10 @@ func (s *Service) Create(ctx context.Context, who admission.Caller, body client.
 	if err != nil {
 		return client.Response{}, err
 	}
-	t, sb := s.enter(who.Name), &Sandbox{ID: c.ID, state: State{Container: c}}
+	s.mu.Lock()
+	t, sb := s.tenantLocked(who.Name), &Sandbox{ID: c.ID, state: State{Container: c}}
 	t.add(sb)
-	t.Leave()
+	s.mu.Unlock()
 	go func() {
 		<-c.Removed()
 		s.ended.Add(c.ID, endedSandbox{c.Owner.Name, describe(c)})

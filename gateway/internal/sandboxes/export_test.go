@@ -15,9 +15,9 @@ const (
 var Must = must
 
 func (s *Service) Tenant(principal string) *Tenant {
-	t := s.enter(principal)
-	t.Leave()
-	return t
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.tenantLocked(principal)
 }
 
 func (s *Service) Tenants() int { return len(s.tenants) }

@@ -76,6 +76,9 @@ func TestPrincipalsWithNothingLeftAreForgotten(t *testing.T) {
 	wantAfter(0, 1)
 	r.mustCall(t, http.MethodDelete, "/containers/box?force=1", "")
 	wantAfter(time.Hour, 1) // it may still name its image by ID
+	r.Now = func() time.Time { return time.Now().Add(25 * time.Hour) }
+	_, err := r.List(t.Context(), agent.Name) // a REST call does not extend the life of Docker's image list
+	must(t, err)
 	wantAfter(26*time.Hour, 0)
 }
 

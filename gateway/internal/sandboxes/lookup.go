@@ -23,8 +23,9 @@ type endedSandbox struct {
 
 // containers returns those of owner's sandboxes that have no main program, and so are known by their decision's id.
 func (s *Service) containers(owner string) (all []*admission.Container) {
-	t := s.enter(owner)
-	defer t.Leave()
+	s.mu.Lock()
+	t := s.tenantLocked(owner)
+	s.mu.Unlock()
 	for _, sb := range t.list(false) {
 		all = append(all, sb.State().Container)
 	}

@@ -104,7 +104,8 @@ func TestTheLargestTenantsLoseOutputWhenTheTotalIsExceeded(t *testing.T) {
 	t.Parallel()
 	r := New(Options{Now: time.Now})
 	withLogs := func(principal string, logs int) *Tenant {
-		s := r.enter(principal)
+		s, err := r.Enter(principal)
+		must(t, err)
 		for range logs {
 			fill(s.output.newBuffer(logBytes, time.Now), 3<<20)
 		}

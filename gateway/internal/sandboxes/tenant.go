@@ -38,27 +38,22 @@ type Tenant struct {
 
 // Enter counts a call against its principal's limit, and returns its tenant, which is kept until [Tenant.Leave].
 func (s *Service) Enter(principal string) (*Tenant, error) {
-	t := s.enter(principal)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if t.calls > maxCalls {
-		t.calls--
+	t := s.tenantLocked(principal)
+	if t.calls >= maxCalls {
 		return nil, problem.New(http.StatusTooManyRequests, "too_many_calls", "you have %d calls in progress; wait for some to end", maxCalls).Retry(1)
 	}
+	t.calls++
 	return t, nil
 }
 
-// enter is [Service.Enter] with no limit, for a moment's use.
-func (s *Service) enter(principal string) *Tenant {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	t := s.tenants[principal]
-	if t == nil {
-		t = &Tenant{service: s, creating: map[string]bool{}}
-		s.tenants[principal] = t
+// tenantLocked finds or makes a tenant. One with no call and no sandbox may be dropped as soon as s.mu is released.
+func (s *Service) tenantLocked(principal string) *Tenant {
+	if s.tenants[principal] == nil {
+		s.tenants[principal] = &Tenant{service: s, creating: map[string]bool{}}
 	}
-	t.calls++
-	return t
+	return s.tenants[principal]
 }
 
 // Leave ends a call.

@@ -52,7 +52,7 @@ func Decision(d decision.Decision) client.Decision {
 func Image(image policies.Image) client.Image {
 	converted := client.Image{Repository: image.Repository, Manifest: image.Manifest, Config: image.Config}
 	if image.Index != "" {
-		converted.Index = &image.Index
+		converted.Index = new(image.Index)
 	}
 	return converted
 }
@@ -80,11 +80,12 @@ func Result(ended runner.Result, spec runner.Spec, stdout, stderr []byte) client
 	}
 	result.Stdout, result.StdoutEncoding = client.Encode(stdout)
 	result.Stderr, result.StderrEncoding = client.Encode(stderr)
+	// These are copies, because a pointer into ended would keep its files in memory for as long as the result.
 	if ended.Status == runner.StatusExited {
-		result.ExitCode = &ended.ExitCode
+		result.ExitCode = new(ended.ExitCode)
 	}
 	if ended.Signal != "" {
-		result.Signal = &ended.Signal
+		result.Signal = new(ended.Signal)
 	}
 	return result
 }
