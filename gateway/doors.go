@@ -40,11 +40,7 @@ func (c *server) openDoors(ctx context.Context) (http.Handler, error) {
 		Service: c.Service, Validator: validator, Idempotency: responses, Router: router, Tokens: c.Tokens, Audit: c.audit,
 		Metrics: c.Metrics.Handler(), Ready: c.Ready, Version: Version(), Logger: c.Logger,
 	})
-	mcpRoutes, err := mcp.Routes(mcp.Options{Service: c.Service, Router: router, Validator: validator, Version: Version()})
-	if err != nil {
-		return nil, err
-	}
-	handler.Add(mcpRoutes...)
+	handler.Add(mcp.Route(mcp.Options{Service: c.Service, Router: router, Validator: validator, Version: Version()}))
 	handler.Add(docker.Route(docker.Options{
 		Service: c.Service, Router: router, Version: Version(), Logger: c.Logger, Arch: func() string { return c.BackendState.Facts().Arch },
 		Authenticate: func(r *http.Request) (auth.Principal, error) { return rest.Authenticate(r, c.Tokens) },
@@ -97,4 +93,13 @@ func (c *server) startAudit() error {
 		c.onOneReplica("retention", func(ctx context.Context) { c.Ledger.RunRetention(ctx, keep) })
 	}
 	return nil
+}
+
+// onOneReplica runs a task until the core closes. Only one replica runs it at a time, and another takes over if that one stops.
+func (c *server) onOneReplica(duty string, task func(context.Context)) {
+	c.Go(func(ctx context.Context) {
+		if c.Replica == nil || c.Replica.AwaitDuty(ctx, duty) {
+			task(ctx)
+		}
+	})
 }

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"crypto/tls"
 	"fmt"
 	"net"
@@ -37,4 +38,25 @@ func listen(s *state.Folder, unsafePlainHTTP bool) (listener net.Listener, url s
 		return listener, "http://" + listener.Addr().String(), nil
 	}
 	return tls.NewListener(listener, secure), "https://" + listener.Addr().String(), nil
+}
+
+// listenForReplicas returns nil for a gateway without replicas.
+func (c *server) listenForReplicas() (net.Listener, error) {
+	if c.Replica == nil {
+		return nil, nil
+	}
+	settings := c.Config.Replica
+	tcp, err := net.Listen("tcp", cmp.Or(settings.Listen, settings.Address))
+	if err != nil {
+		return nil, fmt.Errorf("replica.address: %w", err)
+	}
+	host, port, _ := net.SplitHostPort(settings.Address) // it was validated
+	if port == "0" {
+		_, port, _ = net.SplitHostPort(tcp.Addr().String())
+	}
+	listener, err := c.Replica.Listen(connlimit.NewListener(tcp.(*net.TCPListener), connlimit.DefaultLimits()), net.JoinHostPort(host, port))
+	if err != nil {
+		_ = tcp.Close()
+	}
+	return listener, err
 }

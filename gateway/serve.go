@@ -2,6 +2,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,9 +46,7 @@ type ServeOptions struct {
 }
 
 func (o ServeOptions) apply(c config.Config) (config.Config, error) {
-	if o.Listen != "" {
-		c.Listen = o.Listen
-	}
+	c.Listen = cmp.Or(o.Listen, c.Listen)
 	if o.Pool != nil {
 		c.Pool = *o.Pool
 	}
@@ -156,14 +155,17 @@ func (c *server) serveHTTP(ctx context.Context, listener, replicas net.Listener,
 	connlimit.Configure(httpServer)
 	failed := make(chan error, 2)
 	go func() { failed <- httpServer.Serve(listener) }()
+	// declaredLost is closed when the other replicas have declared this one lost, and recorded outcomes for its work.
+	var declaredLost <-chan struct{}
 	if replicas != nil {
+		declaredLost = c.Replica.Done()
 		go func() { failed <- httpServer.Serve(replicas) }()
 	}
 	var err error
 	select {
 	case err = <-failed:
 		err = fmt.Errorf("serving: %w", err)
-	case <-c.declaredLost():
+	case <-declaredLost:
 		// Its work has outcomes already, so none of it may go on.
 		err = c.Replica.Err()
 		c.Go(func(context.Context) { c.Gate.Close() })

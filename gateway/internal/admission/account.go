@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -24,6 +25,8 @@ type account struct {
 	name     string
 	peers    Peers
 	refusals *rate.Limiter
+	// spooledBytes is the size of the uploads that wait to be recorded. The log counts those that it has.
+	spooledBytes atomic.Int64
 
 	// The gate's mutex guards these two.
 	deciding int
@@ -61,21 +64,12 @@ func (g *Gate) accountLocked(name string) *account {
 	return a
 }
 
-// dropIdleAccounts runs until the gate closes. An identity provider can bring any number of names.
+// dropIdleAccounts bounds the accounts, since an identity provider can issue any number of names.
 func (g *Gate) dropIdleAccounts() {
-	ticker := time.NewTicker(accountIdleTime)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-g.stopping.Done():
-			return
-		case <-ticker.C:
-		}
-		g.mu.Lock()
-		now := g.options.Now()
-		maps.DeleteFunc(g.accounts, func(_ string, a *account) bool { return a.idle(now) })
-		g.mu.Unlock()
-	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now := g.options.Now()
+	maps.DeleteFunc(g.accounts, func(_ string, a *account) bool { return a.idle(now) })
 }
 
 // idle reports whether the account can be dropped without resetting any limit.
@@ -87,16 +81,13 @@ func (a *account) idle(now time.Time) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	full := func(l *rate.Limiter) bool { return l == nil || l.TokensAt(now) >= float64(l.Burst()) }
-	return a.usage == policies.Usage{} && !a.unpublished && full(a.requests) && full(a.refusals)
+	return a.usage == policies.Usage{} && a.spooledBytes.Load() == 0 && !a.unpublished && full(a.requests) && full(a.refusals)
 }
 
 // checkRate enforces a principal's rate limit and log budget, and returns its allowance.
 func (g *Gate) checkRate(ctx context.Context, who auth.Principal, a *account) (policies.Allowance, error) {
-	allowance, err := g.Allowance(context.WithoutCancel(ctx), who)
+	allowance, err := g.allowanceWithinBudget(context.WithoutCancel(ctx), who, 0)
 	if err != nil {
-		return allowance, err
-	}
-	if err := g.fitsLogBudget(who, allowance, 0); err != nil {
 		return allowance, err
 	}
 	limit, now := rate.Limit(allowance.RatePerSecond), g.options.Now()
@@ -118,4 +109,49 @@ func (g *Gate) checkRate(ctx context.Context, who auth.Principal, a *account) (p
 // Usage is a principal's current containers and memory, through every door.
 func (g *Gate) Usage(who auth.Principal) policies.Usage {
 	return g.account(who.Name).held()
+}
+
+// CheckLogBudget refuses a principal whose budget of recorded bytes has no room for so many more.
+func (g *Gate) CheckLogBudget(ctx context.Context, who auth.Principal, more int64) error {
+	_, err := g.allowanceWithinBudget(ctx, who, more)
+	return err
+}
+
+// allowanceWithinBudget is [Gate.CheckLogBudget], and also returns the principal's allowance.
+func (g *Gate) allowanceWithinBudget(ctx context.Context, who auth.Principal, more int64) (policies.Allowance, error) {
+	allowance, err := g.Allowance(ctx, who)
+	if err != nil {
+		return allowance, err
+	}
+	return allowance, g.fitsLogBudget(who, allowance, more)
+}
+
+// smallUsage is how much a principal may record in a day, however little free space the disk has.
+const smallUsage = 1 << 20
+
+func (g *Gate) fitsLogBudget(who auth.Principal, allowance policies.Allowance, more int64) error {
+	if who.Name == poolPrincipal || g.options.Storage == nil {
+		return nil // it records only as many starts as callers use up
+	}
+	budget := allowance.LogBudgetBytes
+	recorded, wait := g.options.Storage.RecordedBytes(who.Name, budget-more)
+	if recorded+more > budget {
+		return problem.New(http.StatusTooManyRequests, "log_budget_spent",
+			"%s may add %d bytes to the audit log in 24 hours, has added %d, and this request does not fit; wait, or ask the operator for a larger log_budget",
+			who.Name, budget, recorded).Retry(int(max(wait, time.Minute).Seconds()))
+	}
+	// Whatever the budget, a principal must leave as much disk space free as it has used.
+	if wanted := recorded + 2*more; wanted > smallUsage {
+		room, err := g.options.Storage.AvailableBytes(wanted)
+		if err != nil {
+			g.options.Metrics.LogFailures.Inc()
+			return err
+		}
+		if room < wanted {
+			return problem.New(http.StatusTooManyRequests, "log_budget_spent",
+				"%s has added %d bytes to the audit log in 24 hours, and the rest of its disk is kept for others; wait, or ask the operator to free some space",
+				who.Name, recorded).Retry(60)
+		}
+	}
+	return nil
 }

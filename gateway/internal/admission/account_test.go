@@ -50,12 +50,14 @@ func TestIdleAccountsAreDropped(t *testing.T) {
 		holder := &claim{account: g.account("holder"), capacity: g.capacity, quota: 1 << 30}
 		holder.reserve(mib)
 		waiter, _ := g.enter(Caller{Principal: agent("waiter")}, Request{})
+		g.account("uploader").spooledBytes.Add(1)
 		spent := g.account("spent")
 		spent.requests = rate.NewLimiter(rate.Every(time.Hour), 1)
 		spent.requests.Allow()
 
 		time.Sleep(2 * accountIdleTime)
-		want(3)
+		want(4)
+		g.account("uploader").spooledBytes.Add(-1)
 		holder.release()
 		g.leave(waiter)
 		time.Sleep(2 * accountIdleTime)
@@ -183,12 +185,17 @@ func TestParsedCommandsCountAgainstTheShare(t *testing.T) {
 
 func TestShadowQueueIsBoundedInBytes(t *testing.T) {
 	g := bareGate(t)
-	g.shadows.served = true // as if the worker were busy
-	queue := func(name string) (waiting int) {
+	// An evaluation is stuck until the gate stops, and then the waiting ones are skipped.
+	g.shadows.mu.Lock()
+	g.shadows.failing = true
+	defer g.shadows.mu.Unlock()
+	defer g.stop()
+	queue := func(name string) (waiting int64) {
 		r := &evaluation{who: Caller{Principal: agent(name)}}
 		r.req.Script = make([]byte, mib)
 		g.compareShadow(r)
-		return len(g.shadows.waiting)
+		used, _ := g.shadows.room.load()
+		return used.count
 	}
 	for range 9 {
 		queue("flood")

@@ -1,8 +1,14 @@
 package admission
 
 import (
+	"context"
+	"errors"
+	"maps"
 	"net/http"
+	"slices"
+	"time"
 
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/runner"
 )
@@ -45,4 +51,33 @@ func (r EndReason) fromBackend() bool {
 // Problem is the response to a request in a sandbox that has ended.
 func (r EndReason) Problem() *problem.Error {
 	return problem.New(http.StatusGone, "sandbox_ended", "the sandbox has ended, because %v; create another", r)
+}
+
+// tokenCheckInterval bounds how long a container outlives its token.
+const tokenCheckInterval = 200 * time.Millisecond
+
+// endRevoked ends the containers of tokens that were revoked, by this process or another, or that have expired.
+func (g *Gate) endRevoked() {
+	g.mu.Lock()
+	containers := slices.Collect(maps.Keys(g.containers))
+	g.mu.Unlock()
+	ended := map[string]bool{}
+	for _, c := range containers {
+		if _, known := ended[c.Owner.Token]; !known {
+			ended[c.Owner.Token] = g.TokenEnded(g.stopping, c.Owner)
+		}
+		if ended[c.Owner.Token] {
+			c.end(EndRevoked)
+		}
+	}
+}
+
+// TokenEnded reports whether a principal's token is revoked or has expired.
+// It is false when the store is down, since nothing new can be admitted then anyway.
+func (g *Gate) TokenEnded(ctx context.Context, who auth.Principal) bool {
+	if who.Token == "" {
+		return false
+	}
+	err := g.options.Tokens.Live(ctx, who.Token)
+	return errors.Is(err, auth.ErrRevoked) || errors.Is(err, auth.ErrExpired) || errors.Is(err, auth.ErrUnknown)
 }

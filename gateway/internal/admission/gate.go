@@ -87,9 +87,8 @@ type Gate struct {
 	options  Options
 	capacity *scheduler
 	resources
-	turns      turns
-	shadows    shadowQueue
-	logBudgets logBudgets
+	turns   turns
+	shadows shadowQueue
 	// stopping is cancelled when the gate closes, and work counts what must finish before Close returns.
 	stopping context.Context
 	stop     context.CancelFunc
@@ -115,9 +114,21 @@ func New(options Options) *Gate {
 	g.capacity, g.resources = newScheduler(g.stopping, options.Capacity.limits()), newResources(g.stopping)
 	g.turns = newTurns(g.stopping)
 	g.shadows.room = newScheduler(g.stopping, shadowLimits())
-	g.work.Go(g.watchTokens)
-	g.work.Go(g.dropIdleAccounts)
+	g.work.Go(func() { g.every(tokenCheckInterval, g.endRevoked) })
+	g.work.Go(func() { g.every(accountIdleTime, g.dropIdleAccounts) })
 	return g
+}
+
+// every calls task at an interval, and returns when the gate closes.
+func (g *Gate) every(interval time.Duration, task func()) {
+	for ticks := time.Tick(interval); ; {
+		select {
+		case <-g.stopping.Done():
+			return
+		case <-ticks:
+			task()
+		}
+	}
 }
 
 // maxDeciding limits the requests that are inside Admit at one time.

@@ -43,9 +43,7 @@ type Plan struct {
 	entries      []runner.Entry
 	names        int
 	limit        int64
-	// reserve takes the memory for one more entry from the caller's share.
-	reserve func(names int) error
-	release []func()
+	release      []func()
 
 	upload *Upload
 	unpack Unpacker
@@ -55,28 +53,18 @@ type Plan struct {
 	failure error
 }
 
-// Sink takes the files, folders and links of an upload.
-type Sink interface {
-	Put(ctx context.Context, entry runner.Entry, content io.Reader) error
-}
+// Sink takes one file, folder or link of an upload.
+type Sink func(ctx context.Context, entry runner.Entry, content io.Reader) error
 
 // Unpacker turns an upload into entries. It is called twice, to plan and to write, and must do the same both times.
-type Unpacker func(ctx context.Context, upload io.Reader, to Sink) error
+type Unpacker func(ctx context.Context, upload io.Reader, put Sink) error
 
-// beforeTransfer refuses what could never be admitted, and keeps the container from being idle until done is called.
-func (g *Gate) beforeTransfer(ctx context.Context, who auth.Principal, in *Container) (_ policies.Allowance, done func(), err error) {
+// beforeTransfer refuses a transfer that could never be admitted, and returns the principal's allowance.
+func (g *Gate) beforeTransfer(ctx context.Context, who auth.Principal, in *Container) (policies.Allowance, error) {
 	if err := in.usableBy(who); err != nil {
-		return policies.Allowance{}, nil, err
+		return policies.Allowance{}, err
 	}
-	allowance, err := g.Allowance(ctx, who)
-	if err == nil {
-		err = g.fitsLogBudget(who, allowance, 0)
-	}
-	if err != nil {
-		return policies.Allowance{}, nil, err
-	}
-	in.addCalls(1)
-	return allowance, func() { in.addCalls(-1) }, nil
+	return g.allowanceWithinBudget(ctx, who, 0)
 }
 
 // TransferLimit is the size past which a transfer is refused before it is decided: the limit
@@ -87,16 +75,16 @@ func (g *Gate) TransferLimit(ctx context.Context, who auth.Principal, in *Contai
 }
 
 func (g *Gate) newPlan(ctx context.Context, who auth.Principal, in *Container, action, root string) (*Plan, error) {
-	allowance, done, err := g.beforeTransfer(ctx, who, in)
+	allowance, err := g.beforeTransfer(ctx, who, in)
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{
+	// The container is not idle until the plan is closed.
+	in.addCalls(1)
+	return &Plan{
 		action: action, root: root, in: in, digestOnly: allowance.Uploads == policies.UploadsDigest,
-		facts: &policies.Transfer{Path: root}, limit: g.TransferLimit(ctx, who, in), release: []func(){done},
-	}
-	p.reserve = func(names int) error { return ShareOf(ctx).ReserveResponse(ctx, int64(names+entryBytes)) }
-	return p, nil
+		facts: &policies.Transfer{Path: root}, limit: g.TransferLimit(ctx, who, in), release: []func(){func() { in.addCalls(-1) }},
+	}, nil
 }
 
 // PlanPut lists what unpack makes of an upload, all of which must lie at or below root. The upload
@@ -107,7 +95,8 @@ func (g *Gate) PlanPut(ctx context.Context, who auth.Principal, in *Container, r
 		return nil, err
 	}
 	p.upload, p.unpack = upload, unpack
-	if err := unpack(ctx, p.content(), planSink{p}); err != nil {
+	list := func(_ context.Context, entry runner.Entry, _ io.Reader) error { return p.add(ctx, entry) }
+	if err := unpack(ctx, p.content(), list); err != nil {
 		p.Close()
 		return nil, err
 	}
@@ -130,10 +119,6 @@ func (p *Plan) content() io.Reader {
 	}
 	return p.upload.open()
 }
-
-type planSink struct{ *Plan }
-
-func (s planSink) Put(_ context.Context, entry runner.Entry, _ io.Reader) error { return s.add(entry) }
 
 // Scope says how much a get takes of a path.
 type Scope int
@@ -189,7 +174,7 @@ func (p *Plan) walk(ctx context.Context, sandbox runner.Sandbox, scope Scope) (e
 	if root.Path = p.root; !transferable(root) {
 		return runner.ErrFileType
 	}
-	err = p.add(root)
+	err = p.add(ctx, root)
 	for i := 0; err == nil && i < len(p.entries); i++ {
 		if p.entries[i].Mode.IsDir() {
 			err = p.addChildren(ctx, sandbox, p.entries[i].Path)
@@ -210,7 +195,7 @@ func (p *Plan) addChildren(ctx context.Context, sandbox runner.Sandbox, folder s
 		if child.Path = path.Join(folder, child.Path); !transferable(child) {
 			continue
 		}
-		if err := p.add(child); err != nil {
+		if err := p.add(ctx, child); err != nil {
 			return err
 		}
 	}
@@ -222,7 +207,7 @@ func transferable(e runner.Entry) bool {
 	return slices.Contains([]fs.FileMode{0, fs.ModeDir, fs.ModeSymlink}, e.Mode.Type())
 }
 
-func (p *Plan) add(e runner.Entry) error {
+func (p *Plan) add(ctx context.Context, e runner.Entry) error {
 	if err := p.checkPath(e.Path); err != nil {
 		return err
 	}
@@ -236,7 +221,7 @@ func (p *Plan) add(e runner.Entry) error {
 	case described.SizeBytes > p.limit-p.facts.SizeBytes:
 		return errTransferTooLarge(p.limit)
 	}
-	if err := p.reserve(names); err != nil {
+	if err := ShareOf(ctx).ReserveResponse(ctx, int64(names+entryBytes)); err != nil {
 		return err
 	}
 	p.entries, p.facts.Entries = append(p.entries, e), append(p.facts.Entries, described)

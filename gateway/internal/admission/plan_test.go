@@ -30,7 +30,7 @@ func (t listedTree) List(_ context.Context, name string) ([]runner.Entry, error)
 }
 
 func walkTree(t *testing.T, root string, folders map[string][]runner.Entry) (*Plan, error) {
-	p := &Plan{root: root, facts: &policies.Transfer{}, limit: 100, reserve: func(int) error { return nil }}
+	p := &Plan{root: root, facts: &policies.Transfer{}, limit: 100}
 	return p, p.walk(t.Context(), listedTree{folders: folders}, ScopeTree)
 }
 

@@ -16,80 +16,52 @@ func shadowLimits() limits {
 	return limits{total: amount{1024, 16 << 20}, share: amount{512, 4 << 20}, headroom: amount{128, 2 << 20}, light: amount{16, 1 << 20}}
 }
 
-// shadowQueue evaluates the candidate policy in the background. It has one worker,
+// shadowQueue evaluates the candidate policy in the background, one decision at a time,
 // so even a runaway candidate delays no caller and takes one core at most.
 type shadowQueue struct {
 	room *scheduler
 
+	// mu is held during an evaluation, and failing says that the last one failed.
 	mu      sync.Mutex
-	waiting []*shadowJob
-	served  bool
-}
-
-type shadowJob struct {
-	*evaluation
-	room *Reservation
+	failing bool
 }
 
 // compareShadow has the candidate policy decide the same input, later. A decision
 // for which the queue has no room is counted as skipped; a replay can still cover it.
 func (g *Gate) compareShadow(r *evaluation) {
-	q := &g.shadows
-	// The copy leaves the request's code and files behind.
-	job := &shadowJob{&evaluation{id: r.id, who: r.who, input: r.input, verdict: r.verdict, shadow: r.shadow}, q.room.reservation(r.who.Name)}
-	job.req.action = r.req.action
-	if !job.room.tryGrow(amount{1, r.req.size()}) {
+	room := g.shadows.room.reservation(r.who.Name)
+	if !room.tryGrow(amount{1, r.req.size()}) {
 		g.options.Metrics.ShadowSkipped.Inc()
 		return
 	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.waiting = append(q.waiting, job)
-	if !q.served {
-		q.served = true
-		g.work.Go(g.serveShadow)
-	}
+	// The copy leaves the request's code and files behind.
+	queued := &evaluation{id: r.id, who: r.who, req: Request{action: r.req.action}, input: r.input, verdict: r.verdict, shadow: r.shadow}
+	g.work.Go(func() {
+		defer room.Release()
+		switch verdict, ok := g.evaluateShadow(queued); {
+		case !ok:
+			g.options.Metrics.ShadowSkipped.Inc()
+		case verdict.Allow != queued.verdict.Allow || !slices.Equal(policies.RuleIDs(verdict.Violations), policies.RuleIDs(queued.verdict.Violations)):
+			g.recordDisagreement(queued, verdict)
+		}
+	})
 }
 
-// next returns nil, and retires the worker, when nothing waits.
-func (q *shadowQueue) next() *shadowJob {
+// evaluateShadow returns the candidate's verdict, or false if the decision is skipped.
+func (g *Gate) evaluateShadow(r *evaluation) (policies.Verdict, bool) {
+	q := &g.shadows
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.served = len(q.waiting) > 0; !q.served {
-		return nil
+	// Shutdown waits for a working candidate, but not for one timeout after another.
+	if q.failing && g.stopping.Err() != nil {
+		return policies.Verdict{}, false
 	}
-	job := q.waiting[0]
-	q.waiting = slices.Delete(q.waiting, 0, 1)
-	return job
-}
-
-func (g *Gate) serveShadow() {
-	failing := false
-	for r := g.shadows.next(); r != nil; r = g.shadows.next() {
-		// Shutdown waits for a working candidate, but not for one timeout after another.
-		if failing && g.stopping.Err() != nil {
-			g.options.Metrics.ShadowSkipped.Inc()
-			r.room.Release()
-			continue
-		}
-		verdict, err := r.shadow.Evaluate(context.Background(), &r.input)
-		if failing = err != nil; errors.Is(err, policies.ErrOverloaded) {
-			g.options.Metrics.ShadowSkipped.Inc()
-			r.room.Release()
-			continue
-		}
-		if failing {
-			g.options.Logger.Warn("the shadow policy failed", "decision", r.id, "error", err)
-		}
-		if verdict.Allow == r.verdict.Allow && slices.Equal(policies.RuleIDs(verdict.Violations), policies.RuleIDs(r.verdict.Violations)) {
-			r.room.Release()
-			continue
-		}
-		g.work.Go(func() {
-			defer r.room.Release()
-			g.recordDisagreement(r.evaluation, verdict)
-		})
+	verdict, err := r.shadow.Evaluate(context.Background(), &r.input)
+	overloaded := errors.Is(err, policies.ErrOverloaded)
+	if q.failing = err != nil; q.failing && !overloaded {
+		g.options.Logger.Warn("the shadow policy failed", "decision", r.id, "error", err)
 	}
+	return verdict, !overloaded
 }
 
 // recordDisagreement records that the candidate gave another verdict, or the same one by other rules.

@@ -127,6 +127,15 @@ func (s *Share) Compute(ctx context.Context, work func() error) error {
 	return work()
 }
 
+// Compute is [Share.Compute] on the context's share, for work that has a result.
+func Compute[T any](ctx context.Context, work func() (T, error)) (result T, err error) {
+	err = ShareOf(ctx).Compute(ctx, func() (err error) {
+		result, err = work()
+		return err
+	})
+	return result, err
+}
+
 // Turn is [Share.Compute] for work that is not one function.
 func (s *Share) Turn(ctx context.Context) (end func(), err error) {
 	if s == nil {

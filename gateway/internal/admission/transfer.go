@@ -94,20 +94,19 @@ func (f *Files) Write(ctx context.Context) error {
 		}
 	}
 	f.uploaded = true
-	return p.unpack(ctx, p.content(), sandboxSink{f})
+	return p.unpack(ctx, p.content(), f.put)
 }
 
-type sandboxSink struct{ *Files }
-
-func (s sandboxSink) Put(ctx context.Context, entry runner.Entry, content io.Reader) error {
-	admitted := s.plan.facts.Entries
-	if s.written == len(admitted) || describeEntry(entry) != admitted[s.written] {
+// put writes an entry into the sandbox, if it is the next that the plan lists.
+func (f *Files) put(ctx context.Context, entry runner.Entry, content io.Reader) error {
+	admitted := f.plan.facts.Entries
+	if f.written == len(admitted) || describeEntry(entry) != admitted[f.written] {
 		return fmt.Errorf("%.200q is not the next entry that was admitted", entry.Path)
 	}
-	if s.written++; !entry.Mode.IsRegular() {
-		return s.plan.in.sandbox.Put(ctx, entry, nil)
+	if f.written++; !entry.Mode.IsRegular() {
+		return f.plan.in.sandbox.Put(ctx, entry, nil)
 	}
-	return s.plan.in.sandbox.Put(ctx, entry, io.TeeReader(io.LimitReader(content, entry.Size), iofunc.Writer(s.count)))
+	return f.plan.in.sandbox.Put(ctx, entry, io.TeeReader(io.LimitReader(content, entry.Size), iofunc.Writer(f.count)))
 }
 
 func (f *Files) count(p []byte) (int, error) {

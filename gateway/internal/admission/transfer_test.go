@@ -26,8 +26,8 @@ func (r *rig) put(in *admission.Container, who string, content io.Reader, name f
 		return err
 	}
 	defer upload.Close()
-	plan, err := r.gate.PlanPut(ctx, principal, in, "/workspace", upload, func(ctx context.Context, content io.Reader, to admission.Sink) error {
-		return to.Put(ctx, runner.Entry{Path: name(), Size: upload.Size()}, content)
+	plan, err := r.gate.PlanPut(ctx, principal, in, "/workspace", upload, func(ctx context.Context, content io.Reader, put admission.Sink) error {
+		return put(ctx, runner.Entry{Path: name(), Size: upload.Size()}, content)
 	})
 	if err != nil {
 		return err
@@ -105,8 +105,8 @@ func (r *rig) admitPut(in *admission.Container) (*admission.Grant, *admission.Pl
 	upload, err := r.gate.Receive(ctx, who.Principal, in, strings.NewReader("x"), 1)
 	must(r.t, err)
 	r.t.Cleanup(upload.Close)
-	plan, err := r.gate.PlanPut(ctx, who.Principal, in, filePath, upload, func(ctx context.Context, content io.Reader, to admission.Sink) error {
-		return to.Put(ctx, runner.Entry{Path: filePath, Size: 1}, content)
+	plan, err := r.gate.PlanPut(ctx, who.Principal, in, filePath, upload, func(ctx context.Context, content io.Reader, put admission.Sink) error {
+		return put(ctx, runner.Entry{Path: filePath, Size: 1}, content)
 	})
 	must(r.t, err)
 	r.t.Cleanup(plan.Close)

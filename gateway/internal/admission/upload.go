@@ -42,11 +42,13 @@ type uploadDetail struct {
 // Receive reads the body of a put into one of the caller's containers, up to limit bytes.
 // The caller closes the upload.
 func (g *Gate) Receive(ctx context.Context, who auth.Principal, in *Container, body io.Reader, limit int64) (_ *Upload, err error) {
-	allowance, done, err := g.beforeTransfer(ctx, who, in)
+	allowance, err := g.beforeTransfer(ctx, who, in)
 	if err != nil {
 		return nil, err
 	}
-	defer done()
+	// The container is not idle while the body arrives.
+	in.addCalls(1)
+	defer in.addCalls(-1)
 	u := &Upload{gate: g, who: who, digestOnly: allowance.Uploads == policies.UploadsDigest}
 	key := make([]byte, 32)
 	_, _ = rand.Read(key)         // it never fails
@@ -93,7 +95,7 @@ func (u *Upload) grow(n, limit int64, allowance policies.Allowance) error {
 		return errTransferTooLarge(limit)
 	}
 	u.size += n
-	waiting := u.gate.logBudgets.addWaiting(u.who.Name, n)
+	waiting := u.gate.account(u.who.Name).spooledBytes.Add(n)
 	var disk unix.Statfs_t
 	if err := unix.Fstatfs(int(u.file.Fd()), &disk); err != nil {
 		return errSpool(err)
@@ -133,5 +135,5 @@ func (u *Upload) record(ctx context.Context, g *Grant) error {
 // Close gives back the upload's disk space. It is called once.
 func (u *Upload) Close() {
 	_ = u.file.Close() // nothing in it is needed
-	u.gate.logBudgets.addWaiting(u.who.Name, -u.size)
+	u.gate.account(u.who.Name).spooledBytes.Add(-u.size)
 }

@@ -72,8 +72,11 @@ func OpenOn(ctx context.Context, s *state.Folder, log *ledger.Ledger, poolSize i
 			c.Close()
 		}
 	}()
-	if err := c.join(); err != nil {
-		return nil, err
+	if log.Shared() {
+		// Init and doctor join too, so that no replica records their work as lost.
+		if c.Replica, err = replica.Join(replica.Options{Ledger: log, Lease: time.Duration(c.Config.Replica.Lease), Logger: c.Logger}); err != nil {
+			return nil, err
+		}
 	}
 	if c.Backend, err = s.OpenBackend(); err != nil {
 		return nil, err
@@ -125,28 +128,18 @@ func (c *Core) openGate(poolSize int) error {
 	return nil
 }
 
-// join makes the core a replica if its log is shared. Init and doctor join too, so that no replica records their work as lost.
-func (c *Core) join() (err error) {
-	if c.Ledger.Shared() {
-		c.Replica, err = replica.Join(replica.Options{Ledger: c.Ledger, Lease: time.Duration(c.Config.Replica.Lease), Logger: c.Logger})
-	}
-	return err
-}
-
 // Go runs a task in the background. Its context ends when the core closes, which then waits for it.
 func (c *Core) Go(task func(context.Context)) { c.background.Go(func() { task(c.Running) }) }
 
 // Every runs task at an interval until the core closes.
 func (c *Core) Every(interval time.Duration, task func(context.Context)) {
-	c.background.Go(func() {
-		ticker := time.NewTicker(interval)
-		defer ticker.Stop()
-		for {
+	c.Go(func(ctx context.Context) {
+		for ticks := time.Tick(interval); ; {
 			select {
-			case <-c.Running.Done():
+			case <-ctx.Done():
 				return
-			case <-ticker.C:
-				task(c.Running)
+			case <-ticks:
+				task(ctx)
 			}
 		}
 	})

@@ -25,8 +25,8 @@ func (c *Core) StartHousekeeping() {
 	c.Every(factsInterval, c.BackendState.Refresh)
 	c.WatchBackend()
 	// This process holds the folder's lock, so any other's containers are left over.
-	c.background.Go(func() { c.swept(c.Backend.RemoveOthers(c.Running)) })
-	c.Every(sweepInterval, c.sweep)
+	c.background.Go(func() { c.reportSweep(c.Backend.RemoveOthers(c.Running)) })
+	c.Every(sweepInterval, func(ctx context.Context) { c.reportSweep(c.Backend.Sweep(ctx, time.Now())) })
 	c.Every(pruneInterval, c.Prune)
 	if c.Replica != nil {
 		c.Every(c.Replica.Interval(), c.Gate.Republish)
@@ -49,12 +49,7 @@ func (c *Core) Ready(ctx context.Context) error {
 	return nil
 }
 
-func (c *Core) sweep(ctx context.Context) {
-	removed, err := c.Backend.Sweep(ctx, time.Now())
-	c.swept(removed, err)
-}
-
-func (c *Core) swept(removed []string, err error) {
+func (c *Core) reportSweep(removed []string, err error) {
 	if len(removed) > 0 {
 		c.Metrics.Orphans.Add(float64(len(removed)))
 		c.Logger.Warn("removed containers that should have been gone", "containers", removed)

@@ -48,7 +48,10 @@ func (t *TrustWatch) Verify(ctx context.Context, ref string) (*signing.Image, er
 		return nil, err
 	}
 	if refusal == nil && image.Local && t.core.BackendState.Facts().Remote {
-		return nil, errOnlyInStore(image.Repository)
+		// Otherwise a node would ask a registry, which no trust file may name, for an image that is not there.
+		return nil, problem.New(http.StatusUnprocessableEntity, "image_not_in_registry",
+			`image %s is signed in the gateway's own store, which a cluster's nodes cannot read; `+
+				`the operator can move it to a registry with "sallyport image sign --push" and "sallyport image remove"`, image.Repository)
 	}
 	return image, refusal
 }
@@ -91,11 +94,4 @@ func (t *TrustWatch) poll(ctx context.Context) {
 		t.core.drain()
 		t.core.Logger.Info("the sandbox image changed", "image", sandbox.Reference)
 	}
-}
-
-// errOnlyInStore keeps a node from asking a registry, which no trust file may name, for an image that is not there.
-func errOnlyInStore(repository string) error {
-	return problem.New(http.StatusUnprocessableEntity, "image_not_in_registry",
-		`image %s is signed in the gateway's own store, which a cluster's nodes cannot read; `+
-			`the operator can move it to a registry with "sallyport image sign --push" and "sallyport image remove"`, repository)
 }

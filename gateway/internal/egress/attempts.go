@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -26,15 +27,17 @@ const (
 type attemptLimiter struct {
 	now     func() time.Time
 	limiter *rate.Limiter
+	// made counts the attempts, and unrecorded the failures that got no record.
+	made, unrecorded atomic.Int64
+	limit            int64
 
-	mu            sync.Mutex
-	left, skipped int
+	mu sync.Mutex
 	// failures has an entry for each admitted host:port that was tried, and "" for the rest.
 	failures map[string]*rate.Limiter
 }
 
 func newAttemptLimiter(attempts int, now func() time.Time) *attemptLimiter {
-	return &attemptLimiter{now: now, limiter: rate.NewLimiter(attemptsPerSecond, attemptBurst), left: attempts, failures: map[string]*rate.Limiter{}}
+	return &attemptLimiter{now: now, limiter: rate.NewLimiter(attemptsPerSecond, attemptBurst), limit: int64(attempts), failures: map[string]*rate.Limiter{}}
 }
 
 func (r *attemptLimiter) failuresOf(key string) *rate.Limiter {
@@ -53,11 +56,7 @@ func (r *attemptLimiter) attempt(ctx context.Context, key string) error {
 	if !r.mayRecord(key) {
 		return problem.New(http.StatusTooManyRequests, "egress_paused", "too many connections to %s were refused; try again later", key)
 	}
-	r.mu.Lock()
-	r.left--
-	spent := r.left < 0
-	r.mu.Unlock()
-	if spent {
+	if r.made.Add(1) > r.limit {
 		return problem.New(http.StatusTooManyRequests, "egress_connection_limit", "this container has made all the connections that it may; the operator sets egress.connections")
 	}
 	return r.limiter.Wait(ctx)
@@ -74,16 +73,8 @@ func (r *attemptLimiter) fail(key string, recorded bool) (record bool) {
 	if failures.AllowN(r.now(), 1) {
 		return true
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.skipped++
+	r.unrecorded.Add(1)
 	return false
-}
-
-func (r *attemptLimiter) unrecorded() int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.skipped
 }
 
 // failed records a failure, or else counts it. One that follows

@@ -88,7 +88,7 @@ func (p *Proxy) Serve(gate Gate, admitted []string, listener net.Listener) {
 	end()
 	_ = server.Close()
 	s.work.Wait()
-	if count := s.attempts.unrecorded(); count > 0 {
+	if count := s.attempts.unrecorded.Load(); count > 0 {
 		gate.Refuse(context.Background(), problem.New(http.StatusTooManyRequests, "egress_unrecorded", "%d more attempts were refused, and have no record each", count))
 	}
 }
@@ -132,4 +132,36 @@ func (s *session) handle(w http.ResponseWriter, r *http.Request) {
 	default:
 		s.forward(w, r, to)
 	}
+}
+
+// containerGate asks the gate as a container's owner.
+type containerGate struct {
+	gate      *admission.Gate
+	container *admission.Container
+}
+
+// GateOf returns the gate for one container's connections.
+func GateOf(gate *admission.Gate, container *admission.Container) Gate {
+	return containerGate{gate, container}
+}
+
+func (g containerGate) admit(ctx context.Context, req admission.Request) (*admission.Grant, error) {
+	return g.gate.Require(ctx, admission.Caller{Principal: g.container.Owner, Door: admission.DoorInternal}, req)
+}
+
+func (g containerGate) Preview(ctx context.Context, connection policies.Connection) error {
+	_, err := g.admit(ctx, admission.NewConnect(g.container, connection).Preview())
+	return err
+}
+
+func (g containerGate) Connect(ctx context.Context, connection policies.Connection, relay Relay) error {
+	grant, err := g.admit(ctx, admission.NewConnect(g.container, connection))
+	if err != nil {
+		return err
+	}
+	return grant.Connect(ctx, relay)
+}
+
+func (g containerGate) Refuse(ctx context.Context, refusal *problem.Error) {
+	_ = g.gate.RefuseIn(ctx, g.container, "egress of "+g.container.ID, refusal) // the program has its answer
 }

@@ -130,21 +130,15 @@ func (c *replyCache) drop(gone *reply) {
 	}
 }
 
-func (c *replyCache) expire(now time.Time) {
+// expire removes the replies that have expired, and returns the others.
+func (c *replyCache) expire(now time.Time) (kept []*reply) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, share := range c.byPrincipal {
 		for share.bytes > 0 && share.oldest().expired(now) {
 			c.drop(share.oldest())
 		}
+		kept = append(kept, share.replies.Values()...)
 	}
-}
-
-func (c *replyCache) list() (all []*reply) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, share := range c.byPrincipal {
-		all = append(all, share.replies.Values()...)
-	}
-	return all
+	return kept
 }

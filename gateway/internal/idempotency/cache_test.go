@@ -61,8 +61,10 @@ func TestAnErasedDecisionsReplyLeavesMemory(t *testing.T) {
 	}
 	wantAfterSweep := func(want int) {
 		t.Helper()
-		if err := r.Sweep(t.Context()); err != nil || len(r.kept.list()) != want || !r.holds(answers[0]) {
-			t.Fatalf("%d replies are kept, want %d with the first among them; %v", len(r.kept.list()), want, err)
+		err := r.Sweep(t.Context())
+		// At the zero time nothing has expired, so this only lists the replies.
+		if kept := r.kept.expire(time.Time{}); err != nil || len(kept) != want || !r.holds(answers[0]) {
+			t.Fatalf("%d replies are kept, want %d with the first among them; %v", len(kept), want, err)
 		}
 	}
 	for _, entry := range answers[:3] {

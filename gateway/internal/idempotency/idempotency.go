@@ -97,8 +97,7 @@ func (r *Store) keep(ctx context.Context, entry *reply) {
 // Sweep drops the responses that have expired, or whose decisions any process has erased.
 // It must be called every [SweepInterval], from one goroutine.
 func (r *Store) Sweep(ctx context.Context) error {
-	r.kept.expire(r.ledger.Now())
-	kept := r.kept.list()
+	kept := r.kept.expire(r.ledger.Now())
 	if len(kept) == 0 {
 		return nil
 	}

@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"net/http"
 	"strings"
+	"unicode"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
@@ -117,4 +118,30 @@ func classify(err error) *Error {
 		return New(http.StatusTooManyRequests, "sandbox_busy", "%v; wait for one to end", runner.ErrTooManyExecs).Retry(1)
 	}
 	return New(http.StatusInternalServerError, "internal_error", "the gateway failed; its operator's log has the cause")
+}
+
+// Shorten truncates text that a caller chose and that an error repeats.
+func Shorten(text string) string {
+	if short := fmt.Sprintf("%.120s", text); len(short) < len(text) {
+		return short + "..."
+	}
+	return text
+}
+
+// Printable replaces the characters that a terminal would interpret, except line breaks.
+func Printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r != '\n' && !unicode.IsPrint(r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, text)
+}
+
+// Text is the problem as a message for a terminal.
+func (e *Error) Text() string {
+	if e.Decision == nil {
+		return Printable(e.Detail)
+	}
+	return Printable(e.Detail) + " (decision " + e.Decision.ID + ")"
 }

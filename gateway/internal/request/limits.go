@@ -1,6 +1,7 @@
 package request
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
@@ -11,47 +12,35 @@ import (
 // maxQuantity keeps every number exact in any JSON reader, and every sum of them in range.
 const maxQuantity = 1 << 50
 
-func parseLimits(r *Parsed, body client.Request) error {
-	given, limits := body.Limits, &r.Facts.Limits
-	for _, q := range []struct {
-		field, text string
-		parse       func(string) (int64, error)
-		into        **int64
-	}{
-		{"/limits/memory", string(given.Memory), policies.ParseSize, &limits.MemoryBytes},
-		{"/limits/swap", string(given.Swap), policies.ParseSize, &limits.SwapBytes},
-		{"/limits/cpu_time", given.CPUTime, policies.ParseDuration, &limits.CPUTimeMS},
-		{"/limits/timeout", given.Timeout, policies.ParseDuration, &limits.TimeoutMS},
-	} {
-		if q.text == "" {
-			continue
-		}
-		value, err := quantity(q.field, q.text, q.parse)
-		if err != nil {
-			return err
-		}
-		*q.into = &value
-	}
+func parseLimits(limits *policies.RequestLimits, given client.Limits) error {
+	limits.PIDs, limits.OpenFiles = given.PIDs, given.OpenFiles
 	if given.CPUs != nil {
 		if math.Abs(*given.CPUs) > 1e6 {
 			return problem.Invalid("/limits/cpus", "out of range")
 		}
 		limits.Millicores = new(int64(math.Round(*given.CPUs * 1000)))
 	}
-	limits.PIDs, limits.OpenFiles = given.PIDs, given.OpenFiles
-	if err := checkRange("/limits/pids", given.PIDs); err != nil {
-		return err
-	}
-	return checkRange("/limits/open_files", given.OpenFiles)
+	return cmp.Or(
+		setQuantity(&limits.MemoryBytes, "/limits/memory", string(given.Memory), policies.ParseSize),
+		setQuantity(&limits.SwapBytes, "/limits/swap", string(given.Swap), policies.ParseSize),
+		setQuantity(&limits.CPUTimeMS, "/limits/cpu_time", given.CPUTime, policies.ParseDuration),
+		setQuantity(&limits.TimeoutMS, "/limits/timeout", given.Timeout, policies.ParseDuration),
+		checkRange("/limits/pids", given.PIDs), checkRange("/limits/open_files", given.OpenFiles),
+	)
 }
 
 // SetTTL sets a sandbox's lifetime, or leaves it to the profile if text is empty.
 func (r *Parsed) SetTTL(text string) error {
+	return setQuantity(&r.Facts.Limits.TTLMS, "/ttl", text, policies.ParseDuration)
+}
+
+// setQuantity parses a size or a duration into a limit. Empty text leaves the limit unset.
+func setQuantity(limit **int64, field, text string, parse func(string) (int64, error)) error {
 	if text == "" {
 		return nil
 	}
-	ttl, err := quantity("/ttl", text, policies.ParseDuration)
-	r.Facts.Limits.TTLMS = &ttl
+	value, err := quantity(field, text, parse)
+	*limit = &value
 	return err
 }
 

@@ -51,7 +51,7 @@ func (p Parser) Parse(action string, body client.Request) (Parsed, error) {
 	err := cmp.Or(
 		r.SetProfile(body.Profile), r.SetImage(body.Image), p.SetCaches(&r, body.Caches), r.SetEnv(body.Env),
 		parseFiles(&r, body), parseStdin(&r, body), parseCollect(&r, body), r.SetEgress(body.Egress),
-		parseLimits(&r, body), r.SetTTL(body.TTL), parseContainer(&r, body.Container),
+		parseLimits(&r.Facts.Limits, body.Limits), r.SetTTL(body.TTL), parseContainer(&r, body.Container),
 	)
 	switch {
 	case err != nil:

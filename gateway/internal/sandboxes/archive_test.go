@@ -96,7 +96,7 @@ func TestAnUploadWithNoContentIsBoundedToo(t *testing.T) {
 		"empty gzip members": {"/d", 1 << 16, bytes.Repeat(gzipOf(t, nil), 1<<13)},
 	} {
 		u := unpacker{root: test.root, limit: test.limit}
-		if err := u.unpack(t.Context(), bytes.NewReader(test.upload), &tree{}); !problem.Is(err, "transfer_too_large") {
+		if err := u.unpack(t.Context(), bytes.NewReader(test.upload), new(tree).Put); !problem.Is(err, "transfer_too_large") {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
@@ -115,7 +115,7 @@ func FuzzUnpack(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, upload []byte) {
 		files, links := &tree{}, map[string]bool{}
-		err := unpacker{root: "/d", limit: 1 << 20}.unpack(t.Context(), bytes.NewReader(upload), files)
+		err := unpacker{root: "/d", limit: 1 << 20}.unpack(t.Context(), bytes.NewReader(upload), files.Put)
 		if err != nil && !problem.Is(err, "invalid_archive") && !problem.Is(err, "transfer_too_large") {
 			t.Errorf("got %v", err)
 		}

@@ -98,7 +98,7 @@ func (t *Tenant) Create(ctx context.Context, who admission.Caller, config Config
 
 func (sb *Sandbox) newContainer(ctx context.Context, who admission.Caller, image, tag string) (*admission.Container, error) {
 	s := sb.tenant.service
-	parsed, err := parse(ctx, func() (request.Parsed, error) { return sb.ContainerRequest(s.Parser) })
+	parsed, err := admission.Compute(ctx, func() (request.Parsed, error) { return sb.ContainerRequest(s.Parser) })
 	if err != nil {
 		return nil, err
 	}

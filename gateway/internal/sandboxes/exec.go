@@ -79,7 +79,7 @@ func (sb *Sandbox) CreateExec(ctx context.Context, who admission.Caller, config 
 }
 
 func (build ExecBuilder) request(ctx context.Context, in *admission.Container, stdin bool) (admission.Request, error) {
-	parsed, err := parse(ctx, func() (request.Parsed, error) { return build(in) })
+	parsed, err := admission.Compute(ctx, func() (request.Parsed, error) { return build(in) })
 	parsed.Facts.Program.StdinStreamed = stdin
 	return admission.NewExec(in, parsed), err
 }

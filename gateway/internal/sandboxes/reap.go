@@ -82,10 +82,7 @@ func (sb stoppedSandbox) ifStillStopped(act func()) {
 		return
 	}
 	defer sb.lifecycle.Unlock()
-	sb.mu.Lock()
-	idle := sb.state.Main == sb.seen.Main && sb.state.Status == StatusExited && sb.transfers+sb.restarts == 0
-	sb.mu.Unlock()
-	if idle {
+	if s := sb.State(); s.Main == sb.seen.Main && s.Status == StatusExited && sb.transfers.Load()+sb.restarts.Load() == 0 {
 		act()
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
@@ -36,12 +37,12 @@ type Sandbox struct {
 	// lifecycle is held to start, to delete the container and to remove. Take it before mu,
 	// and never wait for one sandbox's while holding another's.
 	lifecycle sync.Mutex
+	// transfers and restarts count those in progress.
+	transfers, restarts atomic.Int32
 
 	mu    sync.Mutex
 	state State
 	execs []*Exec
-	// transfers and restarts count those in progress.
-	transfers, restarts int
 }
 
 // State is the part of a sandbox that changes.
@@ -83,17 +84,6 @@ func (sb *Sandbox) Output(past bool, follow func(status string) bool) (State, *C
 		return State{}, nil, errNoContainer(sb.Name)
 	}
 	return sb.state, sb.output.open(past, follow(sb.state.Status)), nil
-}
-
-// count adds one to a counter of the sandbox's, until the returned function is called.
-func (sb *Sandbox) count(counter *int) (done func()) {
-	add := func(n int) {
-		sb.mu.Lock()
-		defer sb.mu.Unlock()
-		*counter += n
-	}
-	add(1)
-	return func() { add(-1) }
 }
 
 // endRun ends the current run of the main program, which may never have begun, and every exec with it.

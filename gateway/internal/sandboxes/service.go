@@ -48,17 +48,8 @@ func New(options Options) *Service {
 	return &Service{Options: options, workspaces: newWorkspaceCache(options.Running), ended: ended, tenants: map[string]*Tenant{}}
 }
 
-// parse runs a parser in one of the principal's turns on a core.
-func parse(ctx context.Context, parser func() (request.Parsed, error)) (parsed request.Parsed, err error) {
-	err = admission.ShareOf(ctx).Compute(ctx, func() (err error) {
-		parsed, err = parser()
-		return err
-	})
-	return parsed, err
-}
-
 func (s *Service) parseBody(ctx context.Context, action string, body client.Request) (request.Parsed, error) {
-	return parse(ctx, func() (request.Parsed, error) { return s.Parser.Parse(action, body) })
+	return admission.Compute(ctx, func() (request.Parsed, error) { return s.Parser.Parse(action, body) })
 }
 
 // Abilities is what one caller may ask of this gateway.

@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/labstack/echo/v4"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
@@ -46,7 +47,7 @@ type Options struct {
 type console struct {
 	Options
 	templates *template.Template
-	sessions  *sessions
+	sessions  *lru.Cache[string, session]
 }
 
 // page is what every template gets.
@@ -64,10 +65,11 @@ type pageRequest struct {
 
 // Routes returns the console's routes.
 func Routes(options Options) []rest.Route {
+	sessions, _ := lru.New[string, session](maxSessions) // fails only for a size below 1
 	c := &console{
 		Options:   options,
 		templates: template.Must(template.New("").Funcs(formats()).ParseFS(pages, "pages/*.html")),
-		sessions:  newSessions(options.Now),
+		sessions:  sessions,
 	}
 	forms := http.NewCrossOriginProtection()
 	route := func(method, path, summary, mediaType string, handle func(echo.Context) error) rest.Route {
@@ -107,7 +109,7 @@ func Routes(options Options) []rest.Route {
 // A handler that has answered by itself returns a page with no template.
 func (c *console) signedIn(show func(pageRequest) (page, error)) func(echo.Context) error {
 	return func(e echo.Context) error {
-		who, err := c.authorize(e.Request(), c.sessions.token(e.Request()))
+		who, err := c.authorize(e.Request(), c.sessionToken(e.Request()))
 		if err != nil && problem.From(err).Status < http.StatusInternalServerError {
 			return e.Redirect(http.StatusSeeOther, root+"/sign-in?"+url.Values{"next": {e.Request().URL.RequestURI()}}.Encode())
 		}

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/labstack/echo/v4"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
@@ -22,42 +21,32 @@ const (
 	maxFormBytes  = 16 << 10
 )
 
-// sessions keeps tokens in memory under random names. The cookie holds only the
-// name, because a browser sends a cookie to every port of a host.
-type sessions struct {
-	now  func() time.Time
-	byID *lru.Cache[string, session]
-}
-
+// session keeps a token in memory under a random id. The cookie holds only the
+// id, because a browser sends a cookie to every port of a host.
 type session struct {
 	token   string
 	expires time.Time
 }
 
-func newSessions(now func() time.Time) *sessions {
-	byID, _ := lru.New[string, session](maxSessions) // fails only for a size below 1
-	return &sessions{now: now, byID: byID}
-}
-
-// token returns the token behind a request's cookie, or "".
-func (s *sessions) token(r *http.Request) string {
+// sessionToken returns the token behind a request's cookie, or "".
+func (c *console) sessionToken(r *http.Request) string {
 	if cookie, err := r.Cookie(cookieName); err == nil {
-		if found, ok := s.byID.Get(cookie.Value); ok && s.now().Before(found.expires) {
+		if found, ok := c.sessions.Get(cookie.Value); ok && c.Now().Before(found.expires) {
 			return found.token
 		}
 	}
 	return ""
 }
 
-// replace ends the request's session, and begins a new one unless token is empty.
-func (s *sessions) replace(e echo.Context, token string) {
+// replaceSession ends the request's session, and begins a new one unless token is empty.
+func (c *console) replaceSession(e echo.Context, token string) {
 	if old, err := e.Cookie(cookieName); err == nil {
-		s.byID.Remove(old.Value)
+		c.sessions.Remove(old.Value)
 	}
 	cookie := &http.Cookie{Name: cookieName, Path: root, HttpOnly: true, SameSite: http.SameSiteLaxMode, Secure: e.Scheme() == "https", MaxAge: -1}
 	if token != "" {
 		cookie.Value, cookie.MaxAge = rand.Text(), 0
-		s.byID.Add(cookie.Value, session{token: token, expires: s.now().Add(sessionLength)})
+		c.sessions.Add(cookie.Value, session{token: token, expires: c.Now().Add(sessionLength)})
 	}
 	e.SetCookie(cookie)
 }
@@ -86,12 +75,12 @@ func (c *console) signIn(e echo.Context) error {
 		p := problem.From(err)
 		return c.signInForm(e, p.Status, next, p.Detail)
 	}
-	c.sessions.replace(e, token)
+	c.replaceSession(e, token)
 	return e.Redirect(http.StatusSeeOther, localRedirect(next))
 }
 
 func (c *console) signOut(e echo.Context) error {
-	c.sessions.replace(e, "")
+	c.replaceSession(e, "")
 	return e.Redirect(http.StatusSeeOther, root+"/sign-in")
 }
 

@@ -87,7 +87,7 @@ func (r *createRequest) config() fields {
 
 func (r *createRequest) hostConfig() fields {
 	no := r.unsupported.option
-	f := fields{
+	return fields{
 		"AutoRemove": boolean(&r.autoRemove), "ConsoleSize": consoleSize(&r.size),
 		"NetworkMode": text(&r.network), "Runtime": text(&r.runtime),
 		"Privileged": boolean(&r.privileged), "ReadonlyRootfs": boolean(&r.readOnly),
@@ -111,14 +111,8 @@ func (r *createRequest) hostConfig() fields {
 
 		// The client writes this file itself, and the guest is always the container's init.
 		"ContainerIDFile": ignored, "Init": ignored,
-	}
-	maps.Copy(f, r.resources())
-	return f
-}
 
-func (r *createRequest) resources() fields {
-	no := r.unsupported.option
-	return fields{
+		// Docker's Resources are embedded in HostConfig.
 		"Memory": integer(&r.memory), "MemorySwap": integer(&r.memorySwap), "PidsLimit": integer(&r.pids),
 		"NanoCpus": integer(&r.nanoCPUs), "CpuQuota": integer(&r.cpuQuota), "CpuPeriod": integer(&r.cpuPeriod),
 		"Ulimits": list(&r.ulimits, func(u *ulimit) fields {

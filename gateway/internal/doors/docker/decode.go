@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"fmt"
 	"maps"
 	"net/http"
 	"regexp"
@@ -20,6 +21,10 @@ const (
 	maxItems = 64
 	// maxSettings bounds the labels of a container, and the variables of an exec.
 	maxSettings = 256
+	// maxTexts bounds a list of strings. Many short ones take far more memory than their JSON, and a create request is kept.
+	maxTexts = 4096
+	// maxInteger keeps every number exact in any JSON reader, and every sum of them in range.
+	maxInteger = 1 << 50
 )
 
 // reader takes one JSON value, found at a JSON pointer. Its errors never quote a value.
@@ -80,50 +85,34 @@ func isEmpty(value jsontext.Value) bool { return emptyValue.Match(value) }
 // ignored reads a field that changes nothing about what runs.
 func ignored(string, jsontext.Value) error { return nil }
 
-func into(target any, want string) reader {
+// checked decodes a value into target, and then asks valid about it. Want is a format that describes a valid value.
+func checked(target any, valid func() bool, want string, args ...any) reader {
 	return func(at string, value jsontext.Value) error {
-		if json.Unmarshal(value, target) != nil {
-			return problem.Invalid(at, "want %s", want)
+		if json.Unmarshal(value, target) != nil || !valid() {
+			return problem.Invalid(at, "want %s", fmt.Sprintf(want, args...))
 		}
 		return nil
 	}
+}
+
+func into(target any, want string) reader {
+	return checked(target, func() bool { return true }, "%s", want)
 }
 
 func text(target *string) reader { return into(target, "a string") }
 
 func boolean(target *bool) reader { return into(target, "true or false") }
 
-// maxTexts bounds a list of strings. Many short ones take far more room than their JSON, and a create request is kept.
-const maxTexts = 4096
-
 func texts(target *[]string) reader {
-	return func(at string, value jsontext.Value) error {
-		if json.Unmarshal(value, target) != nil || len(*target) > maxTexts {
-			return problem.Invalid(at, "want an array of at most %d strings", maxTexts)
-		}
-		return nil
-	}
+	return checked(target, func() bool { return len(*target) <= maxTexts }, "an array of at most %d strings", maxTexts)
 }
 
 func textMap(target *map[string]string) reader {
-	return func(at string, value jsontext.Value) error {
-		if json.Unmarshal(value, target) != nil || len(*target) > maxSettings {
-			return problem.Invalid(at, "want an object of at most %d strings", maxSettings)
-		}
-		return nil
-	}
+	return checked(target, func() bool { return len(*target) <= maxSettings }, "an object of at most %d strings", maxSettings)
 }
 
-// maxInteger keeps every number exact in any JSON reader, and every sum of them in range.
-const maxInteger = 1 << 50
-
 func integer(target *int64) reader {
-	return func(at string, value jsontext.Value) error {
-		if json.Unmarshal(value, target) != nil || *target > maxInteger || *target < -maxInteger {
-			return problem.Invalid(at, "want a whole number no larger than 2^50, with no fraction or exponent")
-		}
-		return nil
-	}
+	return checked(target, func() bool { return -maxInteger <= *target && *target <= maxInteger }, "a whole number no larger than 2^50, with no fraction or exponent")
 }
 
 // words reads an array of strings, or one string as an array of one.

@@ -8,7 +8,6 @@ package docker
 import (
 	"log/slog"
 	"net/http"
-	"strconv"
 	"strings"
 
 	"github.com/labstack/echo/v4"
@@ -119,16 +118,11 @@ func (d *door) dispatch(k *call) (route string, err error) {
 
 // writeError answers in Docker's form. Clients show the message and nothing else.
 func writeError(c echo.Context, p *problem.Error) {
-	status, header := p.Status, c.Response().Header()
+	status := p.Status
 	if status == http.StatusGone {
 		status = http.StatusConflict // Docker's status for a container that is not running
 	}
-	if p.RetryAfter > 0 {
-		header.Set("Retry-After", strconv.Itoa(p.RetryAfter))
-	}
-	if status == http.StatusUnauthorized {
-		header.Set("WWW-Authenticate", `Bearer realm="sallyport"`)
-	}
+	rest.SetErrorHeaders(c.Response().Header(), p)
 	_ = rest.Reply(c, status, object{"message": message(p)}) // only encoding fails, and text encodes
 }
 

@@ -55,12 +55,10 @@ func (r *execRequest) builder(inherited []string) sandboxes.ExecBuilder {
 }
 
 func createExec(k *call) error {
-	var r *execRequest
 	var size sandboxes.Size
-	err := k.compute(func() (err error) {
+	r, err := admission.Compute(k.ctx, func() (*execRequest, error) {
 		size = sandboxes.SizeOf(k.body)
-		r, err = decodeExec(k.body)
-		return err
+		return decodeExec(k.body)
 	})
 	if err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
@@ -113,11 +114,7 @@ func (d *door) listContainers(k *call) error {
 	if err != nil {
 		return err
 	}
-	var names []*regexp.Regexp
-	err = k.compute(func() (err error) {
-		names, err = compileNames(f["name"])
-		return err
-	})
+	names, err := admission.Compute(k.ctx, func() ([]*regexp.Regexp, error) { return compileNames(f["name"]) })
 	if err != nil {
 		return err
 	}

@@ -41,7 +41,6 @@ type Options struct {
 type door struct {
 	Options
 	server *sdk.Server
-	errs   []error
 }
 
 // call is the HTTP request that a tool call came in.
@@ -55,8 +54,8 @@ type call struct {
 
 type callKey struct{}
 
-// Routes returns the route of the streamable HTTP transport.
-func Routes(options Options) ([]rest.Route, error) {
+// Route returns the route of the streamable HTTP transport.
+func Route(options Options) rest.Route {
 	d := &door{Options: options, server: sdk.NewServer(
 		&sdk.Implementation{Name: "sallyport", Version: options.Version},
 		&sdk.ServerOptions{Instructions: instructions, Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}}},
@@ -83,17 +82,13 @@ func Routes(options Options) ([]rest.Route, error) {
 			return serve(handler, c.Response(), r.WithContext(ctx))
 		},
 	}
-	return []rest.Route{route.Before(d.readBody)}, errors.Join(d.errs...)
+	return route.Before(d.readBody)
 }
 
 // add declares a tool whose arguments are an Args, less the fields in without.
 // They are decoded as strictly as a REST body.
 func add[Args any](d *door, tool sdk.Tool, without []string, do func(context.Context, admission.Caller, Args) (*sdk.CallToolResult, error)) {
-	schema, err := rest.Schema(reflect.TypeFor[Args]())
-	if err != nil {
-		d.errs = append(d.errs, err)
-		return
-	}
+	schema := rest.MustSchema(reflect.TypeFor[Args]())
 	for _, name := range without {
 		delete(schema.Properties, name)
 	}

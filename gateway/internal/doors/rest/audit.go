@@ -1,6 +1,7 @@
 package rest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -24,9 +25,7 @@ func (s *Server) auditRoutes() []Route {
 	readers, text := []string{auth.RoleAuthor, auth.RoleAuditor}, Raw(plainTextMediaType)
 	auditors, limits := []string{auth.RoleAuditor}, s.options.Audit.Limits
 	route := func(r Route, handle func(auditCall) error) Route {
-		if r.Method == "" {
-			r.Method = http.MethodGet
-		}
+		r.Method = cmp.Or(r.Method, http.MethodGet)
 		if r.Roles == nil {
 			r.Roles = []string{auth.RoleAgent, auth.RoleAuthor, auth.RoleAuditor}
 		}
@@ -59,7 +58,7 @@ func (s *Server) auditRoutes() []Route {
 	return []Route{
 		route(Route{Path: "/v1/audit/records", Summary: "List records, without their payloads", Reply: audit.Page{}, Query: filterParameters(map[string]string{
 			"order": "newest (the default) or oldest", "cursor": `the "next" of a page, or its "follow" with order=oldest`, "limit": "1 to 1000; 50 by default",
-		})}, auditCall.list),
+		})}, filtered(auditCall.list)),
 		route(Route{Path: one, Summary: "Read a record with the payloads that the role may see; this is recorded", Reply: audit.Record{}}, limited(limits.BeginRead, auditCall.read)),
 		route(Route{Path: one + "/payloads", Summary: "Name a decision's upload, download and standard streams that the role may read", Reply: client.Streams{}}, limited(limits.BeginRead, auditCall.streams)),
 		route(Route{Path: one + "/payloads/{name}", Summary: "Read a payload's raw bytes, such as upload, stdin, stdout or stderr; this is recorded",
@@ -70,17 +69,17 @@ func (s *Server) auditRoutes() []Route {
 		route(Route{Path: "/v1/audit/checkpoint", Summary: "Get the latest signed checkpoint", Reply: text}, auditCall.checkpoint),
 		route(Route{Path: "/v1/audit/state", Summary: "Describe the log", Roles: readers, Reply: audit.State{}}, auditCall.state),
 		route(Route{Path: "/v1/audit/overview", Summary: "Count the decisions of a period", Roles: readers, Reply: audit.Overview{},
-			Query: map[string]string{"since": "24 hours before until by default", "until": "now by default"}}, auditCall.overview),
+			Query: map[string]string{"since": "24 hours before until by default", "until": "now by default"}}, filtered(auditCall.overview)),
 		route(Route{Path: "/v1/audit/revisions/{digest}", Summary: "Read a stored policy revision; this is recorded", Roles: readers,
 			Reply: Raw(bytesMediaType)}, limited(limits.BeginRead, auditCall.revision)),
 		route(Route{Path: "/v1/audit/inputs", Summary: "Stream decisions with their policy inputs and verdicts, for replay; this is recorded", Roles: auditors,
 			Reply: Raw(export.LinesMediaType), Query: filterParameters(map[string]string{
 				"order": "newest (the default) or oldest", "predicates": "full (the default), or digest for the input as it is stored",
-			})}, limited(limits.BeginScan, auditCall.inputs)),
+			})}, limited(limits.BeginScan, filtered(auditCall.inputs, "predicates"))),
 		route(Route{Method: http.MethodPost, Path: "/v1/audit/replay", Summary: "Decide recorded inputs again in the gateway, and report what flips; this is recorded",
-			Roles: readers, Body: client.ReplayRequest{}, Reply: client.ReplayReport{}, Query: filterParameters(map[string]string{})}, auditCall.replay),
+			Roles: readers, Body: client.ReplayRequest{}, Reply: client.ReplayReport{}, Query: filterParameters(map[string]string{})}, filtered(auditCall.replay)),
 		route(Route{Path: "/v1/audit/export", Summary: "Export the log; this is recorded", Roles: auditors,
-			Reply: Raw("*/*"), Query: filterParameters(map[string]string{"format": "opa, ocsf, csv or evidence"})}, limited(limits.BeginScan, auditCall.export)),
+			Reply: Raw("*/*"), Query: filterParameters(map[string]string{"format": "opa, ocsf, csv or evidence"})}, limited(limits.BeginScan, filtered(auditCall.export, "format"))),
 	}
 }
 

@@ -34,17 +34,23 @@ type auditCall struct {
 
 func (c auditCall) ctx() context.Context { return c.Request().Context() }
 
-// filter reads the query, but for the parameters named. A part that cannot be
-// decoded is an error, since skipping it would widen the response.
-func (c auditCall) filter(others ...string) (audit.Filter, error) {
-	query, err := url.ParseQuery(c.Request().URL.RawQuery)
-	if err != nil {
-		return audit.Filter{}, fmt.Errorf("%w: the query is not URL-encoded", audit.ErrBadFilter)
+// filtered parses the query, except for the named parameters, as the filter for handle. A part
+// that cannot be decoded is an error, since skipping it would widen the response.
+func filtered(handle func(auditCall, audit.Filter) error, others ...string) func(auditCall) error {
+	return func(c auditCall) error {
+		query, err := url.ParseQuery(c.Request().URL.RawQuery)
+		if err != nil {
+			return fmt.Errorf("%w: the query is not URL-encoded", audit.ErrBadFilter)
+		}
+		for _, name := range others {
+			query.Del(name)
+		}
+		f, err := audit.ParseFilter(query, c.now)
+		if err != nil {
+			return err
+		}
+		return handle(c, f)
 	}
-	for _, name := range others {
-		query.Del(name)
-	}
-	return audit.ParseFilter(query, c.now)
 }
 
 func (c auditCall) reply(value any, err error) error {
@@ -61,13 +67,7 @@ func (c auditCall) raw(mediaType string, body []byte, err error) error {
 	return c.Blob(http.StatusOK, mediaType, body)
 }
 
-func (c auditCall) list() error {
-	f, err := c.filter()
-	if err != nil {
-		return err
-	}
-	return c.reply(c.view.List(c.ctx(), f))
-}
+func (c auditCall) list(f audit.Filter) error { return c.reply(c.view.List(c.ctx(), f)) }
 
 func (c auditCall) read() error {
 	record, err := c.view.Read(c.ctx(), c.Param("id"))
@@ -105,17 +105,13 @@ func (c auditCall) revision() error {
 
 func (c auditCall) erase() error {
 	var body client.EraseRequest
-	if _, err := ReadJSON(c, &body); err != nil {
+	if _, err := readJSON(c, &body); err != nil {
 		return err
 	}
 	return c.reply(c.view.Erase(c.ctx(), c.Param("id"), body.Reason))
 }
 
-func (c auditCall) overview() error {
-	f, err := c.filter()
-	if err != nil {
-		return err
-	}
+func (c auditCall) overview(f audit.Filter) error {
 	if f != (audit.Filter{Since: f.Since, Until: f.Until}) {
 		return fmt.Errorf(`%w: an overview takes only "since" and "until"`, audit.ErrBadFilter)
 	}
@@ -123,11 +119,7 @@ func (c auditCall) overview() error {
 	return c.reply(c.view.Overview(c.ctx(), cmp.Or(f.Since, until.Add(-24*time.Hour)), until, overviewBuckets))
 }
 
-func (c auditCall) inputs() error {
-	f, err := c.filter("predicates")
-	if err != nil {
-		return err
-	}
+func (c auditCall) inputs(f audit.Filter) error {
 	inputs := c.view.FullInputs
 	switch c.QueryParam("predicates") {
 	case "", "full":
@@ -144,13 +136,9 @@ func (c auditCall) inputs() error {
 	return out.Flush()
 }
 
-func (c auditCall) replay() error {
-	f, err := c.filter()
-	if err != nil {
-		return err
-	}
+func (c auditCall) replay(f audit.Filter) error {
 	var body client.ReplayRequest
-	if _, err := ReadJSON(c, &body); err != nil {
+	if _, err := readJSON(c, &body); err != nil {
 		if p := problem.From(err); p.Status == http.StatusRequestEntityTooLarge {
 			return problem.New(p.Status, p.Code, "the candidate is larger than 1 MiB as JSON; an auditor can replay it")
 		}
@@ -159,11 +147,7 @@ func (c auditCall) replay() error {
 	return c.reply(c.view.Replay(c.ctx(), f, body.Candidate))
 }
 
-func (c auditCall) export() error {
-	f, err := c.filter("format")
-	if err != nil {
-		return err
-	}
+func (c auditCall) export(f audit.Filter) error {
 	job, err := export.Plan(c.QueryParam("format"), f)
 	if err != nil {
 		return err

@@ -5,20 +5,20 @@ import (
 	"context"
 	"io"
 	"net/http"
-	"net/url"
 	"strconv"
 
 	"github.com/labstack/echo/v4"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/iofunc"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 )
 
-// ReadJSON strictly decodes a request's body, and returns its bytes.
-func ReadJSON(c echo.Context, into any) ([]byte, error) {
+// readJSON strictly decodes a request's body, and returns its bytes.
+func readJSON(c echo.Context, into any) ([]byte, error) {
 	ctx := c.Request().Context()
 	body, err := ReadBody(c.Request(), request.MaxBodyBytes)
 	if err != nil {
@@ -78,41 +78,21 @@ func handleJSON[T any](status int, handle func(echo.Context, admission.Caller) (
 func handleBody[Body, T any](status int, handle func(context.Context, admission.Caller, Body) (T, error)) func(echo.Context, auth.Principal) error {
 	return handleJSON(status, func(c echo.Context, who admission.Caller) (value T, err error) {
 		var body Body
-		if _, err := ReadJSON(c, &body); err != nil {
+		if _, err := readJSON(c, &body); err != nil {
 			return value, err
 		}
 		return handle(c.Request().Context(), who, body)
 	})
 }
 
+// writeJSON sends the encoder's buffer with no copy. An encoder writes each value whole, in one call.
 func writeJSON(c echo.Context, status int, mediaType string, value any) error {
-	return wire.Encode(&jsonWriter{response: c.Response(), status: status, mediaType: mediaType}, value)
-}
-
-// jsonWriter sends an encoder's buffer with no copy. An encoder writes each value whole, in one call.
-type jsonWriter struct {
-	response  *echo.Response
-	status    int
-	mediaType string
-}
-
-func (w *jsonWriter) Write(body []byte) (int, error) {
-	w.response.Header().Set("Content-Type", w.mediaType)
-	w.response.Header().Set("Content-Length", strconv.Itoa(len(body)))
-	w.response.WriteHeader(w.status)
-	_, _ = w.response.Write(body) // a client that has left cannot be told
-	return len(body), nil
-}
-
-// PathParam returns the value of a route's {path} parameter.
-func PathParam(c echo.Context) (string, error) {
-	// echo matches on the escaped path only when that differs from the usual escaping.
-	if c.Request().URL.RawPath == "" {
-		return c.Param("*"), nil
-	}
-	path, err := url.PathUnescape(c.Param("*"))
-	if err != nil {
-		return "", problem.Invalid("/path", "%v", err)
-	}
-	return path, nil
+	response := c.Response()
+	return wire.Encode(iofunc.Writer(func(body []byte) (int, error) {
+		response.Header().Set("Content-Type", mediaType)
+		response.Header().Set("Content-Length", strconv.Itoa(len(body)))
+		response.WriteHeader(status)
+		_, _ = response.Write(body) // it fails only if the client has disconnected
+		return len(body), nil
+	}), value)
 }

@@ -43,12 +43,12 @@ func (u *Upload) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Broken returns a problem if the client failed to send the body, and nil if not.
-func (u *Upload) Broken() error {
-	if u.broken.Load() {
+// explain returns the client's failure to send the body, if there was one, in place of the error that it caused.
+func (u *Upload) explain(err error) error {
+	if err != nil && u.broken.Load() {
 		return errBodyIncomplete()
 	}
-	return nil
+	return err
 }
 
 // deadlineWriter gives each chunk of a response a deadline. The server has no write time-out of its own,

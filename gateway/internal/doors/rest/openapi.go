@@ -3,7 +3,6 @@ package rest
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"maps"
 	"net/http"
 	"reflect"
@@ -21,25 +20,26 @@ import (
 
 type object = map[string]any
 
-// Schema returns the JSON Schema of a type that goes over the wire.
-func Schema(t reflect.Type) (*jsonschema.Schema, error) {
-	return jsonschema.ForType(t, &jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{
+// MustSchema returns the JSON Schema of a type that goes over the wire. It panics for a type that JSON cannot express.
+func MustSchema(t reflect.Type) *jsonschema.Schema {
+	schema, err := jsonschema.ForType(t, &jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{
 		reflect.TypeFor[client.Size]():     {Types: []string{"string", "integer"}, Description: "bytes, or a size such as 64MiB"},
 		reflect.TypeFor[[]byte]():          {Type: "string", ContentEncoding: "base64"},
 		reflect.TypeFor[json.RawMessage](): {},
 		reflect.TypeFor[audit.Payloads]():  {Type: "object", AdditionalProperties: &jsonschema.Schema{Type: "object", Required: []string{"content", "encoding"}}},
 	}})
+	if err != nil {
+		panic(err)
+	}
+	return schema
 }
 
-// document gathers the named schemas, and any errors, as the routes are described.
-type document struct {
-	schemas object
-	errs    []error
-}
+// namedSchemas collects the schemas of named types as the routes are described.
+type namedSchemas map[string]*jsonschema.Schema
 
 // openAPI describes the routes from their declarations and their Go types.
-func (s *Server) openAPI() (object, error) {
-	d, paths := &document{schemas: object{}}, map[string]object{}
+func (s *Server) openAPI() object {
+	schemas, paths := namedSchemas{}, map[string]object{}
 	for _, route := range s.routes {
 		if paths[route.Path] == nil {
 			paths[route.Path] = object{}
@@ -49,7 +49,7 @@ func (s *Server) openAPI() (object, error) {
 			methods = []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete}
 		}
 		for _, method := range methods {
-			paths[route.Path][strings.ToLower(method)] = d.operation(route)
+			paths[route.Path][strings.ToLower(method)] = schemas.operation(route)
 		}
 	}
 	return object{
@@ -57,17 +57,17 @@ func (s *Server) openAPI() (object, error) {
 		"info":       object{"title": "Sallyport", "version": s.options.Version, "license": object{"name": "Apache-2.0"}},
 		"security":   []object{{"token": []string{}}},
 		"paths":      paths,
-		"components": object{"schemas": d.schemas, "securitySchemes": object{"token": object{"type": "http", "scheme": "bearer"}}},
-	}, errors.Join(d.errs...)
+		"components": object{"schemas": schemas, "securitySchemes": object{"token": object{"type": "http", "scheme": "bearer"}}},
+	}
 }
 
-func (d *document) operation(route Route) object {
+func (schemas namedSchemas) operation(route Route) object {
 	status := cmp.Or(route.Status, http.StatusOK)
 	success := object{"description": http.StatusText(status)}
 	if route.Reply != nil {
-		content := d.content("application/json", route.Reply)
+		content := schemas.content("application/json", route.Reply)
 		if route.Streams {
-			maps.Copy(content, d.content("", Raw(eventsMediaType)))
+			maps.Copy(content, schemas.content("", Raw(eventsMediaType)))
 		}
 		success["content"] = content
 	}
@@ -76,11 +76,11 @@ func (d *document) operation(route Route) object {
 		"parameters": parameters(route),
 		"responses": object{
 			strconv.Itoa(status): success,
-			"default":            object{"description": "A problem", "content": d.content("application/problem+json", client.Problem{})},
+			"default":            object{"description": "A problem", "content": schemas.content("application/problem+json", client.Problem{})},
 		},
 	}
 	if route.Body != nil {
-		operation["requestBody"] = object{"required": true, "content": d.content("application/json", route.Body)}
+		operation["requestBody"] = object{"required": true, "content": schemas.content("application/json", route.Body)}
 	}
 	if route.Public && route.Door == "" {
 		operation["security"] = []object{}
@@ -91,17 +91,16 @@ func (d *document) operation(route Route) object {
 	return operation
 }
 
-func (d *document) content(mediaType string, value any) object {
+func (schemas namedSchemas) content(mediaType string, value any) object {
 	if raw, ok := value.(Raw); ok {
 		return object{string(raw): object{}}
 	}
 	t := reflect.TypeOf(value)
-	schema, err := Schema(t)
-	d.errs = append(d.errs, err)
+	schema := MustSchema(t)
 	if t.Name() == "" {
 		return object{mediaType: object{"schema": schema}}
 	}
-	d.schemas[t.Name()] = schema
+	schemas[t.Name()] = schema
 	return object{mediaType: object{"schema": object{"$ref": "#/components/schemas/" + t.Name()}}}
 }
 

@@ -72,10 +72,7 @@ func (r Router) forward(c echo.Context, to *replica.Peer, err error) (bool, erro
 	request, body := *c.Request(), &forwardedBody{Upload: NewUpload(c)}
 	request.Body = body
 	defer body.Close()
-	if err = r.Replica.Forward(c.Response(), &request, c.Scheme(), to); err != nil && body.Broken() != nil {
-		err = body.Broken()
-	}
-	return true, err
+	return true, body.explain(r.Replica.Forward(c.Response(), &request, c.Scheme(), to))
 }
 
 // forwardedBody leaves the caller's connection alone once it has ended or is closed,

@@ -64,7 +64,7 @@ func (s *Server) startRoute(route Route, start starter) Route {
 	route.Headers = map[string]string{idempotency.Header: "Makes a retry safe: the work is done at most once in 24 hours."}
 	route.Handle = func(c echo.Context, who auth.Principal) error {
 		var body client.Request
-		raw, err := ReadJSON(c, &body)
+		raw, err := readJSON(c, &body)
 		if err != nil {
 			return err
 		}

@@ -1,10 +1,10 @@
 package rest
 
 import (
-	"cmp"
 	"context"
 	"io"
 	"net/http"
+	"net/url"
 	"strconv"
 
 	"github.com/labstack/echo/v4"
@@ -61,23 +61,15 @@ func (s *Server) deleteSandbox(c echo.Context, who auth.Principal) error {
 }
 
 func (s *Server) putFile(c echo.Context, who auth.Principal) error {
-	path, err := PathParam(c)
-	if err != nil {
-		return err
-	}
 	r, upload := c.Request(), NewUpload(c)
-	if err := s.options.Service.Put(r.Context(), caller(who), c.Param("id"), path, r.ContentLength, upload); err != nil {
-		return cmp.Or(upload.Broken(), err)
+	if err := s.options.Service.Put(r.Context(), caller(who), c.Param("id"), pathParam(c), r.ContentLength, upload); err != nil {
+		return upload.explain(err)
 	}
 	return c.NoContent(http.StatusNoContent)
 }
 
 func (s *Server) getFile(c echo.Context, who auth.Principal) error {
-	path, err := PathParam(c)
-	if err != nil {
-		return err
-	}
-	return s.options.Service.Get(c.Request().Context(), caller(who), c.Param("id"), path, func(size int64, content io.Reader) error {
+	return s.options.Service.Get(c.Request().Context(), caller(who), c.Param("id"), pathParam(c), func(size int64, content io.Reader) error {
 		header := c.Response().Header()
 		header.Set("Content-Type", bytesMediaType)
 		header.Set("Content-Disposition", "attachment")
@@ -85,4 +77,14 @@ func (s *Server) getFile(c echo.Context, who auth.Principal) error {
 		_, err := io.Copy(c.Response(), content)
 		return err
 	})
+}
+
+// pathParam returns the value of a route's {path} parameter.
+func pathParam(c echo.Context) string {
+	// echo matches on the escaped path only when that differs from the usual escaping.
+	if c.Request().URL.RawPath == "" {
+		return c.Param("*")
+	}
+	path, _ := url.PathUnescape(c.Param("*")) // net/http has refused a URL with a bad escape
+	return path
 }

@@ -141,7 +141,8 @@ func (s *Server) serve(c echo.Context, route Route) {
 		// Half a response is out. Breaking the connection is the only way left to say that it is not whole.
 		panic(http.ErrAbortHandler)
 	}
-	writeProblem(c, p)
+	SetErrorHeaders(c.Response().Header(), p)
+	_ = writeJSON(c, p.Status, "application/problem+json", wire.Problem(p)) // only encoding fails, and a problem encodes
 }
 
 func (s *Server) handle(c echo.Context, who auth.Principal, route Route) (err error) {
@@ -178,8 +179,8 @@ func (s *Server) unrouted(err error, c echo.Context) {
 	s.serve(c, Route{Path: "(no route)", Handle: func(echo.Context, auth.Principal) error { return p }})
 }
 
-func writeProblem(c echo.Context, p *problem.Error) {
-	header := c.Response().Header()
+// SetErrorHeaders replaces the headers of a response that was never sent with those of a problem.
+func SetErrorHeaders(header http.Header, p *problem.Error) {
 	header.Del("Content-Length")
 	header.Del("Content-Disposition")
 	if p.RetryAfter > 0 {
@@ -188,5 +189,4 @@ func writeProblem(c echo.Context, p *problem.Error) {
 	if p.Status == http.StatusUnauthorized {
 		header.Set("WWW-Authenticate", `Bearer realm="sallyport"`)
 	}
-	_ = writeJSON(c, p.Status, "application/problem+json", wire.Problem(p)) // only encoding fails, and a problem encodes
 }

@@ -16,7 +16,7 @@ type Health struct {
 }
 
 func (s *Server) statusRoutes() []Route {
-	document := sync.OnceValues(s.openAPI)
+	document := sync.OnceValue(s.openAPI)
 	return []Route{
 		{
 			Method: http.MethodGet, Path: "/healthz", Summary: "Say that the process is alive", Public: true, Reply: Health{},
@@ -42,13 +42,7 @@ func (s *Server) statusRoutes() []Route {
 		},
 		{
 			Method: http.MethodGet, Path: "/openapi.json", Summary: "This description", Reply: map[string]any{},
-			Handle: func(c echo.Context, _ auth.Principal) error {
-				body, err := document()
-				if err != nil {
-					return err
-				}
-				return Reply(c, http.StatusOK, body)
-			},
+			Handle: func(c echo.Context, _ auth.Principal) error { return Reply(c, http.StatusOK, document()) },
 		},
 	}
 }
