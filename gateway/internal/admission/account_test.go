@@ -63,7 +63,7 @@ func TestIdleAccountsAreDropped(t *testing.T) {
 		time.Sleep(2 * accountIdleTime)
 		want(1)
 		if g.account("spent").requests.Allow() {
-			t.Error("lying idle reset a rate limit")
+			t.Error("being idle reset a rate limit")
 		}
 		time.Sleep(time.Hour)
 		want(0)

@@ -62,7 +62,7 @@ func (c *Container) remember(values []string) []string {
 			}
 		}
 	}
-	// Those of the create request are never forgotten.
+	// The values of the create request are always kept.
 	all, keep := slices.AppendSeq(slices.Clone(c.secrets), maps.Values(c.env)), len(c.secrets)
 	// A value counts as 64 bytes at least, which keeps the list short.
 	for size := 0; keep > 0 && size < maxRememberedBytes; keep-- {

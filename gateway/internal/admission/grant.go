@@ -142,7 +142,7 @@ func (g *Grant) finishWith(err error, o outcome) error {
 	return p
 }
 
-// Progress is told how many bytes of an image have been fetched. It may be nil.
+// Progress receives the number of bytes of an image that have been fetched. It may be nil.
 type Progress func(fetched, total int64)
 
 // Pull has the back end fetch the admitted image.

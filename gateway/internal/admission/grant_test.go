@@ -105,7 +105,7 @@ func TestGrants(t *testing.T) {
 			}
 			w.want(t, "allow", "start", "not_started")
 		},
-		"an unused one lapses, on the record": func(t *testing.T, w *recorder, admit admit) {
+		"an unused one expires, and that is recorded": func(t *testing.T, w *recorder, admit admit) {
 			grant, _ := admit(plain)
 			time.Sleep(9 * time.Second)
 			w.want(t, "allow")
@@ -123,7 +123,7 @@ func TestGrants(t *testing.T) {
 			}
 			w.want(t, "allow")
 		},
-		"what a stop cuts short may be tried again": func(t *testing.T, w *recorder, admit admit) {
+		"work that a shutdown cancels may be retried": func(t *testing.T, w *recorder, admit admit) {
 			grant, _ := admit(plain)
 			go w.gate.Close()
 			synctest.Wait()

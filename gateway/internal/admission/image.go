@@ -59,7 +59,7 @@ func (g *Gate) verifyImage(ctx context.Context, ref string) (*signing.Image, err
 	return image, err
 }
 
-// ImageFacts is what policy is told about a verified image.
+// ImageFacts describes a verified image for the policy input.
 func ImageFacts(image *signing.Image) policies.Image {
 	facts := policies.Image{
 		Repository: image.Repository, Index: image.Index, Manifest: image.Manifest, Config: image.Config,

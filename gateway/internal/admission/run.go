@@ -136,7 +136,7 @@ func (g *Grant) programOutcome(ended runner.Result, stdout, stderr *outputRecord
 	if len(ended.Files) == 0 {
 		return o
 	}
-	allowance, _ := g.gate.Allowance(context.Background(), g.eval.who.Principal) // it answered for the decision
+	allowance, _ := g.gate.Allowance(context.Background(), g.eval.who.Principal) // it succeeded when the request was decided
 	download := g.recordDownload(stdout.mask.matcher, allowance.Uploads == policies.UploadsDigest)
 	for _, file := range ended.Files {
 		// The log takes what it could not commit here together with the outcome.

@@ -119,7 +119,7 @@ func TestCapacityScheduler(t *testing.T) {
 	}
 }
 
-func TestAWaiterOverItsShareHoldsNobodyBack(t *testing.T) {
+func TestAWaiterOverItsShareBlocksNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, whole := newResources(t.Context()).requests, amount{bytes: requestBytesEach}
 		s.reservation("a").start(t.Context(), amount{bytes: mib}).want(t, nil)
@@ -132,7 +132,7 @@ func TestAWaiterOverItsShareHoldsNobodyBack(t *testing.T) {
 }
 
 // Many responses grow in steps, far past the share and the total, and a few of their readers leave.
-func TestGrowingAnswersFinishWithinTheBound(t *testing.T) {
+func TestGrowingResponsesFinishWithinTheBound(t *testing.T) {
 	const responseBytes = 10 * mib
 	for _, principals := range []int{1, 12} {
 		synctest.Test(t, func(t *testing.T) {

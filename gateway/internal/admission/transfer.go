@@ -142,7 +142,7 @@ func (f *Files) Read(ctx context.Context, index int, deliver func(size int64, co
 		}
 		f.download = f.grant.recordDownload(secrets, p.digestOnly)
 	}
-	// A container that has ended has forgotten what to mask.
+	// A container that has ended has dropped the values to mask.
 	if err := cmp.Or(p.in.ctx.Err(), f.download.begin(file)); err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ import (
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
-// Upload is the body of a put. It is spooled to a file until it is decided, so that policy is told what it
+// Upload is the body of a put. It is spooled to a file until it is decided, so that policy sees what it
 // really contains. The file is unlinked and encrypted with a key of its own, so nothing is left behind.
 type Upload struct {
 	gate       *Gate

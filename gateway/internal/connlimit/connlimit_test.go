@@ -277,7 +277,7 @@ func TestLimitsLeaveDescriptorsForOtherWork(t *testing.T) {
 	}
 }
 
-// BenchmarkAnonymousMemory reports the most that strangers can make a listener hold: every place is
+// BenchmarkAnonymousMemory reports the most that anonymous clients can make a listener hold: every place is
 // taken by a connection that is in the middle of as many short headers as it may send.
 func BenchmarkAnonymousMemory(b *testing.B) {
 	limits := limitsFor(1 << 20)

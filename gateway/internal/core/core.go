@@ -1,5 +1,5 @@
 // Package core is a gateway without its doors: the log, the back end, the policy and trust
-// in force, the pool, the gate and the sandbox service. Serving adds the doors; init and doctor use it as it is.
+// that are active, the pool, the gate and the sandbox service. Serving adds the doors; init and doctor use it as it is.
 package core
 
 import (

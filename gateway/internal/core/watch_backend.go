@@ -15,7 +15,7 @@ import (
 	"github.com/sallyport-dev/sallyport/signing"
 )
 
-// engineTimeout bounds a question to the engine about itself.
+// engineTimeout bounds a ping of the engine, or a request for its facts.
 const engineTimeout = 10 * time.Second
 
 // BackendWatch caches the back end's facts. A gateway starts and decides without
@@ -24,7 +24,7 @@ type BackendWatch struct {
 	core *Core
 	last atomic.Pointer[runner.Facts]
 	up   atomic.Bool
-	// refreshing keeps an old answer from replacing a newer.
+	// refreshing keeps older facts from replacing newer ones.
 	refreshing sync.Mutex
 }
 
@@ -39,7 +39,7 @@ func newBackendWatch(ctx context.Context, c *Core) *BackendWatch {
 	return h
 }
 
-// Refresh asks the back end again.
+// Refresh fetches the back end's facts again.
 func (h *BackendWatch) Refresh(ctx context.Context) {
 	h.refreshing.Lock()
 	defer h.refreshing.Unlock()
@@ -52,7 +52,7 @@ func (h *BackendWatch) Refresh(ctx context.Context) {
 	if wasUp := h.up.Swap(err == nil); err != nil && wasUp {
 		h.core.Logger.Error("the container engine does not answer", "error", err)
 	}
-	// A cluster knows its tiers and what it cannot enforce even while it does not answer.
+	// A cluster knows its tiers and what it cannot enforce even while it is unreachable.
 	if err != nil && len(facts.Tiers) == 0 {
 		return
 	}
@@ -62,7 +62,7 @@ func (h *BackendWatch) Refresh(ctx context.Context) {
 	}
 }
 
-// Facts is the last answer.
+// Facts returns the back end's facts as of the last refresh.
 func (h *BackendWatch) Facts() *runner.Facts { return h.last.Load() }
 
 func (h *BackendWatch) current() policies.Host { return h.core.Folder.Host(*h.Facts()) }
@@ -88,7 +88,7 @@ func (c *Core) awaitNode(ctx context.Context) error {
 }
 
 // admitCanary verifies the sandbox image and records the test before it starts. Policy is
-// not asked: a canary runs only the guest's own probe, and policy's answers rest on it.
+// not asked: a canary runs only the guest's own probe, and policy's decisions depend on its result.
 func (c *Core) admitCanary(ctx context.Context, node, tier string) (runner.Canary, error) {
 	image, err := c.Trust.Verify(ctx, c.Trust.sandbox.Load().Pinned())
 	if err != nil {

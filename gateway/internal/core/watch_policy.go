@@ -17,7 +17,7 @@ import (
 type policyWatch struct {
 	core           *Core
 	active, shadow policySource
-	// newest is the highest serial of any bundle that this log has seen in force.
+	// newest is the highest serial of any bundle that this log records as active.
 	newest int64
 }
 

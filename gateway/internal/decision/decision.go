@@ -1,4 +1,4 @@
-// Package decision has the gate's answer to a request. It is apart from the gate so that an error can carry one.
+// Package decision has the gate's decision on a request. It is separate from the gate so that an error can carry one.
 package decision
 
 import (

@@ -90,7 +90,7 @@ func (s *session) failed(to destination, err error) *problem.Error {
 	return p
 }
 
-// reply answers a failed attempt. Many tools show only the status line, so the rules are there too.
+// reply responds to a failed attempt. Many tools show only the status line, so the rules are there too.
 func (s *session) reply(w http.ResponseWriter, to destination, err error) {
 	p := s.failed(to, err)
 	cause, text := p.Code, "sallyport: "+p.Detail+"\n"

@@ -50,7 +50,7 @@ func TestAProgramCannotFloodTheLog(t *testing.T) {
 	}
 }
 
-func TestStrangersDoNotUseUpAnAdmittedHost(t *testing.T) {
+func TestUnnamedHostsDoNotUseUpAnAdmittedHostsLimit(t *testing.T) {
 	r := newRig(t, mirror(t), nil)
 	for range 2 * failureBurst {
 		p := r.open()

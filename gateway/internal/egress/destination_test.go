@@ -24,7 +24,7 @@ func TestAddressesThatAreNotPublicAreNeverDialled(t *testing.T) {
 	}
 }
 
-func TestAStrangerIsDeniedWithoutALookUp(t *testing.T) {
+func TestAnUnnamedHostIsDeniedWithoutALookUp(t *testing.T) {
 	for _, sent := range []string{
 		connect("secret.other.example:443"), connect("pkg.example.org:444"), connect("x.pkg.example.org:443"),
 		connect("203.0.113.8:443"), get("http://secret.other.example/"), get("http://pkg.example.org@other.example/"),
@@ -37,7 +37,7 @@ func TestAStrangerIsDeniedWithoutALookUp(t *testing.T) {
 	}
 }
 
-func TestAStrangerIsNotLookedUpWhenPolicyOnlyWarns(t *testing.T) {
+func TestAnUnnamedHostIsNotLookedUpWhenPolicyOnlyWarns(t *testing.T) {
 	r := newRig(t, "", func(r *rig) { r.policy = loadPolicy(t, siteData+"\nmodes: {egress.admitted_host: warn}") })
 	status, _ := r.open().ask(connect("secret.other.example:443"))
 	same(t, "status", "403 Forbidden (sallyport: egress_not_admitted)", status)
@@ -74,7 +74,7 @@ func TestEachAddressThatIsTriedHasItsOwnDecision(t *testing.T) {
 	}
 }
 
-func TestAConfiguredAddressIsStillJudged(t *testing.T) {
+func TestAConfiguredAddressIsStillChecked(t *testing.T) {
 	r := newRig(t, "", func(r *rig) { r.proxy.Settings.Hosts = map[string]string{"PKG.example.org.": "10.0.0.5"} })
 	r.open().ask(connect("pkg.example.org:443"))
 	r.expect([]string{"deny egress.public_address"})

@@ -14,7 +14,7 @@ import (
 
 // forward makes one plain HTTP request, on a connection and under a decision of its own.
 func (s *session) forward(w http.ResponseWriter, r *http.Request, to destination) {
-	var answered bool
+	var responded bool
 	err := s.connect(to, "", func(ctx context.Context, upstream net.Conn) (err error) {
 		control := http.NewResponseController(w)
 		interrupted := make(chan struct{})
@@ -22,31 +22,31 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request, to destination
 			defer close(interrupted)
 			_, _ = control.SetReadDeadline(time.Now()), control.SetWriteDeadline(time.Now())
 		})
-		answered, err = exchange(w, r, to, upstream)
+		responded, err = exchange(w, r, to, upstream)
 		if !stop() {
 			<-interrupted
 		}
 		return err
 	})
 	switch {
-	case err == nil && answered && r.Context().Err() == nil:
+	case err == nil && responded && r.Context().Err() == nil:
 		return
-	case err != nil && !answered:
+	case err != nil && !responded:
 		s.reply(w, to, err)
 		return
 	case err != nil:
 		_ = s.failed(to, err)
 	}
-	// Breaking the connection is the only way left to say that the answer is not whole.
+	// Breaking the connection is the only way left to say that the response is incomplete.
 	if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
 		_ = conn.Close()
 	}
 }
 
-// exchange sends a request over upstream and copies the answer. It reports whether that began.
-func exchange(w http.ResponseWriter, r *http.Request, to destination, upstream net.Conn) (answered bool, err error) {
+// exchange sends a request over upstream and copies the response. It reports whether the response began.
+func exchange(w http.ResponseWriter, r *http.Request, to destination, upstream net.Conn) (responded bool, err error) {
 	broke := func(cause error) {
-		// It is no failure that the program lost interest.
+		// A request that the program cancelled has not failed.
 		if r.Context().Err() == nil {
 			err = problem.New(http.StatusBadGateway, "egress_broken", "%s gave no whole HTTP answer", to).Because(cause)
 		}
@@ -58,7 +58,7 @@ func exchange(w http.ResponseWriter, r *http.Request, to destination, upstream n
 			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes,
 		},
 		ModifyResponse: func(response *http.Response) error {
-			if answered = response.StatusCode != http.StatusSwitchingProtocols; !answered {
+			if responded = response.StatusCode != http.StatusSwitchingProtocols; !responded {
 				return http.ErrNotSupported
 			}
 			return nil
@@ -67,14 +67,14 @@ func exchange(w http.ResponseWriter, r *http.Request, to destination, upstream n
 		ErrorLog:      slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug),
 		FlushInterval: -1,
 	}
-	// A broken answer is a panic, which must not pass over the recording of the outcome.
+	// ReverseProxy panics on a broken response, and the outcome must still be recorded.
 	defer func() {
 		if cause := recover(); cause != nil {
 			broke(http.ErrAbortHandler)
 		}
 	}()
 	proxy.ServeHTTP(w, r)
-	return answered, err
+	return responded, err
 }
 
 // pinHost sends a request to the admitted host, whatever its own Host header said.

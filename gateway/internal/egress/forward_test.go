@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-// mirror answers with what it was asked.
+// mirror echoes the request.
 func mirror(t *testing.T) string {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
@@ -22,7 +22,7 @@ func mirror(t *testing.T) string {
 	return server.Listener.Addr().String()
 }
 
-func TestPlainRequestsAreHeldToTheirHost(t *testing.T) {
+func TestPlainRequestsArePinnedToTheirHost(t *testing.T) {
 	for name, c := range map[string]struct{ sent, want string }{
 		"a plain one":  {get("http://pkg.example.org/a%2Fb?x=1;y"), "GET pkg.example.org /a%2Fb?x=1;y map[]"},
 		"another Host": {"GET http://pkg.example.org/ HTTP/1.1\r\nHost: other.example\r\n\r\n", "GET pkg.example.org / map[]"},
@@ -52,7 +52,7 @@ func TestEachRequestOnAConnectionIsDecided(t *testing.T) {
 	r.expect([]string{"allow " + public, "done", "deny egress.admitted_host"}, public+":80")
 }
 
-func TestRequestsInATunnelAreHeldToItsHost(t *testing.T) {
+func TestRequestsInATunnelArePinnedToItsHost(t *testing.T) {
 	r := newRig(t, mirror(t), nil)
 	p := r.tunnel("pkg.example.org:80")
 	for _, sent := range []string{"GET /a HTTP/1.1\r\nHost: other.example\r\n\r\n", get("http://other.example/a")} {
@@ -63,7 +63,7 @@ func TestRequestsInATunnelAreHeldToItsHost(t *testing.T) {
 	r.expect([]string{"allow " + public, "done", "allow " + public, "done"}, public+":80", public+":80")
 }
 
-func TestABrokenAnswerNeverLooksWhole(t *testing.T) {
+func TestABrokenResponseNeverLooksComplete(t *testing.T) {
 	for name, answer := range map[string]string{
 		"cut short":     "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n",
 		"not HTTP":      "hello\r\n\r\n",
@@ -88,7 +88,7 @@ func TestABrokenAnswerNeverLooksWhole(t *testing.T) {
 	}
 }
 
-func TestMalformedRequestsGoNowhere(t *testing.T) {
+func TestMalformedRequestsAreNotForwarded(t *testing.T) {
 	const malformed = "400 Bad Request (sallyport: egress_malformed)"
 	for name, c := range map[string]struct{ sent, status string }{
 		"no host":         {get("/"), malformed},

@@ -78,7 +78,7 @@ type rig struct {
 	traffic                 []admission.Traffic
 }
 
-// newRig starts a proxy, after change, which may be nil, has had its say.
+// newRig starts a proxy, after calling change, which may be nil.
 func newRig(t testing.TB, server string, change func(*rig)) *rig {
 	t.Helper()
 	shared.once.Do(func() { shared.policy = loadPolicy(t, siteData) })
@@ -215,7 +215,7 @@ func (p *program) send(text string) {
 	must(p.t, err)
 }
 
-// ask sends a request, and returns the answer's status line and body.
+// ask sends a request, and returns the response's status line and body.
 func (p *program) ask(request string) (status, body string) {
 	p.t.Helper()
 	p.send(request)

@@ -163,5 +163,5 @@ func (g containerGate) Connect(ctx context.Context, connection policies.Connecti
 }
 
 func (g containerGate) Refuse(ctx context.Context, refusal *problem.Error) {
-	_ = g.gate.RefuseIn(ctx, g.container, "egress of "+g.container.ID, refusal) // the program has its answer
+	_ = g.gate.RefuseIn(ctx, g.container, "egress of "+g.container.ID, refusal) // the program gets its response separately
 }

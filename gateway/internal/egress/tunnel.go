@@ -21,7 +21,7 @@ import (
 const established = "HTTP/1.1 200 Connection established\r\n\r\n"
 
 // tunnel serves a CONNECT. What is known before it opens is decided first, so that a
-// denial can be read; the connection itself is decided once the program has spoken.
+// denial can be read; the connection itself is decided once the program has sent its first bytes.
 func (s *session) tunnel(w http.ResponseWriter, to destination) {
 	if s.Settings.IsOpaque(to.host, to.port) {
 		s.tunnelOpaque(w, to)
@@ -95,10 +95,10 @@ func (s *session) tunnelTLS(conn net.Conn, reader io.Reader, to destination) {
 
 // tunnelHTTP serves the plain HTTP that some clients send through a tunnel, holding each request to the tunnel's host.
 func (s *session) tunnelHTTP(conn net.Conn, reader io.Reader, to destination) {
-	var spoke atomic.Bool
+	var gotRequest atomic.Bool
 	_ = s.server(func(w http.ResponseWriter, r *http.Request) { // it ends when the connection does
 		var err error
-		switch again := spoke.Swap(true); {
+		switch again := gotRequest.Swap(true); {
 		case r.Method == http.MethodConnect || r.ProtoMajor != 1:
 			err = errUnreadable(to)
 		case again:
@@ -110,12 +110,12 @@ func (s *session) tunnelHTTP(conn net.Conn, reader io.Reader, to destination) {
 		}
 		s.forward(w, r, to)
 	}).Serve(listenOn(conn, reader))
-	if !spoke.Load() {
+	if !gotRequest.Load() {
 		_ = s.failed(to, errUnreadable(to))
 	}
 }
 
-// tunnelOpaque reads nothing of what it carries, so the server may speak first.
+// tunnelOpaque reads nothing of what it carries, so the server may send first.
 func (s *session) tunnelOpaque(w http.ResponseWriter, to destination) {
 	var began bool
 	err := s.connect(to, "", func(ctx context.Context, upstream net.Conn) error {
@@ -136,18 +136,18 @@ func (s *session) tunnelOpaque(w http.ResponseWriter, to destination) {
 
 // splice copies both ways until both have ended, and closes the connections. A reset is an end like any other.
 func splice(ctx context.Context, conn net.Conn, fromProgram io.Reader, upstream net.Conn) error {
-	hangUp := func() { _, _ = conn.Close(), upstream.Close() }
-	defer hangUp()
-	defer context.AfterFunc(ctx, hangUp)()
+	closeBoth := func() { _, _ = conn.Close(), upstream.Close() }
+	defer closeBoth()
+	defer context.AfterFunc(ctx, closeBoth)()
 	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
-		// A server that takes no more may still have an answer to give.
+		// A server that has stopped reading may still send a response.
 		_, _ = io.Copy(upstream, fromProgram)
 		_ = closeWrite(upstream)
 	}()
 	if _, err := io.Copy(conn, upstream); err != nil || closeWrite(conn) != nil {
-		hangUp()
+		closeBoth()
 	}
 	<-sent
 	return nil

@@ -110,7 +110,7 @@ func TestASilentTunnelIsClosed(t *testing.T) {
 	r.expect([]string{"refuse egress_unreadable"})
 }
 
-func TestAnOpaqueServerMaySpeakFirst(t *testing.T) {
+func TestAnOpaqueServerMaySendFirst(t *testing.T) {
 	server := serveTCP(t, func(conn net.Conn) { _, _ = io.WriteString(conn, "banner\n"); echo(conn) })
 	r := newRig(t, server, func(r *rig) { r.proxy.Settings.Opaque = []string{"PKG.example.org:22"} })
 	p := r.tunnel("pkg.example.org:22")
@@ -122,7 +122,7 @@ func TestAnOpaqueServerMaySpeakFirst(t *testing.T) {
 	r.expect([]string{"allow " + public, "done"}, public+":22")
 }
 
-func TestAClientHelloReadsAlikeHoweverItIsCut(t *testing.T) {
+func TestAClientHelloParsesTheSameHoweverItIsSplit(t *testing.T) {
 	random, clientHello := rand.New(rand.NewPCG(1, 2)), hello(t, "pkg.example.org")
 	for range 200 {
 		sent := inRecords(clientHello, 1+random.IntN(len(clientHello)))

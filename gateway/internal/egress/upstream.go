@@ -19,7 +19,7 @@ const codeUnreachable = "egress_unreachable"
 // carrier moves a program's bytes over a connection that was admitted and made. It must return when ctx ends.
 type carrier func(ctx context.Context, upstream net.Conn) error
 
-// connect has each address decided on and dialled in turn, until one answers. A denial ends the search.
+// connect has each address decided on and dialled in turn, until one connects. A denial ends the search.
 func (s *session) connect(to destination, serverName string, carry carrier) (err error) {
 	for _, address := range to.addresses {
 		err = s.gate.Connect(s.ctx, to.connection(address, serverName), func(ctx context.Context, admitted policies.Connection) (admission.Traffic, error) {
@@ -48,7 +48,7 @@ func (s *session) relay(ctx context.Context, admitted policies.Connection, carry
 	defer upstream.idle.Stop()
 	err = carry(ctx, upstream)
 	if ctx.Err() != nil {
-		// A bound of ours is a failure. The container's end is only the connection's end.
+		// Reaching a limit is a failure. If the container ended, the connection has only closed.
 		err = nil
 		if cause, ours := errors.AsType[*problem.Error](context.Cause(ctx)); ours {
 			err = cause

@@ -1,4 +1,4 @@
-// Package problem turns errors into what a caller may be told.
+// Package problem turns errors into responses that are safe to show a caller.
 //
 // Only text that was written for callers leaves the gateway. Any other error,
 // which may hold the engine's words or a host path, stays in [Error.Cause] for

@@ -123,7 +123,7 @@ func capabilities(names []string) []string {
 }
 
 // resolveMount follows a bind mount's source to what it really is, so that policy
-// judges, and the engine mounts, that path and not a link to it.
+// checks, and the engine mounts, that path and not a link to it.
 func resolveMount(mount runner.Mount) runner.Mount {
 	mount.Target, mount.Kind = path.Clean(mount.Target), "missing"
 	if mount.Type != "bind" {

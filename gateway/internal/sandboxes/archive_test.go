@@ -37,7 +37,7 @@ func link(name string) runner.Entry {
 	return runner.Entry{Path: name, Mode: fs.ModeSymlink, Link: "elsewhere"}
 }
 
-func TestADownloadMakesNothingThroughALink(t *testing.T) {
+func TestADownloadCreatesNothingThroughALink(t *testing.T) {
 	t.Parallel()
 	// "a" is listed twice, and on some systems "B" and "b" are one name.
 	files := &tree{listed: []runner.Entry{

@@ -63,13 +63,13 @@ func (t *Tenant) charge(size int) error {
 		`the commands, variables and labels of your containers and running execs would take more than %d MiB; remove some, and send large data with "docker cp"`, settingsBytes>>20).Retry(1)
 }
 
-// shrinkSettings evicts records, oldest first, until the principal is within a size or has none left.
+// shrinkSettings evicts, oldest first, until the principal is within a size or has nothing left to evict.
 func (t *Tenant) shrinkSettings(size int) {
 	if t.settingsSize() <= size {
 		return
 	}
-	for _, record := range t.disposable() {
-		if record.evict(); t.settingsSize() <= size {
+	for _, oldest := range t.evictables() {
+		if oldest.evict(); t.settingsSize() <= size {
 			return
 		}
 	}
@@ -122,26 +122,26 @@ func (t *Tenant) tryCharge(size int) bool {
 
 func (t *Tenant) refund(size int) { t.settings.Add(-int64(size)) }
 
-// record is a stopped sandbox, or an exec that is not running.
-type record struct {
+// evictable is a stopped sandbox, or an exec that is not running.
+type evictable struct {
 	lastUsed time.Time
 	evict    func()
 }
 
-// disposable lists the principal's records, oldest first.
-func (t *Tenant) disposable() (all []record) {
+// evictables lists the principal's stopped sandboxes and idle execs, oldest first.
+func (t *Tenant) evictables() (all []evictable) {
 	for _, sb := range t.stopped() {
-		all = append(all, record{sb.seen.Finished, func() { sb.ifStillStopped(sb.remove) }})
+		all = append(all, evictable{sb.seen.Finished, func() { sb.ifStillStopped(sb.remove) }})
 	}
 	for _, sb := range t.Sandboxes() {
 		sb.mu.Lock()
 		for _, e := range sb.execs {
 			if !e.Running() {
-				all = append(all, record{e.lastUsed, func() { sb.dropExec(e) }})
+				all = append(all, evictable{e.lastUsed, func() { sb.dropExec(e) }})
 			}
 		}
 		sb.mu.Unlock()
 	}
-	slices.SortStableFunc(all, func(a, b record) int { return a.lastUsed.Compare(b.lastUsed) })
+	slices.SortStableFunc(all, func(a, b evictable) int { return a.lastUsed.Compare(b.lastUsed) })
 	return all
 }

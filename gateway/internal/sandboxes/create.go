@@ -67,7 +67,7 @@ type Template interface {
 type Config struct {
 	Template
 	Size
-	// Name is made up if it is empty.
+	// Name is generated if it is empty.
 	Name string
 	// Image is the reference to verify, and Tag the one to list it under, if any.
 	Image, Tag string

@@ -178,7 +178,7 @@ func (sb *Sandbox) withFiles(use func(*Service, *admission.Container) error) err
 }
 
 // transferAt admits a transfer at a path, and calls move with what is there. A link
-// that stands for a folder is followed, and its target is admitted separately.
+// in place of a folder is followed, and its target is admitted separately.
 func (sb *Sandbox) transferAt(ctx context.Context, who admission.Caller, at ArchivePath,
 	plan func(root string) (*admission.Plan, error), move func(context.Context, *admission.Files, runner.Entry) error,
 ) error {
@@ -202,7 +202,7 @@ func (sb *Sandbox) transferAt(ctx context.Context, who admission.Caller, at Arch
 			}
 		})
 		if p, ok := errors.AsType[*problem.Error](err); ok && p.Code == "file_not_found" {
-			// Docker's words. Clients ask in order to find out, so the operator's log is spared the cause.
+			// Docker's words. Clients use this to test whether a file exists, so the cause is not logged.
 			p.Detail, p.Cause = "Could not find the file "+problem.Shorten(at.path)+" in container "+sb.Name, nil
 		}
 		if at.path = next; err != nil || next == "" {

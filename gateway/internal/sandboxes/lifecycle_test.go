@@ -59,7 +59,7 @@ func TestTwoRestartingContainersDoNotWaitForEachOther(t *testing.T) {
 	eventually(t, "both to be removed", func() bool { return len(r.Tenant(agent.Name).Sandboxes()) == 1 })
 }
 
-func TestPrincipalsWithNothingLeftAreForgotten(t *testing.T) {
+func TestPrincipalsWithNothingLeftAreDropped(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	for i := range 100 {
@@ -98,7 +98,7 @@ func TestSettingsOfOnePrincipalAreBounded(t *testing.T) {
 	create := func(program string) (int, string) {
 		return r.callAs(agent, http.MethodPost, "/containers/box/exec", `{`+largeEnv()+`"Cmd": ["`+program+`"]}`)
 	}
-	// Execs that are not running give way, and those that are do not.
+	// Execs that are not running are evicted, and running ones are not.
 	const fits = 19
 	for i := range 3 + fits {
 		status, id := create("cat")
@@ -123,7 +123,7 @@ func TestSettingsOfOnePrincipalAreBounded(t *testing.T) {
 	r.mustCall(t, http.MethodPost, "/containers/create", body)
 }
 
-func TestAnExecsVariablesGoWhenItCannotRunAnyMore(t *testing.T) {
+func TestAnExecsVariablesAreFreedWhenItCanNoLongerRun(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.run(t, "box", "")

@@ -48,7 +48,7 @@ func TestAPausedReaderGetsEveryByteOfMoreThanALogHolds(t *testing.T) {
 	}
 }
 
-func TestOutputIsNotKeptForNobody(t *testing.T) {
+func TestOutputWithNoReaderIsNotKept(t *testing.T) {
 	t.Parallel()
 	budget := &outputBudget{}
 	ofExec, ofContainer := budget.newBuffer(0, time.Now), budget.newBuffer(logBytes, time.Now)
@@ -63,7 +63,7 @@ func TestOutputIsNotKeptForNobody(t *testing.T) {
 	}
 }
 
-func TestOldLogsGoBeforeUnreadOutput(t *testing.T) {
+func TestOldLogsAreEvictedBeforeUnreadOutput(t *testing.T) {
 	t.Parallel()
 	budget := &outputBudget{}
 	unread := budget.newBuffer(0, time.Now)
@@ -84,7 +84,7 @@ func TestOldLogsGoBeforeUnreadOutput(t *testing.T) {
 	}
 }
 
-func TestTheReaderFurthestBehindIsCutOffAndTold(t *testing.T) {
+func TestTheReaderFurthestBehindIsCutOffWithAMessage(t *testing.T) {
 	t.Parallel()
 	budget := &outputBudget{}
 	small, large := budget.newBuffer(0, time.Now), budget.newBuffer(0, time.Now)

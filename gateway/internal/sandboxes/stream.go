@@ -36,7 +36,7 @@ var ErrEvicted = errors.New("this attach was closed to make room for a newer one
 // has left looks the same as one that has only ended its input, until something is written to it.
 type Stream struct {
 	sandbox *Sandbox
-	// terminal says that the output has no frames, so that nothing can be written unseen.
+	// terminal says that the output has no frames, so it cannot be probed: the client would show any byte.
 	terminal bool
 	cancel   context.CancelCauseFunc
 	// Probe asks the door to send an empty frame. The door sets the two flags below.

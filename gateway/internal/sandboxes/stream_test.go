@@ -117,7 +117,7 @@ func TestLiveClientsAreNeverEvicted(t *testing.T) {
 	}
 }
 
-func TestAnEvictedTerminalIsTold(t *testing.T) {
+func TestAnEvictedTerminalGetsAMessage(t *testing.T) {
 	t.Parallel()
 	r := newStreamRig(t, withTerminal)
 	calls := make([]openCall, sandboxes.MaxStreams)

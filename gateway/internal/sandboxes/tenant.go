@@ -15,7 +15,7 @@ import (
 // maxCalls limits one principal's calls in progress. Its streams leave room for the calls that end them.
 const maxCalls = 2 * maxStreams
 
-// Tenant is everything that one principal owns. Nothing leads from one tenant to another.
+// Tenant is everything that one principal owns. It has no reference to any other tenant.
 type Tenant struct {
 	service *Service
 	// execs counts those that are running.

@@ -106,7 +106,7 @@ func Routes(options Options) []rest.Route {
 }
 
 // signedIn serves a page to those who have a session, and the sign-in form to others.
-// A handler that has answered by itself returns a page with no template.
+// A handler that has written its own response returns a page with no template.
 func (c *console) signedIn(show func(pageRequest) (page, error)) func(echo.Context) error {
 	return func(e echo.Context) error {
 		who, err := c.authorize(e.Request(), c.sessionToken(e.Request()))
@@ -144,7 +144,7 @@ func (c *console) fail(e echo.Context, who auth.Principal, err error) error {
 	var p *problem.Error
 	switch {
 	case e.Response().Committed:
-		return err // the server breaks the connection, so that half a download does not look whole
+		return err // the server breaks the connection, so that a partial download does not look complete
 	case errors.Is(err, ledger.ErrNoPayload), errors.Is(err, ledger.ErrErased):
 		p = problem.New(http.StatusNotFound, "not_found", "%v", err)
 	case errors.Is(err, ledger.ErrNotFound):

@@ -19,7 +19,7 @@ func (c *console) revisions(v pageRequest) (page, error) {
 
 type revisionData struct {
 	Digest string
-	// Before is the revision that was in force before this one; empty for the first.
+	// Before is the revision that was active before this one; empty for the first.
 	Before  string
 	Changes []change
 	Files   map[string]string
@@ -32,7 +32,7 @@ type change struct {
 
 type diffLine struct{ Class, Text string }
 
-// revision shows a revision beside the one in force before it was loaded: at the time of the
+// revision shows a revision beside the one that was active before it was loaded: at the time of the
 // record that the query's "at" names, and else the first time.
 func (c *console) revision(v pageRequest) (page, error) {
 	digest, err := url.PathUnescape(v.Param("digest"))

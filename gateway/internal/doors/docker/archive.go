@@ -15,7 +15,7 @@ import (
 // response only once they have sent everything.
 const drainBytes = 256 << 20
 
-// getArchive serves HEAD as well, with only the header without which "docker cp" fails.
+// getArchive serves HEAD as well, which gets only the stat header that "docker cp" requires.
 func getArchive(k *call) error {
 	at, err := sandboxes.ParseArchivePath(k.QueryParam("path"))
 	if err != nil {

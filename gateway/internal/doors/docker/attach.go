@@ -84,22 +84,22 @@ func (a attachment) serve(ctx context.Context, k *call) error {
 		}
 		_ = conn.Close()
 	})
-	// sending also ends when the client is known to have gone. What it sent before is still the program's.
-	sending, gone := context.WithCancel(ctx)
-	defer gone()
+	// sending is also cancelled when the client has disconnected. The program still gets the input that it sent before.
+	sending, stopSending := context.WithCancel(ctx)
+	defer stopSending()
 	drained := make(chan struct{})
 	early, _ := buffered.Peek(buffered.Reader.Buffered())
 	go func() {
 		defer close(drained)
 		if a.receive(ctx, io.MultiReader(bytes.NewReader(early), conn)) != nil {
-			gone()
+			stopSending()
 		}
 	}()
 	if err = a.sendHead(conn, k.Request().Header.Get("Upgrade") != ""); err == nil {
-		go a.sendProbes(sending, conn, gone)
+		go a.sendProbes(sending, conn, stopSending)
 		err = a.send(sending, conn)
 	}
-	gone()
+	stopSending()
 	a.output.Close()
 	if half, ok := conn.(interface{ CloseWrite() error }); ok && err == nil && a.input != nil && half.CloseWrite() == nil {
 		select {
@@ -114,7 +114,7 @@ func (a attachment) serve(ctx context.Context, k *call) error {
 	// Input that the program has yet to read holds memory, so the call counts until it is gone.
 	a.stream.Finished.Store(true)
 	<-drained
-	return nil // a client that has left is no refusal
+	return nil // a disconnect is not a refusal to record
 }
 
 // receive returns nil when the client has ended its input, and an error if the connection broke.
@@ -123,7 +123,7 @@ func (a attachment) receive(ctx context.Context, from io.Reader) error {
 	if a.input != nil && a.endsInput {
 		defer a.input.End()
 	}
-	// Most clients never send anything, and so need little room.
+	// Most clients never send anything, so the buffer starts small.
 	for buffer := make([]byte, 512); ctx.Err() == nil; {
 		n, err := from.Read(buffer)
 		if n > 0 && a.input != nil {
@@ -144,14 +144,14 @@ func (a attachment) receive(ctx context.Context, from io.Reader) error {
 }
 
 // sendProbes sends a frame with no content, which clients skip, whenever it is asked to.
-func (a attachment) sendProbes(ctx context.Context, conn net.Conn, gone func()) {
+func (a attachment) sendProbes(ctx context.Context, conn net.Conn, stopSending func()) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-a.stream.Probe:
 			if _, err := conn.Write(appendFrameHeader(nil, sandboxes.Stdout, 0)); err != nil {
-				gone()
+				stopSending()
 			}
 		}
 	}

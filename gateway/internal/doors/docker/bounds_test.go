@@ -27,7 +27,7 @@ func TestACreateRequestOfManyShortThingsIsRefused(t *testing.T) {
 	}})
 }
 
-func TestANameFilterCannotStandForAVastProgram(t *testing.T) {
+func TestANameFilterCannotCompileToAHugeProgram(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	for pattern, want := range map[string]int{

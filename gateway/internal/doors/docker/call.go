@@ -69,7 +69,7 @@ func (k *call) beginResponse(mediaType string) io.Writer {
 	})
 }
 
-// readBody takes the whole of a small body. One that may never end is left alone:
+// readBody reads a small body in full. It skips one that may never end:
 // dockerode announces chunks that way before it takes a connection over.
 func readBody(r *http.Request) ([]byte, error) {
 	if r.ContentLength == 0 || r.ContentLength < 0 && strings.HasSuffix(r.URL.Path, "/attach") {

@@ -116,7 +116,7 @@ func (d *door) dispatch(k *call) (route string, err error) {
 	return route, e.handle(k)
 }
 
-// writeError answers in Docker's form. Clients show the message and nothing else.
+// writeError responds in Docker's form. Clients show the message and nothing else.
 func writeError(c echo.Context, p *problem.Error) {
 	status := p.Status
 	if status == http.StatusGone {

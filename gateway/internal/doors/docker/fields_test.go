@@ -102,7 +102,7 @@ func wantFields(t *testing.T, what string, got []string, want string) {
 }
 
 // When Docker's library gains a field this fails, until the door reads it, names it as unsupported, or ignores it here.
-func TestEveryFieldOfDockersIsClassified(t *testing.T) {
+func TestEveryDockerFieldIsClassified(t *testing.T) {
 	t.Parallel()
 	unknown, dropped := classify[engine.CreateRequest](t, readCreate)
 	wantFields(t, "unclassified in create", unknown, "")
@@ -124,7 +124,7 @@ func TestEveryFieldOfDockersIsClassified(t *testing.T) {
 	wantFields(t, "unclassified or ignored in an exec's start", append(unknown, dropped...), "")
 }
 
-func TestAGainedFieldIsNoticed(t *testing.T) {
+func TestANewDockerFieldIsDetected(t *testing.T) {
 	t.Parallel()
 	type later struct {
 		engine.Config

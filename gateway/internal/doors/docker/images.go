@@ -59,7 +59,7 @@ func (k *call) reference(name string) string {
 	return name
 }
 
-// inspectImage answers 404 for an image that does not verify or is denied, so that a client goes on to pull it and is told why.
+// inspectImage returns 404 for an image that does not verify or is denied, so that a client goes on to pull it and sees the reason.
 func (d *door) inspectImage(k *call) error {
 	image, err := d.Service.Gate.InspectImage(k.ctx, k.who.Principal, k.reference(k.name))
 	if refusal, ok := errors.AsType[*signing.Error](err); ok {

@@ -18,7 +18,7 @@ func ping(k *call) error {
 	header := k.Response().Header()
 	header.Set("Docker-Experimental", "false")
 	header.Set("Swarm", "inactive")
-	// So that "docker build" asks the door, and is told why not.
+	// So that "docker build" calls the door, and gets an error that explains the refusal.
 	header.Set("Builder-Version", "1")
 	return k.String(http.StatusOK, "OK")
 }

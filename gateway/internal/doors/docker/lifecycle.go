@@ -21,7 +21,7 @@ const stopSeconds = 10
 
 var containerName = regexp.MustCompile(`^([a-zA-Z0-9][a-zA-Z0-9_.-]{0,254})?$`)
 
-// create never answers 404, which would make a client pull and lose the message.
+// create never returns 404, which would make a client pull and lose the message.
 func (d *door) create(k *call) error {
 	config, r := sandboxes.Config{Name: strings.TrimPrefix(k.QueryParam("name"), "/")}, &createRequest{}
 	err := k.compute(func() error {
@@ -65,7 +65,7 @@ func start(k *call) error {
 	return k.changed(k.sandbox.Start(k.ctx, k.who))
 }
 
-// changed answers a start or a stop, which may have had nothing to do.
+// changed responds to a start or a stop, which may have had nothing to do.
 func (k *call) changed(changed bool, err error) error {
 	if !changed {
 		return k.empty(http.StatusNotModified, err)
@@ -154,6 +154,6 @@ func wait(k *call) error {
 			panic(http.ErrAbortHandler)
 		}
 	}
-	_ = json.NewEncoder(response).Encode(object{"StatusCode": code()}) // a client that has left cannot be told
+	_ = json.NewEncoder(response).Encode(object{"StatusCode": code()}) // it fails only if the client has disconnected
 	return nil
 }

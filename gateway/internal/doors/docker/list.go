@@ -83,7 +83,7 @@ func (f filters) container(c *sandboxes.Sandbox, s sandboxes.State, names []*reg
 		})
 }
 
-// compileNames measures each pattern first: a few bytes with a count can stand for a vast program.
+// compileNames measures each pattern first: a short pattern with repeat counts can compile to a huge program.
 func compileNames(patterns []string) ([]*regexp.Regexp, error) {
 	names, total := make([]*regexp.Regexp, len(patterns)), 0
 	for i, pattern := range patterns {

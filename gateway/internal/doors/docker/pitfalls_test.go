@@ -9,7 +9,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 )
 
-// Each test here is a way in which a checker in front of Docker has been got round.
+// Each test here is a way in which a checker in front of Docker has been bypassed.
 
 const createPath = "/v1.44/containers/create"
 
@@ -17,7 +17,7 @@ func config(members string) string { return `{"Image": "app", ` + members + `}` 
 
 func host(members string) string { return config(`"HostConfig": {` + members + `}`) }
 
-// wantVerdict also checks that the engine hears of a request only if it was allowed.
+// wantVerdict also checks that the engine receives a request only if it was allowed.
 func wantVerdict(t *testing.T, what string, got exchange, want string) {
 	t.Helper()
 	if got.verdict() != want {
@@ -135,7 +135,7 @@ func bind(sources ...string) (bodies []string) {
 	return bodies
 }
 
-func TestEveryKindOfMountIsJudged(t *testing.T) {
+func TestEveryKindOfMountIsChecked(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	for name, bodies := range map[string]map[string][]string{
@@ -176,7 +176,7 @@ func TestEveryKindOfMountIsJudged(t *testing.T) {
 	}
 }
 
-func TestEverySpellingOfAPrivilegeOrLimitIsJudged(t *testing.T) {
+func TestEverySpellingOfAPrivilegeOrLimitIsChecked(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	each := func(wrap func(string) string, before, after string, values ...string) (bodies []string) {

@@ -131,7 +131,7 @@ func (p *proxy) hijack(w http.ResponseWriter, r *http.Request) {
 	gateway, upgraded := response.Body.(io.ReadWriteCloser)
 	if response.StatusCode != http.StatusSwitchingProtocols || !upgraded {
 		response.Close = true
-		_ = response.Write(conn) // a client that has left cannot be told
+		_ = response.Write(conn) // it fails only if the client has disconnected
 		return
 	}
 	header := "HTTP/1.1 200 OK\r\nConnection: close\r\n"

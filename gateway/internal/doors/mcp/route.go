@@ -33,7 +33,7 @@ func (d *door) readBody(c echo.Context, who auth.Principal) (bool, error) {
 	err = admission.ShareOf(r.Context()).Compute(r.Context(), func() error {
 		arguments, err := toolArguments(body)
 		if d.Router.CanForward(c) {
-			_ = json.Unmarshal(arguments, &sandbox) // what names no sandbox is answered here
+			_ = json.Unmarshal(arguments, &sandbox) // a call that names no sandbox is handled on this replica
 		}
 		return err
 	})
@@ -43,7 +43,7 @@ func (d *door) readBody(c echo.Context, who auth.Principal) (bool, error) {
 	return d.Router.ToSandbox(c, who, sandbox.SandboxID)
 }
 
-// maxBatch bounds a JSON-RPC batch, which old versions of the protocol allow. The SDK builds all its answers in memory.
+// maxBatch bounds a JSON-RPC batch, which old versions of the protocol allow. The SDK builds all its responses in memory.
 const maxBatch = 8
 
 // toolArguments returns the arguments of the body's tool call, if it has one, and refuses
@@ -90,7 +90,7 @@ func toolArguments(body []byte) (json.RawMessage, error) {
 // serve runs the SDK's handler, and turns its plain-text refusals into problems, which are recorded.
 func serve(handler http.Handler, w http.ResponseWriter, r *http.Request) error {
 	if r.Method != http.MethodPost {
-		// Clients ask for a stream of notifications as a matter of course. There is none, and that is no refusal to record.
+		// Clients ask for a stream of notifications routinely. There is none, and the 405 is not recorded as a refusal.
 		w.Header().Set("Allow", http.MethodPost)
 		w.WriteHeader(http.StatusMethodNotAllowed)
 		return nil

@@ -15,7 +15,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 )
 
-// maxReadBytes bounds read_file, whose answer is one message.
+// maxReadBytes bounds read_file, whose response is one message.
 const maxReadBytes = 4 << 20
 
 type inSandbox struct {

@@ -72,7 +72,7 @@ func writeEscaped(out *bufio.Writer, text []byte) {
 // payloadBuffer holds more than a version 1 record kept of a stream, so that a header can still say that it was cut.
 const payloadBuffer = 256 << 10
 
-// SendPayload answers with the raw bytes of the payload that the route's {id} and {name} give.
+// SendPayload responds with the raw bytes of the payload that the route's {id} and {name} give.
 // After an error, part of the response may be out; the server then breaks the connection.
 func SendPayload(c echo.Context, view access.View) error {
 	id, name, header := c.Param("id"), c.Param("name"), c.Response().Header()

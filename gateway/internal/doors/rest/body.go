@@ -58,7 +58,7 @@ func errBodyIncomplete() error {
 	return problem.New(http.StatusBadRequest, "body_incomplete", "the request's body ended early, or stalled for %v", stallLimit)
 }
 
-// Reply answers with JSON.
+// Reply responds with JSON.
 func Reply(c echo.Context, status int, value any) error {
 	return writeJSON(c, status, "application/json", value)
 }

@@ -16,7 +16,7 @@ type pipeResponse struct{ net.Conn }
 func (pipeResponse) Header() http.Header { return http.Header{} }
 func (pipeResponse) WriteHeader(int)     {}
 
-func TestSlowReadersGetWholeAnswers(t *testing.T) {
+func TestSlowReadersGetWholeResponses(t *testing.T) {
 	const size = 11_000_000
 	for name, c := range map[string]struct {
 		pause time.Duration

@@ -29,7 +29,7 @@ func wantsEvents(r *http.Request) bool {
 	return strings.Contains(strings.ToLower(r.Header.Get("Accept")), eventsMediaType)
 }
 
-// eventStream answers with server-sent events. Nothing is sent before the first
+// eventStream responds with server-sent events. Nothing is sent before the first
 // event, so a denial is still an ordinary 403.
 //
 // The program never waits for the client: events are queued, and a goroutine writes them at
@@ -77,7 +77,7 @@ func (e *eventStream) begun() bool {
 
 func (e *eventStream) send(name string, value any) { e.enqueue(event{name: name, value: value}) }
 
-// enqueue drops what can no longer be sent. Whether a client that has left ends the run is the request context's to say.
+// enqueue drops what can no longer be sent. The request's context decides whether a disconnect ends the run.
 func (e *eventStream) enqueue(added event) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -16,7 +16,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 )
 
-// Router forwards a request to the replica that must answer it. Each method
+// Router forwards a request to the replica that must handle it. Each method
 // reports whether the request has been handled, which an error also means.
 type Router struct {
 	// Replica is nil for a gateway without replicas.

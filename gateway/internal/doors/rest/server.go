@@ -2,7 +2,7 @@
 //
 // A route is declared once, as a [Route]; that declaration gives it its
 // authentication, its place in /openapi.json, and errors that are recorded and
-// answered as RFC 9457 problems.
+// sent as RFC 9457 problems.
 package rest
 
 import (
@@ -57,13 +57,13 @@ type Route struct {
 	Public bool
 	// Door names the door in the record of a refusal; "" is REST.
 	Door string
-	// Body and Reply are values of the types sent and answered: nil for none, or a [Raw].
+	// Body and Reply are values of the request's and the response's types: nil for none, or a [Raw].
 	Body, Reply any
 	// Status is that of success; 0 is 200.
 	Status int
 	// Query and Headers map the name of each optional parameter to its description.
 	Query, Headers map[string]string
-	// Streams says that it answers with server-sent events when asked to.
+	// Streams says that it responds with server-sent events when asked to.
 	Streams bool
 	Handle  func(c echo.Context, who auth.Principal) error
 }
@@ -107,7 +107,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	if forwarded(r) {
-		// The replica's TLS says nothing of the caller's, which a header tells.
+		// This TLS is the forwarding replica's. A header says whether the caller used TLS.
 		r = r.WithContext(r.Context())
 		r.TLS = nil
 	}
@@ -138,7 +138,7 @@ func (s *Server) serve(c echo.Context, route Route) {
 	}
 	p := s.refuse(c, who, route, err)
 	if c.Response().Committed {
-		// Half a response is out. Breaking the connection is the only way left to say that it is not whole.
+		// Part of the response has been sent, so only breaking the connection can show that it is incomplete.
 		panic(http.ErrAbortHandler)
 	}
 	SetErrorHeaders(c.Response().Header(), p)
@@ -170,7 +170,7 @@ func (s *Server) refuse(c echo.Context, who auth.Principal, route Route, err err
 	return p
 }
 
-// unrouted answers what echo's router could not place.
+// unrouted responds to a request that matches no route.
 func (s *Server) unrouted(err error, c echo.Context) {
 	p := problem.New(http.StatusNotFound, "route_not_found", "there is no such route; GET /openapi.json lists them")
 	if errors.Is(err, echo.ErrMethodNotAllowed) {

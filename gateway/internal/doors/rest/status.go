@@ -10,7 +10,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 )
 
-// Health is the response of a gateway that is well.
+// Health is the response of a healthy gateway.
 type Health struct {
 	Status string `json:"status"`
 }
