@@ -12,10 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sallyport-dev/sallyport/gateway"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/dockerproxy"
-	"github.com/sallyport-dev/sallyport/gateway/internal/doors/mcp"
 )
 
 // maxSocketPath is the longest path that every supported system can bind.
@@ -79,18 +77,4 @@ func listenPrivateSocket(path string) (net.Listener, error) {
 	// The socket has its mode from the first moment; a later chmod would leave a gap.
 	defer syscall.Umask(syscall.Umask(0o177))
 	return net.Listen("unix", path)
-}
-
-func (a *app) mcpCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "mcp",
-		Short: "Speak MCP on standard input and output, as the holder of $SALLYPORT_TOKEN",
-		Args:  cobra.NoArgs,
-		RunE: with(a.client, func(cmd *cobra.Command, _ []string, remote *client.Client) error {
-			if err := mcp.Bridge(cmd.Context(), remote, gateway.Version(), os.Stdin, os.Stdout); cmd.Context().Err() == nil {
-				return err
-			}
-			return nil
-		}),
-	}
 }

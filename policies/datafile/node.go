@@ -107,7 +107,7 @@ func Find(mapping *yaml.Node, key string) *yaml.Node {
 	return nil
 }
 
-// Position, embedded in a struct, keeps the struct's place in its file, for checks that follow decoding.
+// Position is embedded in a struct to keep its place in its file, for checks that follow decoding.
 type Position struct{ node *yaml.Node }
 
 // At returns the node at a path of keys below the struct, or the nearest one that is written there.

@@ -1,14 +1,10 @@
 package admission
 
 import (
-	"context"
-	"errors"
 	"maps"
 	"net/http"
 	"slices"
-	"time"
 
-	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/runner"
 )
@@ -53,9 +49,6 @@ func (r EndReason) Problem() *problem.Error {
 	return problem.New(http.StatusGone, "sandbox_ended", "the sandbox has ended, because %v; create another", r)
 }
 
-// tokenCheckInterval bounds how long a container outlives its token.
-const tokenCheckInterval = 200 * time.Millisecond
-
 // endRevoked ends the containers of tokens that were revoked, by this process or another, or that have expired.
 func (g *Gate) endRevoked() {
 	g.mu.Lock()
@@ -70,14 +63,4 @@ func (g *Gate) endRevoked() {
 			c.end(EndRevoked)
 		}
 	}
-}
-
-// TokenEnded reports whether a principal's token is revoked or has expired.
-// It is false when the store is down, since nothing new can be admitted then anyway.
-func (g *Gate) TokenEnded(ctx context.Context, who auth.Principal) bool {
-	if who.Token == "" {
-		return false
-	}
-	err := g.options.Tokens.Live(ctx, who.Token)
-	return errors.Is(err, auth.ErrRevoked) || errors.Is(err, auth.ErrExpired) || errors.Is(err, auth.ErrUnknown)
 }

@@ -9,13 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
-	"github.com/sallyport-dev/sallyport/gateway/internal/request"
-	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/runner"
-	"github.com/sallyport-dev/sallyport/runner/pool"
 	"github.com/sallyport-dev/sallyport/signing"
 )
 
@@ -156,32 +152,4 @@ func (r *progressReader) Read(p []byte) (int, error) {
 		r.report(min(r.read, r.total), r.total)
 	}
 	return n, err
-}
-
-// warmLifetime is the deadline of a warm container. It covers the wait in the
-// pool and then a sandbox with the default ttl; anything longer starts cold.
-const warmLifetime = time.Hour
-
-// poolPrincipal is the principal that starts warm containers.
-const poolPrincipal = "system:pool"
-
-// AdmitWarm admits one container for the pool, prepared for programs like example.
-func (g *Gate) AdmitWarm(ctx context.Context, example request.Parsed) (*pool.WarmGrant, error) {
-	who := Caller{Principal: auth.Principal{Name: poolPrincipal, Role: auth.RoleAgent}, Door: DoorInternal}
-	grant, err := g.Require(ctx, who, Request{action: policies.ActionWarm, Parsed: example})
-	if err != nil {
-		return nil, err
-	}
-	if err := grant.use(policies.ActionWarm); err != nil {
-		return nil, err
-	}
-	return &pool.WarmGrant{
-		Key:     grant.decision.Policy + " " + grant.decision.Image.Manifest,
-		Program: grant.Spec().Program,
-		Env:     grant.eval.env,
-		Start: func(ctx context.Context) (runner.Sandbox, runner.Launch, error) {
-			return grant.startCold(ctx, warmLifetime, nil)
-		},
-		End: func(how string) { _ = grant.finish(how, outcome{}) }, // finish logs its own failure
-	}, nil
 }

@@ -42,7 +42,7 @@ func (db *DB) CopyTo(ctx context.Context, path string) error {
 // CopyInto copies the log, in one transaction, and marks the copy as a backup.
 // The other database must be empty, or hold an earlier such copy of this log.
 func (db *DB) CopyInto(ctx context.Context, to *DB) error {
-	return db.engine.snapshot(ctx, func(from Queries) error {
+	return db.snapshot(ctx, func(from Queries) error {
 		return to.Write(func(tx *Tx) error {
 			if err := clearEarlierCopy(ctx, from, tx); err != nil {
 				return err

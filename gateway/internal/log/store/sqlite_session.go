@@ -37,7 +37,7 @@ func (q *sqliteSession) each(ctx context.Context, query string, args []any, scan
 	if err != nil {
 		return err
 	}
-	rows, err := s.Query(args...)
+	rows, err := s.Query(args...) //nolint:rowserrcheck // scanAll checks it
 	if err != nil {
 		return err
 	}

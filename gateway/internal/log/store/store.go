@@ -164,14 +164,14 @@ func all[T any](ctx context.Context, q Queries, fields func(*T) []any, query str
 func (db *DB) Write(fn func(*Tx) error) error {
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	return db.engine.write(fn)
+	return db.write(fn)
 }
 
 // Close waits for a write in progress, and closes the database.
 func (db *DB) Close() error {
 	db.mu.Lock()
 	defer db.mu.Unlock()
-	return db.engine.close()
+	return db.close()
 }
 
 func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, folder string, options ...goose.ProviderOption) error {

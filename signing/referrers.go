@@ -1,0 +1,125 @@
+package signing
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+)
+
+const maxReferrerPages = 10
+
+var nextPage = regexp.MustCompile(`<([^>]*)>\s*;\s*rel="?next"?`)
+
+func isBundleType(mediaType string) bool {
+	return strings.HasPrefix(mediaType, "application/vnd.dev.sigstore.bundle")
+}
+
+// attachments looks in every place where cosign 2 and 3 put proofs.
+func (r *registry) attachments(ctx context.Context, digest v1.Hash) ([]attachment, error) {
+	var found []attachment
+	remaining := maxProofsBytes
+	fetch := func(f form, identifier string) error {
+		manifest, err := r.manifest(ctx, identifier)
+		if isKind(err, NotFound) {
+			if f == sigstoreBundle {
+				found = append(found, attachment{form: f})
+			}
+			return nil
+		}
+		if remaining -= len(manifest); remaining < 0 {
+			return tooLarge("the list of its signatures", maxProofsBytes)
+		}
+		found = append(found, attachment{f, manifest})
+		return err
+	}
+	for _, location := range legacyLocations() {
+		if err := fetch(location.form, attachmentTag(digest, location.tagSuffix)); err != nil {
+			return nil, err
+		}
+	}
+	bundles, err := r.bundles(ctx, digest)
+	if err != nil {
+		return nil, err
+	}
+	for _, bundle := range bundles {
+		if err := fetch(sigstoreBundle, bundle.String()); err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
+}
+
+// bundles lists the referrers that may be Sigstore bundles. It reads the fallback
+// tag as well as the API, since a registry can gain the API after an image was signed.
+func (r *registry) bundles(ctx context.Context, digest v1.Hash) ([]v1.Hash, error) {
+	pages, err := r.referrerPages(ctx, digest)
+	if err != nil {
+		return nil, err
+	}
+	fallback, err := r.manifest(ctx, attachmentTag(digest, ""))
+	if err != nil && !isKind(err, NotFound) {
+		return nil, err
+	}
+	var digests []v1.Hash
+	seen := map[v1.Hash]bool{}
+	for _, page := range append(pages, fallback) {
+		index, err := v1.ParseIndexManifest(bytes.NewReader(page))
+		if err != nil {
+			if bytes.HasPrefix(bytes.TrimSpace(page), []byte("{")) {
+				return nil, damaged(fmt.Errorf("its list of referrers is malformed: %w", err))
+			}
+			continue // some registries without the API answer with a web page
+		}
+		for _, d := range index.Manifests {
+			// Some clients and registries list a bundle under the type of its empty configuration.
+			untyped := d.ArtifactType == "" || d.ArtifactType == "application/vnd.oci.empty.v1+json"
+			if (untyped || isBundleType(d.ArtifactType)) && digestForm.MatchString(d.Digest.String()) && !seen[d.Digest] {
+				seen[d.Digest] = true
+				digests = append(digests, d.Digest)
+			}
+		}
+	}
+	if len(digests) > maxProofs {
+		return nil, tooManyProofs()
+	}
+	return digests, nil
+}
+
+func (r *registry) referrerPages(ctx context.Context, digest v1.Hash) ([][]byte, error) {
+	var pages [][]byte
+	query := ""
+	for range maxReferrerPages {
+		response, err := r.get(ctx, "referrers/"+digest.String()+query, string(types.OCIImageIndex),
+			http.StatusBadRequest, http.StatusMethodNotAllowed, http.StatusNotAcceptable, http.StatusNotImplemented)
+		if isKind(err, NotFound) {
+			return pages, nil
+		} else if err != nil {
+			return nil, err
+		}
+		page, err := io.ReadAll(response.Body)
+		response.Body.Close()
+		if err != nil {
+			return nil, err
+		}
+		pages = append(pages, page)
+		link := nextPage.FindStringSubmatch(response.Header.Get("Link"))
+		if link == nil {
+			return pages, nil
+		}
+		// Only the query is taken, so a link leads nowhere else.
+		next, err := url.Parse(link[1])
+		if err != nil {
+			return nil, unreachable(err)
+		}
+		query = "?" + next.RawQuery
+	}
+	return nil, tooManyProofs()
+}
