@@ -1,9 +1,7 @@
 package admission
 
 import (
-	"maps"
 	"net/http"
-	"slices"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/runner"
@@ -47,20 +45,4 @@ func (r EndReason) fromBackend() bool {
 // Problem is the response to a request in a sandbox that has ended.
 func (r EndReason) Problem() *problem.Error {
 	return problem.New(http.StatusGone, "sandbox_ended", "the sandbox has ended, because %v; create another", r)
-}
-
-// endRevoked ends the containers of tokens that were revoked, by this process or another, or that have expired.
-func (g *Gate) endRevoked() {
-	g.mu.Lock()
-	containers := slices.Collect(maps.Keys(g.containers))
-	g.mu.Unlock()
-	ended := map[string]bool{}
-	for _, c := range containers {
-		if _, known := ended[c.Owner.Token]; !known {
-			ended[c.Owner.Token] = g.TokenEnded(g.stopping, c.Owner)
-		}
-		if ended[c.Owner.Token] {
-			c.end(EndRevoked)
-		}
-	}
 }

@@ -3,6 +3,8 @@ package admission
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
@@ -19,4 +21,20 @@ func (g *Gate) TokenEnded(ctx context.Context, who auth.Principal) bool {
 	}
 	err := g.options.Tokens.Live(ctx, who.Token)
 	return errors.Is(err, auth.ErrRevoked) || errors.Is(err, auth.ErrExpired) || errors.Is(err, auth.ErrUnknown)
+}
+
+// endRevoked ends the containers of tokens that were revoked, by this process or another, or that have expired.
+func (g *Gate) endRevoked() {
+	g.mu.Lock()
+	containers := slices.Collect(maps.Keys(g.containers))
+	g.mu.Unlock()
+	ended := map[string]bool{}
+	for _, c := range containers {
+		if _, known := ended[c.Owner.Token]; !known {
+			ended[c.Owner.Token] = g.TokenEnded(g.stopping, c.Owner)
+		}
+		if ended[c.Owner.Token] {
+			c.end(EndRevoked)
+		}
+	}
 }
