@@ -39,7 +39,7 @@ test:
 	$(ENGINE) $(GOTEST) ./...
 
 # The race detector, on the packages that share state between goroutines, and on a whole gateway under load through every door.
-RACE_PACKAGES := $(addprefix ./gateway/internal/,admission auth connlimit doors/... egress log/ledger log/access log/forward sandboxes) \
+RACE_PACKAGES := $(addprefix ./gateway/internal/,admission auth connlimit doors/... egress idempotency log/ledger log/access log/forward sandboxes) \
 	./policies/... ./signing ./runner/pool ./runner/guest/internal/wire
 RACE_E2E := ^Test(MixedRuns|RecordRebuilds|PolicyReloadUnderLoad|Docker|Sandbox|MCP)
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(ENGINE) $(GOTEST) -race

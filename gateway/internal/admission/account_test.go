@@ -52,8 +52,10 @@ func TestIdleAccountsAreDropped(t *testing.T) {
 		waiter, _ := g.enter(Caller{Principal: agent("waiter")}, Request{})
 		g.account("uploader").spooledBytes.Add(1)
 		spent := g.account("spent")
+		spent.mu.Lock()
 		spent.requests = rate.NewLimiter(rate.Every(time.Hour), 1)
 		spent.requests.Allow()
+		spent.mu.Unlock()
 
 		time.Sleep(2 * accountIdleTime)
 		want(4)
