@@ -248,6 +248,8 @@ func TestAPrincipalsOwnIdleConnectionsAreEvictedFirst(t *testing.T) {
 		c.wantClosed()
 	}
 	quiet.get(http.StatusOK, "/", "quiet")
+	// A connection becomes idle only after its response is sent, so the next one could overtake it.
+	r.awaitCounts(0, 1+small().PerPrincipal)
 	for i := range small().Identified {
 		r.dial().get(http.StatusOK, "/", fmt.Sprint("agent-", i))
 		r.awaitCounts(0, min(5+i, small().Identified))
