@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 	"github.com/sallyport-dev/sallyport/policies/internal/source"
 )
 
@@ -57,7 +58,7 @@ func TestALargePredicateIsConvertedOnce(t *testing.T) {
 	}
 	critical.Predicate = nil
 	_, err := revision.Evaluate(t.Context(), attestedRun(critical))
-	wantError(t, err, "the input lacks the predicate")
+	policytest.WantError(t, err, "the input lacks the predicate")
 }
 
 func TestConvertedPredicatesAreBounded(t *testing.T) {

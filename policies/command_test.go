@@ -8,6 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 	"github.com/sallyport-dev/sallyport/policies/shell"
 )
 
@@ -50,7 +51,7 @@ func TestAVerdictIsSmall(t *testing.T) {
 		in.Request.Program.Args = append(in.Request.Program.Args, fmt.Sprint(i))
 	}
 	verdict := decide(t, revision, in)
-	if size := len(mustJSON(t, verdict)); size > 32<<10 || !cmp.Equal(policies.RuleIDs(verdict.Violations), []string{"command.allow_list", "site.each"}) {
+	if size := len(policytest.JSON(t, verdict)); size > 32<<10 || !cmp.Equal(policies.RuleIDs(verdict.Violations), []string{"command.allow_list", "site.each"}) {
 		t.Errorf("%d bytes, from %v", size, policies.RuleIDs(verdict.Violations))
 	}
 }

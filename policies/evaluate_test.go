@@ -15,6 +15,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 	"github.com/sallyport-dev/sallyport/policies/shell"
 	"github.com/sallyport-dev/sallyport/runner"
 )
@@ -126,7 +127,7 @@ func TestAVerdictRevealsNothingAboutAHostPath(t *testing.T) {
 		for _, kind := range []string{"folder", "file", "other", "missing"} {
 			in := plainRun()
 			in.Request.Container.Mounts = []runner.Mount{{Type: "bind", Source: source, Target: "/in", Kind: kind}}
-			seen[string(mustJSON(t, decide(t, revision, in)))] = true
+			seen[string(policytest.JSON(t, decide(t, revision, in)))] = true
 		}
 		for text := range seen {
 			if len(seen) != 1 || strings.Contains(text, "canary") || strings.Contains(text, "/srv") || strings.Contains(text, `"allow":true`) {
@@ -148,7 +149,7 @@ func TestWhatIsStoredIsWhatWasEvaluated(t *testing.T) {
 	rich.Image.Attestations = []policies.Attestation{{Predicate: map[string]any{"n": json.Number("9007199254740993")}}}
 	for _, in := range []*policies.Input{plainRun(), rich, {Host: policies.Host{Isolation: "container"}}} {
 		verdict := decide(t, revision, in)
-		stored := mustJSON(t, in)
+		stored := policytest.JSON(t, in)
 		seen := verdict.Violations[len(verdict.Violations)-1].Message
 		if ast.MustParseTerm(seen).Value.Compare(ast.MustParseTerm(string(stored)).Value) != 0 || strings.Contains(seen, "null") {
 			t.Errorf("Rego saw\n%s\nand the log would keep\n%s", seen, stored)
@@ -184,7 +185,7 @@ func TestAMissingFieldDenies(t *testing.T) {
 	}
 	for _, path := range paths {
 		var document any
-		if err := json.Unmarshal(mustJSON(t, in), &document); err != nil {
+		if err := json.Unmarshal(policytest.JSON(t, in), &document); err != nil {
 			t.Fatal(err)
 		}
 		parts, at := strings.Split(path, "/"), document
@@ -237,7 +238,7 @@ deny contains {"message": "too long", "fix": [{"op": "replace", "path": "/limits
 	in := plainRun()
 	in.Request.Limits.TimeoutMS, in.Request.Container.Privileged = new(int64(6000)), new(true)
 	want := `[{"op":"replace","path":"/container/privileged","value":false},{"op":"replace","path":"/limits/timeout","value":"5s"}]`
-	if got := string(mustJSON(t, decide(t, load(t, "small.rego", rule), in).Fix)); got != want {
+	if got := string(policytest.JSON(t, decide(t, load(t, "small.rego", rule), in).Fix)); got != want {
 		t.Errorf("the fix is %s", got)
 	}
 	in.Request.Container.Privileged = nil
@@ -288,7 +289,7 @@ principals:
 		}
 		own, err := revision.Allowance(t.Context(), policies.Principal{Name: "coder", Labels: map[string]string{"team": "ml"}})
 		if err != nil || own.RatePerSecond != 0.5 || own.Profile != "standard" || own.Profiles["standard"].MemoryBytes != 128*mib ||
-			!cmp.Equal(own.Egress, []string{"pkg.example.org:443"}) || strings.Contains(string(mustJSON(t, own)), "canary") {
+			!cmp.Equal(own.Egress, []string{"pkg.example.org:443"}) || strings.Contains(string(policytest.JSON(t, own)), "canary") {
 			t.Errorf("got %+v, %v", own, err)
 		}
 	}

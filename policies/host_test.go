@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -32,7 +33,7 @@ func TestTheSpecHasTheBackEndsOverheadForItsTier(t *testing.T) {
 
 		// The log does not store Overheads, so a replay takes the figure from the recorded spec.
 		var replayed policies.Input
-		if err := json.Unmarshal(mustJSON(t, in), &replayed); err != nil || replayed.Host.Overheads != nil {
+		if err := json.Unmarshal(policytest.JSON(t, in), &replayed); err != nil || replayed.Host.Overheads != nil {
 			t.Fatalf("the stored input has %v, %v", replayed.Host.Overheads, err)
 		}
 		if decide(t, revision, &replayed); replayed.Spec.Container.Overhead != want {

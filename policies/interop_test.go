@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 	"github.com/sallyport-dev/sallyport/policies/site"
 )
 
@@ -59,7 +60,7 @@ func TestInteropStockOPAGivesTheSameDecisionsFromABundle(t *testing.T) {
 	if allowed < 60 || allowed > 240 {
 		t.Fatalf("%d of 300 are allowed, which is too one-sided to show agreement", allowed)
 	}
-	out := stockOPA(t, "eval", "--bundle", archive, "--input", saved(t, mustJSON(t, inputs)), "--format", "raw", `[{"profile": p, "decision": d} |
+	out := stockOPA(t, "eval", "--bundle", archive, "--input", saved(t, policytest.JSON(t, inputs)), "--format", "raw", `[{"profile": p, "decision": d} |
 		some one in input
 		p := data.sallyport.profile.name with input as one
 		d := data.sallyport.decision with input as one]`)
@@ -78,5 +79,5 @@ func TestInteropStockOPAPassesThePacksTests(t *testing.T) {
 }
 
 func saved(t *testing.T, content []byte) string {
-	return filepath.Join(folder(t, "file", string(content)), "file")
+	return filepath.Join(policytest.Folder(t, "file", string(content)), "file")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 	"github.com/sallyport-dev/sallyport/policies/internal/source"
 	"github.com/sallyport-dev/sallyport/policies/shell"
 	"github.com/sallyport-dev/sallyport/runner"
@@ -87,7 +88,7 @@ func TestTheMemoNeverChangesAVerdict(t *testing.T) {
 				want, wantErr := withoutMemo.Evaluate(t.Context(), &again)
 				got, err := withMemo.Evaluate(t.Context(), in)
 				if diff := cmp.Diff(want, got) + cmp.Diff(again.Spec, in.Spec); diff != "" || err != nil || wantErr != nil {
-					t.Errorf("%s\n%s %v %v", mustJSON(t, in), diff, err, wantErr)
+					t.Errorf("%s\n%s %v %v", policytest.JSON(t, in), diff, err, wantErr)
 					return
 				}
 			}

@@ -1,14 +1,11 @@
 package policies_test
 
 import (
-	"encoding/json"
-	"os"
-	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 	"github.com/sallyport-dev/sallyport/policies/shell"
 	"github.com/sallyport-dev/sallyport/policies/site"
 	"github.com/sallyport-dev/sallyport/runner"
@@ -16,25 +13,9 @@ import (
 
 const testTime = "2027-01-15T12:00:00Z"
 
-// folder writes a site. Its arguments are a name, its content, and so on.
-func folder(t testing.TB, files ...string) string {
-	t.Helper()
-	dir := t.TempDir()
-	for i := 0; i < len(files); i += 2 {
-		name := filepath.Join(dir, files[i])
-		if err := os.MkdirAll(filepath.Dir(name), 0o700); err != nil {
-			t.Fatal(err)
-		}
-		if err := os.WriteFile(name, []byte(files[i+1]), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
-	return dir
-}
-
 func load(t testing.TB, files ...string) *policies.Revision {
 	t.Helper()
-	revision, err := site.Load(folder(t, files...))
+	revision, err := site.Load(policytest.Folder(t, files...))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -74,22 +55,6 @@ func decide(t testing.TB, revision *policies.Revision, in *policies.Input) polic
 	return verdict
 }
 
-func mustJSON(t testing.TB, value any) []byte {
-	t.Helper()
-	text, err := json.Marshal(value)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return text
-}
-
-func wantError(t *testing.T, err error, want string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), want) {
-		t.Errorf("want an error with %q, got: %v", want, err)
-	}
-}
-
 // variedSite uses every kind of setting, and reads the input in every way that Rego can.
 func variedSite(t testing.TB) (files []string) {
 	t.Helper()
@@ -105,5 +70,5 @@ func variedSite(t testing.TB) (files []string) {
 
 // withSources returns a stored revision whose files were edited.
 func withSources(t testing.TB, files map[string]string) []byte {
-	return mustJSON(t, map[string]any{"version": 1, "files": files})
+	return policytest.JSON(t, map[string]any{"version": 1, "files": files})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 	"github.com/sallyport-dev/sallyport/policies/shell"
 	"github.com/sallyport-dev/sallyport/policies/site"
 )
@@ -41,22 +42,22 @@ func TestFoldersAndLinks(t *testing.T) {
 	if _, err := site.Load(filepath.Join(t.TempDir(), "gone")); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a missing folder gives %v", err)
 	}
-	_, err := site.Load(folder(t, "big.yaml", strings.Repeat("#", 8*mib+1)))
-	wantError(t, err, "past its limit of 8 MiB")
+	_, err := site.Load(policytest.Folder(t, "big.yaml", strings.Repeat("#", 8*mib+1)))
+	policytest.WantError(t, err, "past its limit of 8 MiB")
 
 	linked := func(target func(dir string) string) (*policies.Revision, error) {
-		dir := folder(t)
+		dir := policytest.Folder(t)
 		if err := os.Symlink(target(dir), filepath.Join(dir, "shared")); err != nil {
 			t.Fatal(err)
 		}
 		return site.Load(dir)
 	}
-	revision, err := linked(func(string) string { return folder(t, "no_curl.rego", noCurl) })
+	revision, err := linked(func(string) string { return policytest.Folder(t, "no_curl.rego", noCurl) })
 	if err != nil || decide(t, revision, curlRun()).Allow {
 		t.Errorf("a linked rule was skipped: %v", err)
 	}
 	_, err = linked(func(dir string) string { return dir })
-	wantError(t, err, "is a symbolic link looping?")
+	policytest.WantError(t, err, "is a symbolic link looping?")
 	if _, err = linked(func(string) string { return "gone" }); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a dangling link gives %v", err)
 	}
@@ -83,7 +84,7 @@ func TestARestoredRevisionKeepsItsOwnBuiltInRules(t *testing.T) {
 		t.Errorf("denied by %v", got)
 	}
 	_, err = policies.Restore([]byte(`{"version": 2}`))
-	wantError(t, err, "has format 2")
+	policytest.WantError(t, err, "has format 2")
 	_, err = policies.Restore(revision.Bytes()[:100])
-	wantError(t, err, "is damaged")
+	policytest.WantError(t, err, "is damaged")
 }

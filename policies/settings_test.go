@@ -8,6 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 	"github.com/sallyport-dev/sallyport/policies/site"
 )
 
@@ -35,7 +36,7 @@ func TestComparingANumberWithAStringIsACompileError(t *testing.T) {
 	for _, test := range bad {
 		rules += `deny contains "x" if ` + test[0] + "\n"
 	}
-	_, err := site.Load(folder(t, "data.yaml", comparedData, "mine.rego", rules+"_most := data.config.site.most\n_over(a, b) if a > b\n"))
+	_, err := site.Load(policytest.Folder(t, "data.yaml", comparedData, "mine.rego", rules+"_most := data.config.site.most\n_over(a, b) if a > b\n"))
 	problems := map[string]string{}
 	for line := range strings.Lines(fmt.Sprint(err)) {
 		at, problem, _ := strings.Cut(line, ": ")

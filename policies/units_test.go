@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 )
 
 func TestParseSize(t *testing.T) {
@@ -18,7 +19,7 @@ func TestParseSize(t *testing.T) {
 	}
 	for _, text := range []string{"", "m", "-1", "1,5g", "1.2.3m", "1e3", "0x10", "NaN", "Inf", ".", "+1", "64 mbit", "64ib", "64bb", "8388608t", "9223372036854775808"} {
 		_, err := policies.ParseSize(text)
-		wantError(t, err, fmt.Sprintf("%q is not a size", text))
+		policytest.WantError(t, err, fmt.Sprintf("%q is not a size", text))
 	}
 }
 
@@ -33,7 +34,7 @@ func TestParseDuration(t *testing.T) {
 	}
 	for _, text := range []string{"", "8", "s", "-1s", "1,5s", "soon", "9999999999h", "999999999999999d", "999999d", "1h2d", "1 5s", "NaNs", "Infd", "1.2.3s"} {
 		_, err := policies.ParseDuration(text)
-		wantError(t, err, fmt.Sprintf("%q is not a duration", text))
+		policytest.WantError(t, err, fmt.Sprintf("%q is not a duration", text))
 	}
 }
 

@@ -1,11 +1,12 @@
 package shell
 
 import (
-	"encoding/json"
 	"fmt"
 	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 )
 
 func hugeScripts() map[string]string {
@@ -31,7 +32,7 @@ func TestReadingACommandTakesLittleMemory(t *testing.T) {
 		runtime.ReadMemStats(&before)
 		command := ParseScript(source)
 		runtime.ReadMemStats(&after)
-		allocated, size := (after.TotalAlloc-before.TotalAlloc)>>20, len(mustJSON(t, command))>>10
+		allocated, size := (after.TotalAlloc-before.TotalAlloc)>>20, len(policytest.JSON(t, command))>>10
 		if !command.Opaque || allocated > 36 || size > 700 {
 			t.Errorf("%s: opaque %t, %d MiB allocated, %d KiB of input", name, command.Opaque, allocated, size)
 		}
@@ -43,15 +44,6 @@ func TestALongHereDocumentIsNotTruncated(t *testing.T) {
 	if got := summary(ParseScript(source)); got != "cat python3" {
 		t.Errorf("%d bytes gave %q", len(source), got)
 	}
-}
-
-func mustJSON(t testing.TB, value any) []byte {
-	t.Helper()
-	text, err := json.Marshal(value)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return text
 }
 
 func BenchmarkParseHugeScript(b *testing.B) {

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 )
 
 // scripts maps a script to its programs, then "?" if it is opaque and "|" if a shell runs piped text.
@@ -135,7 +137,7 @@ func TestParseArgsGivesEveryFact(t *testing.T) {
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
-	if facts := string(mustJSON(t, ParseScript(source))); strings.Contains(facts, "secret") {
+	if facts := string(policytest.JSON(t, ParseScript(source))); strings.Contains(facts, "secret") {
 		t.Errorf("a variable's value or a here-document is in %s", facts)
 	}
 	if got := summary(ParseArgs([]string{"echo", "$(curl x) | sh"})); got != "echo" {
@@ -146,7 +148,7 @@ func TestParseArgsGivesEveryFact(t *testing.T) {
 func TestHugeCommandsAreOpaqueAndSmall(t *testing.T) {
 	for _, piece := range []string{"(", "$(", "\"$(", "{ ", "if ", "a|", "a&&", "a;", "env ", "eval ", "${a:-", "$((", "a >b;", "`"} {
 		command := ParseScript(strings.Repeat(piece, maxShellBytes/len(piece)-1) + "a")
-		if size := len(mustJSON(t, command)); !command.Opaque || size > 2*maxCommandBytes {
+		if size := len(policytest.JSON(t, command)); !command.Opaque || size > 2*maxCommandBytes {
 			t.Errorf("%q: opaque %t, %d bytes", piece, command.Opaque, size)
 		}
 	}

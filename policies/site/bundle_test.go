@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 )
 
 func bundleKey(t *testing.T) (private, public []byte) {
@@ -35,7 +36,7 @@ func bundled(t *testing.T, revision *policies.Revision, key []byte) []byte {
 }
 
 func saved(t *testing.T, content []byte) string {
-	return filepath.Join(folder(t, "file", string(content)), "file")
+	return filepath.Join(policytest.Folder(t, "file", string(content)), "file")
 }
 
 func TestABundleHoldsTheSamePolicy(t *testing.T) {
@@ -102,7 +103,7 @@ func TestABadBundleIsRefused(t *testing.T) {
 	}
 	files, _ := policies.Sources(revision.Bytes())
 	delete(files, "sallyport/rules/privileges/privileged/privileged.rego")
-	weakened, err := policies.Restore(mustJSON(t, map[string]any{"version": 1, "files": files}))
+	weakened, err := policies.Restore(policytest.JSON(t, map[string]any{"version": 1, "files": files}))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -124,11 +125,11 @@ func TestABadBundleIsRefused(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := LoadBundle(saved(t, test.archive), public)
-			wantError(t, err, test.want)
+			policytest.WantError(t, err, test.want)
 		})
 	}
 	_, err = LoadBundle(saved(t, good), private)
-	wantError(t, err, "use the .pub file")
+	policytest.WantError(t, err, "use the .pub file")
 	_, err = Bundle(revision, 1, public)
-	wantError(t, err, `not an unencrypted PEM "PRIVATE KEY"`)
+	policytest.WantError(t, err, `not an unencrypted PEM "PRIVATE KEY"`)
 }

@@ -8,11 +8,12 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 	"github.com/sallyport-dev/sallyport/policies/internal/source"
 )
 
 func TestInteropStockOPAReadsSiteDataAlike(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), "opa", "eval", "--data", folder(t, "data.yaml", siteScalars), "--format", "raw", "data.site").Output()
+	out, err := exec.CommandContext(t.Context(), "opa", "eval", "--data", policytest.Folder(t, "data.yaml", siteScalars), "--format", "raw", "data.site").Output()
 	if err != nil {
 		t.Fatalf("opa eval: %v\n%s", err, out)
 	}

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf16"
+
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 )
 
 func TestBadRulesAreRefusedWithFileAndLine(t *testing.T) {
@@ -32,8 +34,8 @@ func TestBadRulesAreRefusedWithFileAndLine(t *testing.T) {
 		{"", "mine.rego"},
 		{head + "# caf\xe9", "mine.rego: the file is not UTF-8"},
 	} {
-		_, err := Load(folder(t, "mine.rego", test.rego))
-		wantError(t, err, test.want)
+		_, err := Load(policytest.Folder(t, "mine.rego", test.rego))
+		policytest.WantError(t, err, test.want)
 	}
 }
 
@@ -42,10 +44,10 @@ func TestNoNetworkClockOrRandomness(t *testing.T) {
 		`http.send({})`, `net.lookup_ip_addr("localhost")`, `time.now_ns()`, `rand.intn("a", 2)`, `uuid.rfc4122("a")`, `opa.runtime()`,
 		`io.jwt.decode_verify("", {})`, `json.match_schema({}, {})`, `crypto.x509.parse_and_verify_certificates("")`,
 	}
-	_, err := Load(folder(t, "mine.rego", "package sallyport.site.mine\n\ndeny contains "+strings.Join(calls, "\ndeny contains ")))
+	_, err := Load(policytest.Folder(t, "mine.rego", "package sallyport.site.mine\n\ndeny contains "+strings.Join(calls, "\ndeny contains ")))
 	for _, call := range calls {
 		name, _, _ := strings.Cut(call, "(")
-		wantError(t, err, "undefined function "+name+": a policy has no network, clock or randomness")
+		policytest.WantError(t, err, "undefined function "+name+": a policy has no network, clock or randomness")
 	}
 }
 
@@ -78,7 +80,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 }
 
 func TestAConfigMapVolumeLoadsEachFileOnce(t *testing.T) {
-	dir := folder(t, "..2027_01_15/no_curl.rego", noCurl)
+	dir := policytest.Folder(t, "..2027_01_15/no_curl.rego", noCurl)
 	if err := errors.Join(os.Symlink("..2027_01_15", filepath.Join(dir, "..data")), os.Symlink("..data/no_curl.rego", filepath.Join(dir, "no_curl.rego"))); err != nil {
 		t.Fatal(err)
 	}
@@ -90,9 +92,9 @@ func TestAConfigMapVolumeLoadsEachFileOnce(t *testing.T) {
 func TestFingerprintFollowsContent(t *testing.T) {
 	seen := map[string]bool{}
 	for _, files := range [][]string{{}, {"a.rego", "1"}, {"a.rego", "2"}, {"b.rego", "1"}, {"a.rego", "1", "sub/b.yml", ""}} {
-		dir := folder(t, files...)
+		dir := policytest.Folder(t, files...)
 		first, err := Fingerprint(dir)
-		same, _ := Fingerprint(folder(t, append(files, "notes.txt", "x")...))
+		same, _ := Fingerprint(policytest.Folder(t, append(files, "notes.txt", "x")...))
 		if err != nil || seen[first] || first != same {
 			t.Errorf("%v: %s, %s, %v", files, first, same, err)
 		}
@@ -101,15 +103,15 @@ func TestFingerprintFollowsContent(t *testing.T) {
 }
 
 func TestScaffoldOverwritesNothing(t *testing.T) {
-	dir := folder(t, "no_curl_test.yaml", "mine")
+	dir := policytest.Folder(t, "no_curl_test.yaml", "mine")
 	_, err := Scaffold(dir, "no-curl", true)
-	wantError(t, err, "no_curl_test.yaml exists already")
+	policytest.WantError(t, err, "no_curl_test.yaml exists already")
 	left, _ := os.ReadDir(dir)
 	if kept, _ := os.ReadFile(filepath.Join(dir, "no_curl_test.yaml")); len(left) != 1 || string(kept) != "mine" {
 		t.Errorf("the folder now holds %v", left)
 	}
 	for _, name := range []string{"", "../up", "Upper", "1st", "mine_test", "not"} {
 		_, err := Scaffold(dir, name, false)
-		wantError(t, err, "cannot name a rule")
+		policytest.WantError(t, err, "cannot name a rule")
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/util"
 
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 	"github.com/sallyport-dev/sallyport/policies/internal/source"
 )
 
@@ -105,8 +106,8 @@ func TestBadDataIsRefusedWithFileAndLine(t *testing.T) {
 		{"defaults:\n\trate: 1", "data.yaml:2: found character that cannot start any token"},
 		{"defaults:\n\trate: 1", "line 2 is indented with a tab"},
 	} {
-		_, err := Load(folder(t, "data.yaml", test.yaml, "no_curl.rego", noCurl))
-		wantError(t, err, test.want)
+		_, err := Load(policytest.Folder(t, "data.yaml", test.yaml, "no_curl.rego", noCurl))
+		policytest.WantError(t, err, test.want)
 	}
 }
 
@@ -157,8 +158,8 @@ func TestAnAliasBombIsRefused(t *testing.T) {
 		for i := range 40 {
 			text += fmt.Sprintf("  l%d: &l%[1]d ", i+1) + fmt.Sprintf(level, i) + "\n"
 		}
-		_, err := Load(folder(t, "data.yaml", text))
-		wantError(t, err, "aliases add more than 4 MiB")
+		_, err := Load(policytest.Folder(t, "data.yaml", text))
+		policytest.WantError(t, err, "aliases add more than 4 MiB")
 	}
 }
 
@@ -166,8 +167,8 @@ func TestAliasesAreBoundedByBytesAlone(t *testing.T) {
 	repeated := func(value string, times int) string {
 		return "site:\n  a: &a " + value + "\n  b: [" + strings.Repeat("*a, ", times) + "]\n"
 	}
-	_, err := Load(folder(t, "data.yaml", repeated(strings.Repeat("x", mib), 5)))
-	wantError(t, err, "data.yaml:3: aliases add more than 4 MiB")
+	_, err := Load(policytest.Folder(t, "data.yaml", repeated(strings.Repeat("x", mib), 5)))
+	policytest.WantError(t, err, "data.yaml:3: aliases add more than 4 MiB")
 	// The YAML library would refuse this one, in which over 99% of the nodes come from aliases.
 	load(t, "data.yaml", repeated("["+strings.Repeat("x, ", 200)+"]", 300))
 }

@@ -7,11 +7,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 	"github.com/sallyport-dev/sallyport/policies/internal/source"
 )
 
 func TestPackPassesItsTestsWithFullCoverage(t *testing.T) {
-	suite, err := Open(folder(t))
+	suite, err := Open(policytest.Folder(t))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,19 +1,18 @@
 package suite
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 	"github.com/sallyport-dev/sallyport/policies/site"
 )
 
 func TestSuiteReportsFailuresAndCoverage(t *testing.T) {
-	suite, err := Open(folder(t,
+	suite, err := Open(policytest.Folder(t,
 		"no_curl.rego", noCurl+"\ndeny contains \"mcp\" if {\n\tinput.door == \"mcp\"\n}\n",
 		"no_curl_test.rego", `package sallyport.site.no_curl_test
 
@@ -60,8 +59,8 @@ func TestBadTestsAreRefused(t *testing.T) {
 		{"a_test.yaml", "- name: a\n  door: ftp\n  request: {}\n  expect: {allow: true}", `a_test.yaml:2: "ftp" is not one of`},
 		{"a_test.yaml", "- name: a\n  requets: {}", `a_test.yaml:2: unknown setting "requets"; the settings here are action, containers, door, expect,`},
 	} {
-		_, err := Open(folder(t, test.file, test.content))
-		wantError(t, err, test.want)
+		_, err := Open(policytest.Folder(t, test.file, test.content))
+		policytest.WantError(t, err, test.want)
 	}
 }
 
@@ -89,26 +88,3 @@ const noCurl = `package sallyport.site.no_curl
 
 deny contains {"rule": "site.no_curl", "message": "curl is not allowed"} if "curl" in input.command.programs
 `
-
-// folder writes a site. Its arguments are a name, its content, and so on.
-func folder(t testing.TB, files ...string) string {
-	t.Helper()
-	dir := t.TempDir()
-	for i := 0; i < len(files); i += 2 {
-		name := filepath.Join(dir, files[i])
-		if err := os.MkdirAll(filepath.Dir(name), 0o700); err != nil {
-			t.Fatal(err)
-		}
-		if err := os.WriteFile(name, []byte(files[i+1]), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
-	return dir
-}
-
-func wantError(t *testing.T, err error, want string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), want) {
-		t.Errorf("want an error with %q, got: %v", want, err)
-	}
-}
