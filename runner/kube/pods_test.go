@@ -128,7 +128,8 @@ print(len(others),
 func (w *watched) anotherImage(t *testing.T) {
 	pause := os.Getenv("REGISTRY") + "/pause"
 	launch := w.launch(t)
-	launch.Image = runner.Image{Repository: pause, Manifest: command(t, "", "crane", "digest", pause+":1")}
+	digest := command(t, "", "crane", "digest", pause+":1")
+	launch.Image = runner.Image{Repository: pause, Manifest: digest, Config: digest} // a node uses only the manifest's
 	launch.Image.GuestFrom = new(imageIn("SANDBOX_IMAGE"))
 	got := enginetest.Output(t, enginetest.StartOn(t, w, launch), enginetest.Command("/busybox", "sh", "-c",
 		`for file in /.sallyport/guest /.sallyport/closed/termination-log /tmp/file; do (: >>$file) 2>/dev/null && echo $file; done`))
