@@ -51,7 +51,7 @@ test-race:
 # Runs each fuzz target for FUZZTIME. FUZZ is a pattern that selects some.
 FUZZTIME := 1m
 fuzz:
-	.ci/fuzz $(FUZZTIME) $(FUZZ)
+	.ci/fuzz $(FUZZTIME) '$(FUZZ)'
 
 # Against other people's programs: cosign, OPA, Docker clients, MCP clients, Chromium.
 test-interop:
