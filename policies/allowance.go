@@ -27,18 +27,23 @@ type Allowance struct {
 	Containers int64 `json:"containers"`
 	// MemoryBytes is the most memory that its containers may hold together. 0 means the gateway's default share.
 	MemoryBytes int64 `json:"memory_bytes"`
+	// DiskBytes is the most that its disks and snapshots may take together. 0 means the gateway's default share.
+	DiskBytes int64 `json:"disk_bytes"`
 	// LogBudgetBytes is how much it may add to the log in 24 hours. It is never 0.
 	LogBudgetBytes int64 `json:"log_budget_bytes"`
 	// Uploads is UploadsFull or UploadsDigest.
 	Uploads string `json:"uploads"`
-	// Profile is what a REST request that names none gets, and Profiles are those that it may name.
-	Profile  string            `json:"profile"`
-	Profiles map[string]Limits `json:"profiles"`
-	Ceilings Limits            `json:"ceilings"`
+	// Profile is what a REST run that names none gets, and SandboxProfile what a sandbox gets. Profiles are those that it may name.
+	Profile        string            `json:"profile"`
+	SandboxProfile string            `json:"sandbox_profile"`
+	Profiles       map[string]Limits `json:"profiles"`
+	Ceilings       Limits            `json:"ceilings"`
 	// Isolation is the minimum tier in Profile. It is empty if the data sets none, and the gateway's default tier is then the minimum.
 	Isolation string `json:"isolation"`
 	// Egress holds "host:port" and "*.domain:port" patterns.
 	Egress []string `json:"egress"`
+	// Ports says that its sandboxes may name ports.
+	Ports bool `json:"ports"`
 	// Strict says that its requests must set their limits and hardening explicitly.
 	Strict bool `json:"strict"`
 }
@@ -58,6 +63,11 @@ type Limits struct {
 	OutputBytes   int64 `json:"output_bytes,omitempty"`
 	CollectBytes  int64 `json:"collect_bytes,omitempty"`
 	TransferBytes int64 `json:"transfer_bytes,omitempty"`
+	DiskBytes     int64 `json:"disk_bytes,omitempty"`
+	// These are a profile's switches.
+	TmpfsExec bool `json:"tmpfs_exec,omitempty"`
+	Root      bool `json:"root,omitempty"`
+	CutOutput bool `json:"cut_output,omitempty"`
 }
 
 // Allowance returns a principal's quotas and limits. The answer is cached.

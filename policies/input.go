@@ -21,6 +21,9 @@ const (
 	ActionConnect = "connect"
 	ActionPull    = "pull"
 	ActionWarm    = "warm"
+	// ActionForward is a connection into a sandbox, and ActionSnapshot the copying of its disk.
+	ActionForward  = "forward"
+	ActionSnapshot = "snapshot"
 )
 
 // Input is the document that Rego sees and that the log stores. It never holds
@@ -47,6 +50,28 @@ type Input struct {
 	// Transfer is set for put and get, and Connection for connect.
 	Transfer   *Transfer   `json:"transfer,omitempty"`
 	Connection *Connection `json:"connection,omitempty"`
+	// Forward is set for forward.
+	Forward *Forward `json:"forward,omitempty"`
+	// Snapshot is set when the container's disk began as a copy of one, for its create and for all that is done in it.
+	Snapshot *Snapshot `json:"snapshot,omitempty"`
+	// Resume is set for a create that gives a new container to the disk of a sandbox whose container has ended.
+	Resume *Sandbox `json:"resume,omitempty"`
+}
+
+// Forward is a connection that a sandbox's owner asks to make to it.
+type Forward struct {
+	Port int `json:"port"`
+}
+
+// Snapshot is a copy of an earlier sandbox's disk, which lies over the verified image.
+type Snapshot struct {
+	ID string `json:"id"`
+	// Sandbox is the id of the sandbox that was copied, and Time is when, in RFC 3339 and UTC.
+	Sandbox   string `json:"sandbox"`
+	Time      string `json:"time"`
+	SizeBytes int64  `json:"size_bytes"`
+	// Signed is always false: programs wrote the content, and no signature of the image's covers it.
+	Signed bool `json:"signed"`
 }
 
 // Principal is who makes the request.
@@ -70,6 +95,11 @@ type Request struct {
 	Caches []runner.Mount `json:"caches,omitempty"`
 	// Main marks the main process of a container, which lives as long as the sandbox does.
 	Main bool `json:"main,omitempty"`
+	// Background marks an exec that its caller does not wait for. It may live as long as the sandbox does.
+	Background bool `json:"background,omitempty"`
+	// DefaultUser is who runs the program if the container has root and the request names no user:
+	// the image's user for a create at the Docker door, and the sandbox's for all that is done in one.
+	DefaultUser string `json:"default_user,omitempty"`
 	// NoWorkspace leaves out the profile's tmpfs at the workspace, for an image that keeps its own files there.
 	NoWorkspace bool `json:"no_workspace,omitempty"`
 }
@@ -84,6 +114,7 @@ type RequestLimits struct {
 	TimeoutMS   *int64 `json:"timeout_ms,omitempty"`
 	OpenFiles   *int64 `json:"open_files,omitempty"`
 	TTLMS       *int64 `json:"ttl_ms,omitempty"`
+	DiskBytes   *int64 `json:"disk_bytes,omitempty"`
 }
 
 // RequestContainer is the container settings that the caller set.
@@ -105,6 +136,7 @@ type RequestContainer struct {
 	Mounts     []runner.Mount    `json:"mounts,omitempty"`
 	// Tmpfs entries replace the profile's at the same target. A size of 0 takes the profile's.
 	Tmpfs       []runner.Tmpfs `json:"tmpfs,omitempty"`
+	ShmBytes    *int64         `json:"shm_bytes,omitempty"`
 	Unsupported []string       `json:"unsupported,omitempty"`
 }
 
@@ -186,6 +218,10 @@ type Host struct {
 	Unenforced []string `json:"unenforced,omitempty"`
 	// UserNamespace is the mode that the back end gives. An input recorded before the field existed lacks it, and is read as "private".
 	UserNamespace string `json:"user_namespace,omitempty"`
+	// DiskLimit is [runner.Facts.DiskLimit].
+	DiskLimit string `json:"disk_limit,omitempty"`
+	// Refusals returns the reasons for which the back end would not start a container. Rules see them in the spec.
+	Refusals func(runner.Container) []string `json:"-"`
 	// Overheads has the memory and processes that the runtime needs in each tier. Rules see only the chosen tier's, in the spec.
 	Overheads map[string]runner.Overhead `json:"-"`
 }
@@ -198,18 +234,36 @@ type Sandbox struct {
 
 // Transfer is a file or a folder on its way into or out of a sandbox.
 type Transfer struct {
-	Path string `json:"path"`
+	// Operation is empty for a plain upload or download.
+	Operation string `json:"operation,omitempty"`
+	Path      string `json:"path"`
+	// To is where a move puts Path. Entries then has each path twice, as it is and as it will be.
+	To string `json:"to,omitempty"`
 	// SizeBytes is the true size of all that is transferred.
 	SizeBytes int64 `json:"size_bytes"`
 	// Entries lists each path that the transfer writes or reads.
 	Entries []TransferEntry `json:"entries"`
 }
 
+// The operations of a [Transfer] in which no file's content crosses, so that its size is 0.
+const (
+	// These are gets. The last two have the paths "/" and "/proc", and no entries.
+	OperationStat      = "stat"
+	OperationList      = "list"
+	OperationChanges   = "changes"
+	OperationProcesses = "processes"
+	// These are puts.
+	OperationMove   = "move"
+	OperationDelete = "delete"
+)
+
 // The types of a [TransferEntry].
 const (
 	EntryFile   = "file"
 	EntryFolder = "folder"
 	EntryLink   = "link"
+	// EntryOther is a device, pipe or socket, which can be listed, moved or deleted.
+	EntryOther = "other"
 )
 
 // TransferEntry is one file, folder or link of a transfer.
@@ -218,8 +272,10 @@ type TransferEntry struct {
 	Path      string `json:"path"`
 	Type      string `json:"type"`
 	SizeBytes int64  `json:"size_bytes"`
-	// Link is the target of a link.
+	// Link is the target of a link, or for a file the earlier entry to which it is a hard link.
 	Link string `json:"link,omitempty"`
+	// Mode has the permission bits that a put gives it.
+	Mode int64 `json:"mode,omitempty"`
 }
 
 // Connection is a connection that a program asks the gateway to make.

@@ -16,6 +16,9 @@ var (
 	ErrNoSpace      = errors.New("the sandbox's folder is full")
 	ErrFileType     = errors.New("the path is not the right kind of file")
 	ErrTooManyExecs = errors.New("the sandbox is running as many programs as it can")
+	ErrNotListening = errors.New("nothing in the sandbox listens on that port")
+	ErrNoUser       = errors.New("the sandbox has no such user or group")
+	ErrNoDisk       = errors.New("the back end has no such disk")
 )
 
 // ErrCanaryLeak is the result of a canary whose connection got through.
@@ -45,6 +48,8 @@ type Backend interface {
 	// On an error nothing is left running. The sandbox outlives ctx.
 	Start(ctx context.Context, launch Launch) (Sandbox, error)
 
+	Disks
+
 	// Sweep removes the containers that are past their deadline, and returns their names.
 	Sweep(ctx context.Context, now time.Time) (removed []string, err error)
 	// RemoveOthers removes what this gateway's earlier processes left. The caller must know that those have ended.
@@ -70,6 +75,12 @@ type Facts struct {
 	// Arch is spelled as in an image's platform, such as "amd64".
 	Arch        string
 	MemoryBytes int64
+	// DiskLimit says how the size of a disk is held: [DiskOwn], [DiskQuota], or "" for not at all.
+	DiskLimit string
+	// KeptDisks are the tiers in which a launch may have a [Launch.Disk].
+	KeptDisks []string
+	// DiskBytes is the room for this gateway's disks: what is free, and what they use. It is 0 if that is not known.
+	DiskBytes int64
 	// NoZstd says that it cannot unpack layers that are compressed with zstd.
 	NoZstd bool
 	// Kernel has the kernel release of each machine that runs sandboxes.

@@ -19,6 +19,9 @@ func (c Container) MemoryLimits() (memory, withSwap int64) {
 	return memory, memory + c.Limits.SwapBytes
 }
 
+// CPUs is the number of processors that the container's programs are told they have: its share, rounded up.
+func (c Container) CPUs() int64 { return max((c.Limits.Millicores-1)/1000+1, 1) }
+
 // TaskLimit is RLIMIT_NPROC in a tier that has a kernel of its own. The cgroup's limit counts the runtime's own threads there,
 // and reaching it ends the sandbox. That kernel fails the fork instead, and counts no other container's processes.
 func (c Container) TaskLimit() int64 { return c.Limits.PIDs + DefaultOverhead(IsolationContainer).PIDs }

@@ -24,6 +24,8 @@ type Launch struct {
 	Container Container
 	// Deadline is when the container ends by itself and a sweeper may remove it.
 	Deadline time.Time
+	// Disk is the kept disk to use. Without one, the container's disk, if it has any, is removed with it.
+	Disk *Disk
 }
 
 // Image identifies a verified image by its digests.

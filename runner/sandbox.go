@@ -22,7 +22,7 @@ type Sandbox interface {
 	// Kernel asks the guest what it runs on, for [ConfirmTier]. The error may be [ErrOldGuest].
 	Kernel(ctx context.Context) (Kernel, error)
 
-	// Put makes a file, folder or symbolic link, and its missing parents.
+	// Put makes a file, a folder or a link, and its missing parents.
 	// A file appears whole or not at all.
 	Put(ctx context.Context, entry Entry, content io.Reader) error
 	// Get opens a regular file. The reader fails unless it yields exactly Entry.Size bytes.
@@ -31,10 +31,21 @@ type Sandbox interface {
 	Stat(ctx context.Context, path string) (Entry, error)
 	// List describes what a folder holds.
 	List(ctx context.Context, path string) ([]Entry, error)
+	// Move renames a file, link or folder, and makes the missing parents. Between two mounts it copies, and then removes.
+	Move(ctx context.Context, from, to string) error
+	// Remove removes anything but a folder that is not empty. It follows no final link.
+	Remove(ctx context.Context, path string) error
+
+	// Processes lists what runs in the container, apart from the guest.
+	Processes(ctx context.Context) ([]Process, error)
+	// Stats says what the container is using.
+	Stats(ctx context.Context) (Stats, error)
 
 	// Listen has the guest listen at [ProxyAddress] and yields the connections made
 	// to it. They have a CloseWrite method.
 	Listen(ctx context.Context) (net.Listener, error)
+	// Dial connects to a TCP port on the container's loopback. The connection outlives ctx, and has a CloseWrite method.
+	Dial(ctx context.Context, port int) (net.Conn, error)
 
 	// Done is closed when the container has ended, for any reason.
 	Done() <-chan struct{}
@@ -71,7 +82,7 @@ const MaxOutputWait = time.Minute
 
 // IO carries a program's streams, and the contents of the script, variables and files that a [Program] only names.
 type IO struct {
-	// Script is the content of [Program.Script].
+	// Script is the content of [Program.Script], or the code of a cell.
 	Script []byte
 	// Env has a value for each name in [Program.Env].
 	Env map[string]string
@@ -83,6 +94,9 @@ type IO struct {
 	// With a terminal, all output goes to Stdout. Neither is written after Run returns,
 	// so Run waits for a write in progress. They may block; see [MaxOutputWait].
 	Stdout, Stderr io.Writer
+	// Displays takes what a cell shows, up to [ProgramLimits.CollectBytes]: one line for
+	// each value, which should be a JSON object from MIME types to text. It may block as the others may.
+	Displays io.Writer
 	// Controls, if not nil, is read while the program runs. A resize that is
 	// already waiting sets the size that the terminal starts with.
 	Controls <-chan Control
@@ -114,6 +128,10 @@ type Entry struct {
 	ModTime time.Time
 	// Link is the target of a symbolic link.
 	Link string
+	// HardLink has Put make another name for the regular file at that path.
+	HardLink string
+	// Owner has Put give what it makes to that user. It is spelled as [Program.User] is.
+	Owner string
 	// KeepMode has Put keep the permission bits of a regular file that it replaces.
 	// Mode is then used only for a new file.
 	KeepMode bool
@@ -149,6 +167,40 @@ type Result struct {
 	CPUTime         time.Duration
 	PeakMemoryBytes int64
 	Files           []Collected
+	// Interpreter is set for a cell.
+	Interpreter Interpreter
+}
+
+// Interpreter says what became of the variables that a sandbox's cells share.
+type Interpreter string
+
+// The states of the interpreter after a cell.
+const (
+	// InterpreterStarted is for the first cell, and InterpreterKept for one that saw the variables of those before it.
+	InterpreterStarted Interpreter = "started"
+	InterpreterKept    Interpreter = "kept"
+	// InterpreterRestarted means that the earlier one had died since the last cell, so this cell ran without its variables.
+	InterpreterRestarted Interpreter = "restarted"
+	// InterpreterEnded means that it died or was killed during this cell.
+	InterpreterEnded Interpreter = "ended"
+)
+
+// Process describes a process, as the guest reports it. Its ids are the container's own.
+type Process struct {
+	PID, ParentPID, UID int64
+	// State is the kernel's letter for it.
+	State         string
+	CPUTime       time.Duration
+	ResidentBytes int64
+	// Command is the start of its arguments, joined by spaces. It is a program's own text.
+	Command string
+}
+
+// Stats is what a container is using. A figure is 0 where it cannot be read.
+type Stats struct {
+	CPUTime     time.Duration
+	MemoryBytes int64
+	Processes   int64
 }
 
 // Collected is a file that matched one of [Program.Collect].

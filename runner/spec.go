@@ -35,19 +35,23 @@ type Container struct {
 	// Seccomp is "default", "unconfined" or "custom".
 	Seccomp string `json:"seccomp"`
 	// CapAdd and CapDrop are upper case, without the CAP_ prefix.
-	CapAdd     []string        `json:"cap_add"`
-	CapDrop    []string        `json:"cap_drop"`
-	Namespaces Namespaces      `json:"namespaces"`
-	Devices    []string        `json:"devices"`
-	Mounts     []Mount         `json:"mounts"`
-	Tmpfs      []Tmpfs         `json:"tmpfs"`
-	Limits     ContainerLimits `json:"limits"`
-	Overhead   Overhead        `json:"overhead"`
+	CapAdd     []string   `json:"cap_add"`
+	CapDrop    []string   `json:"cap_drop"`
+	Namespaces Namespaces `json:"namespaces"`
+	Devices    []string   `json:"devices"`
+	Mounts     []Mount    `json:"mounts"`
+	Tmpfs      []Tmpfs    `json:"tmpfs"`
+	// ShmBytes is the size of the private /dev/shm, which is noexec and counts against the memory limit.
+	ShmBytes int64           `json:"shm_bytes"`
+	Limits   ContainerLimits `json:"limits"`
+	Overhead Overhead        `json:"overhead"`
 	// Unsupported names options that the caller set and that no back end
 	// implements. A container that has any never starts.
 	Unsupported []string `json:"unsupported"`
 	// Unenforced names the restrictions in this value that the back end cannot enforce.
 	Unenforced []string `json:"unenforced,omitempty"`
+	// Refused has the reasons for which the back end would not start this container, whatever policy said.
+	Refused []string `json:"refused,omitempty"`
 }
 
 // Namespaces holds the mode of each namespace: "private", "host" or
@@ -63,7 +67,7 @@ type Namespaces struct {
 
 // Mount makes something outside the container visible inside it.
 type Mount struct {
-	// Type is "bind". Other types are kept for policy to refuse.
+	// Type is "bind", or "volume" with no source; see [Mount.Anonymous]. Other types are kept for policy to refuse.
 	Type string `json:"type"`
 	// Source is a host path, with its symbolic links resolved.
 	Source   string `json:"source"`
@@ -74,6 +78,10 @@ type Mount struct {
 	// Cache names the operator's package cache that this mount provides.
 	Cache string `json:"cache,omitempty"`
 }
+
+// Anonymous reports whether the mount is a volume with no name. In a container that has
+// a disk, that is an ordinary folder on the disk, and a back end mounts nothing for it.
+func (m Mount) Anonymous() bool { return m.Type == "volume" && m.Source == "" && !m.ReadOnly }
 
 // Tmpfs is a writable folder in memory. The flags are off unless asked for.
 type Tmpfs struct {
@@ -91,6 +99,8 @@ type ContainerLimits struct {
 	SwapBytes  int64 `json:"swap_bytes"`
 	Millicores int64 `json:"millicores"`
 	PIDs       int64 `json:"pids"`
+	// DiskBytes is the size of the disk that takes the writes to the root file system. 0 means that there is no disk.
+	DiskBytes int64 `json:"disk_bytes"`
 }
 
 // Overhead is what the guest and the runtime need for themselves, on top of the limits.
@@ -108,6 +118,11 @@ type Program struct {
 	ScriptBytes int64    `json:"script_bytes"`
 	Args        []string `json:"args"`
 	WorkDir     string   `json:"workdir"`
+	// User is USER or USER:GROUP, each a number or a name in the container's own files. It is set only in a container
+	// whose root may change its user. An empty HOME is then replaced by that user's home.
+	User string `json:"user,omitempty"`
+	// Cell says that the code runs in the sandbox's one lasting Python interpreter, which Args start. Script is then empty.
+	Cell bool `json:"cell,omitempty"`
 	// Env holds the sorted names of all the program's variables.
 	Env        []string `json:"env"`
 	Files      []File   `json:"files"`
@@ -119,6 +134,8 @@ type Program struct {
 	TTY     bool     `json:"tty"`
 	// Egress holds the "host:port" pairs that the program may ask the gateway to reach.
 	Egress []string `json:"egress"`
+	// Ports holds the TCP ports, on the container's loopback, to which its owner may connect.
+	Ports []int `json:"ports,omitempty"`
 	// Preload holds the Python modules that a warm container imports before its program is known.
 	Preload []string      `json:"preload,omitempty"`
 	Limits  ProgramLimits `json:"limits"`
@@ -129,6 +146,8 @@ type File struct {
 	// Path is clean, and relative to the workspace.
 	Path      string `json:"path"`
 	SizeBytes int64  `json:"size_bytes"`
+	// Mode has the permission bits. If it is 0, a new file gets 0644 and a replaced one keeps its own.
+	Mode int64 `json:"mode,omitempty"`
 }
 
 // ProgramLimits are enforced by the gateway and the guest.
@@ -138,6 +157,8 @@ type ProgramLimits struct {
 	OpenFiles int64 `json:"open_files"`
 	// OutputBytes caps stdout and stderr, each.
 	OutputBytes int64 `json:"output_bytes"`
+	// CutOutput says that the program goes on past OutputBytes. The writers in [IO] then get all its output, and must cut it.
+	CutOutput bool `json:"cut_output,omitempty"`
 	// CollectBytes caps the collected files, together.
 	CollectBytes int64 `json:"collect_bytes"`
 	// TransferBytes caps one upload or download.

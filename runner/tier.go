@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// ErrOldGuest means that a guest was built before guests reported their [Kernel].
-var ErrOldGuest = errors.New(`the guest is too old to confirm its isolation tier; run "sallyport init", or for a cluster "sallyport image build --push"`)
+// ErrOldGuest means that a guest was built before guests could do what was asked of it.
+var ErrOldGuest = errors.New(`the sandbox's guest is too old for this; run "sallyport init", or for a cluster "sallyport image build --push"`)
 
 // Kernel is what a guest sees of the kernel that it runs on.
 type Kernel struct {

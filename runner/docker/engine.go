@@ -55,6 +55,7 @@ type Options struct {
 
 // Engine is a connection to a Docker engine. It is safe for concurrent use.
 type Engine struct {
+	runner.NoDisks
 	api              *client.Client
 	endpoint         endpoint
 	owner            owner

@@ -61,6 +61,7 @@ type Options struct {
 
 // Cluster is a [runner.Backend]. It starts nothing until [Cluster.Watch] has tested a node.
 type Cluster struct {
+	runner.NoDisks
 	options Options
 	api     *api
 

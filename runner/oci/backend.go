@@ -37,6 +37,7 @@ type Options struct {
 
 // Backend is a client of a launcher. It is safe for concurrent use.
 type Backend struct {
+	runner.NoDisks
 	o Options
 	// loaded has the manifests that the launcher had when last asked.
 	loaded sync.Map
