@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// HostsFile is /etc/hosts in a container that has no network.
+// HostsFile is the part of /etc/hosts that is the same in every container; see [Container.SystemFiles].
 const HostsFile = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
 
 // MemoryLimits returns the cgroup's limits on memory, and on memory and swap together. The second is -1 for none.
@@ -29,7 +29,7 @@ func (c Container) TaskLimit() int64 { return c.Limits.PIDs + DefaultOverhead(Is
 // Covers reports whether one of the container's mounts or tmpfs folders is at a clean path, or above it.
 func (c Container) Covers(name string) bool {
 	covers := func(target string) bool { return strings.HasPrefix(name+"/", path.Clean(target)+"/") }
-	return slices.ContainsFunc(c.Mounts, func(m Mount) bool { return covers(m.Target) }) ||
+	return slices.ContainsFunc(c.Mounts, func(m Mount) bool { return !m.Anonymous() && covers(m.Target) }) ||
 		slices.ContainsFunc(c.Tmpfs, func(t Tmpfs) bool { return covers(t.Target) })
 }
 

@@ -75,13 +75,28 @@ func Unmet(requirements []Requirement) (reasons []string) {
 // policy can never allow, which points to a fault in the gate, or that fails one of the back end's own requirements.
 // Each back end also checks [RequireUserNamespace].
 func (l Launch) Check(own ...Requirement) error {
-	const largest = 1 << 50 // sums and changes of unit stay within an int64
-	c := l.Container
-	limits, overhead := c.Limits, c.Overhead
-	private := Namespaces{PID: "private", IPC: c.Namespaces.IPC, UTS: "private", User: c.Namespaces.User, Cgroup: "private"}
+	c, disk := l.Container, l.Disk
 	common := []Requirement{
 		{l.Image.Pinned(), "the image is not named by its digests"},
 		{!l.Deadline.IsZero(), "the container has no deadline"},
+		{len(c.Refused) == 0, "the container was marked as refused: " + strings.Join(c.Refused, "; ")},
+		{c.Limits.DiskBytes <= 0 || l.Image.GuestFrom != nil, "a container with a disk could replace a guest that is not mounted"},
+		{disk == nil || c.Limits.DiskBytes > 0, "the kept disk has no size"},
+		{disk == nil || ValidDiskID(disk.ID) && (disk.From == "" || ValidDiskID(disk.From)), "a disk's id is not 1 to 64 lower-case letters and digits"},
+	}
+	if reasons := c.Refusals(append(common, own...)...); len(reasons) > 0 {
+		return Unenforced("%s", strings.Join(reasons, "; "))
+	}
+	return nil
+}
+
+// Refusals returns the reasons for which no back end starts the container, and those of a back end's own
+// requirements that are not met. It is the part of [Launch.Check] that can be known before the decision.
+func (c Container) Refusals(own ...Requirement) []string {
+	const largest = 1 << 50 // sums and changes of unit stay within an int64
+	limits, overhead := c.Limits, c.Overhead
+	private := Namespaces{PID: "private", IPC: c.Namespaces.IPC, UTS: "private", User: c.Namespaces.User, Cgroup: "private"}
+	common := []Requirement{
 		{!c.Privileged, "a container is never privileged"},
 		{c.Namespaces == private && (private.IPC == "private" || private.IPC == "none"), "a container never shares a namespace"},
 		{userNamespaceStrength(c.Namespaces.User) >= 0, fmt.Sprintf("the user namespace %q is not supported", c.Namespaces.User)},
@@ -94,18 +109,22 @@ func (l Launch) Check(own ...Requirement) error {
 		{min(limits.MemoryBytes, limits.Millicores, limits.PIDs) > 0 && min(overhead.MemoryBytes, overhead.PIDs) >= 0, "a limit is missing"},
 		{max(limits.MemoryBytes, limits.SwapBytes, limits.PIDs, overhead.MemoryBytes, overhead.PIDs) <= largest && limits.Millicores <= largest/1_000_000,
 			"a limit is out of range"},
+		{limits.DiskBytes >= 0 && limits.DiskBytes <= largest, "the size of the disk is out of range"},
+		{c.ShmBytes >= 0 && c.ShmBytes <= largest, "the size of /dev/shm is out of range"},
+		{limits.DiskBytes <= 0 || !c.ReadOnly, "a container with a read-only root has no use for a disk"},
 	}
-	if reasons := append(mountProblems(c), Unmet(append(common, own...))...); len(reasons) > 0 {
-		return Unenforced("%s", strings.Join(reasons, "; "))
-	}
-	return nil
+	return append(mountProblems(c), Unmet(append(common, own...))...)
 }
 
 func mountProblems(c Container) (reasons []string) {
 	var targets []string
 	for _, m := range c.Mounts {
 		targets = append(targets, m.Target)
-		if m.Type != "bind" || !path.IsAbs(m.Source) || (m.Kind != "folder" && m.Kind != "file") {
+		switch {
+		case m.Anonymous() && c.Limits.DiskBytes > 0:
+		case m.Anonymous():
+			reasons = append(reasons, fmt.Sprintf("the volume at %q needs a container with a disk", m.Target))
+		case m.Type != "bind" || !path.IsAbs(m.Source) || (m.Kind != "folder" && m.Kind != "file"):
 			reasons = append(reasons, fmt.Sprintf("the mount at %q is not a bind of a file or folder", m.Target))
 		}
 	}

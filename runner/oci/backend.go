@@ -65,6 +65,9 @@ func Assumed(o Options) runner.Facts {
 	return facts
 }
 
+// Refusals returns the reasons for which any launcher would refuse the container, whatever its machine and its flags.
+func Refusals(c runner.Container) []string { return c.Refusals(launcher.Requirements(c)...) }
+
 // Facts implements [runner.Backend].
 func (b *Backend) Facts(ctx context.Context) (runner.Facts, error) {
 	facts, err := b.fetchFacts(ctx)
