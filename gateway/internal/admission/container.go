@@ -64,6 +64,9 @@ func (c *Container) openTunnel(ctx context.Context) error {
 	if len(c.Spec.Program.Egress) == 0 {
 		return nil
 	}
+	if err := c.placeNodeProxy(ctx); err != nil {
+		return err
+	}
 	listener, err := c.sandbox.Listen(ctx)
 	if err != nil {
 		return err

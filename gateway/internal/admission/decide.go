@@ -122,5 +122,6 @@ func (g *Gate) evaluate(ctx context.Context, r *evaluation) error {
 			Rule: "image.verified", Field: "/image", Message: cmp.Or(r.input.Image.Problem, "policy failed"),
 		})
 	}
+	r.completeEnvironment()
 	return nil
 }

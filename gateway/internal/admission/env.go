@@ -5,9 +5,11 @@ import (
 	"crypto/rand"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/policies/shell"
 	"github.com/sallyport-dev/sallyport/runner"
 )
@@ -73,6 +75,7 @@ func (c *Container) remember(values []string) []string {
 }
 
 // environment layers the gateway's defaults, the image's variables, the sandbox's and the request's.
+// It has every name, but [evaluation.completeEnvironment] sets the values that depend on policy.
 func (r *evaluation) environment() map[string]string {
 	env := map[string]string{
 		"PATH": shell.DefaultPath,
@@ -85,13 +88,68 @@ func (r *evaluation) environment() map[string]string {
 	if r.req.Facts.Program.TTY {
 		env["TERM"] = "xterm"
 	}
-	maps.Copy(env, r.imageEnvironment())
+	given := r.givenEnvironment()
+	maps.Copy(env, given)
 	if len(r.req.Facts.Program.Egress) > 0 {
-		for _, name := range []string{"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"} {
-			env[name] = "http://" + runner.ProxyAddress
-		}
-		env["NO_PROXY"], env["no_proxy"] = "localhost,127.0.0.1,::1", "localhost,127.0.0.1,::1"
+		// The image's own proxy cannot be reached.
+		maps.Copy(env, proxyVariables())
+		maps.Copy(env, r.callerEnvironment())
 	}
+	for name := range r.derivedVariables(given, runner.Spec{}) {
+		env[name] = given[name]
+	}
+	return env
+}
+
+// completeEnvironment sets the variables whose values depend on the spec that policy chose.
+func (r *evaluation) completeEnvironment() {
+	given := r.givenEnvironment()
+	maps.Copy(r.env, r.derivedVariables(given, r.input.Spec))
+	if _, set := given["HOME"]; !set && r.input.Spec.Program.User != "" {
+		r.env["HOME"] = "" // the guest finds the user's own
+	}
+}
+
+// derivedVariables returns the variables that are worked out from a spec. Their names do not depend on it.
+func (r *evaluation) derivedVariables(given map[string]string, spec runner.Spec) map[string]string {
+	switch r.req.action {
+	case policies.ActionRun, policies.ActionCreate, policies.ActionStart, policies.ActionExec, policies.ActionWarm:
+	default:
+		return nil // no program starts, and each name would be stored with the decision
+	}
+	env := cpuVariables(given, spec.Container)
+	if len(r.req.Facts.Program.Egress) > 0 {
+		maps.Copy(env, proxyOptions(given, spec.Container))
+	}
+	return env
+}
+
+// cpuVariables tell libraries how many CPUs the container has, since they would start a thread for each of the host's.
+func cpuVariables(given map[string]string, container runner.Container) map[string]string {
+	names := []string{"OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "GOMAXPROCS"}
+	if _, set := given["OMP_NUM_THREADS"]; !set {
+		// Each of these would override the count that was given.
+		names = append(names, "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_MAX_THREADS")
+	}
+	env := map[string]string{}
+	for _, name := range names {
+		if _, set := given[name]; !set {
+			env[name] = strconv.FormatInt(container.CPUs(), 10)
+		}
+	}
+	return env
+}
+
+// givenEnvironment layers the image's variables and the caller's.
+func (r *evaluation) givenEnvironment() map[string]string {
+	env := r.imageEnvironment()
+	maps.Copy(env, r.callerEnvironment())
+	return env
+}
+
+// callerEnvironment layers the sandbox's variables and the request's.
+func (r *evaluation) callerEnvironment() map[string]string {
+	env := map[string]string{}
 	if r.req.in != nil {
 		maps.Copy(env, r.req.in.variables())
 	}
