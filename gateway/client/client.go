@@ -68,7 +68,7 @@ func (c *Client) CreateSandbox(ctx context.Context, req Request, options ...Opti
 	return call[Response](ctx, c, http.MethodPost, "/v1/sandboxes", req, options...)
 }
 
-// Sandboxes lists the caller's running sandboxes.
+// Sandboxes lists the caller's sandboxes that are running or suspended.
 func (c *Client) Sandboxes(ctx context.Context) ([]Sandbox, error) {
 	list, err := call[SandboxList](ctx, c, http.MethodGet, "/v1/sandboxes", nil)
 	return list.Sandboxes, err
@@ -80,37 +80,22 @@ func (c *Client) Sandbox(ctx context.Context, id string) (Sandbox, error) {
 	return reply.Sandbox, err
 }
 
-// Exec runs a program in a sandbox.
+// Exec runs a program in a sandbox. With req.Background it returns at once, with [Response.Process].
 func (c *Client) Exec(ctx context.Context, id string, req Request, options ...Option) (Response, error) {
 	return call[Response](ctx, c, http.MethodPost, sandboxPath(id)+"/exec", req, options...)
 }
 
-// PutFile streams content to a path in a sandbox's workspace.
-func (c *Client) PutFile(ctx context.Context, id, path string, content io.Reader) error {
-	_, err := c.fetch(ctx, http.MethodPut, filePath(id, path), content, withHeader("Content-Type", "application/octet-stream"))
-	return err
-}
-
-// GetFile opens a file in a sandbox's workspace. The caller closes it.
-func (c *Client) GetFile(ctx context.Context, id, path string) (io.ReadCloser, error) {
-	response, err := c.send(ctx, http.MethodGet, filePath(id, path), nil)
-	if err != nil {
-		return nil, err
-	}
-	return response.Body, nil
+// Cell runs req.Code in a sandbox's Python interpreter, which keeps its variables from one cell to the next.
+func (c *Client) Cell(ctx context.Context, id string, req Request, options ...Option) (Response, error) {
+	return call[Response](ctx, c, http.MethodPost, sandboxPath(id)+"/cells", req, options...)
 }
 
 // DeleteSandbox ends a sandbox.
 func (c *Client) DeleteSandbox(ctx context.Context, id string) error {
-	_, err := c.fetch(ctx, http.MethodDelete, sandboxPath(id), nil)
-	return err
+	return c.do(ctx, http.MethodDelete, sandboxPath(id), nil)
 }
 
 func sandboxPath(id string) string { return "/v1/sandboxes/" + url.PathEscape(id) }
-
-func filePath(id, path string) string {
-	return sandboxPath(id) + "/files/" + strings.ReplaceAll(url.PathEscape(path), "%2F", "/")
-}
 
 // call sends a request and decodes its JSON response.
 func call[T any](ctx context.Context, c *Client, method, path string, body any, options ...Option) (reply T, err error) {
@@ -122,6 +107,21 @@ func call[T any](ctx context.Context, c *Client, method, path string, body any, 
 		return reply, fmt.Errorf("decoding the gateway's response: %w", err)
 	}
 	return reply, nil
+}
+
+// open sends a request and returns the body of its response, which the caller closes.
+func (c *Client) open(ctx context.Context, path string) (io.ReadCloser, error) {
+	response, err := c.send(ctx, http.MethodGet, path, nil)
+	if err != nil {
+		return nil, err
+	}
+	return response.Body, nil
+}
+
+// do sends a request whose response has nothing to say.
+func (c *Client) do(ctx context.Context, method, path string, body any, options ...Option) error {
+	_, err := c.fetch(ctx, method, path, body, options...)
+	return err
 }
 
 // fetch sends a request and returns the whole body of its response.
@@ -162,7 +162,7 @@ func (c *Client) send(ctx context.Context, method, path string, body any, option
 	if err != nil {
 		return nil, fmt.Errorf("calling the gateway: %w", err)
 	}
-	if response.StatusCode/100 == 2 {
+	if response.StatusCode/100 == 2 || response.StatusCode == http.StatusSwitchingProtocols {
 		return response, nil
 	}
 	defer response.Body.Close()

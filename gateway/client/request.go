@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 	"unicode/utf8"
 )
@@ -15,20 +16,27 @@ const (
 	EncodingBase64 = "base64"
 )
 
-// Request is the body of a run, a decision, a new sandbox or an exec. A program
+// Request is the body of a run, a decision, a new sandbox, an exec or a cell. A program
 // is either Code with its Language, or Command. What is unset comes from the profile.
 type Request struct {
 	Language      string            `json:"language,omitempty" jsonschema:"language of code: python, shell, javascript, or another that the gateway lists"`
 	Code          string            `json:"code,omitempty" jsonschema:"source to run; needs language"`
 	Command       []string          `json:"command,omitempty" jsonschema:"program and arguments to run, in place of code"`
 	Image         string            `json:"image,omitempty" jsonschema:"a signed image, as repo:tag or repo@digest"`
+	Cwd           string            `json:"cwd,omitempty" jsonschema:"working folder: absolute, or relative to the workspace"`
+	User          string            `json:"user,omitempty" jsonschema:"USER or USER:GROUP to run as, in a profile that has root"`
+	Background    bool              `json:"background,omitempty" jsonschema:"answer at once with a process id, and let the program run for as long as the sandbox lives"`
+	TTY           bool              `json:"tty,omitempty" jsonschema:"give the program a terminal"`
+	StreamStdin   *bool             `json:"stream_stdin,omitempty" jsonschema:"keep standard input open for the process's input call; the default with background or tty, unless stdin is given"`
 	Stdin         string            `json:"stdin,omitempty" jsonschema:"standard input"`
 	StdinEncoding string            `json:"stdin_encoding,omitempty" jsonschema:"utf-8 (default) or base64"`
 	Env           map[string]string `json:"env,omitempty" jsonschema:"environment variables, each a name with a string; values are never recorded"`
 	Files         []File            `json:"files,omitempty" jsonschema:"files to place in the workspace first"`
 	Collect       []string          `json:"collect,omitempty" jsonschema:"patterns of workspace files to return, such as out/*.png"`
-	Profile       string            `json:"profile,omitempty" jsonschema:"named set of limits: default, standard or build"`
+	Profile       string            `json:"profile,omitempty" jsonschema:"named set of limits: default, standard, build or workspace"`
 	Egress        []string          `json:"egress,omitempty" jsonschema:"host:port pairs to reach through the gateway's proxy"`
+	Ports         []int             `json:"ports,omitempty" jsonschema:"TCP ports inside a new sandbox that may be forwarded"`
+	Snapshot      string            `json:"snapshot,omitempty" jsonschema:"id of a snapshot from which a new sandbox starts"`
 	Caches        []string          `json:"caches,omitempty" jsonschema:"package caches to mount read-only"`
 	Limits        Limits            `json:"limits,omitzero" jsonschema:"limits that replace the profile's"`
 	Container     Container         `json:"container,omitzero" jsonschema:"container settings that replace the profile's"`
@@ -37,15 +45,17 @@ type Request struct {
 
 // File is a file sent with a request, or collected after it.
 type File struct {
-	Path     string `json:"path" jsonschema:"path relative to the workspace"`
+	Path     string `json:"path" jsonschema:"absolute, or relative to the workspace"`
 	Content  string `json:"content"`
 	Encoding string `json:"encoding,omitempty" jsonschema:"utf-8 (default) or base64"`
+	Mode     Mode   `json:"mode,omitempty"`
 }
 
 // Limits bound a program. Durations are written like "2s" or "500ms".
 type Limits struct {
 	Memory    Size     `json:"memory,omitempty"`
 	Swap      Size     `json:"swap,omitempty"`
+	Disk      Size     `json:"disk,omitempty"`
 	CPUs      *float64 `json:"cpus,omitempty"`
 	PIDs      *int64   `json:"pids,omitempty"`
 	CPUTime   string   `json:"cpu_time,omitempty" jsonschema:"such as 2s"`
@@ -68,6 +78,7 @@ type Container struct {
 	Devices         []string          `json:"devices,omitempty"`
 	Mounts          []Mount           `json:"mounts,omitempty"`
 	Tmpfs           []Tmpfs           `json:"tmpfs,omitempty"`
+	ShmSize         Size              `json:"shm_size,omitempty"`
 }
 
 // Mount asks for a host path inside the container.
@@ -102,6 +113,25 @@ func (s *Size) UnmarshalJSON(data []byte) error {
 	*s = Size(number)
 	return nil
 }
+
+// Mode is a file's permission bits in octal, such as "0755". In JSON it may also be their value as a number, such as 493.
+type Mode string
+
+// UnmarshalJSON takes a string or a number.
+func (m *Mode) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, (*string)(m)) == nil {
+		return nil
+	}
+	var bits uint32
+	if json.Unmarshal(data, &bits) != nil {
+		return errors.New(`want a mode such as "0755"`)
+	}
+	*m = ModeOf(fs.FileMode(bits))
+	return nil
+}
+
+// ModeOf spells bits as a [Mode].
+func ModeOf(bits fs.FileMode) Mode { return Mode(fmt.Sprintf("%04o", uint32(bits))) }
 
 // Encode returns data as text for a JSON string: as it is if it is valid UTF-8, else in base64.
 // It also uses base64 for data so full of control characters that JSON's escapes would more than double it.

@@ -5,12 +5,27 @@ import (
 	"time"
 )
 
-// Response is the answer to a run, a decision, a new sandbox or an exec.
+// Response is the answer to a request that is decided: a run, a new sandbox, an exec, a cell or a snapshot.
 type Response struct {
 	Decision Decision `json:"decision"`
 	Result   *Result  `json:"result,omitempty"`
 	Sandbox  *Sandbox `json:"sandbox,omitempty"`
+	// Process takes the place of Result for an exec in the background.
+	Process  *Process  `json:"process,omitempty"`
+	Snapshot *Snapshot `json:"snapshot,omitempty"`
+	// Resumed is in the first such answer after the sandbox was resumed.
+	Resumed *Resumed `json:"resumed,omitempty"`
 }
+
+// Resumed says that a suspended sandbox got a new container. Its files are as they were, and its processes have ended.
+type Resumed struct {
+	// Decision is the id of the decision that admitted the new container.
+	Decision string `json:"decision"`
+	Detail   string `json:"detail"`
+}
+
+// ResumedHeader has [Resumed.Decision], in each answer about a sandbox until one has had [Response.Resumed].
+const ResumedHeader = "Sallyport-Resumed"
 
 // Decision is what policy said, and the proof that it was recorded.
 type Decision struct {
@@ -63,7 +78,7 @@ type Result struct {
 	// ExitCode is nil unless Status is exited.
 	ExitCode *int    `json:"exit_code"`
 	Signal   *string `json:"signal"`
-	// Detail explains a status other than exited.
+	// Detail explains a status other than exited, a program that could not be run, and lost variables of cells.
 	Detail         string `json:"detail,omitempty"`
 	DurationMS     int64  `json:"duration_ms"`
 	Files          []File `json:"files"`
@@ -71,7 +86,22 @@ type Result struct {
 	StdoutEncoding string `json:"stdout_encoding"`
 	Stderr         string `json:"stderr"`
 	StderrEncoding string `json:"stderr_encoding"`
-	Usage          Usage  `json:"usage"`
+	// StdoutCut and StderrCut are set for a stream of which a part was left out.
+	StdoutCut *Cut `json:"stdout_cut,omitempty"`
+	StderrCut *Cut `json:"stderr_cut,omitempty"`
+	// Results is what a cell showed, each value by MIME type. Binary types are in base64.
+	Results []map[string]string `json:"results,omitzero"`
+	// Interpreter is set for a cell: started, kept, restarted (it had died, and its variables with it), or ended during this cell.
+	Interpreter string `json:"interpreter,omitempty"`
+	Usage       Usage  `json:"usage"`
+}
+
+// Cut describes the whole of a stream that was too long. A line in the stream marks each gap.
+type Cut struct {
+	SizeBytes    int64 `json:"size_bytes"`
+	OmittedBytes int64 `json:"omitted_bytes"`
+	// SHA256 is left out of the log if the stream held the value of a variable.
+	SHA256 string `json:"sha256,omitempty"`
 }
 
 // Usage reports what a program used, with its limits. It is measured inside the sandbox, so
@@ -86,9 +116,9 @@ type Usage struct {
 // Sandbox describes a long-lived sandbox.
 type Sandbox struct {
 	ID string `json:"id"`
-	// State is "running" or "ended".
+	// State is "running", "ended", or "suspended": it has no container, and the next call in it gives its disk a new one.
 	State string `json:"state"`
-	// EndReason is deleted, expired, idle, revoked, died, unresponsive, protocol_error, evicted, stopped, or lost with its replica.
+	// EndReason says why its container ended: deleted, expired, idle, revoked, died, unresponsive, protocol_error, evicted, stopped, or lost with its replica.
 	EndReason string    `json:"end_reason,omitempty"`
 	Profile   string    `json:"profile"`
 	Isolation string    `json:"isolation"`
@@ -97,6 +127,10 @@ type Sandbox struct {
 	ExpiresAt time.Time `json:"expires_at"`
 	// IdleTimeoutMS is how long it lasts with no call made on it.
 	IdleTimeoutMS int64 `json:"idle_timeout_ms"`
+	DiskBytes     int64 `json:"disk_bytes,omitempty"`
+	// DiskKept says that its files outlive its container, until ExpiresAt.
+	DiskKept bool  `json:"disk_kept,omitempty"`
+	Ports    []int `json:"ports,omitempty"`
 }
 
 // SandboxReply is the answer to inspecting a sandbox.

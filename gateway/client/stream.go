@@ -15,6 +15,7 @@ import (
 // decision, any number of pull and output events, and then a result or an error.
 const (
 	EventDecision = "decision" // a Decision
+	EventResumed  = "resumed"  // a Resumed
 	EventPull     = "pull"     // a Progress
 	EventStdout   = "stdout"   // a Chunk
 	EventStderr   = "stderr"   // a Chunk
@@ -53,6 +54,11 @@ func (c *Client) ExecStream(ctx context.Context, id string, req Request, stream 
 	return c.stream(ctx, sandboxPath(id)+"/exec", req, stream, options)
 }
 
+// CellStream is [Client.Cell] with the output sent to stream, and left out of the result.
+func (c *Client) CellStream(ctx context.Context, id string, req Request, stream Stream, options ...Option) (Response, error) {
+	return c.stream(ctx, sandboxPath(id)+"/cells", req, stream, options)
+}
+
 func (c *Client) stream(ctx context.Context, path string, req Request, stream Stream, options []Option) (Response, error) {
 	options = append([]Option{withHeader("Accept", "text/event-stream")}, options...)
 	answer, err := c.send(ctx, http.MethodPost, path, req, options...)
@@ -85,6 +91,8 @@ func (s Stream) handle(event string, data []byte, response *Response) error {
 	switch event {
 	case EventDecision:
 		return notify(data, &response.Decision, s.Decided)
+	case EventResumed:
+		return json.Unmarshal(data, &response.Resumed)
 	case EventPull:
 		return notify(data, new(Progress), s.Pulling)
 	case EventStdout:
