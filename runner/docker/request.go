@@ -15,6 +15,7 @@ import (
 const (
 	nanoPerMilli = 1_000_000
 	hostsPath    = "/etc/hosts"
+	sharedMemory = "/dev/shm"
 )
 
 // prepared has the engine's own names for the runtime, image and volumes of a launch. None of it comes from a caller.
@@ -36,13 +37,6 @@ type prepared struct {
 type createRequest struct {
 	config *container.Config
 	host   *container.HostConfig
-}
-
-// checkLaunch returns [runner.ErrUnenforced] for a launch that no engine may be given.
-func checkLaunch(launch runner.Launch) error {
-	// The engine also knows the host's network by its ID, or by any prefix of that.
-	network := launch.Container.Network
-	return launch.Check(runner.Requirement{Met: network == "none" || network == "bridge", Reason: fmt.Sprintf("the network %q is neither none nor bridge", network)})
 }
 
 // request builds the engine's create request. The launch must have passed [checkLaunch]. Every
@@ -137,7 +131,9 @@ func mounts(c runner.Container, at prepared) (all []mount.Mount) {
 			ReadOnly: readOnly, BindOptions: &mount.BindOptions{NonRecursive: true}})
 	}
 	for _, m := range c.Mounts {
-		bind(m.Source, path.Clean(m.Target), m.ReadOnly)
+		if !m.Anonymous() {
+			bind(m.Source, path.Clean(m.Target), m.ReadOnly)
+		}
 	}
 	if at.hosts.name != "" {
 		bind(path.Join(at.hosts.folder, path.Base(hostsPath)), hostsPath, true)
@@ -159,6 +155,9 @@ func tmpfs(c runner.Container, at prepared) map[string]string {
 	}
 	for _, m := range mounts(c, at) {
 		delete(all, m.Target)
+	}
+	if c.ShmBytes > 0 && !c.Covers(sharedMemory) {
+		all[sharedMemory] = fmt.Sprintf("rw,noexec,nosuid,nodev,size=%d,mode=1777", c.ShmBytes)
 	}
 	for _, t := range c.Tmpfs {
 		all[path.Clean(t.Target)] = t.Options(c.User)

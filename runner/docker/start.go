@@ -73,6 +73,9 @@ func (e *Engine) prepare(ctx context.Context, launch runner.Launch) (prepared, e
 	if required := runner.RequireUserNamespace(launch.Container, facts.UserNamespace); !required.Met {
 		return at, runner.Unenforced("%s", required.Reason)
 	}
+	if c := launch.Container; c.Limits.DiskBytes > 0 && facts.DiskLimit == "" && !slices.Contains(c.Unenforced, runner.UnenforcedDisk) {
+		return at, runner.Unenforced("the engine cannot limit a disk, and it was not admitted with this unenforced: %s", runner.UnenforcedDisk)
+	}
 	at.unconfined, at.systemdSwap = facts.Unconfined, facts.CgroupVersion == "2" && facts.CgroupDriver == "systemd"
 	if err := e.provide(ctx, launch.Image, &at); err != nil {
 		return at, err

@@ -41,7 +41,7 @@ func TestLaunchesThatAPodCannotRunAreRefused(t *testing.T) {
 		"no deadline":              func(l *runner.Launch) { l.Deadline = time.Time{} },
 		"was not admitted with":    func(l *runner.Launch) { l.Container.Unenforced = []string{unenforcedNetwork, unenforcedTmpfs} },
 		"closed by policy":         func(l *runner.Launch) { l.Container.Network = "none" },
-		"or is root":               func(l *runner.Launch) { l.Container.User = "00:5" },
+		"root only with a disk":    func(l *runner.Launch) { l.Container.User = "00:5" },
 		"never gains":              func(l *runner.Launch) { l.Container.NoNewPrivileges = false },
 		"no capabilities":          func(l *runner.Launch) { l.Container.CapAdd = []string{"CHOWN"} },
 		`user namespace "private"`: func(l *runner.Launch) { l.Container.Namespaces.User = "private" },

@@ -1,6 +1,6 @@
 // Package kube runs each sandbox as a Kubernetes Pod.
 //
-// A Pod passes the "restricted" standard, names its image by digest, has no token and has a deadline. It is
+// A Pod passes the "restricted" standard, or as root "baseline". It names its image by digest, has no token and has a deadline. It is
 // created with a scheduling gate, and gets a program only if the cluster stored exactly what was sent. It runs
 // only on a node where a recent canary has shown that the deny-all NetworkPolicy is enforced. What a Pod cannot
 // enforce is named in [runner.Facts.Unenforced], and a launch that does not carry those names is refused. The

@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/runner/guest"
@@ -50,27 +49,6 @@ func (k kind) labels() map[string]string {
 		k = kindSandbox
 	}
 	return map[string]string{labelManager: manager, labelRole: string(k)}
-}
-
-// networkPolicy is the one network that a Pod can have: an interface, closed by a NetworkPolicy.
-const networkPolicy = "policy"
-
-// checkLaunch returns [runner.ErrUnenforced] for a launch that a restricted Pod cannot run.
-func checkLaunch(launch runner.Launch) error {
-	c := launch.Container
-	uid, _, inRange := c.UserIDs()
-	return launch.Check([]runner.Requirement{
-		{Met: launch.Image.Repository != "" && launch.Image.GuestSource().Repository != "", Reason: "the image is not named by its repository"},
-		{Met: !slices.ContainsFunc(alwaysUnenforced(), func(name string) bool { return !slices.Contains(c.Unenforced, name) }),
-			Reason: "it was not admitted with these unenforced: " + strings.Join(alwaysUnenforced(), ", ")},
-		runner.RequireUserNamespace(c, runner.UserNamespaceHost),
-		{Met: c.Network == networkPolicy, Reason: "a Pod's network can only be closed by policy"},
-		{Met: inRange && uid != 0, Reason: "the user is out of range, or is root"},
-		{Met: c.NoNewPrivileges && c.Seccomp == "default", Reason: "a Pod never gains privileges, and has the default seccomp filter"},
-		{Met: len(c.CapAdd) == 0 && slices.Contains(c.CapDrop, "ALL"), Reason: "a Pod has no capabilities"},
-		{Met: len(c.Mounts) == 0, Reason: "a Pod gets no host path or cache"},
-		{Met: len(validation.IsDNS1123Label(c.Hostname)) == 0, Reason: "a Pod's host name is one DNS label in lower case"},
-	}...)
 }
 
 // podFor builds the Pod to create. The launch must have passed [checkLaunch]. Every field that the
@@ -131,15 +109,25 @@ func addContainers(spec *corev1.PodSpec, launch runner.Launch) {
 		return name
 	}
 	mounted := func(target string) bool {
-		return slices.ContainsFunc(c.Tmpfs, func(t runner.Tmpfs) bool { return path.Clean(t.Target) == target })
+		return slices.ContainsFunc(main.VolumeMounts, func(m corev1.VolumeMount) bool { return m.MountPath == target })
+	}
+	sized := func(medium corev1.StorageMedium, bytes int64) corev1.EmptyDirVolumeSource {
+		return corev1.EmptyDirVolumeSource{Medium: medium, SizeLimit: resource.NewQuantity(bytes, resource.BinarySI)}
 	}
 	for _, t := range c.Tmpfs {
-		mount(path.Clean(t.Target), false, corev1.EmptyDirVolumeSource{
-			Medium: corev1.StorageMediumMemory, SizeLimit: resource.NewQuantity(t.SizeBytes, resource.BinarySI),
-		})
+		mount(path.Clean(t.Target), false, sized(corev1.StorageMediumMemory, t.SizeBytes))
 	}
-	if c.Namespaces.IPC == "none" && !mounted(sharedMemory) {
+	switch {
+	case mounted(sharedMemory):
+	case c.ShmBytes > 0:
+		mount(sharedMemory, false, sized(corev1.StorageMediumMemory, c.ShmBytes))
+	case c.Namespaces.IPC == "none":
 		mount(sharedMemory, true, corev1.EmptyDirVolumeSource{})
+	}
+	for _, folder := range diskFolders(c) {
+		if !mounted(folder) {
+			mount(folder, false, sized(corev1.StorageMediumDefault, c.Limits.DiskBytes))
+		}
 	}
 	// The termination log is a world-writable file on the node's disk, so it goes where the user cannot reach it.
 	main.TerminationMessagePath = path.Join(privateFolder, ".termination-log")
@@ -148,8 +136,28 @@ func addContainers(spec *corev1.PodSpec, launch runner.Launch) {
 		spec.InitContainers = []corev1.Container{installer(launch, mount(home, true, corev1.EmptyDirVolumeSource{}))}
 		main.TerminationMessagePath = path.Join(home, podguest.PrivateFile)
 	}
+	if isRoot(c) {
+		// No mode keeps root out of a folder, but it cannot look under a mount. The guest checks that too.
+		mount(path.Join(runner.GuestDir, podguest.CoverLink), true, corev1.EmptyDirVolumeSource{})
+		main.SecurityContext.RunAsNonRoot = new(false)
+		for _, name := range c.CapAdd {
+			main.SecurityContext.Capabilities.Add = append(main.SecurityContext.Capabilities.Add, corev1.Capability(name))
+		}
+	}
 	main.Command = guestCommand(podguest.Await, runner.FormatDeadline(launch.Deadline), main.TerminationMessagePath)
 	spec.Containers = []corev1.Container{main}
+}
+
+// diskFolders are those that a container with a disk can write to, whatever its image has there. Nothing else makes them in a Pod.
+func diskFolders(c runner.Container) []string {
+	if c.Limits.DiskBytes == 0 {
+		return nil
+	}
+	folders := []string{"/tmp", runner.Workspace}
+	for _, m := range c.Mounts { // all are anonymous volumes
+		folders = append(folders, path.Clean(m.Target))
+	}
+	return folders
 }
 
 // installer copies the guest into a volume, as another user than the program's.
@@ -169,13 +177,19 @@ func container(name string, image runner.Image, c runner.Container) corev1.Conta
 	cpu := func(millicores int64) corev1.ResourceList {
 		return corev1.ResourceList{corev1.ResourceMemory: memory, corev1.ResourceCPU: *resource.NewMilliQuantity(max(millicores, 1), resource.DecimalSI)}
 	}
+	resources := corev1.ResourceRequirements{Limits: cpu(c.Limits.Millicores), Requests: cpu(c.Limits.Millicores / overcommit)}
+	if c.Limits.DiskBytes > 0 {
+		// The node adds up the root and the folders on its disk, and evicts a Pod that is past this.
+		disk := *resource.NewQuantity(c.Limits.DiskBytes, resource.BinarySI)
+		resources.Limits[corev1.ResourceEphemeralStorage], resources.Requests[corev1.ResourceEphemeralStorage] = disk, disk
+	}
 	return corev1.Container{
 		Name:            name,
 		Image:           image.Repository + "@" + image.Manifest,
 		ImagePullPolicy: corev1.PullIfNotPresent,
 		WorkingDir:      "/",
 		Env:             []corev1.EnvVar{{Name: "GOMAXPROCS", Value: "1"}},
-		Resources:       corev1.ResourceRequirements{Limits: cpu(c.Limits.Millicores), Requests: cpu(c.Limits.Millicores / overcommit)},
+		Resources:       resources,
 		SecurityContext: &corev1.SecurityContext{
 			RunAsUser: &uid, RunAsGroup: &gid, RunAsNonRoot: new(true),
 			Privileged: new(false), AllowPrivilegeEscalation: new(false),

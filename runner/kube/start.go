@@ -38,7 +38,7 @@ func (c *Cluster) Start(ctx context.Context, launch runner.Launch) (runner.Sandb
 		return nil, err
 	}
 	sandbox, _, err := c.start(ctx, c.podFor(kindSandbox, launch, nodes), func(n *node) error { return c.checkNode(n, tier, nodeCgroups) })
-	return sandbox, err
+	return sandbox, c.explainPodSecurity(err, launch.Container)
 }
 
 // start calls check, with the lock held, on the node to which the Pod was scheduled.

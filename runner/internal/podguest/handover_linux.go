@@ -79,6 +79,12 @@ func takeStreams(holder *net.UnixConn) error {
 
 // checkConfinement looks for what an image can loosen and a Pod cannot forbid.
 func checkConfinement(terminationLog string) error {
+	if unix.Getuid() == 0 {
+		if _, err := os.Lstat(terminationLog); !errors.Is(err, os.ErrNotExist) {
+			return fmt.Errorf(`the node's runtime did not hide %s from root; set "root: false" in the profile`, terminationLog)
+		}
+		return nil // root chooses its own groups
+	}
 	if unix.Access(terminationLog, unix.W_OK) == nil {
 		return fmt.Errorf("programs could fill the node's disk through %s; build the image on a base whose /root has mode 0700", terminationLog)
 	}

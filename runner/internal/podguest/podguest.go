@@ -16,7 +16,7 @@ const (
 	Await = "await"
 	// HandOver gives its streams to the first process, and keeps the exec open.
 	HandOver = "hand-over"
-	// Install FOLDER copies the guest there, for an image that lacks it, with a [PrivateFile].
+	// Install FOLDER copies the guest there, for an image that lacks it, with a [PrivateFile] and a [CoverLink].
 	Install = "install"
 	// Listen PORT takes connections, once it has printed [OwnCgroups] or [NodeCgroups].
 	Listen = "listen"
@@ -35,3 +35,7 @@ const ExitBlocked = 3
 
 // PrivateFile is a path under the folder of an [Install] that only the installing user can reach.
 const PrivateFile = "closed/termination-log"
+
+// CoverLink is a link, under the folder of an [Install], to the folder of [PrivateFile]. A runtime mounts the
+// paths with the fewest parts first, so what is mounted at this longer one hides that file.
+const CoverLink = "cover/of/closed"

@@ -37,6 +37,7 @@ func install(folder string) error {
 		return err
 	}
 	_, err = io.Copy(copied, self)
-	private := filepath.Join(folder, PrivateFile)
-	return errors.Join(err, copied.Close(), os.MkdirAll(filepath.Dir(private), 0o700), os.WriteFile(private, nil, 0o600))
+	private, cover := filepath.Join(folder, PrivateFile), filepath.Join(folder, CoverLink)
+	return errors.Join(err, copied.Close(), os.MkdirAll(filepath.Dir(private), 0o700), os.WriteFile(private, nil, 0o600),
+		os.MkdirAll(filepath.Dir(cover), 0o755), os.Symlink(filepath.Join("../..", filepath.Dir(PrivateFile)), cover))
 }
