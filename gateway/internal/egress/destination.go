@@ -37,7 +37,7 @@ func (s *session) destinationOf(r *http.Request) (destination, error) {
 	target := r.URL.Host
 	switch {
 	case r.Method == http.MethodConnect:
-	case r.URL.Scheme == "http":
+	case r.URL.Scheme == "http" || r.URL.Scheme == "ws":
 		target = net.JoinHostPort(r.URL.Hostname(), cmp.Or(r.URL.Port(), "80"))
 	default:
 		return destination{}, problem.New(http.StatusBadRequest, "egress_malformed", "this is a proxy: send a whole http:// URL, or CONNECT for https")

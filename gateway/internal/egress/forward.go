@@ -1,7 +1,9 @@
 package egress
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"net/http"
@@ -11,6 +13,9 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 )
+
+// errCarried tells ReverseProxy that nothing is left for it to do.
+var errCarried = errors.New("the WebSocket has ended")
 
 // forward makes one plain HTTP request, on a connection and under a decision of its own.
 func (s *session) forward(w http.ResponseWriter, r *http.Request, to destination) {
@@ -22,7 +27,7 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request, to destination
 			defer close(interrupted)
 			_, _ = control.SetReadDeadline(time.Now()), control.SetWriteDeadline(time.Now())
 		})
-		responded, err = exchange(w, r, to, upstream)
+		responded, err = exchange(ctx, w, r, to, upstream)
 		if !stop() {
 			<-interrupted
 		}
@@ -43,8 +48,8 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request, to destination
 	}
 }
 
-// exchange sends a request over upstream and copies the response. It reports whether the response began.
-func exchange(w http.ResponseWriter, r *http.Request, to destination, upstream net.Conn) (responded bool, err error) {
+// exchange sends a request over upstream and copies the response, or the WebSocket that it opens. It reports whether the response began.
+func exchange(ctx context.Context, w http.ResponseWriter, r *http.Request, to destination, upstream net.Conn) (responded bool, err error) {
 	broke := func(cause error) {
 		// A request that the program cancelled has not failed.
 		if r.Context().Err() == nil {
@@ -58,12 +63,20 @@ func exchange(w http.ResponseWriter, r *http.Request, to destination, upstream n
 			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes,
 		},
 		ModifyResponse: func(response *http.Response) error {
-			if responded = response.StatusCode != http.StatusSwitchingProtocols; !responded {
+			if responded = response.StatusCode != http.StatusSwitchingProtocols; responded {
+				return nil
+			}
+			if responded = acceptsWebSocket(response); !responded {
 				return http.ErrNotSupported
 			}
-			return nil
+			// ReverseProxy's own relay would lose what it had read ahead, and outlive ctx.
+			return cmp.Or(carryWebSocket(ctx, w, response, upstream), errCarried)
 		},
-		ErrorHandler:  func(_ http.ResponseWriter, _ *http.Request, cause error) { broke(cause) },
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, cause error) {
+			if !errors.Is(cause, errCarried) {
+				broke(cause)
+			}
+		},
 		ErrorLog:      slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug),
 		FlushInterval: -1,
 	}
@@ -83,8 +96,10 @@ func pinHost(p *httputil.ProxyRequest, to destination) {
 	out.URL.Scheme, out.URL.Host, out.URL.RawQuery = "http", to.String(), p.In.URL.RawQuery
 	out.URL.Opaque, out.URL.User = "", nil
 	out.Host = strings.TrimSuffix(to.String(), ":80")
-	// After an upgrade the connection could name any host.
-	out.Header.Del("Upgrade")
-	out.Header.Del("Connection")
+	if !asksForWebSocket(out) {
+		// After another upgrade, such as to h2c, the connection could name any host.
+		out.Header.Del("Upgrade")
+		out.Header.Del("Connection")
+	}
 	out.Trailer = nil
 }

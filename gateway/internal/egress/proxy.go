@@ -95,7 +95,12 @@ func (p *Proxy) Serve(gate Gate, admitted []string, listener net.Listener) {
 
 func (s *session) server(handle http.HandlerFunc) *http.Server {
 	return &http.Server{
-		Handler:                      handle,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			// The server stops counting a connection that is taken from it.
+			s.work.Add(1)
+			defer s.work.Done()
+			handle(w, r)
+		}),
 		DisableGeneralOptionsHandler: true,
 		MaxHeaderBytes:               maxHeaderBytes,
 		ReadHeaderTimeout:            stepTimeout,
@@ -114,9 +119,6 @@ func (s *session) server(handle http.HandlerFunc) *http.Server {
 }
 
 func (s *session) handle(w http.ResponseWriter, r *http.Request) {
-	// The server stops counting a connection that is taken from it.
-	s.work.Add(1)
-	defer s.work.Done()
 	to, err := s.destinationOf(r)
 	if err == nil {
 		err = s.begin(to)
