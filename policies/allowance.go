@@ -92,6 +92,7 @@ func (r *Revision) Allowance(ctx context.Context, who Principal) (Allowance, err
 	}
 	allowance.LogBudgetBytes = cmp.Or(allowance.LogBudgetBytes, defaultLogBudget)
 	allowance.Uploads = cmp.Or(allowance.Uploads, UploadsFull)
+	allowance.SandboxProfile = cmp.Or(allowance.SandboxProfile, allowance.Profile)
 	r.allowances.Add(key, allowance)
 	return allowance, nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -34,6 +35,7 @@ func TestAPlainRunGetsTheDefaultProfile(t *testing.T) {
 		Seccomp: "default", CapAdd: []string{}, CapDrop: []string{"ALL"}, Devices: []string{}, Mounts: []runner.Mount{}, Unsupported: []string{},
 		Namespaces: runner.Namespaces{PID: "private", IPC: "none", UTS: "private", User: "private", Cgroup: "private"},
 		Tmpfs:      []runner.Tmpfs{{Target: "/tmp", SizeBytes: 16 * mib}, {Target: "/workspace", SizeBytes: 16 * mib}},
+		ShmBytes:   4 * mib,
 		Limits:     runner.ContainerLimits{MemoryBytes: 64 * mib, Millicores: 500, PIDs: 16},
 		Overhead:   runner.DefaultOverhead("container"),
 	}
@@ -168,6 +170,8 @@ func TestAMissingFieldDenies(t *testing.T) {
 	revision, in := load(t), plainRun()
 	decide(t, revision, in)
 	paths := []string{"version", "action", "principal", "profile", "spec", "image", "image/verified", "usage/containers", "host/tiers", "spec/program/egress"}
+	// Without a size there is no disk and no /dev/shm, as in the inputs of earlier releases.
+	harmless := []string{"hostname", "overhead", "unenforced,omitempty", "refused,omitempty", "disk_bytes", "shm_bytes"}
 	for prefix, fields := range map[string]reflect.Type{
 		"spec/container/":            reflect.TypeFor[runner.Container](),
 		"spec/container/namespaces/": reflect.TypeFor[runner.Namespaces](),
@@ -175,7 +179,7 @@ func TestAMissingFieldDenies(t *testing.T) {
 		"spec/container/tmpfs/0/":    reflect.TypeFor[runner.Tmpfs](),
 	} {
 		for field := range fields.Fields() {
-			if name := field.Tag.Get("json"); name != "hostname" && name != "overhead" && name != "unenforced,omitempty" {
+			if name := field.Tag.Get("json"); !slices.Contains(harmless, name) {
 				paths = append(paths, prefix+name)
 			}
 		}

@@ -154,7 +154,7 @@ type Image struct {
 	Attestations []Attestation `json:"attestations"`
 	// UnreadAttestations counts the possible attestations that could not be fetched, and so are not in Attestations.
 	UnreadAttestations int `json:"unread_attestations"`
-	// Volumes are the image's own; each becomes a sized tmpfs.
+	// Volumes are the image's own; each becomes a sized tmpfs, unless the container's disk holds it.
 	Volumes []string `json:"volumes"`
 }
 

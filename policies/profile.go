@@ -3,14 +3,10 @@ package policies
 import (
 	"cmp"
 	"math"
-	"path"
 	"slices"
 
 	"github.com/sallyport-dev/sallyport/runner"
 )
-
-// pageBytes is the unit, and the minimum size, of a tmpfs. A size of 0 would mean no limit.
-const pageBytes = 4096
 
 // profile is the value of data.sallyport.profile.
 type profile struct {
@@ -18,6 +14,8 @@ type profile struct {
 	Container runner.Container `json:"container"`
 	Limits    Limits           `json:"limits"`
 	TmpfsExec bool             `json:"tmpfs_exec"`
+	Root      bool             `json:"root"`
+	CutOutput bool             `json:"cut_output"`
 }
 
 // apply builds in.Spec from the request, with the profile's value for whatever the request left
@@ -25,30 +23,28 @@ type profile struct {
 func (p *profile) apply(in *Input) {
 	in.Profile = p.Name
 	if in.Sandbox == nil {
-		c := p.container(&in.Request, in.Image.Volumes)
+		c := p.container(in)
 		c.Overhead = overhead(in, c.Isolation)
-		markUnenforced(&c, in.Host.Unenforced)
+		p.markUnenforced(&c, &in.Host)
+		c.Refused = refusals(in, c)
 		in.Spec.Container = c
 	}
 	if in.Request.Program.StdinStreamed {
 		in.Request.Program.StdinBytes = p.Limits.TransferBytes
 	}
-	in.Spec.Program = in.Request.Program
-	in.Spec.Program.Limits = p.programLimits(&in.Request, in.Spec.Container.Limits.Millicores)
+	program := in.Request.Program
+	program.User, program.Limits = p.programUser(in), p.programLimits(&in.Request, in.Spec.Container.CPUs())
+	in.Spec.Program = program
 }
 
-func (p *profile) container(request *Request, volumes []string) runner.Container {
-	c, asked := p.Container, &request.Container
+func (p *profile) container(in *Input) runner.Container {
+	c, request, asked := p.Container, &in.Request, &in.Request.Container
 	c.Isolation = valueOr(asked.Isolation, c.Isolation)
 	c.Hostname = valueOr(asked.Hostname, c.Hostname)
 	c.Network = valueOr(asked.Network, c.Network)
-	c.User = valueOr(asked.User, c.User)
-	c.ReadOnly = valueOr(asked.ReadOnly, c.ReadOnly)
 	c.Privileged = valueOr(asked.Privileged, c.Privileged)
 	c.NoNewPrivileges = valueOr(asked.NoNewPrivileges, c.NoNewPrivileges)
 	c.Seccomp = valueOr(asked.Seccomp, c.Seccomp)
-	c.CapDrop = slices.Clone(valueOr(asked.CapDrop, c.CapDrop))
-	c.CapAdd = slices.Clone(asked.CapAdd)
 	c.Devices = slices.Clone(asked.Devices)
 	c.Unsupported = slices.Clone(asked.Unsupported)
 	c.Namespaces = runner.Namespaces{
@@ -64,9 +60,8 @@ func (p *profile) container(request *Request, volumes []string) runner.Container
 		Millicores:  valueOr(request.Limits.Millicores, p.Limits.Millicores),
 		PIDs:        valueOr(request.Limits.PIDs, p.Limits.PIDs),
 	}
-	c.Mounts = mounts(request)
-	c.Tmpfs = p.tmpfs(request, volumes, c.Mounts)
-	p.sizeTmpfs(c.Tmpfs, c.Limits.MemoryBytes)
+	p.applyUser(&c, in)
+	p.applyFiles(&c, in)
 	fillContainer(&c)
 	return c
 }
@@ -82,11 +77,26 @@ func overhead(in *Input, tier string) runner.Overhead {
 }
 
 // markUnenforced makes the container show what the back end will really enforce, for the rules to check.
-func markUnenforced(c *runner.Container, unenforced []string) {
-	c.Unenforced = slices.Clone(unenforced)
-	if c.Network == "none" && slices.Contains(unenforced, "network") {
+func (p *profile) markUnenforced(c *runner.Container, host *Host) {
+	c.Unenforced = slices.Clone(host.Unenforced)
+	if c.Network == "none" && slices.Contains(host.Unenforced, "network") {
 		c.Network = "policy"
 	}
+	if c.Limits.DiskBytes > 0 && !c.ReadOnly && host.DiskLimit == "" {
+		c.Unenforced = append(c.Unenforced, runner.UnenforcedDisk)
+	}
+	// Without root in the profile, it takes a waiver of user.non_root to be root, and that is the operator's consent.
+	if p.Root && c.User == rootUser && c.Namespaces.User == runner.UserNamespaceHost && c.Isolation == runner.IsolationContainer {
+		c.Unenforced = append(c.Unenforced, runner.UnenforcedUserNamespace)
+	}
+}
+
+// refusals asks the back end why it would not start a container. An input from the log has no back end, and keeps its reasons.
+func refusals(in *Input, c runner.Container) []string {
+	if in.Host.Refusals == nil {
+		return in.Spec.Container.Refused
+	}
+	return in.Host.Refusals(c)
 }
 
 func valueOr[T any](asked *T, otherwise T) T {
@@ -96,66 +106,11 @@ func valueOr[T any](asked *T, otherwise T) T {
 	return otherwise
 }
 
-// mounts lists the request's own mounts before its caches, so that they keep their indexes.
-func mounts(request *Request) []runner.Mount {
-	var all []runner.Mount
-	for _, mount := range request.Container.Mounts {
-		mount.Cache = "" // Only a cache is exempt from the list of host paths.
-		all = append(all, mount)
-	}
-	for _, cache := range request.Caches {
-		cache.ReadOnly = true
-		all = append(all, cache)
-	}
-	return all
-}
-
-// tmpfs lists the request's own first, then the profile's, then the image's volumes.
-func (p *profile) tmpfs(request *Request, volumes []string, mounts []runner.Mount) []runner.Tmpfs {
-	all := append(make([]runner.Tmpfs, 0, 2), request.Container.Tmpfs...)
-	add := func(target string) {
-		if !slices.ContainsFunc(all, func(t runner.Tmpfs) bool { return t.Target == target }) {
-			all = append(all, runner.Tmpfs{Target: target, Exec: p.TmpfsExec})
-		}
-	}
-	add("/tmp")
-	if !request.NoWorkspace {
-		add(runner.Workspace)
-	}
-	for _, volume := range slices.Sorted(slices.Values(volumes)) {
-		target := path.Join("/", volume)
-		if !slices.ContainsFunc(mounts, func(m runner.Mount) bool { return m.Target == target }) {
-			add(target)
-		}
-	}
-	return all
-}
-
-// sizeTmpfs gives the profile's size to each tmpfs that has none, or less if
-// together they would leave the program under a quarter of its memory.
-func (p *profile) sizeTmpfs(all []runner.Tmpfs, memory int64) {
-	memory = max(memory, 0)
-	var sized, unsized int64
-	for _, t := range all {
-		if t.SizeBytes == 0 {
-			unsized++
-		}
-		sized += min(max(t.SizeBytes, 0), memory-sized)
-	}
-	for i := range all {
-		if all[i].SizeBytes == 0 {
-			room := max(memory/4*3-sized, (memory-sized)/2)
-			all[i].SizeBytes = max(min(p.Limits.TmpfsBytes, room/unsized)/pageBytes, 1) * pageBytes
-		}
-	}
-}
-
-func (p *profile) programLimits(request *Request, millicores int64) runner.ProgramLimits {
+func (p *profile) programLimits(request *Request, cores int64) runner.ProgramLimits {
 	ttl := valueOr(request.Limits.TTLMS, p.Limits.TTLMS)
 	timeout, cpuTime := p.Limits.TimeoutMS, p.Limits.CPUTimeMS
-	if request.Main {
-		// A main process may keep all its cores busy for the sandbox's whole lifetime.
-		cores := max((millicores-1)/1000+1, 1)
+	if request.Main || request.Background {
+		// Such a process may keep all its cores busy for the sandbox's whole lifetime.
 		timeout, cpuTime = ttl, min(max(ttl, 0), math.MaxInt64/cores)*cores
 	}
 	return runner.ProgramLimits{
@@ -163,6 +118,7 @@ func (p *profile) programLimits(request *Request, millicores int64) runner.Progr
 		TimeoutMS:     valueOr(request.Limits.TimeoutMS, timeout),
 		OpenFiles:     valueOr(request.Limits.OpenFiles, p.Limits.OpenFiles),
 		OutputBytes:   p.Limits.OutputBytes,
+		CutOutput:     p.CutOutput,
 		CollectBytes:  p.Limits.CollectBytes,
 		TransferBytes: p.Limits.TransferBytes,
 		TTLMS:         ttl,

@@ -38,6 +38,7 @@ type Revision struct {
 	digest       string
 	serial       int64
 	engine       *engine
+	knowsDisks   bool
 	codec        codec
 	attestations *attestationCache
 	allowances   *lru.Cache[string, Allowance]
@@ -82,7 +83,7 @@ func (r *Revision) Serial() int64 { return r.serial }
 // its packages, and string literals given as a finding's "rule". Any other id in a
 // verdict was computed, and so may quote the input.
 func (r *Revision) FixedRuleIDs() map[string]bool {
-	ids := map[string]bool{RuleError: true, "policy.input": true}
+	ids := map[string]bool{RuleError: true, ruleInput: true}
 	for _, module := range r.engine.compiler.Modules {
 		path := strings.TrimPrefix(module.Package.Path.String(), "data.sallyport.")
 		for _, group := range []string{"rules.", "optional."} {
@@ -123,7 +124,7 @@ func parseStored(text []byte) (stored, error) {
 // NewRevision returns the revision of files, laid out as [Sources] describes, which compiler has compiled.
 // It does not check a site's rules: package site does, and then calls this.
 func NewRevision(files map[string]string, serial int64, compiler *ast.Compiler) (r *Revision, err error) {
-	r = &Revision{serial: serial, codec: newCodec()}
+	r = &Revision{serial: serial, codec: newCodec(), knowsDisks: knowsDisks(compiler)}
 	if r.engine, err = newEngine(compiler, files[source.DataFile]); err != nil {
 		return nil, err
 	}

@@ -5,6 +5,9 @@ import "slices"
 // RuleError is the rule id of the only violation in a verdict when evaluation failed.
 const RuleError = "policy.error"
 
+// ruleInput is the rule id for an input that the rules cannot check.
+const ruleInput = "policy.input"
+
 // Verdict is the value of data.sallyport.decision.
 type Verdict struct {
 	Allow bool `json:"allow"`

@@ -47,6 +47,7 @@ type limitSettings struct {
 	CPUTime   int64  `yaml:"cpu_time" parse:"duration" json:"cpu_time_ms,omitzero"`
 	Timeout   int64  `yaml:"timeout" parse:"duration" json:"timeout_ms,omitzero"`
 	OpenFiles int64  `yaml:"open_files" parse:"open files" json:"open_files,omitzero"`
+	Disk      *int64 `yaml:"disk" parse:"disk" json:"disk_bytes,omitzero"`
 }
 
 type ceilingSettings struct {
@@ -72,6 +73,8 @@ type profileSettings struct {
 	baseSettings
 	Tmpfs     int64 `yaml:"tmpfs" parse:"tmpfs" json:"tmpfs_bytes,omitzero"`
 	TmpfsExec *bool `yaml:"tmpfs_exec" json:"tmpfs_exec,omitzero"`
+	Root      *bool `yaml:"root" json:"root,omitzero"`
+	CutOutput *bool `yaml:"cut_output" json:"cut_output,omitzero"`
 }
 
 type doorSettings struct {
@@ -85,11 +88,14 @@ type principalSettings struct {
 	Ceilings         *ceilingSettings `yaml:"ceilings" json:"ceilings,omitzero"`
 	Containers       *int64           `yaml:"containers" parse:"count or 0" json:"containers,omitzero"`
 	Memory           int64            `yaml:"memory" parse:"memory" json:"memory_bytes,omitzero"`
+	Disk             *int64           `yaml:"disk" parse:"disk" json:"disk_bytes,omitzero"`
 	LogBudget        int64            `yaml:"log_budget" parse:"log budget" json:"log_budget_bytes,omitzero"`
 	Uploads          string           `yaml:"uploads" parse:"uploads" json:"uploads,omitzero"`
 	Rate             float64          `yaml:"rate" parse:"rate" json:"rate,omitzero"`
 	Burst            int64            `yaml:"burst" parse:"count" json:"burst,omitzero"`
 	Strict           *bool            `yaml:"strict" json:"strict,omitzero"`
+	Workspace        *bool            `yaml:"workspace" json:"workspace,omitzero"`
+	Ports            *bool            `yaml:"ports" json:"ports,omitzero"`
 	Isolation        string           `yaml:"isolation" parse:"tier" json:"isolation,omitzero"`
 	Mounts           []string         `yaml:"mounts" parse:"host path" json:"mounts,omitzero"`
 	Egress           []string         `yaml:"egress" parse:"egress" json:"egress,omitzero"`

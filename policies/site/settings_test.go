@@ -48,7 +48,7 @@ func TestBadDataIsRefusedWithFileAndLine(t *testing.T) {
 		{"modes:\n  network.none: warn\n  Policy.Input: warn", "data.yaml:3: the rule policy.input can never be relaxed"},
 		{"defaults: {<<: }", `data.yaml:1: expected lines of "name: value"`},
 		{"defaults: {null: 1}", `data.yaml:1: unknown setting "null"`},
-		{"profiles:\n  a:\n    tmpsf: 1m", `data.yaml:3: unknown setting "tmpsf"; the settings here are collect, cpu_time, cpus, idle,`},
+		{"profiles:\n  a:\n    tmpsf: 1m", `data.yaml:3: unknown setting "tmpsf"; the settings here are collect, cpu_time, cpus, cut_output, disk, idle,`},
 		{"defaults: &a {rate: 1}\nbase: {<<: *a}", `data.yaml:1: unknown setting "rate"`},
 		{"site: {a: &a null}\ndefaults: {strict: *a}", "defaults.strict has no value"},
 		{"site: {a: .nan}", `data.yaml: the data under "site" cannot be written as JSON`},

@@ -31,6 +31,7 @@ func settingParsers(rules knownRules) map[string]datafile.Parser {
 		"size or 0":     quantity(policies.ParseSize, 0),
 		"memory":        quantity(policies.ParseSize, 6<<20),
 		"tmpfs":         quantity(policies.ParseSize, 4<<10),
+		"disk":          parseDisk,
 		"log budget":    quantity(policies.ParseSize, 1<<10),
 		"duration":      quantity(policies.ParseDuration, 1),
 		"duration or 0": quantity(policies.ParseDuration, 0),
@@ -53,7 +54,7 @@ func settingParsers(rules knownRules) map[string]datafile.Parser {
 		"tier":          datafile.OneOf("container", "gvisor", "microvm"),
 		"mode":          datafile.OneOf("enforce", "warn", "off"),
 		"uploads":       datafile.OneOf(policies.UploadsFull, policies.UploadsDigest),
-		"unenforced":    datafile.OneOf("cgroup_namespace", "network", "pids", "tmpfs_options"),
+		"unenforced":    datafile.OneOf("cgroup_namespace", "disk", "network", "pids", "tmpfs_options", "user_namespace"),
 	}
 }
 
@@ -69,6 +70,14 @@ func quantity(parse func(string) (int64, error), minimum int64) datafile.Parser 
 		}
 		return value, err
 	}
+}
+
+// parseDisk reads the size of a disk, or 0 for none.
+func parseDisk(text string) (any, error) {
+	if size, err := policies.ParseSize(text); err == nil && size == 0 {
+		return size, nil
+	}
+	return quantity(policies.ParseSize, 16<<20)(text)
 }
 
 // buildCommand is written as "npm run build", or as a list of those words.

@@ -3,6 +3,7 @@ package suite
 import (
 	"encoding/json"
 	"fmt"
+	"math"
 	"reflect"
 	"slices"
 	"strings"
@@ -20,8 +21,13 @@ type Case struct {
 	File string
 	Line int
 
-	Request   json.RawMessage
-	Action    string            `yaml:"action" parse:"action"`
+	Request json.RawMessage
+	// Action is that of the request: run or create.
+	Action string `yaml:"action" parse:"action"`
+	// InSandbox is the action, if any, that is decided in the sandbox which the request creates. A file gives it as the action.
+	InSandbox string
+	// Port is that of a forward.
+	Port      int64             `yaml:"port"`
 	Door      string            `yaml:"door" parse:"door"`
 	Principal string            `yaml:"principal" parse:"name"`
 	Labels    map[string]string `yaml:"labels"`
@@ -72,7 +78,7 @@ type writtenCase struct {
 // readCases reads each document of the case files, which is a list of cases or one case.
 func readCases(files site.Files) ([]Case, error) {
 	d := &datafile.Decoder{Noun: "setting", Parsers: map[string]datafile.Parser{
-		"action": datafile.OneOf(policies.ActionRun, policies.ActionCreate),
+		"action": datafile.OneOf(policies.ActionRun, policies.ActionCreate, policies.ActionForward, policies.ActionSnapshot),
 		"door":   datafile.ParseDoor,
 		"name":   datafile.ParseName,
 		"time":   datafile.ParseTime,
@@ -97,6 +103,12 @@ func (c writtenCase) checked(d *datafile.Decoder) Case {
 	}
 	if c.Containers < 0 {
 		d.Fail(c.At("containers"), "containers cannot be below 0")
+	}
+	if (c.Action == policies.ActionForward) != (c.Port != 0) || c.Port < 0 || c.Port > math.MaxUint16 {
+		d.Fail(c.At(), `a case has a "port", from 1 to 65535, if and only if its action is forward`)
+	}
+	if c.Action == policies.ActionForward || c.Action == policies.ActionSnapshot {
+		c.Action, c.InSandbox = policies.ActionCreate, c.Action
 	}
 	var err error
 	if c.Request, err = json.Marshal(c.Body); err != nil {

@@ -4,7 +4,7 @@
 # A key is the end of a field's path, from its parent on. The longest key that matches is used.
 
 input.version: The version of this document, which is 1.
-input.action: "What is being decided: `run` (one program in a new container), `create` (a sandbox), `start` (a Docker container's main process), `exec` (a program in a sandbox), `put` or `get` (a file transfer), `connect` (an outbound connection), `pull` (an image) or `warm` (a container for the warm pool)."
+input.action: "What is being decided: `run` (one program in a new container), `create` (a sandbox), `start` (a Docker container's main process), `exec` (a program in a sandbox), `put` or `get` (a file transfer), `connect` (an outbound connection), `forward` (a connection into a sandbox), `snapshot` (a copy of its disk), `pull` (an image) or `warm` (a container for the warm pool)."
 input.door: "The API that the request came through: `rest`, `mcp` or `docker`, or `internal` for the gateway's own requests."
 input.time: The time of the decision, in RFC 3339 and UTC. Rules have no other clock.
 input.profile: The name of the profile that was applied to the request.
@@ -18,8 +18,12 @@ input.request: What the caller asked for, normalised. A field that the caller di
 request.profile: The profile that the caller named.
 request.image: The image reference, as the caller wrote it.
 request.main: True for a container's main process, which may run for as long as its sandbox lives.
+request.background: True for an exec that its caller does not wait for, which may also run for as long as its sandbox lives.
+request.default_user: "Who runs the program if the container has root and the request names no user: the image's user for a create at the Docker door, and the sandbox's user for an action in one."
 request.no_workspace: True if the profile's tmpfs at `/workspace` is left out, because the image keeps its own files there.
-request.program: The program as the caller sent it. Apart from `limits`, it equals `spec.program`.
+request.program: The program as the caller sent it. Apart from `limits` and `user`, it equals `spec.program`.
+request.program.user: The user that the caller named for the program, as it was written.
+request.container.user: The user that the caller named for the container, as it was written. With root in the profile it becomes `spec.program.user`.
 request.program.limits: Not used. The caller's limits are in `request.limits`, and those in force are in `spec.program.limits`.
 request.limits: The limits that the caller set.
 request.container: The container settings that the caller set.
@@ -40,7 +44,7 @@ spec.container: The container. For an action in a sandbox, it is the container t
 container.isolation: "The isolation tier: `container`, `gvisor` or `microvm`."
 container.hostname: The host name inside the container.
 container.network: The network mode. `none` is loopback only, and `policy` is a back end's NetworkPolicy in its place.
-container.user: The user, as `uid:gid`. Any other form is kept as it was sent, for a rule to deny.
+container.user: The user, as `uid:gid`. Each spelling of root becomes `0:0`. Any other form is kept as it was sent, for a rule to deny.
 container.read_only: Whether the root file system is read-only.
 container.privileged: Whether the container is privileged.
 container.no_new_privileges: Whether programs are kept from gaining privileges, such as through a setuid file.
@@ -49,21 +53,24 @@ container.cap_add: The capabilities to add, in upper case and without `CAP_`.
 container.cap_drop: The capabilities to drop, in upper case and without `CAP_`, or `ALL`.
 container.devices: The host devices to pass in.
 container.unsupported: The options that the caller set and no back end implements. A container that has any never starts.
-container.unenforced: The settings that the back end cannot enforce from outside the container, copied from `host.unenforced`.
+container.unenforced: "The settings that the back end cannot enforce from outside the container: those of `host.unenforced`, `disk` if nothing holds the disk to its size, and `user_namespace` if the profile's root is the host's."
+container.refused: The reasons for which the back end would not start this container. The decision denies if there are any.
+container.shm_bytes: The size of the private `/dev/shm`, which is `noexec` and counts against the memory limit. It is 0 in a spec recorded by an earlier release, which gave none.
+request.container.shm_bytes: The size that the caller set for `/dev/shm`.
 container.namespaces: "The mode of each namespace: `private`, `host` or `container:NAME`."
 namespaces.pid: The mode of the process namespace.
-namespaces.ipc: The mode of the IPC namespace. It may also be `none`, which has no `/dev/shm`.
+namespaces.ipc: The mode of the IPC namespace. It may also be `none`, which is private and leaves `/dev/shm` to the gateway.
 namespaces.uts: The mode of the host name (UTS) namespace.
 namespaces.user: The mode of the user namespace. Unless the caller set it, it is `host.user_namespace`, so it may also be `shared`.
 namespaces.cgroup: The mode of the cgroup namespace.
 container.mounts: The caller's mounts in their order, and then the caches.
-mounts.type: The type of the mount. Only `bind` can run; others are kept for a rule to deny.
+mounts.type: The type of the mount. Only `bind` can run, and on a disk `volume` with no source; others are kept for a rule to deny.
 mounts.source: The host path, with symbolic links resolved.
 mounts.target: The path inside the container.
 mounts.read_only: Whether it is read-only.
 mounts.kind: "What the source was at the decision: `folder`, `file`, `other` or `missing`."
 mounts.cache: The name of the package cache, if the mount is one.
-container.tmpfs: "The writable folders, which are in memory: the caller's, then the profile's, then one for each of the image's volumes."
+container.tmpfs: "The writable folders, which are in memory: the caller's, then the profile's, then one for each of the image's volumes. With a disk, the profile has none."
 tmpfs.target: The path inside the container.
 tmpfs.size_bytes: Its size.
 tmpfs.exec: Whether files in it can be executed.
@@ -78,10 +85,12 @@ limits.memory_bytes: The memory limit.
 limits.swap_bytes: Swap, on top of the memory. A negative value means unlimited.
 limits.millicores: The CPU share, in thousandths of a core.
 limits.pids: The most processes at once.
+limits.disk_bytes: The size of the disk that takes the writes to the root file system. 0 means that there is none.
 limits.cpu_time_ms: The CPU time that the program may use.
 limits.timeout_ms: The wall time for which the program may run.
 limits.open_files: The most open files.
 limits.output_bytes: How much is kept of stdout, and of stderr.
+limits.cut_output: Whether the program goes on past `output_bytes`, with the start and the end of its output kept. Otherwise it is killed there.
 limits.collect_bytes: The most that the collected files may hold together.
 limits.transfer_bytes: The largest upload or download.
 limits.ttl_ms: A sandbox's lifetime.
@@ -93,15 +102,19 @@ program.script: The absolute path of that code while it runs. It is empty for a 
 program.script_bytes: The size of that code.
 program.args: The command line, beginning with the program.
 program.workdir: The working folder.
+program.user: The user to which the container's root switches for this program, as `USER` or `USER:GROUP`, each a name or a number. It is absent if the container cannot switch, and the program then runs as `container.user`.
+program.cell: Whether the code runs in the sandbox's lasting Python interpreter, which `args` start. `script` is then empty.
 program.env: The sorted names of all the program's environment variables, without their values.
 program.files: The files that are put into the workspace before the program starts.
 files.path: The file's path, relative to the workspace.
 files.size_bytes: The file's size.
+files.mode: Its permission bits, if the caller set them.
 program.stdin_bytes: The size of standard input. With `stdin_streamed` it is the most that it can be, the profile's `transfer`.
 program.stdin_streamed: Whether standard input arrives while the program runs, as when it is piped at the Docker door.
 program.collect: Patterns of the files to return afterwards, relative to the workspace.
 program.tty: Whether the program gets a terminal.
 program.egress: The `host:port` pairs that the program may ask the gateway to connect to.
+program.ports: The TCP ports, on the container's loopback, to which its owner may connect.
 program.preload: The Python modules that a warm container imports while it waits. Only the action `warm` has any.
 program.limits: The limits on this program, and on its sandbox's lifetime.
 
@@ -112,7 +125,7 @@ image.manifest: The digest of the manifest.
 image.config: The digest of the image's configuration.
 image.verified: Whether a trusted signer has signed the image.
 image.problem: Why the image is not verified, and what to do about it. It is safe to show to the caller.
-image.volumes: The volumes that the image declares. Each becomes a tmpfs.
+image.volumes: The volumes that the image declares. Each becomes a tmpfs, unless the container has a disk and `host.disk_limit` is `own`.
 image.signers: The trusted signers whose signatures verified.
 signers.key: The fingerprint of the key, for a signature made with one.
 signers.issuer: The OIDC issuer, for a keyless signature.
@@ -153,6 +166,7 @@ host.sockets: The container engine's sockets, with symbolic links resolved.
 host.isolation: The gateway's default isolation tier.
 host.tiers: The isolation tiers that are available.
 host.user_namespace: "The user namespace that the back end gives: `private` (one for each container), `shared` (one for all of the engine's containers) or `host` (none, or not known). Only inputs recorded by an earlier release lack it."
+host.disk_limit: "How the back end holds a disk to its size: `own` (a file system for each container) or `quota` (a quota on the engine's file system). It is absent if the back end cannot."
 host.unenforced: The settings that the back end cannot enforce from outside a container, of `cgroup_namespace`, `network`, `pids` and `tmpfs_options`. Docker has none.
 
 input.sandbox: The sandbox that the action concerns. It is present only for an action in a container that was admitted earlier.
@@ -160,16 +174,33 @@ sandbox.id: The sandbox's id.
 sandbox.profile: The profile that it was created with.
 
 input.transfer: The file or folder that goes into or out of a sandbox. It is present only for `put` and `get`.
+transfer.operation: "What is done if no content crosses: `stat`, `list`, `changes` or `processes` for a `get`, and `move` or `delete` for a `put`. `size_bytes` is then 0. `changes` and `processes` have the paths `/` and `/proc`, and no entries."
+transfer.to: Where a `move` puts `path`. `entries` then has each path twice, as it is and as it will be.
 transfer.path: Its path in the sandbox.
 transfer.size_bytes: The real size of all that is transferred.
 transfer.entries: Each path that the transfer writes or reads.
 entries.path: The absolute path.
-entries.type: "`file`, `folder` or `link`."
+entries.type: "`file`, `folder`, `link`, or `other` for a device, pipe or socket."
 entries.size_bytes: The size of a file.
-entries.link: The target of a link.
+entries.link: The target of a link, or for a file the earlier entry to which it is a hard link.
+entries.mode: The permission bits that a `put` gives it.
 
 input.connection: The connection that a program asks the gateway to make. It is present only for `connect`.
 connection.host: The host name or address that the program asked for.
 connection.port: The port.
 connection.address: The IP address that the host resolved to, which is the one dialled. It is empty if the request's `egress` does not name the host, since such a name is never looked up.
 connection.server_name: The server name (SNI) in the TLS ClientHello, or empty if there is none.
+
+input.forward: The connection that a sandbox's owner asks to make to it. It is present only for `forward`.
+forward.port: The port on the container's loopback.
+
+input.snapshot: The copy of an earlier sandbox's disk that lies over the verified image. It is present for the `create` that starts from it, and for every action in that sandbox.
+snapshot.id: The snapshot's id.
+snapshot.sandbox: The id of the sandbox that was copied.
+snapshot.time: When it was copied, in RFC 3339 and UTC.
+snapshot.size_bytes: The snapshot's size.
+snapshot.signed: Always false. Programs wrote the content, and no signature of the image's covers it.
+
+input.resume: The sandbox whose disk gets a new container, as after a restart of the gateway. It is present only for that `create`.
+resume.id: The sandbox's id.
+resume.profile: The profile that it was created with, which is applied again.

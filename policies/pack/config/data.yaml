@@ -26,10 +26,25 @@ profiles:
     open_files: 8192
     tmpfs_bytes: 805306368 # 768 MiB
     tmpfs_exec: true
+  workspace:
+    memory_bytes: 2147483648 # 2 GiB
+    millicores: 2000
+    pids: 512
+    cpu_time_ms: 1200000
+    timeout_ms: 600000
+    open_files: 8192
+    tmpfs_bytes: 805306368 # 768 MiB
+    tmpfs_exec: true
+    disk_bytes: 4294967296 # 4 GiB
+    root: true
+    cut_output: true
 
 # What a profile has unless it says otherwise.
 base:
   tmpfs_exec: false
+  root: false
+  cut_output: false
+  disk_bytes: 0 # no disk, and so a read-only root
   swap_bytes: 0
   output_bytes: 1048576 # 1 MiB
   collect_bytes: 8388608 # 8 MiB
@@ -45,7 +60,9 @@ doors:
 
 # The terms of every principal, before those of its labels and its name.
 defaults:
-  profiles: ["*"]
+  profiles: ["*"] # all but workspace and those with root
+  workspace: false
+  ports: false
   ceilings:
     memory_bytes: 2147483648 # 2 GiB
     swap_bytes: 0
@@ -54,9 +71,11 @@ defaults:
     cpu_time_ms: 1200000
     timeout_ms: 600000
     open_files: 8192
+    disk_bytes: 17179869184 # 16 GiB
     ttl_ms: 14400000 # 4 h
   containers: 32
   memory_bytes: 0 # of all its containers together; 0 means the gateway's default share
+  disk_bytes: 0 # of all its disks and snapshots together; 0 means the gateway's default share
   log_budget_bytes: 4294967296 # 4 GiB in 24 h
   uploads: full
   rate: 5000
@@ -65,7 +84,8 @@ defaults:
   mounts: []
   egress: []
   private_addresses: []
-labels: {}
+labels:
+  workspace=true: {workspace: true, ports: true}
 principals: {}
 
 # What a back end may leave unenforced.

@@ -6,6 +6,7 @@ package sallyport
 import data.sallyport.exceptions
 import data.sallyport.lib
 import data.sallyport.patch
+import data.sallyport.rules.isolation.enforced
 
 # METADATA
 # description: The second step, which gives the verdict on input.spec.
@@ -20,6 +21,7 @@ _about_profile := {"profile": input.profile, "profile_reason": _choice.reason} i
 
 _verdict := {"allow": true, "violations": [], "warnings": [], "exceptions": [], "fix": []} if {
 	count(_findings) == 0
+	not input.spec.container.refused
 } else := {
 	"allow": count(_denials) == 0,
 	"violations": _reported(_denials),
@@ -80,7 +82,7 @@ _incomplete["predicates"] := lib.unread_attestation if {
 # A rule that walks a list finds nothing in a missing one, so their presence is checked here.
 _well_formed if {
 	input.version == 1
-	input.action in {"run", "create", "start", "exec", "put", "get", "connect", "pull", "warm"}
+	input.action in {"run", "create", "start", "exec", "put", "get", "connect", "forward", "snapshot", "pull", "warm"}
 	is_string(input.principal.name)
 	is_array(input.spec.container.mounts)
 	is_array(input.spec.container.tmpfs)
@@ -124,10 +126,15 @@ _unwaived contains finding if {
 	count(_exceptions_for(finding.rule)) == 0
 }
 
-_denials contains finding if {
+_enforced contains finding if {
 	some finding in _unwaived
 	_mode(finding.rule) == "enforce"
 }
+
+# What the back end refuses, a rule usually denies too, and with a fix. So its reasons are given only when no rule does.
+_denials := _enforced if {
+	count(_enforced) > 0
+} else := {_with_defaults("isolation", "enforced", finding) | some finding in enforced.refusals}
 
 _reported(findings) := [{"rule": row[0], "field": _short(row[1]), "message": _short(row[2]), "hint": _short(row[3])} |
 	rows := sort({[finding.rule, finding.field, finding.message, finding.hint] | some finding in findings})

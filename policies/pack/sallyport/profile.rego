@@ -16,20 +16,20 @@ profile := _defaults[_choice.name] if {
 # regal ignore:prefer-set-or-object-rule
 _defaults := {name: _defaults_of(name) | some name in object.keys(data.config.profiles)}
 
-_defaults_of(name) := {
+_defaults_of(name) := object.union(terms.switches(name), {
 	"name": name,
 	"limits": terms.limits(name),
-	"tmpfs_exec": terms.settings(name).tmpfs_exec,
 	"container": {
 		"isolation": terms.default_isolation(name),
 		"hostname": "sandbox",
 		"network": "none",
-		"user": lib.nobody,
+		"user": lib.user_of(name),
 		"read_only": true,
 		"privileged": false,
 		"no_new_privileges": true,
 		"seccomp": "default",
 		"cap_drop": ["ALL"],
+		"cap_add": [capability | lib.has_root(name); some capability in lib.root_capabilities],
 		"namespaces": {
 			"pid": "private",
 			"ipc": "none",
@@ -38,12 +38,17 @@ _defaults_of(name) := {
 			"cgroup": "private",
 		},
 	},
-}
+})
 
 _choice := {"name": input.sandbox.profile} if {
 	lib.in_sandbox
+} else := {"name": input.resume.profile} if {
+	input.resume.profile
 } else := {"name": input.request.profile} if {
 	input.request.profile
+} else := {"name": terms.sandbox_fallback} if {
+	input.action == "create"
+	terms.own.workspace == true
 } else := {"name": "build", "reason": sprintf("%q is a build, and the request names no profile", [min(_builds)])} if {
 	count(_builds) > 0
 	"build" in terms.profiles

@@ -70,6 +70,8 @@ unsize_tmpfs := [patch.remove(sprintf("/container/tmpfs/%d/size", [index])) |
 	tmpfs.size_bytes != 0
 ]
 
+unsize_shm := [patch.remove("/container/shm_size") | input.request.container.shm_bytes]
+
 # A finding for each rule that checks a command's programs, when the command was too large to parse fully.
 truncated_command := {
 	"field": "/command",

@@ -11,6 +11,7 @@ _limits := {
 	"swap_bytes": {"field": "/limits/swap", "what": "swap", "floor": 0},
 	"millicores": {"field": "/limits/cpus", "what": "CPU", "floor": 10},
 	"pids": {"field": "/limits/pids", "what": "process", "floor": 1},
+	"disk_bytes": {"field": "/limits/disk", "what": "disk", "floor": 16777216},
 	"cpu_time_ms": {"field": "/limits/cpu_time", "what": "CPU time", "floor": 1},
 	"timeout_ms": {"field": "/limits/timeout", "what": "wall time", "floor": 1},
 	"open_files": {"field": "/limits/open_files", "what": "open file", "floor": 8},
@@ -25,10 +26,17 @@ in_range(key) if {
 	value <= terms.own.ceilings[key]
 }
 
-# A main process lives as long as its sandbox, so the rule on the ttl bounds the times that it left unset.
+# A main or background process may live as long as its sandbox, so the rule on the ttl bounds the times left unset.
 bound_by_ttl(key) if {
-	input.request.main == true
+	_long_lived
 	not input.request.limits[key]
+}
+
+_long_lived if input.request.main == true
+
+_long_lived if {
+	input.request.background == true
+	in_sandbox
 }
 
 # The nearest allowed value: the ceiling for too much, and otherwise the profile's.

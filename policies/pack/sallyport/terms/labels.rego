@@ -24,6 +24,8 @@ _strictest(term, values) := min(values) if {
 	term == "isolation"
 } else := _smallest_profile(values) if {
 	term == "profile"
+} else := min(values - {0}) if {
+	term == "disk_bytes"
 } else := _granted_by_all(term, values) if {
 	is_array(min(values))
 } else := min(values)
@@ -44,7 +46,10 @@ _granted_by_all(term, lists) := sort({entry |
 # Whether a list grants all that the entry does.
 _grants(_, list, entry) if entry in list
 
-_grants("profiles", list, _) if "*" in list
+_grants("profiles", list, entry) if {
+	"*" in list
+	not entry in _named_only
+}
 
 _grants("egress", list, entry) if {
 	some pattern in list

@@ -12,8 +12,17 @@ own := object.union_n([
 
 profiles contains name if {
 	some name in object.keys(data.config.profiles)
-	some allowed in own.profiles
-	allowed in {name, "*"}
+	_grants("profiles", own.profiles, name)
+}
+
+profiles contains "workspace" if own.workspace == true
+
+# The profiles that "*" leaves out.
+_named_only contains "workspace"
+
+_named_only contains name if {
+	some name, profile in data.config.profiles
+	profile.root == true
 }
 
 _door := object.get(data.config.doors, input.door, {})
@@ -29,13 +38,21 @@ fallback := own.profile if {
 	_door.profile in profiles
 } else := "default" if {
 	"default" in profiles
-} else := own.profiles[0]
+} else := own.profiles[0] if {
+	own.profiles[0] in profiles
+}
 
-# An unknown profile borrows the fallback's values, so that only limits.profile denies it.
+# METADATA
+# description: The profile of a sandbox whose request names none.
+sandbox_fallback := "workspace" if {
+	own.workspace == true
+} else := fallback
+
+# An unknown profile borrows the fallback's limits, so that only limits.profile denies it.
 settings(name) := object.union_n([
 	data.config.base,
 	object.remove(_door, ["profile"]),
-	object.get(data.config.profiles, name, data.config.profiles[fallback]),
+	object.get(data.config.profiles, name, object.remove(data.config.profiles[fallback], ["root", "disk_bytes"])),
 ])
 
 # A profile's limits, lowered to the ceilings: a limit that the caller left unset never causes a denial.
@@ -43,6 +60,8 @@ limits(name) := {key: min([value, object.get(own.ceilings, key, value)]) |
 	some key, value in settings(name)
 	is_number(value)
 }
+
+switches(name) := object.filter(settings(name), ["tmpfs_exec", "root", "cut_output"])
 
 # METADATA
 # description: The strength of each isolation tier.
@@ -69,6 +88,7 @@ _isolation_in_data := _strongest(_tiers_in_data(fallback))
 # entrypoint: true
 allowance := object.union(own, {
 	"profile": fallback,
+	"sandbox_profile": sandbox_fallback,
 	"isolation": _isolation_in_data,
-	"profiles": {name: object.union(limits(name), {"tmpfs_exec": settings(name).tmpfs_exec}) | some name in profiles},
+	"profiles": {name: object.union(limits(name), switches(name)) | some name in profiles},
 })

@@ -1,8 +1,8 @@
 # METADATA
 # title: CPU time within the ceiling
 # description: >-
-#   CPU time is set, and at most the principal's ceiling. A container's main process is bounded
-#   by the sandbox's lifetime instead.
+#   CPU time is set, and at most the principal's ceiling. A main or background process that sets
+#   none is bounded by the sandbox's lifetime instead.
 # custom:
 #   example: >-
 #     `"limits": {"cpu_time": "2h"}`

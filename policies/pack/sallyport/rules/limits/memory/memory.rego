@@ -10,7 +10,7 @@ package sallyport.rules.limits.memory
 
 import data.sallyport.lib
 
-deny contains object.union(finding, {"fix": array.concat(finding.fix, _tmpfs_fix)}) if {
+deny contains object.union(finding, {"fix": array.flatten([finding.fix, _tmpfs_fix, _shm_fix])}) if {
 	not lib.in_range("memory_bytes")
 	finding := lib.limit("memory_bytes")
 }
@@ -21,3 +21,7 @@ default _tmpfs_fix := []
 _tmpfs_fix := lib.unsize_tmpfs if {
 	lib.total_size(input.request.container.tmpfs) * 2 > lib.allowed_value("memory_bytes")
 }
+
+default _shm_fix := []
+
+_shm_fix := lib.unsize_shm if input.request.container.shm_bytes > lib.allowed_value("memory_bytes")

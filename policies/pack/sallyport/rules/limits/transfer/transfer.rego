@@ -1,7 +1,8 @@
 # METADATA
 # title: File transfers within the limit
 # description: >-
-#   A file put into a sandbox, or taken out, is no larger than the profile allows.
+#   A file put into a sandbox, or taken out, is no larger than the profile allows. No content crosses
+#   when files are listed, moved or deleted, so those have the size 0 and pass, however large the files are.
 # custom:
 #   example: >-
 #     An upload of 1 GiB

@@ -3,7 +3,7 @@
 # description: >-
 #   The target of a mount, a tmpfs or an image's volume is a clean absolute path that is used
 #   once. It is not the root, and not in `/proc`, `/sys`, `/dev` or the guest's folder. Only a
-#   tmpfs may be at `/workspace` or `/tmp`.
+#   tmpfs, or a volume on a disk, may be at `/workspace` or `/tmp`.
 # custom:
 #   example: >-
 #     `"container": {"tmpfs": [{"target": "/proc"}]}`
@@ -16,6 +16,13 @@ deny contains lib.mount(index, "nothing may be mounted at this target", _hint) i
 	some index, mount in input.spec.container.mounts
 	lib.has_source(mount)
 	not _mountable(index, mount)
+}
+
+deny contains lib.mount(index, "nothing may be mounted at this target", _hint) if {
+	lib.on_disk
+	some index, mount in input.spec.container.mounts
+	lib.anonymous(mount)
+	not _first_and_free(index, mount, input.spec.container.mounts)
 }
 
 deny contains {
@@ -32,7 +39,7 @@ deny contains {
 _hint := "choose an absolute path of its own, such as /data"
 
 _mountable(index, mount) if {
-	mount.target != "/workspace"
+	not mount.target in {"/workspace", "/tmp"}
 	_first_and_free(index, mount, input.spec.container.mounts)
 	every tmpfs in input.spec.container.tmpfs {
 		tmpfs.target != mount.target

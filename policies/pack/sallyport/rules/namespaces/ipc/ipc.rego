@@ -1,7 +1,8 @@
 # METADATA
-# title: No shared memory
+# title: Only the gateway's shared memory
 # description: >-
-#   The IPC mode is `none`, so there is no `/dev/shm` to write to beside the sized folders.
+#   The IPC mode is `none`, so the engine adds no `/dev/shm` of its own. The container has a private one
+#   from the gateway, which is `noexec` and sized by `shm_size`.
 # custom:
 #   example: >-
 #     `"container": {"namespaces": {"ipc": "private"}}`
@@ -11,8 +12,8 @@ import data.sallyport.lib
 
 deny contains lib.setting(
 	"namespaces/ipc", "none",
-	"the container must have no shared memory",
-	"leave the IPC mode to the profile",
+	"the IPC mode must be none",
+	"leave the IPC mode to the profile; the container has a private /dev/shm anyway",
 ) if {
 	# Every other mode but "none" is denied by namespaces.host.
 	input.spec.container.namespaces.ipc == "private"
