@@ -13,7 +13,11 @@ import (
 	"github.com/sallyport-dev/sallyport/runner/guest/internal/wire"
 )
 
-var errTooLarge = errors.New("there are too many files, or they are too large")
+var (
+	errTooLarge   = errors.New("there are too many files, or they are too large")
+	errOtherMount = fmt.Errorf("%w: a hard link cannot lead to another mount", fs.ErrInvalid)
+	errOtherUser  = fmt.Errorf("%w: a cell must have the user of the cell that started the interpreter", fs.ErrInvalid)
+)
 
 // call is a request other than a run. Each wait for the guest has a deadline.
 type call struct {
@@ -37,6 +41,11 @@ func (c *client) begin(ctx context.Context, slots chan struct{}, kind wire.Kind,
 	case <-c.Done():
 		return nil, c.abandon(errClosed)
 	}
+	return c.beginInSlot(ctx, slots, kind, request)
+}
+
+// beginInSlot takes over one of slots, which the caller has filled.
+func (c *client) beginInSlot(ctx context.Context, slots chan struct{}, kind wire.Kind, request wire.Message) (*call, error) {
 	stream, err := c.session.Open()
 	if err != nil {
 		<-slots
@@ -123,12 +132,16 @@ func (c *client) failure(f wire.Frame) error {
 		return err
 	}
 	return cmp.Or[error](map[wire.Failure]error{
-		wire.FailedNotExist:   fs.ErrNotExist,
-		wire.FailedPermission: fs.ErrPermission,
-		wire.FailedNoSpace:    runner.ErrNoSpace,
-		wire.FailedFileType:   runner.ErrFileType,
-		wire.FailedBusy:       runner.ErrTooManyExecs,
-		wire.FailedInvalid:    fs.ErrInvalid,
-		wire.FailedTooLarge:   errTooLarge,
+		wire.FailedNotExist:     fs.ErrNotExist,
+		wire.FailedPermission:   fs.ErrPermission,
+		wire.FailedNoSpace:      runner.ErrNoSpace,
+		wire.FailedFileType:     runner.ErrFileType,
+		wire.FailedBusy:         runner.ErrTooManyExecs,
+		wire.FailedInvalid:      fs.ErrInvalid,
+		wire.FailedTooLarge:     errTooLarge,
+		wire.FailedNoUser:       runner.ErrNoUser,
+		wire.FailedNotListening: runner.ErrNotListening,
+		wire.FailedOtherMount:   errOtherMount,
+		wire.FailedOtherUser:    errOtherUser,
 	}[code], wire.FailedOther)
 }

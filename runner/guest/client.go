@@ -13,11 +13,12 @@ import (
 	"github.com/sallyport-dev/sallyport/runner/guest/internal/wire"
 )
 
-// What one sandbox may have in progress. Further runs are refused; the rest wait.
+// What one sandbox may have in progress. Further runs and dialed connections are refused; the rest wait.
 const (
 	maxRuns        = 32
 	maxFileCalls   = 16
 	maxConnections = 64
+	maxDialed      = 64
 )
 
 // How long the client waits for the guest. A busy host or a stalled engine looks
@@ -87,9 +88,10 @@ type client struct {
 	session *wire.Session
 	host    Host
 	// legacy says that the guest speaks version 1 of the protocol, and so knows no optional field.
-	legacy bool
+	legacy  bool
+	version int64
 
-	runs, fileCalls, connections chan struct{}
+	runs, fileCalls, connections, dialed chan struct{}
 	// programs counts the runs so far, if the host is a [Meter].
 	programs atomic.Int64
 
@@ -106,6 +108,7 @@ func Connect(ctx context.Context, stream io.ReadWriteCloser, host Host) (runner.
 		runs:        make(chan struct{}, maxRuns),
 		fileCalls:   make(chan struct{}, maxFileCalls),
 		connections: make(chan struct{}, maxConnections),
+		dialed:      make(chan struct{}, maxDialed),
 	}
 	c.outOfMemory = sync.OnceValue(func() bool { return !c.endedByUs() && host.OutOfMemory() })
 	c.destroy = sync.OnceValue(func() error {
@@ -130,8 +133,16 @@ func (c *client) handshake(ctx context.Context) error {
 		return fmt.Errorf(`it speaks protocol %d and this gateway %d; rebuild the image with "sallyport image build"`,
 			hello.Version, wire.Version)
 	}
-	c.legacy = hello.Version == 1
+	c.legacy, c.version = hello.Version == 1, hello.Version
 	return err
+}
+
+// requireVersion3 refuses what an older guest cannot do.
+func (c *client) requireVersion3(needed bool) error {
+	if needed && c.version < 3 {
+		return runner.ErrOldGuest
+	}
+	return nil
 }
 
 func (c *client) EndCause() runner.EndCause {

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,7 +59,8 @@ func (c *client) entry(f wire.Frame) (runner.Entry, error) {
 	}
 	mode := fs.FileMode(e.Mode)
 	isLink := mode.Type() == fs.ModeSymlink
-	if e.Size < 0 || e.Mode != int64(mode&knownModes) || !validText(e.Path) || !validText(e.Link) || (e.Link != "" && !isLink) {
+	if e.Size < 0 || e.Mode != int64(mode&knownModes) || !validText(e.Path) || !validText(e.Link) ||
+		(e.Link != "" && !isLink) || e.NeedsVersion3() {
 		return runner.Entry{}, c.violation("an impossible file")
 	}
 	return runner.Entry{Path: e.Path, Size: e.Size, Mode: mode, ModTime: time.Unix(0, e.ModTime), Link: e.Link}, nil
@@ -76,7 +78,7 @@ func (k *call) describe(name string) (runner.Entry, error) {
 }
 
 // Put reads content until EOF. A positive entry.Size must be its length.
-func (c *client) Put(ctx context.Context, entry runner.Entry, content io.Reader) error {
+func (c *client) Put(ctx context.Context, entry runner.Entry, content io.Reader) (err error) {
 	if !validText(entry.Link) {
 		return fmt.Errorf("%w: the link's target is too long or holds a NUL", fs.ErrInvalid)
 	}
@@ -84,12 +86,24 @@ func (c *client) Put(ctx context.Context, entry runner.Entry, content io.Reader)
 	if !entry.ModTime.IsZero() {
 		request.ModTime = entry.ModTime.UnixNano()
 	}
+	request.Owner = entry.Owner
+	if entry.HardLink != "" {
+		if entry.Link != "" || !entry.Mode.IsRegular() {
+			return fmt.Errorf("%w: a hard link is a regular file", fs.ErrInvalid)
+		}
+		if request.HardLink, err = resolvePath(entry.HardLink); err != nil {
+			return err
+		}
+	}
+	if err := cmp.Or(checkUser(entry.Owner), c.requireVersion3(request.NeedsVersion3())); err != nil {
+		return err
+	}
 	k, err := c.beginFile(ctx, wire.KindPut, request)
 	if err != nil {
 		return err
 	}
 	defer k.close()
-	if entry.Mode.IsRegular() && entry.Link == "" {
+	if entry.Mode.IsRegular() && entry.Link == "" && entry.HardLink == "" {
 		if err := k.upload(content, entry.Size); err != nil {
 			return err
 		}

@@ -13,7 +13,7 @@ import (
 var errGuestCannotPreload = errors.New(`the guest is too old to preload modules; run "sallyport init"`)
 
 func (c *client) Prime(ctx context.Context, program runner.Program, env map[string]string) error {
-	request, err := wireProgram(program, env)
+	request, err := c.wireProgram(program, env)
 	switch {
 	case err != nil:
 		return err

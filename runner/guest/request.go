@@ -16,9 +16,9 @@ import (
 const maxPatterns = 16 << 10
 
 // wireProgram takes from env only the variables that the program names.
-func wireProgram(p runner.Program, env map[string]string) (*wire.Program, error) {
+func (c *client) wireProgram(p runner.Program, env map[string]string) (*wire.Program, error) {
 	request := &wire.Program{
-		Language: p.Language, Args: p.Args, Collect: p.Collect, TTY: p.TTY,
+		Language: p.Language, Args: p.Args, Collect: p.Collect, TTY: p.TTY, User: p.User,
 		CPUTimeMS: p.Limits.CPUTimeMS, OpenFiles: p.Limits.OpenFiles, CollectBytes: p.Limits.CollectBytes,
 	}
 	for _, name := range p.Env {
@@ -31,7 +31,10 @@ func wireProgram(p runner.Program, env map[string]string) (*wire.Program, error)
 	if len(p.Args) == 0 || slices.ContainsFunc(p.Args, hasNUL) || slices.ContainsFunc(request.Env, hasNUL) {
 		return nil, fmt.Errorf("%w: a program needs a command, and no NUL in it or in a variable", fs.ErrInvalid)
 	}
-	var err error
+	err := cmp.Or(checkUser(p.User), c.requireVersion3(request.NeedsVersion3()))
+	if err != nil {
+		return nil, err
+	}
 	if request.WorkDir, err = resolvePath(cmp.Or(p.WorkDir, runner.Workspace)); err != nil {
 		return nil, err
 	}
@@ -39,6 +42,15 @@ func wireProgram(p runner.Program, env map[string]string) (*wire.Program, error)
 		request.Script, err = resolvePath(p.Script)
 	}
 	return request, err
+}
+
+// checkUser accepts USER, USER:GROUP and the empty string.
+func checkUser(user string) error {
+	parts := strings.Split(user, ":")
+	if user != "" && (len(parts) > 2 || slices.Contains(parts, "") || !validText(user)) {
+		return fmt.Errorf("%w: a user is spelled USER or USER:GROUP", fs.ErrInvalid)
+	}
+	return nil
 }
 
 func wireControl(c runner.Control) *wire.Control {
@@ -53,12 +65,18 @@ func (c *client) encodeRun(p runner.Program, streams runner.IO) (encoded []byte,
 	if len(strings.Join(p.Collect, "/")) > maxPatterns {
 		return nil, nil, fmt.Errorf("%w: the patterns to collect pass %d bytes", fs.ErrInvalid, maxPatterns)
 	}
-	request, err := wireProgram(p, streams.Env)
+	request, err := c.wireProgram(p, streams.Env)
 	if err != nil {
 		return nil, nil, err
 	}
 	request.Stdin, request.Announce, request.Last = streams.Stdin != nil, streams.Started != nil, streams.Last
 	request.Main = streams.Main
+	if p.Cell {
+		if p.TTY || p.Script != "" || p.StdinBytes > 0 || p.StdinStreamed {
+			return nil, nil, fmt.Errorf("%w: a cell has no terminal, script or standard input", fs.ErrInvalid)
+		}
+		request.Cell, request.Code, request.Stdin = true, string(streams.Script), false
+	}
 	if !c.legacy {
 		request.TimeoutMS, request.OutputWaitMS = p.Limits.TimeoutMS, runner.MaxOutputWait.Milliseconds()
 		request.HostCPU = c.cpuCounter() != nil
@@ -73,14 +91,23 @@ func (c *client) encodeRun(p runner.Program, streams runner.IO) (encoded []byte,
 		if err != nil || path.IsAbs(file.Path) {
 			return nil, nil, fmt.Errorf("%w: %q is not a path in the workspace", fs.ErrInvalid, file.Path)
 		}
-		request.Files = append(request.Files, name)
+		if file.Mode&^int64(fs.ModePerm) != 0 {
+			return nil, nil, fmt.Errorf("%w: the mode of %q has more than permission bits", fs.ErrInvalid, file.Path)
+		}
+		request.Files, request.Modes = append(request.Files, name), append(request.Modes, file.Mode)
 		contents = append(contents, streams.Files[file.Path])
+	}
+	if !slices.ContainsFunc(request.Modes, func(mode int64) bool { return mode != 0 }) {
+		request.Modes = nil
+	}
+	if err := c.requireVersion3(request.NeedsVersion3()); err != nil {
+		return nil, nil, err
 	}
 	if p.Script != "" {
 		contents = append(contents, streams.Script)
 	}
 	if encoded = wire.Encode(request); len(encoded) > wire.MaxRequest {
-		return nil, nil, fmt.Errorf("%w: arguments, variables and names pass %d bytes", fs.ErrInvalid, wire.MaxRequest)
+		return nil, nil, fmt.Errorf("%w: arguments, variables, names and a cell's code pass %d bytes", fs.ErrInvalid, wire.MaxRequest)
 	}
 	return encoded, contents, nil
 }

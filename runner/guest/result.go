@@ -23,17 +23,9 @@ const (
 	detailUndelivered = "the program's output could not be delivered"
 )
 
-// output is stdout or stderr, with what is left of its cap.
-type output struct {
-	name string
-	to   io.Writer
-	left int64
-}
-
 // receive follows the run to its end.
 func (r *run) receive() (runner.Result, error) {
-	limit := r.program.Limits.OutputBytes
-	stdout, stderr := &output{"stdout", r.io.Stdout, limit}, &output{"stderr", r.io.Stderr, limit}
+	stdout, stderr, displays := r.outputs()
 	for first := true; ; first = false {
 		f, err := r.stream.Receive()
 		switch {
@@ -47,35 +39,22 @@ func (r *run) receive() (runner.Result, error) {
 			r.write(stdout, f.Payload)
 		case f.Kind == wire.KindStderr && !r.program.TTY:
 			r.write(stderr, f.Payload)
+		case f.Kind == wire.KindDisplay && r.program.Cell:
+			r.write(displays, f.Payload)
 		default:
 			return r.finish(f), nil
 		}
 	}
 }
 
-func (r *run) write(o *output, data []byte) {
-	if int64(len(data)) > o.left {
-		data = data[:o.left]
-		r.stop(runner.StatusOutputLimit, fmt.Sprintf("%s passed its limit of %d bytes", o.name, r.program.Limits.OutputBytes))
-	}
-	if o.left -= int64(len(data)); len(data) == 0 || o.to == nil {
-		return
-	}
-	r.callUntimed(func() {
-		if _, err := o.to.Write(data); err != nil {
-			o.to = nil
-			r.stop(runner.StatusCancelled, detailUndelivered)
-		}
-	})
-}
+func within(n, most int64) bool { return 0 <= n && n <= most }
 
 func (r *run) finish(f wire.Frame) runner.Result {
 	var exit wire.Exit
 	if err := r.client.decode(f, wire.KindExit, &exit); err != nil {
 		return r.resultWithoutGuest(err)
 	}
-	within := func(n, most int64) bool { return 0 <= n && n <= most }
-	if !within(exit.Code, 255) || !within(exit.Signal, maxSignal) ||
+	if !within(exit.Code, 255) || !within(exit.Signal, maxSignal) || !r.possibleInterpreter(exit.Interpreter) ||
 		!within(exit.CPUMicros, maxCPUMicros) || !within(exit.PeakBytes, maxPeakBytes) {
 		return r.resultWithoutGuest(r.client.violation("an impossible exit"))
 	}
@@ -98,6 +77,7 @@ func (r *run) finish(f wire.Frame) runner.Result {
 				r.program.Limits.CollectBytes, wire.MaxCollected)
 		}
 	}
+	describeInterpreter(&result, exit.Interpreter)
 	return result
 }
 
@@ -156,6 +136,9 @@ func (r *run) resultWithoutGuest(cause error) runner.Result {
 		result.Status, result.Detail = runner.StatusOutOfMemory, r.client.outOfMemoryDetail()
 	default:
 		result.Status, result.Detail = runner.StatusFailed, "the sandbox ended while the program ran"+r.client.endSuffix()
+	}
+	if r.program.Cell {
+		result.Interpreter = runner.InterpreterEnded
 	}
 	return result
 }

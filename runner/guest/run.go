@@ -56,6 +56,9 @@ func (c *client) Run(ctx context.Context, program runner.Program, streams runner
 	default:
 		return runner.Result{}, runner.ErrTooManyExecs
 	}
+	if program.Cell {
+		streams.Stdin = nil
+	}
 	stream, err := c.session.Open()
 	if err != nil {
 		return runner.Result{}, c.abandon(err)

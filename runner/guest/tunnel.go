@@ -1,9 +1,13 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"io/fs"
+	"math"
 	"net"
 	"net/netip"
 	"time"
@@ -50,7 +54,7 @@ func (l *listener) Accept() (net.Conn, error) {
 		return nil, errors.Join(net.ErrClosed, err)
 	}
 	k.detach() // the connection outlives the listener, which ends only the wait for it
-	return newConn(k.stream, k.close), nil
+	return newConn(k.stream, k.close, proxyAddr(), loopback(0)), nil
 }
 
 func (l *listener) Close() error {
@@ -64,14 +68,50 @@ func proxyAddr() net.Addr {
 	return net.TCPAddrFromAddrPort(netip.MustParseAddrPort(runner.ProxyAddress))
 }
 
+func loopback(port int) net.Addr { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port} }
+
+// slotWait is how long Dial waits at the bound, since a closed connection gives its place back a moment later.
+const slotWait = 250 * time.Millisecond
+
+func (c *client) Dial(ctx context.Context, port int) (net.Conn, error) {
+	if port < 1 || port > math.MaxUint16 {
+		return nil, fmt.Errorf("%w: %d is not a port", fs.ErrInvalid, port)
+	}
+	if err := cmp.Or(c.requireVersion3(true), ctx.Err()); err != nil {
+		return nil, err
+	}
+	select {
+	case c.dialed <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-c.Done():
+		return nil, c.abandon(errClosed)
+	case <-time.After(slotWait):
+		return nil, fmt.Errorf("%w: %d connections into it are open", runner.ErrTooManyExecs, maxDialed)
+	}
+	k, err := c.beginInSlot(ctx, c.dialed, wire.KindDial, &wire.Dial{Port: int64(port)})
+	if err != nil {
+		return nil, err
+	}
+	if err = k.expect(wire.KindOK, nil); err == nil && !k.detach() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		k.close()
+		return nil, err
+	}
+	return newConn(k.stream, k.close, loopback(0), loopback(port)), nil
+}
+
 // conn puts one [net.Pipe] on each direction of a stream, which gives it
 // deadlines and lets the directions close apart.
 type conn struct {
-	in, out net.Conn
-	closing func()
+	in, out       net.Conn
+	local, remote net.Addr
+	closing       func()
 }
 
-func newConn(stream *wire.Stream, release func()) *conn {
+func newConn(stream *wire.Stream, release func(), local, remote net.Addr) *conn {
 	in, fromGuest := net.Pipe()
 	out, toGuest := net.Pipe()
 	sent := make(chan struct{})
@@ -85,7 +125,7 @@ func newConn(stream *wire.Stream, release func()) *conn {
 		_, _ = io.Copy(stream, toGuest)
 		_ = stream.Send(wire.KindEnd, nil)
 	}()
-	return &conn{in: in, out: out, closing: func() {
+	return &conn{in: in, out: out, local: local, remote: remote, closing: func() {
 		defer release()
 		select { // the last write may still be waiting for the window
 		case <-sent:
@@ -97,8 +137,8 @@ func newConn(stream *wire.Stream, release func()) *conn {
 func (c *conn) Read(p []byte) (int, error)        { return c.in.Read(p) }
 func (c *conn) Write(p []byte) (int, error)       { return c.out.Write(p) }
 func (c *conn) CloseWrite() error                 { return c.out.Close() }
-func (c *conn) LocalAddr() net.Addr               { return proxyAddr() }
-func (c *conn) RemoteAddr() net.Addr              { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)} }
+func (c *conn) LocalAddr() net.Addr               { return c.local }
+func (c *conn) RemoteAddr() net.Addr              { return c.remote }
 func (c *conn) SetReadDeadline(t time.Time) error { return ignoreClosedPipe(c.in.SetReadDeadline(t)) }
 func (c *conn) SetWriteDeadline(t time.Time) error {
 	return ignoreClosedPipe(c.out.SetWriteDeadline(t))

@@ -26,6 +26,8 @@ type execPlan struct {
 type step struct {
 	call uintptr
 	args [4]uintptr
+	// optional lets the plan go on if the call fails.
+	optional bool
 }
 
 // syscallFailure says which of a child's calls failed.
@@ -35,6 +37,11 @@ func (r *execPlan) add(call uintptr, args ...uintptr) {
 	s := step{call: call}
 	copy(s.args[:], args)
 	r.steps = append(r.steps, s)
+}
+
+func (r *execPlan) try(call uintptr, args ...uintptr) {
+	r.add(call, args...)
+	r.steps[len(r.steps)-1].optional = true
 }
 
 func pin[T any](r *execPlan, value *T) uintptr {
@@ -95,7 +102,7 @@ func forkAndExec(steps []step, report uintptr) int {
 	}
 	for i := range steps {
 		s := &steps[i]
-		if _, _, errno := syscall.RawSyscall6(s.call, s.args[0], s.args[1], s.args[2], s.args[3], 0, 0); errno != 0 {
+		if _, _, errno := syscall.RawSyscall6(s.call, s.args[0], s.args[1], s.args[2], s.args[3], 0, 0); errno != 0 && !s.optional {
 			failure := syscallFailure{s.call, uintptr(errno)}
 			_, _, _ = syscall.RawSyscall6(unix.SYS_WRITE, report, uintptr(unsafe.Pointer(&failure)), unsafe.Sizeof(failure), 0, 0, 0)
 			break

@@ -29,6 +29,25 @@ func (g gvisor) sealStreams() {
 	}
 }
 
+// moveStream returns the descriptor to use in place of fd. No mode keeps root out, and writing to
+// /proc/1/fd/1 is a common way to log in a container, so there the number leads to /dev/null instead.
+func (g gvisor) moveStream(fd int) int {
+	if !g || unix.Geteuid() != 0 {
+		return fd
+	}
+	null, err := unix.Open("/dev/null", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return fd
+	}
+	defer unix.Close(null)
+	moved, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return fd
+	}
+	_ = unix.Dup3(null, fd, 0) // both are open
+	return moved
+}
+
 // startupCPU returns what a waiting interpreter has been charged so far. gVisor counts a wait
 // for the host's processors as CPU time, so on a busy host this alone can pass a program's limit.
 func (g gvisor) startupCPU(pid int) time.Duration {

@@ -17,6 +17,8 @@ import (
 //go:embed preload.py
 var preloadSource []byte
 
+const sharedMemory = "/dev/shm"
+
 // What a starting interpreter reports, a byte at a time.
 const (
 	reportImporting = '.'
@@ -52,21 +54,27 @@ func (warm *interpreter) awaitReady(reports *pipe) wire.Primed {
 	}
 }
 
-// put ends the waiting interpreter, since the file might be one that it reads as it starts. One with modules
-// is too costly to lose to every upload, and looks through the workspace itself when its program arrives.
-func (s *supervisor) put(stream *wire.Stream, entry *wire.Entry) error {
-	isLink := entry.Link != "" || fs.FileMode(entry.Mode).Type() == fs.ModeSymlink // a later put could leave the workspace by it
+// beforeChange ends the waiting interpreter, since the file might be one that it reads as it starts. It reads none in /dev/shm.
+// One with modules is too costly to lose to every upload, and looks through the workspace itself when its program arrives.
+func (s *supervisor) beforeChange(entry *wire.Entry) {
+	// A later put could leave the folder by a symbolic link.
+	isLink := entry.Link != "" || fs.FileMode(entry.Mode).Type() == fs.ModeSymlink
 	s.mu.Lock()
-	keep := s.primed != nil && s.primed.preloaded && !s.primed.readsWorkspace() &&
-		!isLink && strings.HasPrefix(entry.Path+"/", runner.Workspace+"/")
+	warm := s.primed
 	s.mu.Unlock()
-	if !keep {
-		s.takePrimed(nil)
+	switch {
+	case isLink:
+	case strings.HasPrefix(entry.Path, sharedMemory+"/") && (warm == nil || !mentions(startupEnv(warm.env), sharedMemory)):
+		return
+	case strings.HasPrefix(entry.Path+"/", runner.Workspace+"/") && warm != nil && warm.preloaded && !warm.readsWorkspace():
+		return
 	}
-	return s.disk.put(stream, entry)
+	s.discardPrimed()
 }
 
 // readsWorkspace reports whether a variable may have led its start-up into the workspace.
-func (warm *interpreter) readsWorkspace() bool {
-	return slices.ContainsFunc(warm.env, func(entry string) bool { return strings.Contains(entry, runner.Workspace) })
+func (warm *interpreter) readsWorkspace() bool { return mentions(warm.env, runner.Workspace) }
+
+func mentions(env []string, folder string) bool {
+	return slices.ContainsFunc(env, func(entry string) bool { return strings.Contains(entry, folder) })
 }

@@ -35,6 +35,7 @@ type interpreter struct {
 	command, file, workDir string
 	env                    []string
 	preloaded              bool
+	user                   *account
 }
 
 // fixedEnv returns the variables that a program must share with the interpreter. With modules that is
@@ -66,7 +67,7 @@ func startupEnv(env []string) []string {
 func canPrime(p *wire.Program) bool {
 	known := []string{
 		"PYTHON_VERSION=", "PYTHON_SHA256=", "PYTHON_PIP_", "PYTHON_SETUPTOOLS_", "PYTHON_GET_PIP_", // informational, in the official images
-		"PYTHONUNBUFFERED=", "PYTHONDONTWRITEBYTECODE=", "PYTHONHASHSEED=", "PYTHONIOENCODING=", "PYTHONUTF8=",
+		"PYTHONUNBUFFERED=", "PYTHONDONTWRITEBYTECODE=", "PYTHONHASHSEED=", "PYTHONIOENCODING=", "PYTHONUTF8=", "PYTHON_CPU_COUNT=",
 	}
 	return isPythonScript(p) && !slices.ContainsFunc(p.Env, func(entry string) bool {
 		return strings.HasPrefix(entry, "PYTHON") && !startsWithAny(entry, known)
@@ -79,14 +80,18 @@ func startsWithAny(s string, prefixes []string) bool {
 
 // prime succeeds also if no interpreter could be started: the next run starts its own.
 func (s *supervisor) prime(stream *wire.Stream, p *wire.Program) error {
-	s.takePrimed(nil)
+	s.discardPrimed()
+	who, err := s.disk.userOf(p)
+	if err != nil {
+		return err
+	}
 	s.mu.Lock()
 	before := s.changes
 	s.mu.Unlock()
 	result := wire.Primed{Fault: wire.PreloadNoInterpreter}
 	if canPrime(p) {
 		var warm *interpreter
-		warm, result = s.startInterpreter(p)
+		warm, result = s.startInterpreter(p, who)
 		s.mu.Lock()
 		if s.changes == before && result.Fault == wire.PreloadOK {
 			s.primed, warm = warm, nil
@@ -101,8 +106,8 @@ func (s *supervisor) prime(stream *wire.Stream, p *wire.Program) error {
 }
 
 // startInterpreter returns once the interpreter is waiting. After a fault, the caller must discard it.
-func (s *supervisor) startInterpreter(p *wire.Program) (*interpreter, wire.Primed) {
-	warm := &interpreter{command: p.Args[0], workDir: p.WorkDir, preloaded: len(p.Preload) > 0}
+func (s *supervisor) startInterpreter(p *wire.Program, who *account) (*interpreter, wire.Primed) {
+	warm := &interpreter{command: p.Args[0], workDir: p.WorkDir, preloaded: len(p.Preload) > 0, user: who}
 	warm.env = warm.fixedEnv(p.Env)
 	var folder string
 	err := s.disk.do(func() (err error) {
@@ -114,10 +119,10 @@ func (s *supervisor) startInterpreter(p *wire.Program) (*interpreter, wire.Prime
 		}
 		// The names with a hyphen are no module's, so no import finds them.
 		if warm.preloaded {
-			err = createNew(folder+"/sallyport-preload.py", preloadSource)
+			err = createNew(folder+"/sallyport-preload.py", preloadSource, who)
 		}
-		return errors.Join(err, createNew(folder+"/sallyport-freeze.py", freezeSource),
-			createNew(folder+"/sitecustomize.py", sitecustomize), createNew(folder+"/main.pyc", nil))
+		return errors.Join(err, createNew(folder+"/sallyport-freeze.py", freezeSource, who),
+			createNew(folder+"/sitecustomize.py", sitecustomize, who), createNew(folder+"/main.pyc", nil, who), who.give(unix.AT_FDCWD, folder))
 	})
 	defer func() { _ = s.disk.do(func() error { return os.RemoveAll(folder) }) }()
 	var reports *pipe
@@ -137,13 +142,13 @@ func (s *supervisor) startInterpreter(p *wire.Program) (*interpreter, wire.Prime
 	return warm, result
 }
 
-func createNew(name string, content []byte) error {
+func createNew(name string, content []byte, who *account) error {
 	f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	_, err = f.Write(content)
-	return errors.Join(err, f.Close())
+	return errors.Join(err, f.Close(), who.give(unix.AT_FDCWD, name))
 }
 
 // launch starts the interpreter, and returns the pipe on which it reports.
@@ -157,7 +162,7 @@ func (s *supervisor) launch(warm *interpreter, p *wire.Program) (reports *pipe, 
 	if reports, err = warm.stdio.addPipe(false); err != nil {
 		return nil, err
 	}
-	if warm.job, err = s.processes.start(p, warm.stdio); err == nil {
+	if warm.job, err = s.processes.start(p, warm.user, warm.stdio); err == nil {
 		err = errors.Join(warm.job.awaitExec(p), reports.SetReadDeadline(time.Now().Add(wire.PrimeTimeout)))
 	}
 	if err != nil {
@@ -168,18 +173,20 @@ func (s *supervisor) launch(warm *interpreter, p *wire.Program) (reports *pipe, 
 
 // takePrimed hands p to the waiting interpreter and returns that. If it does
 // not suit p, or p is nil, it is ended, so that it holds nothing that others need.
-func (s *supervisor) takePrimed(p *wire.Program) *interpreter {
+func (s *supervisor) takePrimed(p *wire.Program, who *account) *interpreter {
 	s.mu.Lock()
 	warm := s.primed
 	s.primed = nil
 	s.changes++
 	s.mu.Unlock()
-	if warm != nil && p != nil && warm.matches(p) && s.processes.handOver(warm, p) {
+	if warm != nil && p != nil && warm.matches(p) && warm.user.equal(who) && s.processes.handOver(warm, p) {
 		return warm
 	}
 	s.discard(warm)
 	return nil
 }
+
+func (s *supervisor) discardPrimed() { s.takePrimed(nil, nil) }
 
 func (warm *interpreter) matches(p *wire.Program) bool {
 	if len(p.Files) > 0 && warm.readsWorkspace() {
@@ -201,7 +208,7 @@ func (ps *processes) handOver(warm *interpreter, p *wire.Program) bool {
 		warm.job.startupCPU = processCPU(warm.job.pid) // only now, as a library's threads may have worked meanwhile
 	}
 	for resource, limit := range limitsOf(p, warm.job.startupCPU) {
-		if unix.Prlimit(warm.job.pid, resource, &limit, nil) != nil {
+		if prlimit(warm.job.pid, resource, &limit, nil) != nil {
 			return false
 		}
 	}

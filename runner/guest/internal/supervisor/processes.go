@@ -21,8 +21,10 @@ const (
 
 // job is a program and its descendants.
 type job struct {
-	jobID  uint64
-	pid    int
+	jobID uint64
+	pid   int
+	// file is what was executed.
+	file   string
 	report *pipe
 	// startupCPU is what was counted before the program was handed over. It is not charged.
 	startupCPU time.Duration
@@ -65,12 +67,12 @@ func numberedEntries(folder string) ([]int, error) {
 	return numbers, err
 }
 
-func jobIDOf(pid int) uint64 {
-	var limit unix.Rlimit
-	if unix.Prlimit(pid, jobIDResource, nil, &limit) != nil {
-		return 0
+// ending returns the first process's exit code, or else its signal, once it has been reaped.
+func (j *job) ending() (code, signal int64) {
+	if j.status.Signaled() {
+		return 0, int64(j.status.Signal())
 	}
-	return limit.Max
+	return int64(j.status.ExitStatus()), 0
 }
 
 func (j *job) owns(jobID uint64) bool { return jobID == j.jobID }
@@ -139,6 +141,15 @@ func (ps *processes) signal(j *job, sig unix.Signal) {
 	}
 }
 
+// signalGroup signals the job's first process and those in its group, as a terminal would.
+func (ps *processes) signalGroup(j *job, sig unix.Signal) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if !j.reaped {
+		_ = unix.Kill(-j.pid, sig) // an unknown signal does nothing
+	}
+}
+
 // kill ends every process that the job has now.
 func (ps *processes) kill(j *job) {
 	ps.mu.Lock()
@@ -163,7 +174,7 @@ func (ps *processes) killEvery(match func(jobID uint64) bool) bool {
 			if !killed[pid] {
 				killed[pid] = true
 				// gVisor lets a fork finish after its caller was killed, unless it then meets this limit.
-				_ = unix.Prlimit(pid, unix.RLIMIT_NPROC, &unix.Rlimit{}, nil)
+				_ = prlimit(pid, unix.RLIMIT_NPROC, &unix.Rlimit{}, nil)
 				_ = unix.Kill(-pid, unix.SIGKILL) // a group never spans two jobs, as each has its own sessions
 				_ = unix.Kill(pid, unix.SIGKILL)
 			}
@@ -186,7 +197,7 @@ func (ps *processes) setLimit(j *job, resource int, limit unix.Rlimit) {
 	defer ps.mu.Unlock()
 	pids, _ := members(j.owns)
 	for _, pid := range pids {
-		_ = unix.Prlimit(pid, resource, &limit, nil) // it may have ended, or have a lower limit of its own
+		_ = prlimit(pid, resource, &limit, nil) // it may have ended, or have a lower limit of its own
 	}
 }
 

@@ -4,6 +4,7 @@ package supervisor
 
 import (
 	"errors"
+	"io"
 	"net/netip"
 	"sync"
 	"time"
@@ -131,11 +132,18 @@ func (p *proxy) forward(stream *wire.Stream) error {
 	case <-stream.Done():
 		return nil
 	}
+	return tunnel(stream, conn)
+}
+
+// tunnel answers a call with a connection, and carries both directions until the gateway closes the stream.
+func tunnel(stream *wire.Stream, conn *pipe) error {
 	defer conn.Close()
 	if err := stream.Send(wire.KindOK, nil); err != nil {
 		return err
 	}
+	sent := make(chan struct{})
 	go func() {
+		defer close(sent)
 		_ = copySmall(stream, conn) // a reset ends the data as a close does
 		_ = stream.Send(wire.KindEnd, nil)
 	}()
@@ -143,9 +151,17 @@ func (p *proxy) forward(stream *wire.Stream) error {
 		<-stream.Done()
 		_ = conn.SetWriteDeadline(time.Now().Add(lingerTimeout)) // for a program that never reads the rest
 	}()
-	if copySmall(conn, &wire.Reader{Next: stream.Receive}) == nil {
+	input := &wire.Reader{Next: stream.Receive}
+	if copySmall(conn, input) == nil {
 		_ = conn.control(func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) })
 		<-stream.Done()
+		return nil
+	}
+	// The program takes no more, but what it has said is still delivered.
+	go func() { _ = copySmall(io.Discard, input) }()
+	select {
+	case <-sent:
+	case <-stream.Done():
 	}
 	return nil
 }

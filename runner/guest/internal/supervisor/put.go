@@ -16,12 +16,17 @@ import (
 	"github.com/sallyport-dev/sallyport/runner/guest/internal/wire"
 )
 
-func (d disk) put(stream *wire.Stream, entry *wire.Entry) (err error) {
+func (s *supervisor) put(stream *wire.Stream, entry *wire.Entry) error {
+	s.beforeChange(entry)
+	owner, err := s.disk.lookUp(entry.Owner)
+	if err != nil {
+		return err
+	}
 	switch fs.FileMode(entry.Mode).Type() {
 	case fs.ModeDir:
-		err = d.do(func() error { return putFolder(entry) })
+		err = s.disk.do(func() error { return putFolder(entry, owner) })
 	case fs.ModeSymlink, 0:
-		_, err = d.receive(stream, entry)
+		_, err = s.disk.receive(stream, entry, owner)
 	default:
 		err = wire.FailedFileType
 	}
@@ -32,17 +37,20 @@ func (d disk) put(stream *wire.Stream, entry *wire.Entry) (err error) {
 }
 
 // makeFolder opens a folder, and returns those that it had to make, outermost first.
-func makeFolder(name string) (fd int, made []string, err error) {
+func makeFolder(name string, owner *account) (fd int, made []string, err error) {
 	if fd, err = openFolder(name); !errors.Is(err, unix.ENOENT) || path.Dir(name) == name {
 		return fd, nil, err
 	}
-	parent, made, err := makeFolder(path.Dir(name))
+	parent, made, err := makeFolder(path.Dir(name), owner)
 	if err != nil {
 		return -1, made, err
 	}
 	defer unix.Close(parent)
 	if err := unix.Mkdirat(parent, path.Base(name), 0o755); err == nil {
 		made = append(made, name)
+		if err := owner.give(parent, path.Base(name)); err != nil {
+			return -1, made, err
+		}
 	} else if !errors.Is(err, unix.EEXIST) {
 		return -1, made, err
 	}
@@ -52,8 +60,8 @@ func makeFolder(name string) (fd int, made []string, err error) {
 
 // putFolder leaves a folder that exists as it is. A new one stays open to its
 // owner, or nothing could be put in it.
-func putFolder(entry *wire.Entry) error {
-	fd, made, err := makeFolder(entry.Path)
+func putFolder(entry *wire.Entry, owner *account) error {
+	fd, made, err := makeFolder(entry.Path, owner)
 	if err != nil {
 		return err
 	}
@@ -78,17 +86,20 @@ func setTime(dir int, name string, entry *wire.Entry) error {
 
 // receive makes a file or a link under a new name and then renames it. So it
 // appears whole, and replaces whatever was there rather than write through it.
-func (d disk) receive(stream *wire.Stream, entry *wire.Entry) (made []string, err error) {
+func (d disk) receive(stream *wire.Stream, entry *wire.Entry, owner *account) (made []string, err error) {
 	parent := file{disk: d}
 	err = d.do(func() error {
-		parent.fd, made, err = makeFolder(path.Dir(entry.Path))
+		parent.fd, made, err = makeFolder(path.Dir(entry.Path), owner)
 		return err
 	})
 	if err != nil {
 		return made, err
 	}
 	defer parent.close()
-	temporary := ".sallyport-" + strconv.FormatUint(rand.Uint64(), 36)
+	if entry.HardLink != "" {
+		return made, d.do(func() error { return putHardLink(parent.fd, entry) })
+	}
+	temporary := temporaryName()
 	if entry.Link != "" || fs.FileMode(entry.Mode).Type() == fs.ModeSymlink {
 		err = d.do(func() error { return unix.Symlinkat(entry.Link, parent.fd, temporary) })
 	} else {
@@ -96,7 +107,7 @@ func (d disk) receive(stream *wire.Stream, entry *wire.Entry) (made []string, er
 	}
 	return made, d.do(func() error {
 		if err == nil {
-			err = setTime(parent.fd, temporary, entry)
+			err = errors.Join(setTime(parent.fd, temporary, entry), owner.give(parent.fd, temporary))
 		}
 		if err == nil {
 			err = unix.Renameat(parent.fd, temporary, parent.fd, path.Base(entry.Path))
@@ -106,6 +117,39 @@ func (d disk) receive(stream *wire.Stream, entry *wire.Entry) (made []string, er
 		}
 		return err
 	})
+}
+
+func temporaryName() string { return ".sallyport-" + strconv.FormatUint(rand.Uint64(), 36) }
+
+// putHardLink follows no final link, so it cannot name what a descriptor in /proc leads to. The file keeps its owner, mode and time.
+func putHardLink(parent int, entry *wire.Entry) error {
+	source, err := openFolder(path.Dir(entry.HardLink))
+	if err != nil {
+		return err
+	}
+	defer unix.Close(source)
+	name, temporary := path.Base(entry.HardLink), temporaryName()
+	if err := requireRegular(source, name); err != nil {
+		return err
+	}
+	if err := unix.Linkat(source, name, parent, temporary, 0); err != nil {
+		return err
+	}
+	// A rename between two names of one file leaves both.
+	defer func() { _ = unix.Unlinkat(parent, temporary, 0) }()
+	if err := requireRegular(parent, temporary); err != nil { // a program may have replaced it meanwhile
+		return err
+	}
+	return unix.Renameat(parent, temporary, parent, path.Base(entry.Path))
+}
+
+func requireRegular(dir int, name string) error {
+	var st unix.Stat_t
+	err := unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW)
+	if err == nil && st.Mode&unix.S_IFMT != unix.S_IFREG {
+		return wire.FailedFileType
+	}
+	return err
 }
 
 // create writes entry's content under the temporary name. The mode is set last and through
@@ -135,10 +179,14 @@ func (f file) create(temporary string, entry *wire.Entry, stream *wire.Stream) e
 	})
 }
 
-// remove deletes a script, and the folders made for it if they are empty. The program may have moved any of them.
-func (d disk) remove(name string, folders []string) {
+// removeScript deletes a script, and the folders made for it if they are empty. The program may have moved any of them.
+func (d disk) removeScript(name string, folders []string) {
 	defer d.acquire()()
 	_ = unix.Unlink(name)
+	removeEmpty(folders)
+}
+
+func removeEmpty(folders []string) {
 	for _, folder := range slices.Backward(folders) {
 		_ = unix.Rmdir(folder)
 	}

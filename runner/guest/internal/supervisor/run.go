@@ -4,7 +4,6 @@ package supervisor
 
 import (
 	"errors"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,16 +26,23 @@ type execution struct {
 	program *wire.Program
 	job     *job
 	stdio   *stdio
+	user    *account
+	// cell is nil for any other program.
+	cell *cell
 }
 
 func (s *supervisor) run(stream *wire.Stream, p *wire.Program) error {
-	if len(p.Args) == 0 {
+	if len(p.Args) == 0 || (len(p.Modes) > 0 && len(p.Modes) != len(p.Files)) {
 		return wire.FailedInvalid
 	}
-	e := &execution{supervisor: s, stream: stream, program: p}
+	who, err := s.disk.userOf(p)
+	if err != nil {
+		return err
+	}
+	e := &execution{supervisor: s, stream: stream, program: p, user: who}
 	exit, err := e.execute()
 	if p.Main {
-		s.takePrimed(nil)
+		s.discardPrimed()
 		s.processes.drain(anyJob)
 	}
 	if p.Last && e.job != nil {
@@ -45,6 +51,9 @@ func (s *supervisor) run(stream *wire.Stream, p *wire.Program) error {
 	}
 	if fault, ok := errors.AsType[*notRunnable](err); ok {
 		exit, err = wire.Exit{Code: fault.code}, e.reportNotRunnable(fault)
+		if p.Cell {
+			exit.Interpreter = wire.InterpreterNotRunnable
+		}
 	}
 	if err != nil {
 		return err
@@ -61,23 +70,38 @@ func (s *supervisor) run(stream *wire.Stream, p *wire.Program) error {
 // execute places the files, runs the program, and removes its script.
 func (e *execution) execute() (wire.Exit, error) {
 	p := e.program
-	for _, name := range p.Files {
-		if _, err := e.disk.receive(e.stream, &wire.Entry{Path: name, KeepMode: true}); err != nil {
+	start, supervise := e.start, e.supervise
+	if p.Cell {
+		if err := e.cells.acquire(e.user); err != nil {
+			return wire.Exit{}, err
+		}
+		defer e.cells.release()
+		start, supervise = e.startCell, e.superviseCell
+	}
+	for i, name := range p.Files {
+		entry := &wire.Entry{Path: name, KeepMode: true}
+		if len(p.Modes) > 0 && p.Modes[i] != 0 {
+			entry.Mode, entry.KeepMode = p.Modes[i], false
+		}
+		if _, err := e.disk.receive(e.stream, entry, e.user); err != nil {
 			return wire.Exit{}, err
 		}
 	}
 	if p.Script != "" {
-		made, err := e.disk.receive(e.stream, &wire.Entry{Path: p.Script})
+		made, err := e.disk.receive(e.stream, &wire.Entry{Path: p.Script}, e.user)
 		if err != nil {
 			return wire.Exit{}, err
 		}
-		defer e.disk.remove(p.Script, made)
+		defer e.disk.removeScript(p.Script, made)
 	}
 	oomKills := e.cgroup.oomKills.read()
-	if err := e.start(); err != nil {
+	if err := start(); err != nil {
 		return wire.Exit{}, err
 	}
-	exit := e.supervise()
+	exit := supervise()
+	if p.Cell && exit.Interpreter != wire.InterpreterEnded {
+		return exit, nil
+	}
 	// A shell reports the kill of its child as 128 plus the signal.
 	killed := exit.Signal == int64(unix.SIGKILL) || exit.Code == 128+int64(unix.SIGKILL)
 	if !exit.CPULimit && !exit.TimedOut && (exit.Code != 0 || exit.Signal != 0) {
@@ -87,7 +111,7 @@ func (e *execution) execute() (wire.Exit, error) {
 }
 
 func (e *execution) start() (err error) {
-	if warm := e.takePrimed(e.program); warm != nil {
+	if warm := e.takePrimed(e.program, e.user); warm != nil {
 		e.job, e.stdio = warm.job, warm.stdio
 		return nil
 	}
@@ -97,7 +121,7 @@ func (e *execution) start() (err error) {
 	if first := e.program.First; e.program.TTY && (first.Rows > 0 || first.Cols > 0) {
 		e.stdio.resize(uint16(first.Rows), uint16(first.Cols))
 	}
-	if e.job, err = e.processes.start(e.program, e.stdio); err == nil {
+	if e.job, err = e.processes.start(e.program, e.user, e.stdio); err == nil {
 		// Should another program stop the child before its exec, the gateway's
 		// kill goes unconfirmed and ends the sandbox.
 		if err = e.job.awaitExec(e.program); err != nil {
@@ -141,8 +165,7 @@ func (e *execution) supervise() wire.Exit {
 	m := &cpuMeter{processes: e.processes, job: e.job, container: e.cgroup.cpu}
 
 	exited := e.wait(clock, m, limit)
-	// This counts every wait: the gateway has its own timer, which also kills a program that floods a slow connection with output.
-	timedOut := !exited && e.program.TimeoutMS > 0 && time.Since(started) >= wire.Milliseconds(e.program.TimeoutMS)
+	timedOut := !exited && e.pastTimeout(started)
 	e.processes.mu.Lock()
 	overLimit := !e.program.HostCPU && max(m.used, e.job.cpu) >= limit
 	e.processes.mu.Unlock()
@@ -166,66 +189,6 @@ func (e *execution) supervise() wire.Exit {
 
 	used := max(max(m.used, e.job.cpu)-e.job.startupCPU, 0)
 	exit := wire.Exit{CPUMicros: used.Microseconds(), PeakBytes: e.job.peakBytes, CPULimit: overLimit, TimedOut: timedOut}
-	if status := e.job.status; status.Signaled() {
-		exit.Signal = int64(status.Signal())
-	} else {
-		exit.Code = int64(status.ExitStatus())
-	}
+	exit.Code, exit.Signal = e.job.ending()
 	return exit
-}
-
-func (e *execution) timeLeft(clock *stopwatch.Stopwatch) time.Duration {
-	if e.program.TimeoutMS == 0 {
-		return maxSampleInterval // an older gateway enforces the limit alone
-	}
-	return wire.Milliseconds(e.program.TimeoutMS) - clock.Elapsed()
-}
-
-// wait reports whether the program ended by itself, rather than having to be killed.
-func (e *execution) wait(clock *stopwatch.Stopwatch, m *cpuMeter, cpuLimit time.Duration) bool {
-	sample, timeout := time.NewTimer(firstSampleDelay), time.NewTimer(e.timeLeft(clock))
-	defer sample.Stop()
-	defer timeout.Stop()
-	reportCPU := sync.OnceFunc(func() { e.stream.Note(nil) })
-	for {
-		select {
-		case <-e.job.exited:
-			return true
-		case <-e.stream.Flagged():
-			return false
-		case <-e.stream.Done():
-			return false
-		case note := <-e.stream.Notes():
-			var c wire.Control
-			if wire.Decode(note, &c) == nil {
-				e.control(c)
-			}
-		case <-timeout.C:
-			left := e.timeLeft(clock)
-			if left <= 0 {
-				return false
-			}
-			timeout.Reset(max(left, minSampleInterval))
-		case <-sample.C:
-			switch {
-			case m.sample() < cpuLimit:
-				sample.Reset(m.pause(cpuLimit))
-			case e.program.HostCPU:
-				reportCPU()
-				sample.Reset(maxSampleInterval)
-			default:
-				return false
-			}
-		}
-	}
-}
-
-func (e *execution) control(c wire.Control) {
-	if e.program.TTY && (c.Rows > 0 || c.Cols > 0) {
-		e.stdio.resize(uint16(c.Rows), uint16(c.Cols))
-		e.gvisor.resized(e.stdio.out, e.job.pid)
-	}
-	if c.Signal > 0 && c.Signal <= lastSignal {
-		e.processes.signal(e.job, unix.Signal(c.Signal))
-	}
 }

@@ -92,7 +92,7 @@ func capRlimit(resource int, soft, hard uint64) unix.Rlimit {
 }
 
 // planExec lays out the start of a program in a session of its own.
-func planExec(p *wire.Program, file string, streams *stdio, jobID uint64, filter []unix.SockFilter) *execPlan {
+func planExec(p *wire.Program, who *account, file string, streams *stdio, jobID uint64, filter []unix.SockFilter) *execPlan {
 	r := &execPlan{}
 	r.add(unix.SYS_SETSID)
 	for number, fd := range streams.child {
@@ -109,6 +109,7 @@ func planExec(p *wire.Program, file string, streams *stdio, jobID uint64, filter
 	r.add(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 	r.add(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER,
 		pin(r, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
+	who.planSwitch(r)
 	r.add(unix.SYS_CHDIR, r.cString(p.WorkDir))
 	for _, sig := range handledSignals() {
 		r.add(unix.SYS_RT_SIGACTION, uintptr(sig), pin(r, new(sigaction)), 0, sigsetSize)
@@ -119,7 +120,7 @@ func planExec(p *wire.Program, file string, streams *stdio, jobID uint64, filter
 }
 
 // start forks a program with the child's ends of streams.
-func (ps *processes) start(p *wire.Program, streams *stdio) (*job, error) {
+func (ps *processes) start(p *wire.Program, who *account, streams *stdio) (*job, error) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	defer streams.closeChild()
@@ -128,8 +129,8 @@ func (ps *processes) start(p *wire.Program, streams *stdio) (*job, error) {
 		return nil, err
 	}
 	ps.started++
-	j := &job{jobID: firstJobID + ps.started, exited: make(chan struct{})}
-	r := planExec(p, file, streams, j.jobID, ps.filter)
+	j := &job{jobID: firstJobID + ps.started, file: file, exited: make(chan struct{})}
+	r := planExec(p, who, file, streams, j.jobID, ps.filter)
 	if j.report, err = streams.addPipe(false); err != nil {
 		return nil, err
 	}
@@ -155,10 +156,25 @@ func (j *job) awaitExec(p *wire.Program) error {
 	switch {
 	case failure.call == unix.SYS_CHDIR:
 		return &notRunnable{exitCannotRun, fmt.Sprintf("cannot work in %s: %v", p.WorkDir, errno)}
+	case failure.call == unix.SYS_SETGROUPS || failure.call == unix.SYS_SETRESGID || failure.call == unix.SYS_SETRESUID:
+		return &notRunnable{exitCannotRun, fmt.Sprintf("cannot become the user %s: %v", p.User, errno)}
 	case failure.call != unix.SYS_EXECVE:
 		return wire.FailedOther
 	case errno == unix.ENOENT:
 		return &notRunnable{exitNotFound, fmt.Sprintf("%s: %v", p.Args[0], errno)}
+	case errno == unix.EACCES && mountedNoexec(p.WorkDir, j.file):
+		return &notRunnable{exitCannotRun, fmt.Sprintf("%s: %v: its folder is mounted noexec", p.Args[0], errno)}
 	}
 	return &notRunnable{exitCannotRun, fmt.Sprintf("%s: %v", p.Args[0], errno)}
+}
+
+// mountedNoexec reports whether file is a regular file on a mount from which nothing can be executed.
+func mountedNoexec(workDir, file string) bool {
+	if !path.IsAbs(file) {
+		file = workDir + "/" + file
+	}
+	var st unix.Stat_t
+	var system unix.Statfs_t
+	return unix.Stat(file, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG &&
+		unix.Statfs(file, &system) == nil && system.Flags&unix.ST_NOEXEC != 0
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -28,6 +29,9 @@ type stdio struct {
 	// held is the program's side of its terminal. It stays open until the program
 	// ends, so that a program that closes its own copies gets no SIGHUP.
 	held *os.File
+	// displays is set only for the interpreter of cells, whose pipes outlast each relay.
+	displays *pipe
+	readers  sync.WaitGroup
 }
 
 func newStdio(terminal bool) (s *stdio, err error) {
@@ -109,7 +113,7 @@ func (s *stdio) closeChild() {
 func (s *stdio) close() {
 	s.closeChild()
 	_ = s.held.Close() // it may be nil
-	for _, p := range []*pipe{s.in, s.out, s.err} {
+	for _, p := range []*pipe{s.in, s.out, s.err, s.displays} {
 		if p != nil {
 			_ = p.Close()
 		}
@@ -142,20 +146,27 @@ func (s *stdio) relay(stream *wire.Stream, clock *stopwatch.Stopwatch) (finish f
 	if !s.terminal() {
 		outputs[wire.KindStderr] = s.err
 	}
+	lasting := s.displays != nil
+	if lasting {
+		outputs[wire.KindDisplay] = s.displays
+		s.stopReaders(outputs)
+	}
 	relayed := make(chan struct{}, len(outputs))
 	for kind, p := range outputs {
-		go func() {
-			defer p.Close()
+		s.readers.Go(func() {
+			if !lasting {
+				defer p.Close()
+			}
 			buffer := takeBuffer()
 			defer buffer.release()
-			held := s.forward(stream, clock, kind, p, buffer[:])
+			held := s.forward(stream, clock, kind, p, buffer[:]) || lasting
 			relayed <- struct{}{}
 			// What is left in the background may go on writing, to nobody.
 			for held {
 				_, err := p.Read(buffer[:])
 				held = err == nil
 			}
-		}()
+		})
 	}
 	return func() {
 		for _, p := range outputs {
@@ -165,6 +176,17 @@ func (s *stdio) relay(stream *wire.Stream, clock *stopwatch.Stopwatch) (finish f
 			<-relayed
 		}
 		_ = s.held.Close() // it may be nil
+	}
+}
+
+// stopReaders ends the discarding that an earlier relay left.
+func (s *stdio) stopReaders(outputs map[wire.Kind]*pipe) {
+	for _, p := range outputs {
+		_ = p.SetReadDeadline(time.Unix(1, 0)) // it is open
+	}
+	s.readers.Wait()
+	for _, p := range outputs {
+		_ = p.SetReadDeadline(time.Time{})
 	}
 }
 

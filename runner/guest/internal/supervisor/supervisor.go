@@ -25,6 +25,7 @@ type supervisor struct {
 	gvisor    gvisor
 	disk      disk
 	proxy     proxy
+	cells     cells
 
 	mu     sync.Mutex
 	primed *interpreter
@@ -41,13 +42,14 @@ func Serve(deadline time.Time) error {
 	if err != nil {
 		return err
 	}
-	in, errIn := newPipe(0)
-	out, errOut := newPipe(1)
+	g := detectGVisor()
+	g.sealStreams()
+	in, errIn := newPipe(g.moveStream(0))
+	out, errOut := newPipe(g.moveStream(1))
 	if err := errors.Join(errIn, errOut); err != nil {
 		return fmt.Errorf("opening stdin and stdout: %w", err)
 	}
-	s := &supervisor{processes: p, cgroup: openCgroup("/sys/fs/cgroup"), gvisor: detectGVisor(), disk: make(disk, diskCalls)}
-	s.gvisor.sealStreams()
+	s := &supervisor{processes: p, cgroup: openCgroup(cgroupRoot), gvisor: g, disk: make(disk, diskCalls)}
 	session := wire.NewSession(struct {
 		io.Reader
 		io.Writer
@@ -93,6 +95,16 @@ func (s *supervisor) dispatch(stream *wire.Stream, request wire.Frame) error {
 		return handle(stream, request, s.disk.stat)
 	case wire.KindList:
 		return handle(stream, request, s.disk.list)
+	case wire.KindMove:
+		return handle(stream, request, s.move)
+	case wire.KindRemove:
+		return handle(stream, request, s.remove)
+	case wire.KindProcesses:
+		return s.listProcesses(stream)
+	case wire.KindStats:
+		return s.stats(stream)
+	case wire.KindDial:
+		return handle(stream, request, s.proxy.dial)
 	case wire.KindListen:
 		return s.proxy.listen(stream)
 	case wire.KindAccept:
@@ -132,6 +144,8 @@ func failureOf(err error) wire.Failure {
 		return wire.FailedFileType
 	case unix.EINVAL, unix.ENAMETOOLONG:
 		return wire.FailedInvalid
+	case unix.EXDEV:
+		return wire.FailedOtherMount
 	}
 	return wire.FailedOther
 }

@@ -3,8 +3,6 @@
 package supervisor
 
 import (
-	"bytes"
-	"os"
 	"path"
 	"runtime"
 	"strconv"
@@ -15,6 +13,8 @@ import (
 )
 
 const (
+	cgroupRoot = "/sys/fs/cgroup"
+
 	clockTick = 10 * time.Millisecond // the unit of /proc/PID/stat
 
 	// sampledClock is the kernel's number for one of a process's clocks.
@@ -83,23 +83,16 @@ func chargedCPU(pid int) time.Duration {
 
 // processCPU returns the time of a process and of the children that it has waited for.
 func processCPU(pid int) time.Duration {
-	const utime = 11 // counted from the field after the name, which may hold anything
-	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
-	if len(fields) < utime+4 {
+	stat, ok := parseStat(readProc(pid, "stat"))
+	if !ok {
 		return 0
 	}
-	var times [4]time.Duration
-	for i := range times {
-		ticks, _ := strconv.ParseInt(string(fields[utime+i]), 10, 64)
-		times[i] = time.Duration(ticks) * clockTick
-	}
-	return max(times[0]+times[1], chargedCPU(pid)) + times[2] + times[3]
+	return max(stat.cpu, chargedCPU(pid)) + stat.childrenCPU
 }
 
 // cgroup reads the container's counters, of version 1 or 2. gVisor has at most the one for CPU time.
 type cgroup struct {
-	oomKills, cpu counter
+	oomKills, cpu, memory counter
 }
 
 // counter is a number in an open file, after key if there is one.
@@ -120,6 +113,7 @@ func openCgroup(root string) cgroup {
 	return cgroup{
 		oomKills: open("memory.events", "oom_kill", 1, open("memory/memory.oom_control", "oom_kill", 1, counter{})),
 		cpu:      open("cpu.stat", "usage_usec", int64(time.Microsecond), open("cpuacct/cpuacct.usage", "", 1, counter{})),
+		memory:   open("memory.current", "", 1, open("memory/memory.usage_in_bytes", "", 1, counter{})),
 	}
 }
 

@@ -17,7 +17,7 @@ import (
 // A session uses the lower of their two versions. The frame header and [Hello] never change.
 const (
 	// Version rises with any change to the protocol that an older peer could not simply refuse.
-	Version = 2
+	Version = 3
 	// MinVersion is the oldest that both sides still speak.
 	MinVersion = 1
 )
@@ -38,6 +38,9 @@ const (
 	MaxDepth = 64
 	// MaxPath bounds a path or a link's target, as Linux does.
 	MaxPath = 4096
+	// MaxProcesses bounds a list of processes, and MaxCommand the text of each.
+	MaxProcesses = 10_000
+	MaxCommand   = 512
 
 	headerSize = 9
 	// frameCost is charged to the window for each frame, so that empty ones are not free.
@@ -81,6 +84,17 @@ const (
 	KindExit // an Exit
 	// KindKernel is empty, and its KindOK holds a [Kernel]. A guest that is too old for it answers [FailedInvalid].
 	KindKernel
+
+	// The rest is since version 3.
+
+	KindMove      // a Move; until its answer, KindWorking comes every few seconds
+	KindWorking   // empty
+	KindRemove    // an Entry that holds only a path
+	KindProcesses // empty; answered by a KindProcess for each, and KindOK
+	KindProcess   // a Process
+	KindStats     // empty; its KindOK holds a Stats
+	KindDial      // a Dial; after KindOK, data flows both ways
+	KindDisplay   // what a cell shows, beside KindStdout and KindStderr
 )
 
 // ErrProtocol means that the peer broke the protocol.

@@ -1,10 +1,6 @@
 package wire
 
-import (
-	"encoding/binary"
-	"fmt"
-	"time"
-)
+import "time"
 
 // Hello opens a session. The gateway speaks first, because some ways of
 // attaching to a container miss what it wrote earlier.
@@ -47,6 +43,21 @@ type Program struct {
 	// Preload names the modules that a primed interpreter imports. The answer then holds a [Primed].
 	// Early guests of version 2 do not know it, and answer [FailedOther].
 	Preload []string
+
+	// The rest is since version 3.
+
+	// User, unless empty, is who runs the program and owns its files.
+	User string
+	// Modes is empty, or has the permission bits of each of Files, with 0 for the default.
+	Modes []int64
+	// Cell has the lasting interpreter run Code.
+	Cell bool
+	Code string
+}
+
+// NeedsVersion3 reports whether a field is set that an older guest does not know.
+func (m *Program) NeedsVersion3() bool {
+	return m.User != "" || len(m.Modes) > 0 || m.Cell || m.Code != ""
 }
 
 func (m *Program) fields(c *codec) {
@@ -55,12 +66,17 @@ func (m *Program) fields(c *codec) {
 	c.numbers(&m.CPUTimeMS, &m.OpenFiles, &m.CollectBytes)
 	c.flags(&m.TTY, &m.Stdin, &m.Announce, &m.Last, &m.Main)
 	m.First.fields(c)
-	if c.optional(m.TimeoutMS != 0 || m.OutputWaitMS != 0 || m.HostCPU || len(m.Preload) > 0) {
+	if c.optional(m.TimeoutMS != 0 || m.OutputWaitMS != 0 || m.HostCPU || len(m.Preload) > 0 || m.NeedsVersion3()) {
 		c.numbers(&m.TimeoutMS, &m.OutputWaitMS)
 		c.flags(&m.HostCPU)
 	}
-	if c.optional(len(m.Preload) > 0) {
+	if c.optional(len(m.Preload) > 0 || m.NeedsVersion3()) {
 		c.lists(&m.Preload)
+	}
+	if c.optional(m.NeedsVersion3()) {
+		c.strings(&m.User, &m.Code)
+		c.numberList(&m.Modes)
+		c.flags(&m.Cell)
 	}
 }
 
@@ -104,13 +120,30 @@ type Exit struct {
 	CPULimit, OutOfMemory bool
 	// TimedOut is since version 2.
 	TimedOut bool
+	// Interpreter is set for a cell, and for nothing else.
+	Interpreter Interpreter
 }
+
+// Interpreter says what became of the interpreter that runs cells.
+type Interpreter int64
+
+// The states of the interpreter after a cell.
+const (
+	InterpreterStarted Interpreter = iota + 1
+	InterpreterKept
+	InterpreterRestarted
+	InterpreterEnded
+	InterpreterNotRunnable
+)
 
 func (m *Exit) fields(c *codec) {
 	c.numbers(&m.Code, &m.Signal, &m.CPUMicros, &m.PeakBytes)
 	c.flags(&m.CPULimit, &m.OutOfMemory)
-	if c.optional(m.TimedOut) {
+	if c.optional(m.TimedOut || m.Interpreter != 0) {
 		c.flags(&m.TimedOut)
+	}
+	if c.optional(m.Interpreter != 0) {
+		c.numbers((*int64)(&m.Interpreter))
 	}
 }
 
@@ -121,15 +154,49 @@ type Entry struct {
 	Size, Mode, ModTime int64
 	// KeepMode, since version 2, has a put keep the permissions of a regular file that it replaces.
 	KeepMode bool
+	// HardLink and Owner are since version 3, and only for a put.
+	HardLink, Owner string
 }
+
+// NeedsVersion3 reports whether a field is set that an older guest does not know.
+func (m *Entry) NeedsVersion3() bool { return m.HardLink != "" || m.Owner != "" }
 
 func (m *Entry) fields(c *codec) {
 	c.strings(&m.Path, &m.Link)
 	c.numbers(&m.Size, &m.Mode, &m.ModTime)
-	if c.optional(m.KeepMode) {
+	if c.optional(m.KeepMode || m.NeedsVersion3()) {
 		c.flags(&m.KeepMode)
 	}
+	if c.optional(m.NeedsVersion3()) {
+		c.strings(&m.HardLink, &m.Owner)
+	}
 }
+
+// Move asks for a file, link or folder to get another path.
+type Move struct{ From, To string }
+
+func (m *Move) fields(c *codec) { c.strings(&m.From, &m.To) }
+
+// Dial asks for a connection to a port on the loopback.
+type Dial struct{ Port int64 }
+
+func (m *Dial) fields(c *codec) { c.numbers(&m.Port) }
+
+// Process describes one process. State is the kernel's letter for it.
+type Process struct {
+	PID, ParentPID, UID, CPUMicros, ResidentBytes int64
+	State, Command                                string
+}
+
+func (m *Process) fields(c *codec) {
+	c.numbers(&m.PID, &m.ParentPID, &m.UID, &m.CPUMicros, &m.ResidentBytes)
+	c.strings(&m.State, &m.Command)
+}
+
+// Stats is what the container is using.
+type Stats struct{ CPUMicros, MemoryBytes, Processes int64 }
+
+func (m *Stats) fields(c *codec) { c.numbers(&m.CPUMicros, &m.MemoryBytes, &m.Processes) }
 
 // Failure answers a call that the guest could not carry out. It is a bare
 // code, so that no text of the guest's ever reaches a caller or a log.
@@ -145,6 +212,10 @@ const (
 	FailedBusy
 	FailedInvalid
 	FailedTooLarge
+	FailedNoUser
+	FailedNotListening
+	FailedOtherMount
+	FailedOtherUser
 )
 
 func (m *Failure) fields(c *codec) { c.numbers((*int64)(m)) }
@@ -153,102 +224,3 @@ func (m Failure) Error() string { return "the guest could not carry out the call
 
 // Milliseconds converts a time limit to a duration. It caps it at 2^32 seconds, so that a sum cannot overflow.
 func Milliseconds(n int64) time.Duration { return time.Duration(min(n, 1000<<32)) * time.Millisecond }
-
-// Message is a value that travels in a frame: its fields in order, numbers as
-// varints and strings with a length. Unlike JSON, this keeps every byte of a name.
-type Message interface{ fields(c *codec) }
-
-// Encode returns the bytes of m.
-func Encode(m Message) []byte {
-	var c codec
-	m.fields(&c)
-	return c.data
-}
-
-// Decode fills m from the whole of data.
-func Decode(data []byte, m Message) error {
-	c := codec{data: data, decoding: true}
-	m.fields(&c)
-	if c.malformed || len(c.data) > 0 {
-		return fmt.Errorf("%w: a malformed %T", ErrProtocol, m)
-	}
-	return nil
-}
-
-// codec runs in either direction, so that a message lists its fields once.
-type codec struct {
-	data                []byte
-	decoding, malformed bool
-}
-
-func (c *codec) numbers(values ...*int64) {
-	for _, v := range values {
-		if !c.decoding {
-			c.data = binary.AppendVarint(c.data, *v)
-			continue
-		}
-		var n int
-		if *v, n = binary.Varint(c.data); n <= 0 {
-			c.malformed = true
-			return
-		}
-		c.data = c.data[n:]
-	}
-}
-
-func (c *codec) flags(values ...*bool) {
-	for _, v := range values {
-		var n int64
-		if *v {
-			n = 1
-		}
-		if c.numbers(&n); c.decoding {
-			*v = n != 0
-		}
-	}
-}
-
-// optional reports whether a message's trailing fields are coded. They are left out
-// unless they are set, so a peer that is too old for them can read the rest.
-func (c *codec) optional(set bool) bool {
-	if c.decoding {
-		set = len(c.data) > 0
-	}
-	if set { // a marker distinguishes them from a stray byte
-		c.flags(&set)
-		c.malformed = c.malformed || !set
-	}
-	return set
-}
-
-// length codes a count of things that each take at least a byte.
-func (c *codec) length(have int) int {
-	n := int64(have)
-	c.numbers(&n)
-	if c.decoding && (c.malformed || n < 0 || n > int64(len(c.data))) {
-		c.malformed = true
-		return 0
-	}
-	return int(n)
-}
-
-func (c *codec) strings(values ...*string) {
-	for _, v := range values {
-		if n := c.length(len(*v)); c.decoding {
-			*v, c.data = string(c.data[:n]), c.data[n:]
-		} else {
-			c.data = append(c.data, *v...)
-		}
-	}
-}
-
-func (c *codec) lists(values ...*[]string) {
-	for _, v := range values {
-		if n := c.length(len(*v)); c.decoding {
-			*v = make([]string, n)
-		}
-		for i := range *v {
-			c.strings(&(*v)[i])
-		}
-	}
-}
