@@ -37,7 +37,6 @@ type Options struct {
 
 // Backend is a client of a launcher. It is safe for concurrent use.
 type Backend struct {
-	runner.NoDisks
 	o Options
 	// loaded has the manifests that the launcher had when last asked.
 	loaded sync.Map
@@ -62,6 +61,7 @@ func Open(o Options) (*Backend, error) {
 func Assumed(o Options) runner.Facts {
 	facts := runner.FactsForTiers(func(tier string) bool { return tier != runner.IsolationMicroVM })
 	facts.Sockets, facts.UserNamespace = append([]string{cmp.Or(o.Socket, launcher.RunDir)}, o.EngineSockets...), runner.UserNamespacePrivate
+	facts.DiskLimit, facts.KeptDisks = runner.DiskOwn, slices.Clone(facts.Tiers)
 	return facts
 }
 
@@ -116,6 +116,10 @@ func (b *Backend) Diagnose(ctx context.Context, defaultTier string) (runner.Fact
 	if facts.Runtimes[defaultTier] == "" {
 		found = append(found, runner.Diagnosis{Check: "engine.tier", Detail: "the launcher has no runtime for the default tier, " + defaultTier,
 			Fix: `install one and restart the launcher, or choose another tier with "sallyport init --isolation"`})
+	}
+	if facts.NoDisks != "" {
+		found = append(found, runner.Diagnosis{Check: "engine.disk", Detail: "no container can have a disk, because " + facts.NoDisks, Warning: true,
+			Fix: `install e2fsprogs, run "modprobe loop", and restart the launcher`})
 	}
 	return facts.Facts, found
 }

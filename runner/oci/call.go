@@ -78,13 +78,21 @@ func (c *connection) receive() (reply protocol.Reply, files []*os.File, err erro
 		}
 	}
 	c.replies = json.NewDecoder(io.MultiReader(bytes.NewReader(start[:n]), c))
-	if err = errors.Join(err, c.replies.Decode(&reply)); err != nil {
+	if err != nil {
 		return reply, files, unavailable(err)
 	}
-	if reply.Failure != nil {
-		return reply, files, reply.Failure
+	reply, err = c.next()
+	return reply, files, err
+}
+
+func (c *connection) next() (reply protocol.Reply, err error) {
+	if err := c.replies.Decode(&reply); err != nil {
+		return reply, unavailable(err)
 	}
-	return reply, files, nil
+	if reply.Failure != nil {
+		return reply, reply.Failure
+	}
+	return reply, nil
 }
 
 // call makes any call but a start. body, if not nil, is sent after the request.

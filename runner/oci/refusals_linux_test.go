@@ -153,10 +153,10 @@ func TestTheLauncherTakesOnlyTypedRequests(t *testing.T) {
 		strings.Replace(good, `"container":{`, `"container":{"sysctl":{},`, 1):               `unknown field "sysctl"`,
 		strings.Replace(good, `"direct"`, `"../escape"`, 1):                                  "cannot name a gateway",
 		strings.Replace(good, `"direct"`, `"--root"`, 1):                                     "cannot name a gateway",
-		strings.Replace(good, `"version":1`, `"version":99,"new":1`, 1):                      "restart both",
-		`{"version":1,"gateway":"g","call":"start"}`:                                         "is not a call",
-		`{"version":1,"gateway":"g","call":"exec"}`:                                          "is not a call",
-		`{"version":1,"gateway":"g","call":"remove_image","image":{"manifest":"../images"}}`: "is not a call",
+		strings.Replace(good, `"version":2`, `"version":99,"new":1`, 1):                      "restart both",
+		`{"version":2,"gateway":"g","call":"start"}`:                                         "is not a call",
+		`{"version":2,"gateway":"g","call":"exec"}`:                                          "is not a call",
+		`{"version":2,"gateway":"g","call":"remove_image","image":{"manifest":"../images"}}`: "is not a call",
 		good + good: "one object",
 		strings.Repeat(" ", protocol.MaxRequestBytes) + good: "at most",
 	} {
@@ -165,7 +165,7 @@ func TestTheLauncherTakesOnlyTypedRequests(t *testing.T) {
 }
 
 func TestOnlyTheGatewaysUserIsServed(t *testing.T) {
-	const facts = `{"version":1,"gateway":"g","call":"facts"}`
+	const facts = `{"version":2,"gateway":"g","call":"facts"}`
 	socket := startLauncher(t, launcher.Config{})
 	check(t, ask(socket, gatewayUser, facts))
 	if err := ask(socket, otherUser, facts); !errors.Is(err, fs.ErrPermission) {

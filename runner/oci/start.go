@@ -20,9 +20,29 @@ func (b *Backend) Start(ctx context.Context, launch runner.Launch) (runner.Sandb
 	if err := launch.Check(); err != nil {
 		return nil, err
 	}
+	disk := launch.Disk
+	made := false
+	if disk != nil && !disk.Resume && disk.From != "" {
+		if err := b.Snapshot(ctx, disk.From, disk.ID); err != nil {
+			return nil, err
+		}
+		made = true
+	}
+	if disk != nil {
+		launch.Disk = &runner.Disk{ID: disk.ID, Resume: disk.Resume || made}
+	}
+	sandbox, started, err := b.start(ctx, launch)
+	if err != nil && disk != nil && !disk.Resume && (made || started) {
+		err = errors.Join(err, b.RemoveDisk(context.WithoutCancel(ctx), disk.ID))
+	}
+	return sandbox, err
+}
+
+// start also reports whether the launcher started the container. If not, it has left no new disk.
+func (b *Backend) start(ctx context.Context, launch runner.Launch) (_ runner.Sandbox, started bool, _ error) {
 	for retried := false; ; retried = true {
 		if err := b.Provide(ctx, launch.Image); err != nil {
-			return nil, err
+			return nil, false, err
 		}
 		c := &container{}
 		var host guest.Host = c
@@ -31,7 +51,7 @@ func (b *Backend) Start(ctx context.Context, launch runner.Launch) (runner.Sandb
 		}
 		sandbox, err := guest.Start(ctx, host, func() (*guest.Stream, error) { return c.start(b, launch) })
 		if !errors.Is(err, protocol.ErrNoImage) || retried {
-			return sandbox, err
+			return sandbox, c.counters != nil, err
 		}
 		// It was pruned. No program has been sent yet, so a second try runs nothing twice.
 		b.loaded.Delete(launch.Image.Manifest)

@@ -16,8 +16,13 @@ import (
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
-// rootDir is the folder of a bundle that becomes the container's root.
-const rootDir = "root"
+// The folders of a bundle. The first becomes the container's root, and the others are its layers.
+const (
+	rootDir  = "root"
+	imageDir = "image"
+	layerDir = "layer"
+	diskDir  = "disk"
+)
 
 // bundle is a tmpfs that holds a container's configuration, and the mounts that the runtime takes into the container.
 // It is unmounted once the container has started, and so goes away with the container's own mount namespace.
@@ -47,40 +52,11 @@ func (b *bundle) remove() error {
 
 func (b *bundle) path(name string) string { return filepath.Join(b.dir, name) }
 
-// mountRoot lays an overlay on the shared image, so that neither the runtime's mount points nor the container's writes reach it.
-func (b *bundle) mountRoot(imageRoot string) error {
-	for _, name := range []string{"image", "upper", "work", rootDir} {
-		if err := os.Mkdir(b.path(name), 0o755); err != nil {
-			return err
-		}
-	}
-	if err := os.Chown(b.path("upper"), b.users.root(), b.users.root()); err != nil {
-		return err
-	}
-	image, err := openWithoutLinks(imageRoot)
-	if err != nil {
-		return err
-	}
-	defer image.Close()
-	if err := attach(image, b.path("image"), unix.MOUNT_ATTR_RDONLY, b.users.File); err != nil {
-		return fmt.Errorf("%w; the data folder's file system must support id-mapped mounts, as ext4, XFS and Btrfs do", err)
-	}
-	layers := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s", b.path("image"), b.path("upper"), b.path("work"))
-	return mount("overlay", b.path(rootDir), "overlay", unix.MS_NODEV, layers)
-}
-
-// addNetworkFiles gives the container its own files in place of the image's, unless it mounts something there itself.
-func (b *bundle) addNetworkFiles(c runner.Container) error {
-	for name, content := range map[string]string{"hosts": runner.HostsFile, "hostname": c.Hostname + "\n", "resolv.conf": ""} {
-		if c.Covers("/etc/" + name) {
-			continue
-		}
-		if err := errors.Join(os.WriteFile(b.path(name), []byte(content), 0o644), os.Chown(b.path(name), b.users.root(), b.users.root())); err != nil {
-			return err
-		}
-		b.addBind(b.path(name), "/etc/"+name, c.ReadOnly)
-	}
-	return nil
+// addFile mounts a file of the launcher's.
+func (b *bundle) addFile(target string, content []byte, readOnly bool) error {
+	source := b.path("file-" + strconv.Itoa(len(b.binds)))
+	b.addBind(source, target, readOnly)
+	return errors.Join(os.WriteFile(source, content, 0o644), os.Chown(source, b.users.root(), b.users.root()))
 }
 
 // addHostPath mounts an opened file or folder, with the owners that it has on the host.
@@ -139,17 +115,22 @@ func attach(source *os.File, point string, flags uint64, users *os.File) error {
 	tree, err := unix.OpenTree(int(source.Fd()), "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
 	if err == nil {
 		defer unix.Close(tree)
-		attributes := unix.MountAttr{Attr_set: flags | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV, Propagation: unix.MS_PRIVATE}
-		if users != nil {
-			attributes.Attr_set, attributes.Userns_fd = attributes.Attr_set|unix.MOUNT_ATTR_IDMAP, uint64(users.Fd())
-		}
-		err = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attributes)
-	}
-	if err == nil {
-		err = unix.MoveMount(tree, "", unix.AT_FDCWD, point, unix.MOVE_MOUNT_F_EMPTY_PATH)
+		err = attachTree(tree, point, flags, users)
 	}
 	if err != nil {
 		return &os.PathError{Op: "mounting", Path: source.Name(), Err: err}
 	}
 	return nil
+}
+
+// attachTree places a mount that is attached nowhere.
+func attachTree(tree int, point string, flags uint64, users *os.File) error {
+	attributes := unix.MountAttr{Attr_set: flags | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV, Propagation: unix.MS_PRIVATE}
+	if users != nil {
+		attributes.Attr_set, attributes.Userns_fd = attributes.Attr_set|unix.MOUNT_ATTR_IDMAP, uint64(users.Fd())
+	}
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attributes); err != nil {
+		return err
+	}
+	return unix.MoveMount(tree, "", unix.AT_FDCWD, point, unix.MOVE_MOUNT_F_EMPTY_PATH)
 }

@@ -30,6 +30,8 @@ func (l *launcher) check(launch runner.Launch) error {
 		runner.Requirement{Met: offered, Reason: fmt.Sprintf("the launcher has no runtime for the isolation tier %q", c.Isolation)},
 		runner.Requirement{Met: capabilityErr == nil, Reason: fmt.Sprint(capabilityErr)},
 		runner.Requirement{Met: !addsSysAdmin(c) || launch.Image.GuestFrom == nil, Reason: sysAdminReason},
+		runner.Requirement{Met: c.Limits.DiskBytes == 0 || l.noDisks == "", Reason: "the launcher cannot make a disk, because " + l.noDisks},
+		runner.Requirement{Met: launch.Disk == nil || launch.Disk.From == "", Reason: "a disk is copied before its container starts"},
 	)
 	for _, m := range c.Mounts {
 		if !m.Anonymous() {

@@ -2,10 +2,12 @@
 // user, and does not trust that user: it takes a typed launch, checks it, and builds the runtime's bundle itself.
 //
 // It is the first process of a PID namespace and has a mount namespace of its own. However it ends, the kernel
-// ends every container and drops every mount. Only empty cgroups can be left, and the next launcher removes those.
+// ends every container and drops every mount. Only empty cgroups can be left, which the next launcher removes,
+// and a disk that was frozen for a snapshot, which its parent or the next launcher thaws.
 package launcher
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -16,7 +18,7 @@ const (
 	RunDir = "/run/sallyport"
 	// DefaultSocket is where a gateway that is not root looks for its launcher.
 	DefaultSocket = RunDir + "/launcher.sock"
-	// DefaultDataDir holds the unpacked images.
+	// DefaultDataDir holds the unpacked images and the disks.
 	DefaultDataDir = "/var/lib/sallyport-launcher"
 	// ChildFlag is the flag of "sallyport launcher" that makes it call [RunChild].
 	ChildFlag = "child"
@@ -38,6 +40,8 @@ type Config struct {
 	// IDs are the host's user and group ids that containers get. The zero value means [DefaultIDs].
 	IDs IDs
 }
+
+func (c Config) dataDir() string { return cmp.Or(c.DataDir, DefaultDataDir) }
 
 // rangeSize is how many ids one container gets.
 const rangeSize = 1 << 16

@@ -3,37 +3,47 @@
 package launcher
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"io"
 	"os"
 	"path"
+	"runtime"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/runner/oci/internal/disk"
 	"github.com/sallyport-dev/sallyport/runner/oci/internal/protocol"
 )
 
+// nameSuffixLength is that of the random end of a container's name.
+const nameSuffixLength = 12
+
 // container is one that is starting or has started.
 type container struct {
-	name, gateway, cgroup string
-	deadline              time.Time
-	// held are its range of ids and its images, which are released once its processes are gone.
-	held []io.Closer
+	name, cgroup string
+	owner        disk.Owner
+	deadline     time.Time
+	// held are its range of ids and its images. They and its disk are released once its processes are gone.
+	held     []io.Closer
+	disk     *disk.Lease
+	released sync.Once
 	// files and counters are for the gateway.
 	files    []*os.File
 	counters []protocol.Counter
 }
 
-func (l *launcher) newContainer(gateway string, deadline time.Time) *container {
-	name := gateway + "-" + strings.ToLower(rand.Text()[:12])
-	return &container{name: name, gateway: gateway, cgroup: path.Join(l.cgroup, name), deadline: deadline}
+func (l *launcher) newContainer(owner disk.Owner, deadline time.Time) *container {
+	name := owner.Gateway + "-" + strings.ToLower(rand.Text()[:nameSuffixLength])
+	return &container{name: name, owner: owner, cgroup: path.Join(l.cgroup, name), deadline: deadline}
 }
 
 // start runs a launch that has been checked. The container must be destroyed, also after an error.
-func (l *launcher) start(c *container, launch runner.Launch) (err error) {
+func (l *launcher) start(ctx context.Context, c *container, launch runner.Launch) (err error) {
 	ids, err := l.ids.acquire()
 	if err != nil {
 		return err
@@ -50,7 +60,7 @@ func (l *launcher) start(c *container, launch runner.Launch) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, b.remove()) }()
-	if err := l.fillBundle(b, c, launch); err != nil {
+	if err := l.fillBundle(ctx, b, c, launch); err != nil {
 		return err
 	}
 	spec, err := buildSpec(launch, prepared{bundle: b.dir, cgroup: c.cgroup, userNamespace: users.path(), uids: users.uids, gids: users.gids,
@@ -70,26 +80,38 @@ func (l *launcher) start(c *container, launch runner.Launch) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := l.runtimes[launch.Container.Isolation].run(l.children, b.dir, stdio); err != nil {
+	if err := l.runtimes[launch.Container.Isolation].run(l.children, b.dir, launch.Container, stdio); err != nil {
 		return err
 	}
 	// The guest runs nothing until the gateway has its streams.
 	if err := l.cgroups.checkLimits(c.cgroup, spec.Linux.Resources); err != nil {
 		return err
 	}
+	if c.disk != nil {
+		if err := c.disk.Synced(); err != nil {
+			return err
+		}
+	}
 	files, counters, err := l.cgroups.openCounters(c.cgroup)
 	c.files, c.counters = append(c.files, files...), counters
 	return err
 }
 
-func (l *launcher) fillBundle(b *bundle, c *container, launch runner.Launch) error {
+func (l *launcher) fillBundle(ctx context.Context, b *bundle, c *container, launch runner.Launch) error {
 	image, err := l.store.Use(protocol.ImageOf(launch.Image))
 	if err != nil {
 		return err
 	}
 	c.held = append(c.held, image)
-	if err := errors.Join(b.mountRoot(image.Root()), b.addNetworkFiles(launch.Container)); err != nil {
+	layer, err := b.fillLayer(launch.Container, image.Root())
+	if err = errors.Join(err, b.mountImage(image.Root())); err != nil {
 		return err
+	}
+	// runsc has a /sys of its own, and a flag for this.
+	if online := launch.Container.OnlineCPUs(runtime.NumCPU()); online != nil && launch.Container.Isolation != runner.IsolationGVisor {
+		if err := b.addFile(runner.CPUFile, online, true); err != nil {
+			return err
+		}
 	}
 	if from := launch.Image.GuestFrom; from != nil {
 		if image, err = l.store.Use(protocol.ImageOf(*from)); err != nil {
@@ -102,11 +124,17 @@ func (l *launcher) fillBundle(b *bundle, c *container, launch runner.Launch) err
 		}
 	}
 	for _, m := range launch.Container.Mounts {
+		if m.Anonymous() {
+			continue
+		}
 		if err := l.addMount(b, launch.Container, m); err != nil {
 			return err
 		}
 	}
-	return nil
+	if launch.Container.Limits.DiskBytes == 0 {
+		return b.mountRootInMemory()
+	}
+	return l.mountDisk(ctx, b, c, launch, layer)
 }
 
 func (l *launcher) addMount(b *bundle, c runner.Container, m runner.Mount) error {
@@ -144,7 +172,12 @@ func (l *launcher) destroy(c *container) error {
 	if err := l.cgroups.remove(c.cgroup); err != nil {
 		return err
 	}
-	closeAll(c.held)
+	c.released.Do(func() {
+		if c.disk != nil {
+			_ = c.disk.Close()
+		}
+		closeAll(c.held)
+	})
 	return nil
 }
 

@@ -89,3 +89,13 @@ func mappings(first uint32, own int64) []specs.LinuxIDMapping {
 	}
 	return []specs.LinuxIDMapping{{HostID: first, Size: rangeSize - 1}, {ContainerID: uint32(own), HostID: first + rangeSize - 1, Size: 1}}
 }
+
+// hostID returns the host's id for one of a container's, or its root's for one that is not mapped.
+func hostID(mappings []specs.LinuxIDMapping, id uint32) int {
+	for _, m := range mappings {
+		if id >= m.ContainerID && id-m.ContainerID < m.Size {
+			return int(m.HostID + id - m.ContainerID)
+		}
+	}
+	return int(mappings[0].HostID)
+}

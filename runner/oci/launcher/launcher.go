@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/runner/oci/internal/disk"
 	"github.com/sallyport-dev/sallyport/runner/oci/internal/flock"
 	"github.com/sallyport-dev/sallyport/runner/oci/internal/protocol"
 	"github.com/sallyport-dev/sallyport/runner/oci/internal/store"
@@ -37,6 +38,9 @@ type launcher struct {
 	runtimes map[string]ociRuntime
 	children *children
 	store    *store.Store
+	disks    *disk.Store
+	// noDisks is the reason that the machine cannot make disks, if it cannot.
+	noDisks  string
 	ids      *idAllocator
 	cgroups  cgroups
 	cgroup   string
@@ -98,7 +102,12 @@ func (l *launcher) run(ctx context.Context, listening func()) (err error) {
 	if err := l.resolvePaths(); err != nil {
 		return err
 	}
-	if l.store, err = store.Open(l.config.DataDir, store.DefaultLimits()); err != nil {
+	limits := store.DefaultLimits()
+	limits.Promised = func() int64 { return l.disks.Promised() }
+	if l.store, err = store.Open(l.config.DataDir, limits); err != nil {
+		return err
+	}
+	if err := l.openDisks(); err != nil {
 		return err
 	}
 	if err := l.removeLeftovers(); err != nil {
@@ -120,7 +129,7 @@ func ownSocket(cgroup string) string { return filepath.Join(RunDir, cgroup+".soc
 // resolvePaths makes the configured paths comparable with the source of a mount, which has no symbolic links.
 func (l *launcher) resolvePaths() error {
 	c := &l.config
-	c.DataDir = cmp.Or(c.DataDir, DefaultDataDir)
+	c.DataDir = c.dataDir()
 	if err := os.MkdirAll(c.DataDir, 0o700); err != nil {
 		return err
 	}
@@ -145,8 +154,9 @@ func (l *launcher) resolvePaths() error {
 	return nil
 }
 
-// removeLeftovers removes the cgroups and the sockets of launchers that have died.
-func (l *launcher) removeLeftovers() (err error) {
+// removeLeftovers removes the cgroups and the sockets of launchers that have died, and their unfinished disks.
+func (l *launcher) removeLeftovers() error {
+	err := disk.RemoveAbandoned(l.config.DataDir) // first, since a frozen disk keeps processes from ending
 	for _, name := range subdirs(l.cgroups.dir("pids", "")) {
 		if !strings.HasPrefix(name, cgroupPrefix) {
 			continue
@@ -180,6 +190,9 @@ func (l *launcher) describe() protocol.Facts {
 	_, _ = unix.Uname(&system), unix.Sysinfo(&machine) // neither can fail
 	facts.Arch, facts.Kernel, facts.UserNamespace = runtime.GOARCH, unix.ByteSliceToString(system.Release[:]), runner.UserNamespacePrivate
 	facts.MemoryBytes, facts.DataDir, facts.Sockets = int64(machine.Totalram)*int64(machine.Unit), l.config.DataDir, []string{l.config.Socket}
+	if facts.NoDisks = l.noDisks; l.noDisks == "" {
+		facts.DiskLimit, facts.KeptDisks = runner.DiskOwn, facts.Tiers
+	}
 	var major, minor int
 	_, _ = fmt.Sscanf(facts.Kernel, "%d.%d", &major, &minor) // what cannot be read counts as too old
 	facts.Lacks = runner.Unmet(append(l.cgroups.requirements(),

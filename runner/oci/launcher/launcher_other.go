@@ -14,3 +14,5 @@ func inNamespaces(*exec.Cmd) error { return errNotLinux }
 
 // RunChild fails on this system.
 func RunChild(*slog.Logger) error { return errNotLinux }
+
+func cleanUpAfter(Config) {}

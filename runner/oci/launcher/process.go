@@ -7,7 +7,10 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"time"
 )
+
+const cleanUpPause = 100 * time.Millisecond
 
 // Process is a running launcher. It stops when the process that started it ends, for whatever reason.
 type Process struct {
@@ -48,7 +51,8 @@ func Start(program string, config Config) (*Process, error) {
 	p := &Process{Socket: started.Socket, stdin: stdin, done: make(chan struct{})}
 	go func() {
 		defer close(p.done)
-		if err := cmd.Wait(); err != nil {
+		_, _ = io.Copy(io.Discard, stdout) // until it has begun to exit
+		if err := wait(cmd, config); err != nil {
 			p.err = fmt.Errorf("the launcher ended: %w", err)
 		}
 	}()
@@ -60,6 +64,23 @@ func Start(program string, config Config) (*Process, error) {
 		return nil, errors.New(started.Error)
 	}
 	return p, nil
+}
+
+// wait helps a launcher that was killed to finish: it cannot while one of its containers waits for a frozen disk.
+func wait(cmd *exec.Cmd, config Config) error {
+	exited := make(chan error)
+	go func() { exited <- cmd.Wait() }()
+	for {
+		select {
+		case err := <-exited:
+			if err != nil {
+				cleanUpAfter(config)
+			}
+			return err
+		case <-time.After(cleanUpPause):
+			cleanUpAfter(config)
+		}
+	}
 }
 
 // Done is closed when the launcher and all its containers have ended.

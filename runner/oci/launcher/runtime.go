@@ -92,11 +92,14 @@ func (r ociRuntime) stateDir(bundle string) string {
 }
 
 // run returns once the bundle's container has started, with stdio as its streams. No process of crun or runc stays behind.
-func (r ociRuntime) run(children *children, bundle string, stdio []*os.File) error {
+func (r ociRuntime) run(children *children, bundle string, c runner.Container, stdio []*os.File) error {
 	name, log := filepath.Base(bundle), filepath.Join(bundle, "log")
 	args := []string{r.path, "--root", r.stateDir(bundle), "--log", log}
 	if r.name == "runsc" {
-		args = append(args, "--network=none")
+		args = append(args, "--network=none", "--cpu-num-from-quota")
+		if c.Limits.DiskBytes > 0 {
+			args = append(args, "--overlay2=none") // its own would keep the writes from the disk
+		}
 	}
 	args = append(args, "run", "--detach", "--bundle", bundle, name)
 	defer os.RemoveAll(filepath.Join(r.stateDir(bundle), name))

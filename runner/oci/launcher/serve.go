@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/runner/oci/internal/disk"
 	"github.com/sallyport-dev/sallyport/runner/oci/internal/protocol"
 )
 
@@ -82,26 +83,31 @@ func (l *launcher) serve(ctx context.Context, listener *net.UnixListener) error 
 
 func (l *launcher) handle(conn *net.UnixConn) {
 	_ = conn.SetReadDeadline(time.Now().Add(requestTimeout)) // a closed connection fails the read
-	request, rest, err := l.readRequest(conn)
+	owner, request, rest, err := l.readRequest(conn)
 	var reply protocol.Reply
 	switch {
 	case err != nil:
 	case request.Call == protocol.CallStart && request.Launch != nil:
-		err = l.serveContainer(conn, request.Gateway, request.Launch.Runner())
+		err = l.serveContainer(conn, owner, request.Launch.Runner())
 	case request.Call == protocol.CallFacts:
-		reply.Facts = &l.facts
+		reply.Facts = l.factsFor(owner)
 	case request.Call == protocol.CallSweep:
 		reply.Removed, err = l.sweep(request.Gateway, request.Before)
 	case request.Call == protocol.CallListImages:
-		reply.Images, err = l.store.List()
+		reply.Images, err = l.listImages()
 	case request.Call == protocol.CallLoadImage && request.Image.Runner().Pinned():
 		_ = conn.SetReadDeadline(time.Now().Add(loadTimeout))
 		err = l.store.Load(request.Image, rest)
 	case request.Call == protocol.CallRemoveImage && request.Image.Runner().Pinned():
-		var removed bool
-		if removed, err = l.store.Remove(request.Image); removed {
-			reply.Removed = []string{request.Image.Manifest}
-		}
+		reply.Removed, err = l.removeImage(request.Image)
+	case request.Call == protocol.CallChanges:
+		err = l.sendChanges(conn, owner, request.Disk)
+	case request.Call == protocol.CallSnapshot:
+		err = l.disks.Snapshot(whileOpen(conn), owner, request.Disk, request.Copy)
+	case request.Call == protocol.CallListDisks:
+		reply.Disks, err = l.disks.List(owner)
+	case request.Call == protocol.CallRemoveDisk:
+		err = l.disks.Remove(whileOpen(conn), owner, request.Disk)
 	default:
 		err = fmt.Errorf("%.32q is not a call with the fields that it needs", request.Call)
 	}
@@ -112,20 +118,20 @@ func (l *launcher) handle(conn *net.UnixConn) {
 	_ = send(conn, reply, nil) // the caller has gone
 }
 
-func (l *launcher) readRequest(conn *net.UnixConn) (protocol.Request, io.Reader, error) {
+func (l *launcher) readRequest(conn *net.UnixConn) (disk.Owner, protocol.Request, io.Reader, error) {
 	uid, err := protocol.PeerUID(conn)
 	if err != nil {
-		return protocol.Request{}, nil, err
+		return disk.Owner{}, protocol.Request{}, nil, err
 	}
 	if uid != 0 && uid != l.config.UID {
 		l.log.Warn("refused a connection", "uid", uid)
-		return protocol.Request{}, nil, fmt.Errorf("the launcher does not serve the user %d", uid)
+		return disk.Owner{}, protocol.Request{}, nil, fmt.Errorf("the launcher does not serve the user %d", uid)
 	}
 	request, rest, err := protocol.ReadRequest(conn)
 	if err == nil && !gatewayName.MatchString(request.Gateway) {
 		err = fmt.Errorf("%.64q cannot name a gateway", request.Gateway)
 	}
-	return request, rest, err
+	return disk.Owner{UID: uid, Gateway: request.Gateway}, request, rest, err
 }
 
 func send(conn *net.UnixConn, reply protocol.Reply, files []*os.File) error {
@@ -151,29 +157,35 @@ func send(conn *net.UnixConn, reply protocol.Reply, files []*os.File) error {
 }
 
 // serveContainer starts a container, and removes it when the gateway's side of the connection ends or the deadline passes.
-func (l *launcher) serveContainer(conn *net.UnixConn, gateway string, launch runner.Launch) error {
+func (l *launcher) serveContainer(conn *net.UnixConn, owner disk.Owner, launch runner.Launch) error {
 	if err := l.check(launch); err != nil {
 		return err
 	}
-	c, removed := l.newContainer(gateway, launch.Deadline), make(chan struct{})
+	c, removed := l.newContainer(owner, launch.Deadline), make(chan struct{})
 	defer close(removed)
 	l.mu.Lock()
 	l.running[c] = runningContainer{conn, removed}
 	l.mu.Unlock()
-	err := l.start(c, launch)
+	ctx, cancel := context.WithDeadline(whileOpen(conn), launch.Deadline)
+	defer cancel()
+	err := l.start(ctx, c, launch)
+	// A new disk is not kept unless its container starts.
+	made := c.disk != nil && launch.Disk != nil && !launch.Disk.Resume
 	if err == nil {
 		err = send(conn, protocol.Reply{Counters: c.counters}, c.files)
 	}
 	if err == nil {
 		closeAll(c.files)
-		_ = conn.SetReadDeadline(launch.Deadline) // a closed connection fails the read
-		_, _ = conn.Read(make([]byte, 1))
+		<-ctx.Done()
 	}
 	if failure := l.destroy(c); failure != nil {
 		l.log.Error("a container was not removed, and is left for a sweep", "container", c.name, "error", failure)
 		return errors.Join(err, failure)
 	}
 	l.forget(c)
+	if err != nil && made {
+		err = errors.Join(err, l.disks.Remove(context.Background(), owner, launch.Disk.ID))
+	}
 	return err
 }
 
@@ -190,7 +202,7 @@ func (l *launcher) sweep(gateway string, before time.Time) ([]string, error) {
 	leftovers, due, ends := l.leftovers, []*container{}, map[*container]runningContainer{}
 	l.leftovers = nil
 	for c, end := range l.running {
-		if c.gateway == gateway && c.deadline.Before(before) {
+		if c.owner.Gateway == gateway && c.deadline.Before(before) {
 			due, ends[c] = append(due, c), end
 			_ = end.conn.Close()
 		}

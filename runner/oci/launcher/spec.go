@@ -23,6 +23,8 @@ const (
 	// cpuPeriod is in microseconds.
 	cpuPeriod          = 100_000
 	decisionAnnotation = "dev.sallyport.decision"
+	// dockerShmBytes is what a private IPC namespace comes with.
+	dockerShmBytes = 64 << 20
 )
 
 // prepared is what the launcher has made for a launch. None of it comes from the gateway.
@@ -132,8 +134,12 @@ func mounts(c runner.Container, binds []specs.Mount) []specs.Mount {
 		virtual("/sys", "sysfs", "nosuid,noexec,nodev,ro"),
 		virtual("/sys/fs/cgroup", "cgroup", "nosuid,noexec,nodev,ro"),
 	}
-	if c.Namespaces.IPC == "private" && !c.Covers("/dev/shm") {
-		all = append(all, virtual("/dev/shm", "tmpfs", "nosuid,noexec,nodev,mode=1777,size=65536k"))
+	shm := c.ShmBytes
+	if shm == 0 && c.Namespaces.IPC == "private" {
+		shm = dockerShmBytes
+	}
+	if shm > 0 && !c.Covers("/dev/shm") {
+		all = append(all, virtual("/dev/shm", "tmpfs", fmt.Sprintf("nosuid,noexec,nodev,mode=1777,size=%d", shm)))
 	}
 	own := slices.Clone(binds)
 	for _, t := range c.Tmpfs {

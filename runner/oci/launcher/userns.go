@@ -32,31 +32,36 @@ func (n userNamespace) path() string { return fmt.Sprintf("/proc/./%d/fd/%d", os
 // newUserNamespace makes a namespace that belongs to the container's root. The kernel charges a namespace's inotify instances,
 // queued signals and the like to its owner too. If a runtime made it, one container could use up the quotas of the host's root.
 func (c *children) newUserNamespace(uids, gids []specs.LinuxIDMapping) (userNamespace, error) {
-	n, made := userNamespace{uids: uids, gids: gids}, make(chan error)
-	go func() {
-		runtime.LockOSThread() // and never unlocked, so that the thread ends with its changed user
-		err := unix.Prctl(unix.PR_SET_SECUREBITS, secureKeepCaps, 0, 0, 0)
-		if err == nil {
-			err = setThreadUser(n.root())
-		}
-		if err == nil {
-			n.File, err = c.openNewUserNamespace(uids, gids)
-		}
-		made <- err
-	}()
-	if err := <-made; err != nil {
+	n := userNamespace{uids: uids, gids: gids}
+	err := n.asRoot(func() (err error) {
+		n.File, err = c.openNewUserNamespace(uids, gids)
+		return err
+	})
+	if err != nil {
 		return n, fmt.Errorf("making a user namespace: %w", err)
 	}
 	return n, nil
 }
 
-// setThreadUser sets the effective user of this thread alone, which the library's calls cannot.
-func setThreadUser(uid int) error {
+// asRoot runs a function on a thread that has the host's ids of the container's root, and the launcher's capabilities.
+func (n userNamespace) asRoot(run func() error) error {
 	const unchanged = ^uintptr(0)
-	if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, uintptr(uid), unchanged); errno != 0 {
-		return errno
-	}
-	return nil
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread() // and never unlocked, so that the thread ends with its changed user
+		err := unix.Prctl(unix.PR_SET_SECUREBITS, secureKeepCaps, 0, 0, 0)
+		// The library's calls would change every thread.
+		for _, call := range []uintptr{unix.SYS_SETRESGID, unix.SYS_SETRESUID} {
+			if _, _, errno := unix.RawSyscall(call, unchanged, uintptr(n.root()), unchanged); errno != 0 {
+				err = errno
+			}
+		}
+		if err == nil {
+			err = run()
+		}
+		done <- err
+	}()
+	return <-done
 }
 
 // openNewUserNamespace starts a process in a new namespace. It is traced, so it stops before its first instruction.

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package flock locks folders. The kernel drops a lock when its process dies,
+// Package flock locks folders and files. The kernel drops a lock when its process dies,
 // which is how one launcher tells another's work in progress from what a crash left.
 package flock
 
@@ -19,10 +19,17 @@ import (
 var ErrLocked error = unix.EWOULDBLOCK
 
 // Shared waits for a shared lock, which lasts until the file is closed.
-func Shared(dir string) (*os.File, error) { return lock(dir, unix.LOCK_SH) }
+func Shared(dir string) (*os.File, error) { return lock(dir, unix.O_DIRECTORY, unix.LOCK_SH) }
 
 // Exclusive does not wait: it fails with [ErrLocked].
-func Exclusive(dir string) (*os.File, error) { return lock(dir, unix.LOCK_EX|unix.LOCK_NB) }
+func Exclusive(dir string) (*os.File, error) {
+	return lock(dir, unix.O_DIRECTORY, unix.LOCK_EX|unix.LOCK_NB)
+}
+
+// ExclusiveFile is [Exclusive] for a file, which it opens for writing.
+func ExclusiveFile(name string) (*os.File, error) {
+	return lock(name, os.O_RDWR, unix.LOCK_EX|unix.LOCK_NB)
+}
 
 // MakeDir makes a folder with a new name that begins with prefix, and locks it.
 func MakeDir(parent, prefix string) (*os.File, error) {
@@ -39,8 +46,8 @@ func MakeDir(parent, prefix string) (*os.File, error) {
 }
 
 // lock fails with [fs.ErrNotExist] if the folder was removed or replaced before the lock was granted.
-func lock(dir string, how int) (*os.File, error) {
-	file, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+func lock(dir string, flags, how int) (*os.File, error) {
+	file, err := os.OpenFile(dir, flags, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 // Package protocol is what a gateway and its launcher say to each other.
 //
 // Each call has a connection of its own: one line of JSON each way. An archive follows the request to load an image.
+// A list of changes has a reply for each, and then one with none. The launcher gives up a call on a disk when the gateway's side ends.
 // The connection of a start stays open, and the container is removed when the gateway's side of it ends.
 package protocol
 
@@ -17,7 +18,7 @@ import (
 )
 
 // Version changes with every change to these messages. Both sides come from one program, so they must be equal.
-const Version = 1
+const Version = 2
 
 // MaxRequestBytes bounds a request's line.
 const MaxRequestBytes = 1 << 20
@@ -30,6 +31,10 @@ const (
 	CallListImages  = "list_images"
 	CallLoadImage   = "load_image"
 	CallRemoveImage = "remove_image"
+	CallChanges     = "changes"
+	CallSnapshot    = "snapshot"
+	CallListDisks   = "list_disks"
+	CallRemoveDisk  = "remove_disk"
 )
 
 // Request has the fields that its call needs.
@@ -43,6 +48,9 @@ type Request struct {
 	Image Image `json:"image,omitzero"`
 	// Before is the time by which a swept container's deadline has passed.
 	Before time.Time `json:"before,omitzero"`
+	// Disk is the one to compare, copy or remove, and Copy is the id of its copy.
+	Disk string `json:"disk,omitempty"`
+	Copy string `json:"copy,omitempty"`
 }
 
 // Launch is a [runner.Launch] whose images have been loaded.
@@ -52,6 +60,8 @@ type Launch struct {
 	GuestFrom *Image           `json:"guest_from,omitempty"`
 	Container runner.Container `json:"container"`
 	Deadline  time.Time        `json:"deadline"`
+	// Disk has no From: the gateway asks for a snapshot first, and resumes that.
+	Disk *runner.Disk `json:"disk,omitempty"`
 }
 
 // Image names an image by its digests.
@@ -68,7 +78,7 @@ func (i Image) Runner() runner.Image { return runner.Image{Manifest: i.Manifest,
 
 // LaunchOf returns what the launcher is told of a launch.
 func LaunchOf(l runner.Launch) *Launch {
-	launch := &Launch{Decision: l.Decision, Image: ImageOf(l.Image), Container: l.Container, Deadline: l.Deadline}
+	launch := &Launch{Decision: l.Decision, Image: ImageOf(l.Image), Container: l.Container, Deadline: l.Deadline, Disk: l.Disk}
 	if l.Image.GuestFrom != nil {
 		launch.GuestFrom = new(ImageOf(*l.Image.GuestFrom))
 	}
@@ -77,7 +87,7 @@ func LaunchOf(l runner.Launch) *Launch {
 
 // Runner is the inverse of [LaunchOf].
 func (l Launch) Runner() runner.Launch {
-	launch := runner.Launch{Decision: l.Decision, Image: l.Image.Runner(), Container: l.Container, Deadline: l.Deadline}
+	launch := runner.Launch{Decision: l.Decision, Image: l.Image.Runner(), Container: l.Container, Deadline: l.Deadline, Disk: l.Disk}
 	if l.GuestFrom != nil {
 		launch.Image.GuestFrom = new(l.GuestFrom.Runner())
 	}
@@ -91,7 +101,26 @@ type Reply struct {
 	Images  []StoredImage `json:"images,omitempty"`
 	Removed []string      `json:"removed,omitempty"`
 	// Counters describe the last three of a start's files.
-	Counters []Counter `json:"counters,omitempty"`
+	Counters []Counter        `json:"counters,omitempty"`
+	Disks    map[string]int64 `json:"disks,omitempty"`
+	Change   *Change          `json:"change,omitempty"`
+}
+
+// Change is a [runner.Change] whose names need not be UTF-8.
+type Change struct {
+	runner.Change
+	Path, Link []byte
+}
+
+// ChangeOf returns what the gateway is told of a change.
+func ChangeOf(c runner.Change) *Change {
+	return &Change{Change: c, Path: []byte(c.Path), Link: []byte(c.Link)}
+}
+
+// Runner is the inverse of [ChangeOf].
+func (c Change) Runner() runner.Change {
+	c.Change.Path, c.Change.Link = string(c.Path), string(c.Link)
+	return c.Change
 }
 
 // The files that come with the reply to a start, in order.
@@ -117,6 +146,8 @@ type Facts struct {
 	// Runtimes has the name and version of each tier's runtime.
 	Runtimes      map[string]string
 	CgroupVersion int
+	// NoDisks is the reason that the machine cannot make disks, if it cannot.
+	NoDisks string
 }
 
 // StoredImage is an image that is unpacked.
@@ -133,6 +164,7 @@ type Failure struct {
 	Message    string `json:"message"`
 	Unenforced bool   `json:"unenforced,omitempty"`
 	NoImage    bool   `json:"no_image,omitempty"`
+	NoDisk     bool   `json:"no_disk,omitempty"`
 }
 
 // FailureOf returns nil for a nil error.
@@ -140,14 +172,15 @@ func FailureOf(err error) *Failure {
 	if err == nil {
 		return nil
 	}
-	return &Failure{Message: err.Error(), Unenforced: errors.Is(err, runner.ErrUnenforced), NoImage: errors.Is(err, ErrNoImage)}
+	return &Failure{Message: err.Error(), Unenforced: errors.Is(err, runner.ErrUnenforced), NoImage: errors.Is(err, ErrNoImage),
+		NoDisk: errors.Is(err, runner.ErrNoDisk)}
 }
 
 func (f *Failure) Error() string { return f.Message }
 
-// Is matches [runner.ErrUnenforced] and [ErrNoImage].
+// Is matches [runner.ErrUnenforced], [runner.ErrNoDisk] and [ErrNoImage].
 func (f *Failure) Is(target error) bool {
-	return f.Unenforced && target == runner.ErrUnenforced || f.NoImage && target == ErrNoImage
+	return f.Unenforced && target == runner.ErrUnenforced || f.NoImage && target == ErrNoImage || f.NoDisk && target == runner.ErrNoDisk
 }
 
 // ReadRequest refuses a field that it does not know. rest yields what follows the request's line.

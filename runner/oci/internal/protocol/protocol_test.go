@@ -45,7 +45,7 @@ func TestALaunchAndWhatFollowsItArriveWhole(t *testing.T) {
 }
 
 func FuzzReadRequest(f *testing.F) {
-	for _, seed := range []string{`{"version":1,"call":"facts"}`, `{"version":1,"launch":{"container":{"mounts":[{}]}}}`, `{"version":2}`, `{"version":1}{}`, `null`} {
+	for _, seed := range []string{`{"version":2,"call":"facts"}`, `{"version":2,"launch":{"container":{"mounts":[{}]}}}`, `{"version":3}`, `{"version":2}{}`, `null`} {
 		f.Add([]byte(seed + "\nbody"))
 	}
 	f.Fuzz(func(t *testing.T, input []byte) {

@@ -26,6 +26,8 @@ type Limits struct {
 	Bytes, Entries int64
 	// FreeBytes is what unpacking must leave free on the disk.
 	FreeBytes int64
+	// Promised, if not nil, returns how much more of the disk is set aside for others.
+	Promised func() int64
 }
 
 // DefaultLimits leave room for the audit log, which may be on the same disk.
@@ -48,7 +50,11 @@ func (b *budget) spend(size int64) error {
 	if err := unix.Statfs(b.dir, &disk); err != nil {
 		return err
 	}
-	if int64(disk.Bavail)*disk.Bsize-size < b.FreeBytes {
+	free := int64(disk.Bavail) * disk.Bsize
+	if b.Promised != nil {
+		free -= b.Promised()
+	}
+	if free-size < b.FreeBytes {
 		return fmt.Errorf(`the image would leave under %d MiB free in %s; make room, or run "sallyport image prune"`, b.FreeBytes>>20, b.dir)
 	}
 	return nil
