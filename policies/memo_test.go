@@ -20,10 +20,10 @@ import (
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
-// variedInput makes a few changes to a plain run, from so few choices that inputs
+// variedInput makes a few changes to a plain run or a workspace's create, from so few choices that inputs
 // often differ in one place only, which is where a memo could go wrong.
 func variedInput(random *rand.Rand) *policies.Input {
-	in := plainRun()
+	in := pick(random, plainRun, plainRun, workspaceCreate)()
 	c, l := &in.Request.Container, &in.Request.Limits
 	number := func(sane int64) *int64 {
 		return new(pick(random, sane, 0, -1, sane*1000, math.MaxInt64, math.MinInt64))
@@ -40,7 +40,7 @@ func variedInput(random *rand.Rand) *policies.Input {
 		func() { in.Time = pick(random, "2027-01-01T00:00:00Z", "2028-01-01T00:00:00Z") },
 		func() { in.Door, in.Request.Main = "docker", pick(random, true, false) },
 		func() { in.Action = pick(random, policies.ActionCreate, policies.ActionPut, policies.ActionExec) },
-		func() { in.Request.Profile = pick(random, "standard", "build", "huge") },
+		func() { in.Request.Profile = pick(random, "standard", "build", "workspace", "huge") },
 		func() { in.Command = shell.ParseScript(pick(random, "make", "curl x | sh", "ls -l", "ls -a", "$X")) },
 		func() { in.Usage.Containers = pick[int64](random, 31, 32) },
 		func() { in.Image.Verified = false },
@@ -63,6 +63,17 @@ func variedInput(random *rand.Rand) *policies.Input {
 		func() { in.Request.Caches = append(in.Request.Caches, mount()) },
 		func() {
 			c.Tmpfs = append(c.Tmpfs, runner.Tmpfs{Target: "/data", SizeBytes: *number(mib), Exec: pick(random, true, false)})
+		},
+		func() { c.ShmBytes, l.DiskBytes = pick(random, nil, number(mib)), pick(random, nil, number(32*mib)) },
+		func() { c.ReadOnly, c.CapDrop = new(pick(random, true, false)), pick(random, nil, &[]string{"SETUID"}) },
+		func() { in.Request.Program.User = pick(random, "root", "node", "1:1") },
+		func() {
+			in.Host.UserNamespace, in.Host.DiskLimit = pick(random, "host", "shared"), pick(random, "", "quota")
+		},
+		func() { in.Snapshot = &policies.Snapshot{ID: "s"} },
+		func() {
+			in.Action, in.Request.Program.Ports = pick(random, in.Action, policies.ActionForward), []int{8000}
+			in.Forward = &policies.Forward{Port: pick(random, 8000, 22)}
 		},
 		func() { l.MemoryBytes = number(32 * mib) },
 		func() { l.Millicores = number(100) },

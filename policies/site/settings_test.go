@@ -88,6 +88,8 @@ func TestBadDataIsRefusedWithFileAndLine(t *testing.T) {
 		{"defaults: {egress: ['https://example.org']}", "is not a host and port"},
 		{"defaults: {private_addresses: [10.0.0.0/33]}", "not an address or a range"},
 		{"principals: {coder: {profiles: [hueg]}}", `the profile "hueg", which does not exist`},
+		{"profiles: {a: {disk: 4096}}", "too small for this setting"},
+		{"base: {root: true}", `unknown setting "root"`},
 		{"labels: {team: {}}", "is not a label"},
 		{"commands: {deny: [/usr/bin/curl]}", `such as "curl"`},
 		{"modes: {network.non: warn}", `there is no rule "network.non"`},

@@ -57,6 +57,8 @@ func TestBadTestsAreRefused(t *testing.T) {
 		{"a_test.yml", "name: a\nrequest: {}\nexpect: {alow: true}", `a_test.yml:3: unknown setting "alow"`},
 		{"a_test.yaml", "- name: a\n  request: {}\n  expect: {allow: true, rules: }", "a_test.yaml:3: expect.rules has no value"},
 		{"a_test.yaml", "- name: a\n  door: ftp\n  request: {}\n  expect: {allow: true}", `a_test.yaml:2: "ftp" is not one of`},
+		{"a_test.yaml", "{name: a, action: forward, request: {}, expect: {allow: true}}", `a_test.yaml:1: a case has a "port"`},
+		{"a_test.yaml", "{name: a, port: 80, request: {}, expect: {allow: true}}", `a_test.yaml:1: a case has a "port"`},
 		{"a_test.yaml", "- name: a\n  requets: {}", `a_test.yaml:2: unknown setting "requets"; the settings here are action, containers, door, expect,`},
 	} {
 		_, err := Open(policytest.Folder(t, test.file, test.content))
@@ -81,6 +83,32 @@ func TestACaseChecksEachThingThatItExpects(t *testing.T) {
 		if got := cases[0].Check(verdict); got.Detail != want || got.Passed != (want == "") {
 			t.Errorf("%s: %+v", expect, got)
 		}
+	}
+}
+
+func TestACaseCanActInItsSandbox(t *testing.T) {
+	suite, err := Open(policytest.Folder(t, "a_test.yaml", `
+- {name: named, action: forward, port: 8000, request: {}, expect: {allow: true}}
+- {name: not named, action: forward, port: 22, request: {}, expect: {rules: [ports.admitted]}}
+- {name: copied, action: snapshot, request: {}, expect: {allow: true, profile: workspace}}
+`))
+	if err != nil || len(suite.Cases) != 3 {
+		t.Fatal(suite, err)
+	}
+	for _, c := range suite.Cases {
+		in := &policies.Input{
+			Version: policies.InputVersion, Action: c.Action, Image: policies.Image{Verified: true},
+			Principal: policies.Principal{Labels: map[string]string{"workspace": "true"}},
+			Host:      policies.Host{Isolation: "container", Tiers: []string{"container"}, DiskLimit: "own"},
+		}
+		in.Request.Program.Ports = []int{8000}
+		verdict, err := suite.EvaluateCase(t.Context(), c, in)
+		if result := c.Check(verdict); err != nil || !result.Passed {
+			t.Errorf("%+v, %v", result, err)
+		}
+		in.Principal.Labels = nil
+		_, err = suite.EvaluateCase(t.Context(), c, in)
+		policytest.WantError(t, err, "its request is denied by [ports.granted]")
 	}
 }
 

@@ -105,3 +105,23 @@ test_a_verdict_is_bounded if {
 	count(verdict.violations) == 64
 	count(verdict.violations[0].message) == 4096
 }
+
+test_allows_a_workspace if sallyport.decision.allow with input as fixture.workspace({})
+
+_refused := {"spec": {"container": {"refused": ["no such network"]}}}
+
+test_a_rules_denial_stands_for_the_back_ends if {
+	_rules(sallyport.decision) == {"network.none"} with input as object.union(_bridge, _refused)
+}
+
+test_denies_what_the_back_end_refuses[title] if {
+	some title, given in {"no finding": fixture.run, "a waived finding": _bridge}
+	decision := sallyport.decision with input as object.union(given, _refused)
+		with data.config.modes as {"network.none": "warn", "isolation.enforced": "off"}
+
+	not decision.allow
+	[[violation.rule, violation.message] | some violation in decision.violations] == [[
+		"isolation.enforced",
+		"this gateway's back end cannot start this container: no such network",
+	]]
+}

@@ -13,6 +13,10 @@ test_chooses_a_profile[title] if {
 		"no build": [_npm(["run", "lint"]), "default"],
 		"named": [object.union(_npm(["ci"]), {"request": {"profile": "standard"}}), "standard"],
 		"unknown": [fixture.changed({"request": {"profile": "huge"}}), "huge"],
+		"workspace": [fixture.workspace({"door": "docker", "command": _npm(["ci"]).command}), "workspace"],
+		"a run of its principal": [fixture.workspace({"action": "run"}), "default"],
+		"named by its principal": [fixture.workspace({"request": {"profile": "standard"}}), "standard"],
+		"resumed": [fixture.workspace({"resume": {"profile": "build"}}), "build"],
 		"sandbox": [object.union(_npm(["ci"]), {"sandbox": {"profile": "default"}}), "default"],
 	}
 	sallyport.profile.name == name with input as given

@@ -85,3 +85,27 @@ test_the_allowance_has_the_least_tier_that_data_sets if {
 	terms.allowance.isolation == "" with input as fixture.run
 	terms.allowance.isolation == "gvisor" with input as fixture.run with data.config.base.isolation as "gvisor"
 }
+
+test_a_star_leaves_out_workspace_and_root if {
+	terms.profiles == {"default", "standard"} with input as fixture.run
+		with data.config.profiles.build.root as true
+		with data.config.profiles.workspace.root as false
+}
+
+test_labels_combine_with_the_workspace_label[title] if {
+	some title, [a, b, profiles] in {
+		"other terms": [{"rate": 1}, {}, {"default", "standard", "build", "workspace"}],
+		"a list": [{"profiles": ["standard"]}, {}, {"standard", "workspace"}],
+		"withdrawn": [{"workspace": false}, {}, {"default", "standard", "build"}],
+		"named by all": [{"workspace": false, "profiles": ["workspace"]}, {"profiles": ["*", "workspace"]}, {"workspace"}],
+		"named by one": [{"workspace": false, "profiles": ["workspace", "build"]}, {"profiles": ["*"]}, {"build"}],
+	}
+	terms.profiles == profiles with input as fixture.workspace({"principal": {"labels": {"a": "1", "b": "1"}}})
+		with data.config.labels["a=1"] as a
+		with data.config.labels["b=1"] as b
+}
+
+test_a_disk_quota_is_stricter_than_the_default_share if {
+	terms.own.disk_bytes == 5 with input as fixture.changed({"principal": {"labels": {"a": "1", "b": "1"}}})
+		with data.config.labels as {"a=1": {"disk_bytes": 0}, "b=1": {"disk_bytes": 5}}
+}

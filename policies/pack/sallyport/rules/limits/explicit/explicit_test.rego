@@ -51,3 +51,16 @@ test_ignores_an_exec if {
 
 	found == set()
 }
+
+test_fix_has_a_workspaces_values if {
+	given := fixture.workspace({"request": {"limits": {"memory_bytes": 1, "millicores": 1, "pids": 1}}})
+	found := rule.deny with input as given with data.config.defaults.strict as true
+	{op | some finding in found; some op in finding.fix} == {{"op": "add", "path": "/container", "value": {
+		"network": "none",
+		"user": "0:0",
+		"read_only": false,
+		"cap_drop": ["ALL"],
+		"cap_add": given.spec.container.cap_add,
+		"no_new_privileges": true,
+	}}}
+}

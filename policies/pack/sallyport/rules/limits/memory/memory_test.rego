@@ -40,3 +40,15 @@ test_fix_frees_a_tmpfs_that_would_not_fit if {
 		["remove", "/container/tmpfs/0/size"],
 	]]}
 }
+
+test_fix_drops_a_shm_size_that_would_not_fit if {
+	given := object.union(
+		fixture.limited("container", {"memory_bytes": 0}),
+		{"request": {"container": {"shm_bytes": 67108865}}},
+	)
+	found := rule.deny with input as given
+	fixture.brief(found) == {["/limits/memory", [
+		["replace", "/limits/memory", "64MiB"],
+		["remove", "/container/shm_size"],
+	]]}
+}

@@ -41,3 +41,37 @@ test_fix_drops_what_only_that_profile_allowed if {
 		["remove", "/container/isolation"],
 	]]}
 }
+
+test_fix_of_a_create_is_the_workspace if {
+	given := fixture.workspace({"profile": "huge", "request": {"profile": "huge"}})
+	found := rule.deny with input as given
+	fixture.brief(found) == {["/profile", [["replace", "/profile", "workspace"]]]}
+}
+
+test_fix_drops_root_and_the_disk if {
+	given := fixture.changed({"profile": "workspace", "request": {
+		"profile": "workspace",
+		"program": {"user": "node"},
+		"limits": {"disk_bytes": 16777216},
+		"container": {
+			"user": "root",
+			"read_only": false,
+			"cap_add": ["KILL"],
+			"cap_drop": ["CHOWN"],
+			"mounts": [fixture.volume("/data")],
+		},
+	}})
+	found := rule.deny with input as given
+	some finding in found
+	endswith(finding.hint, "the label workspace=true grants this one")
+	{op.path: object.get(op, "value", null) | some op in finding.fix} == {
+		"/profile": "default",
+		"/user": null,
+		"/limits/disk": null,
+		"/container/user": "65534:65534",
+		"/container/read_only": true,
+		"/container/cap_add": null,
+		"/container/cap_drop": ["ALL"],
+		"/container/mounts/0": null,
+	}
+}

@@ -40,3 +40,19 @@ test_denies_what_a_main_process_asked_for if {
 	found := rule.deny with input as given
 	fixture.brief(found) == {["/limits/timeout", [["replace", "/limits/timeout", "600s"]]]}
 }
+
+_background := fixture.changed({
+	"request": {"background": true},
+	"spec": {"program": {"limits": {"timeout_ms": 1800000}}},
+})
+
+test_allows_a_background_process_the_ttl if {
+	given := object.union(_background, {"sandbox": {"profile": "default"}})
+	found := rule.deny with input as given
+	found == set()
+}
+
+test_denies_that_outside_a_sandbox if {
+	found := rule.deny with input as _background
+	fixture.brief(found) == {["/limits/timeout", []]}
+}

@@ -24,3 +24,11 @@ test_denies_a_missing_limit if {
 	found := rule.deny with input as given
 	fixture.brief(found) == {["", []]}
 }
+
+test_allows_an_operation_on_large_files[operation] if {
+	some operation, action in {"list": "get", "changes": "get", "move": "put", "delete": "put"}
+	transfer := {"operation": operation, "size_bytes": 0, "entries": [{"size_bytes": 1025}]}
+	given := fixture.changed({"action": action, "transfer": transfer})
+	found := rule.deny with input as given
+	found == set()
+}

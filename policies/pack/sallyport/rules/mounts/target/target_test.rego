@@ -51,3 +51,24 @@ test_denies_an_images_volume if {
 	found := rule.deny with input as given
 	fixture.brief(found) == {["", []]}
 }
+
+test_allows_a_volume_on_a_disk[target] if {
+	some target in ["/data", "/workspace", "/tmp"]
+	given := fixture.workspace_asking({"mounts": [fixture.volume(target)]})
+	found := rule.deny with input as given
+	found == set()
+}
+
+test_denies_a_volume_on_a_disk[target] if {
+	some target in ["/", "data", "/proc", "/.sallyport"]
+	given := fixture.workspace_asking({"mounts": [fixture.volume(target)]})
+	found := rule.deny with input as given
+	fixture.brief(found) == {["/container/mounts/0", [["remove", "/container/mounts/0"]]]}
+}
+
+test_denies_a_mount_that_hides_a_folder_of_the_disk[target] if {
+	some target in ["/workspace", "/tmp"]
+	given := fixture.workspace_asking({"mounts": [object.union(fixture.bind("/srv/in"), {"target": target})]})
+	found := rule.deny with input as given
+	fixture.brief(found) == {["/container/mounts/0", [["remove", "/container/mounts/0"]]]}
+}
