@@ -7,6 +7,8 @@
 //
 // Everything made here is labelled with its owner, and only what has that label
 // is ever removed. A container ends by itself when this process does.
+//
+// A kept disk is a container that is stopped rather than removed. The engine does not limit its size.
 package docker
 
 import (
@@ -17,6 +19,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -55,7 +58,6 @@ type Options struct {
 
 // Engine is a connection to a Docker engine. It is safe for concurrent use.
 type Engine struct {
-	runner.NoDisks
 	api              *client.Client
 	endpoint         endpoint
 	owner            owner
@@ -66,7 +68,11 @@ type Engine struct {
 
 	facts   atomic.Pointer[engineFacts]
 	images  *lru.Cache[string, localImage]      // by manifest digest
-	volumes *lru.Cache[string, populatedVolume] // by kind and manifest digest
+	volumes *lru.Cache[string, populatedVolume] // the guests', by manifest digest
+	systems *lru.Cache[string, systemFiles]
+	trees   *lru.Cache[string, imageTree]
+	// claimed has the ids of the disks that this process is running, making or removing.
+	claimed sync.Map
 }
 
 var _ runner.Backend = (*Engine)(nil)
@@ -96,6 +102,9 @@ func Open(o Options) (*Engine, error) {
 	maps.Copy(e.runtimes, o.Runtimes)
 	e.images, _ = lru.New[string, localImage](cacheSize) // fails only for a size below 1
 	e.volumes, _ = lru.New[string, populatedVolume](cacheSize)
+	e.trees, _ = lru.New[string, imageTree](treeCacheSize)
+	// A running container keeps the files that it has bound, even when their volume is gone.
+	e.systems, _ = lru.NewWithEvict(systemCacheSize, func(_ string, s systemFiles) { e.removeVolume(s.volume.name) })
 	return e, nil
 }
 
@@ -114,6 +123,7 @@ func (e *Engine) Close() error {
 		e.removeVolume(v.name)
 	}
 	e.volumes.Purge()
+	e.systems.Purge()
 	return e.api.Close()
 }
 

@@ -31,6 +31,7 @@ const (
 type engineFacts struct {
 	runner.Facts
 	Version, APIVersion, CgroupVersion, CgroupDriver string
+	CPUs                                             int
 	Rootless, Podman                                 bool
 	// Unconfined says that a container gets no seccomp filter unless it asks for one.
 	Unconfined bool
@@ -40,7 +41,7 @@ type engineFacts struct {
 // Assumed returns the facts that are known without asking an engine.
 func Assumed(o Options) runner.Facts {
 	facts := runner.FactsForTiers(func(tier string) bool { return o.Runtimes[tier] != "" })
-	facts.UserNamespace = runner.UserNamespaceHost
+	facts.UserNamespace, facts.KeptDisks = runner.UserNamespaceHost, keptTiers()
 	if at, _ := findEndpoint(o.Host, slog.New(slog.DiscardHandler)); at.host != "" { // Open reports what is wrong
 		facts.Sockets = sockets(at.host, system.Info{})
 	}
@@ -73,7 +74,7 @@ func (e *Engine) fetchFacts(ctx context.Context) (engineFacts, error) {
 		facts.Arch, facts.MemoryBytes, facts.Kernel = imageArch(info.Architecture), info.MemTotal, info.KernelVersion
 		facts.NoZstd = versions.LessThan(info.ServerVersion, zstdVersion) && versions.LessThanOrEqualTo(api, minAPIVersion)
 		facts.DataDir, facts.Lacks, facts.Sockets = info.DockerRootDir, missingFeatures(info, api), sockets(host, info)
-		facts.UserNamespace = runner.UserNamespaceHost
+		facts.UserNamespace, facts.KeptDisks, facts.CPUs = runner.UserNamespaceHost, keptTiers(), info.NCPU
 		if facts.Rootless || slices.Contains(info.SecurityOptions, "name=userns") {
 			facts.UserNamespace = runner.UserNamespaceShared
 		}

@@ -15,6 +15,9 @@ import (
 // oomWindow is how long before a container's end an OOM kill counts as its cause. An earlier one killed only a program.
 const oomWindow = 3 * time.Second
 
+// oomDelay is how long after a kept container's end an OOM kill may be reported. No removal follows to mark the last event.
+const oomDelay = 500 * time.Millisecond
+
 // exitSIGKILL is the exit code of a container whose first process got that signal.
 const exitSIGKILL = "137"
 
@@ -22,15 +25,24 @@ const exitSIGKILL = "137"
 type host struct {
 	engine *Engine
 	name   string
+	// release is set for the container of a kept disk. It frees the disk for its next use.
+	release func()
 	// inferred is set by OutOfMemory.
 	inferred atomic.Bool
 }
 
-// Destroy kills and removes the container. After a failure it may be tried again.
+// Destroy kills the container, and removes it unless it is kept. After a failure it may be tried again.
 func (h *host) Destroy() error {
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
-	return h.engine.remove(ctx, h.name)
+	if h.release == nil {
+		return h.engine.remove(ctx, h.name)
+	}
+	err := h.engine.stop(ctx, h.name)
+	if err == nil {
+		h.release()
+	}
+	return err
 }
 
 // OutOfMemory reports whether an OOM kill ended the container. The container
@@ -41,26 +53,42 @@ func (h *host) Destroy() error {
 func (h *host) OutOfMemory() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), eventTimeout)
 	defer cancel()
+	since := "1" // every event that it keeps, whatever its clock says
+	if h.release != nil {
+		// The container has the events of its earlier runs too.
+		if found, err := h.engine.api.ContainerInspect(ctx, h.name); err == nil && found.State != nil {
+			since = found.State.StartedAt
+		}
+	}
 	messages, errs := h.engine.api.Events(ctx, events.ListOptions{
-		Since:   "1", // every event that it keeps, whatever its clock says
+		Since:   since,
 		Filters: filters.NewArgs(filters.Arg("type", "container"), filters.Arg("container", h.name)),
 	})
 	var killed, died time.Time
 	var sigkill, byEngine bool
+	infer := func() bool {
+		facts, err := h.engine.cachedFacts(ctx)
+		h.inferred.Store(sigkill && !byEngine && err == nil && facts.CgroupVersion == "2")
+		return h.inferred.Load()
+	}
+	var settled <-chan time.Time
 	for {
 		select {
+		case <-settled:
+			return infer()
 		case m := <-messages:
 			switch m.Action {
 			case events.ActionOOM:
 				killed = time.Unix(0, m.TimeNano)
 			case events.ActionDie:
 				died, sigkill = time.Unix(0, m.TimeNano), m.Actor.Attributes["exitCode"] == exitSIGKILL
+				if h.release != nil {
+					settled = time.After(oomDelay)
+				}
 			case events.ActionKill:
 				byEngine = true
 			case events.ActionDestroy:
-				facts, err := h.engine.cachedFacts(ctx)
-				h.inferred.Store(sigkill && !byEngine && err == nil && facts.CgroupVersion == "2")
-				return h.inferred.Load()
+				return infer()
 			}
 			// The two come in either order.
 			if !killed.IsZero() && !died.IsZero() && died.Sub(killed) < oomWindow {

@@ -49,7 +49,7 @@ func TestABareImageRunsAndNoneOfItsSettingsApply(t *testing.T) {
 	}
 }
 
-func TestConcurrentFirstUsesLoadOnceAndFillOneVolume(t *testing.T) {
+func TestConcurrentFirstUsesLoadOnceAndFillEachVolumeOnce(t *testing.T) {
 	bare, r := bareImage(t, v1.Config{}), newRig(t, docker.Options{PlainNetworkNone: true})
 	var opened atomic.Int32
 	open := bare.Open
@@ -71,7 +71,7 @@ func TestConcurrentFirstUsesLoadOnceAndFillOneVolume(t *testing.T) {
 		wantLook(t, sandbox)
 		sandbox.Close()
 	}
-	if opened.Load() != 1 || len(r.volumes()) != 1 {
+	if opened.Load() != 1 || len(r.volumes()) != 2 { // the guest, and the system files
 		t.Errorf("opened %d times, with %d volumes", opened.Load(), len(r.volumes()))
 	}
 }

@@ -20,11 +20,17 @@ const (
 	labelDeadline = "dev.sallyport.deadline"
 	// labelImage is on a volume: the manifest digest of the image that it came from.
 	labelImage = "dev.sallyport.image"
+	// These are on the container of a kept disk: its id, and its [diskRecord].
+	labelDisk       = "dev.sallyport.disk"
+	labelDiskRecord = "dev.sallyport.disk.record"
 )
 
 // namePrefix begins the name of every container and volume. A container inherits
 // its image's labels, but never a name.
 const namePrefix = "sallyport-"
+
+// diskPrefix begins the name of a kept disk's container.
+const diskPrefix = namePrefix + "disk-"
 
 // owner labels what one gateway process makes in an engine that others share.
 type owner struct{ gateway, instance string }
@@ -51,10 +57,15 @@ func (o owner) repository() string {
 	return fmt.Sprintf("sallyport.local/loaded/%x", sum[:8])
 }
 
+// layers holds a tag for each commit of a disk.
+func (o owner) layers() string { return o.repository() + "-disks" }
+
 func (o owner) tag(digest string) string {
 	return o.repository() + ":" + strings.TrimPrefix(digest, "sha256:")
 }
 
 func newName() string { return namePrefix + strings.ToLower(rand.Text()) }
+
+func newDiskName() string { return diskPrefix + strings.ToLower(rand.Text()) }
 
 func baseTag(id string) string { return "sallyport.local/base:" + strings.TrimPrefix(id, "sha256:") }

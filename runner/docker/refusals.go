@@ -26,8 +26,8 @@ func requirements(c runner.Container) []runner.Requirement {
 		{Met: c.Network == "none" || c.Network == "bridge", Reason: fmt.Sprintf("the network %q is neither none nor bridge", c.Network)},
 		{Met: !rootOnDisk || !hostsRoot || slices.Contains(c.Unenforced, runner.UnenforcedUserNamespace),
 			Reason: "root would be the host's root, and it was not admitted with this unenforced: " + runner.UnenforcedUserNamespace},
-		{Met: !rootOnDisk || c.Network != "bridge" || slices.Contains(c.Unenforced, runner.UnenforcedDisk),
-			Reason: "with a network, root could write past the disk's limit through the engine's /etc/resolv.conf"},
+		{Met: c.Limits.DiskBytes <= 0 || slices.Contains(c.Unenforced, runner.UnenforcedDisk),
+			Reason: "the engine cannot limit a disk, and it was not admitted with this unenforced: " + runner.UnenforcedDisk},
 	}
 }
 

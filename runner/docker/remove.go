@@ -3,6 +3,7 @@ package docker
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,16 +17,20 @@ import (
 )
 
 // Sweep removes this gateway's containers whose deadline is before now, whichever
-// of its processes made them, and returns their names.
+// of its processes made them, and returns their names. That of a kept disk is only stopped.
 func (e *Engine) Sweep(ctx context.Context, now time.Time) (removed []string, err error) {
 	return e.removeWhere(ctx, func(labels map[string]string) bool { return runner.PastDeadline(labels[labelDeadline], now) })
 }
 
 // RemoveOthers removes the containers of this gateway's other instances, and
-// returns their names. The caller must know that those instances have ended.
+// returns their names. Those of kept disks are only stopped. The caller must know that those instances have ended.
 func (e *Engine) RemoveOthers(ctx context.Context) ([]string, error) {
 	other := func(labels map[string]string) bool { return labels[labelInstance] != e.owner.instance }
-	removed, err := e.removeWhere(ctx, other)
+	removed, err := e.removeWhere(ctx, func(labels map[string]string) bool {
+		// A container that was resumed has the label of the instance that made it.
+		_, resumed := e.claimed.Load(labels[labelDisk])
+		return other(labels) && !resumed
+	})
 	if err == nil {
 		_, err = e.removeVolumes(ctx, other)
 	}
@@ -41,8 +46,22 @@ func (e *Engine) removeWhere(ctx context.Context, due func(labels map[string]str
 		if len(c.Names) == 0 || !strings.HasPrefix(c.Names[0], "/"+namePrefix) || !due(c.Labels) {
 			return "", nil
 		}
+		if strings.HasPrefix(c.Names[0], "/"+diskPrefix) {
+			if (keptDisk{container: c}).running() {
+				return "", e.stop(ctx, c.ID)
+			}
+			return "", nil
+		}
 		return c.Names[0][1:], e.remove(ctx, c.ID)
 	})
+}
+
+// stop returns once the container has ended. Its stop signal is SIGKILL.
+func (e *Engine) stop(ctx context.Context, name string) error {
+	if err := e.api.ContainerStop(ctx, name, container.StopOptions{}); err != nil && !errdefs.IsNotFound(err) {
+		return e.wrapError("stopping the container "+name, err)
+	}
+	return nil
 }
 
 // remove returns once the container is gone, whoever removes it.
@@ -71,16 +90,17 @@ func (e *Engine) Prune(ctx context.Context, keep func(digest string) bool) (remo
 	if err != nil {
 		return nil, err
 	}
-	// The engine does not count the bind of a hosts file as a use of its volume.
+	// The engine does not count the bind of a system file as a use of its volume.
 	volumes, volumeErr := e.removeVolumes(ctx, func(labels map[string]string) bool {
 		manifest := labels[labelImage]
 		return manifest == "" || (!keep(manifest) && !usedInstances[labels[labelInstance]])
 	})
+	layers, layerErr := e.removeOrphanLayers(ctx, usedImages)
 	images, imageErr := e.removeImages(ctx, usedImages, keep)
-	return append(images, volumes...), errors.Join(imageErr, volumeErr)
+	return slices.Concat(layers, images, volumes), errors.Join(layerErr, imageErr, volumeErr)
 }
 
-// ImagesInUse returns the image IDs of all the engine's containers. An ID is a
+// ImagesInUse returns the image IDs of all the engine's containers, and those under kept disks. An ID is a
 // config digest or a manifest digest, depending on the engine.
 func (e *Engine) ImagesInUse(ctx context.Context) (map[string]bool, error) {
 	images, _, err := e.inUse(ctx)
@@ -95,6 +115,9 @@ func (e *Engine) inUse(ctx context.Context) (images, instances map[string]bool, 
 	images, instances = map[string]bool{}, map[string]bool{}
 	for _, c := range containers {
 		images[c.ImageID] = true
+		if d, ok := asDisk(c); ok {
+			images[d.ImageID] = true
+		}
 		instances[c.Labels[labelInstance]] = true
 	}
 	return images, instances, nil

@@ -16,6 +16,7 @@ const (
 	nanoPerMilli = 1_000_000
 	hostsPath    = "/etc/hosts"
 	sharedMemory = "/dev/shm"
+	pinPath      = "/dev/.sallyport"
 )
 
 // prepared has the engine's own names for the runtime, image and volumes of a launch. None of it comes from a caller.
@@ -29,14 +30,17 @@ type prepared struct {
 	image       localImage
 	// guest is the volume that holds the guest, when the image does not.
 	guest populatedVolume
-	// hosts is the volume with a hosts file, when the engine is to skip its network set-up.
-	hosts populatedVolume
+	// skipNetwork says that the engine is to skip its network set-up.
+	skipNetwork bool
+	system      systemFiles
 }
 
-// createRequest is the body of the engine's create call.
+// createRequest is the body of the engine's create call, and what follows it.
 type createRequest struct {
 	config *container.Config
 	host   *container.HostConfig
+	// placed is copied into the root before the start.
+	placed []placedFile
 }
 
 // request builds the engine's create request. The launch must have passed [checkLaunch]. Every
@@ -44,6 +48,7 @@ type createRequest struct {
 func request(launch runner.Launch, at prepared) createRequest {
 	c := launch.Container
 	return createRequest{
+		placed: at.system.placed,
 		config: &container.Config{
 			Image:       at.image.id,
 			Entrypoint:  guest.Args(launch.Deadline),
@@ -57,7 +62,7 @@ func request(launch runner.Launch, at prepared) createRequest {
 			// The guest's input ends with our connection, and the guest with its input.
 			OpenStdin: true, StdinOnce: true,
 			AttachStdin: true, AttachStdout: true, AttachStderr: true,
-			NetworkDisabled: at.hosts.name != "",
+			NetworkDisabled: at.skipNetwork,
 		},
 		host: &container.HostConfig{
 			Runtime:        at.runtime,
@@ -69,10 +74,11 @@ func request(launch runner.Launch, at prepared) createRequest {
 			CapDrop:        c.CapDrop,
 			SecurityOpt:    securityOptions(c, at),
 			Resources:      resources(c, at),
-			Mounts:         mounts(c, at),
+			Mounts:         append(mounts(c, at), pin(launch, at)...),
 			Tmpfs:          tmpfs(c, at),
 			Init:           new(false), // the guest must be PID 1
-			AutoRemove:     true,
+			AutoRemove:     launch.Disk == nil,
+			ExtraHosts:     extraHosts(c, at),
 			LogConfig:      container.LogConfig{Type: "none"},
 		},
 	}
@@ -135,26 +141,50 @@ func mounts(c runner.Container, at prepared) (all []mount.Mount) {
 			bind(m.Source, path.Clean(m.Target), m.ReadOnly)
 		}
 	}
-	if at.hosts.name != "" {
-		bind(path.Join(at.hosts.folder, path.Base(hostsPath)), hostsPath, true)
+	for _, target := range at.system.bound {
+		bind(path.Join(at.system.volume.folder, path.Base(target)), target, true)
 	}
 	if at.guest.name != "" {
-		// If the volume has been removed the engine makes an empty one. Without
-		// NoCopy it would fill that from this image, for every later container.
-		all = append(all, mount.Mount{Type: mount.TypeVolume, Source: at.guest.name, Target: runner.GuestDir,
-			ReadOnly: true, VolumeOptions: &mount.VolumeOptions{NoCopy: true, Labels: at.owner.labels()}})
+		all = append(all, readOnlyVolume(at.guest, runner.GuestDir, at.owner))
+	}
+	return all
+}
+
+// pin mounts the volume of a kept container's system files. The engine does not count
+// the binds as a use of it, and the container needs them each time that it starts.
+func pin(launch runner.Launch, at prepared) []mount.Mount {
+	if launch.Disk == nil || len(at.system.bound) == 0 {
+		return nil
+	}
+	return []mount.Mount{readOnlyVolume(at.system.volume, pinPath, at.owner)}
+}
+
+func readOnlyVolume(v populatedVolume, target string, o owner) mount.Mount {
+	// If the volume has been removed the engine makes an empty one. Without
+	// NoCopy it would fill that from this image, for every later container.
+	return mount.Mount{Type: mount.TypeVolume, Source: v.name, Target: target,
+		ReadOnly: true, VolumeOptions: &mount.VolumeOptions{NoCopy: true, Labels: o.labels()}}
+}
+
+// closedVolumes covers the image's volumes, to each of which the engine would give unlimited space on its disk.
+func closedVolumes(image localImage, mounts []mount.Mount) map[string]string {
+	all := map[string]string{}
+	for _, target := range image.volumes {
+		all[target] = "ro,noexec,nosuid,nodev,size=4096"
+	}
+	for _, m := range mounts {
+		delete(all, m.Target)
 	}
 	return all
 }
 
 func tmpfs(c runner.Container, at prepared) map[string]string {
-	all := map[string]string{}
-	// The engine would give each of the image's volumes unlimited space on its disk.
-	for _, target := range at.image.volumes {
-		all[target] = "ro,noexec,nosuid,nodev,size=4096"
-	}
-	for _, m := range mounts(c, at) {
-		delete(all, m.Target)
+	all := closedVolumes(at.image, mounts(c, at))
+	// The engine cannot leave one of the image's volumes on the root, so where that must be writable it is in memory.
+	for _, folder := range diskFolders(c) {
+		if _, closed := all[folder]; closed {
+			all[folder] = runner.Tmpfs{SizeBytes: c.Limits.DiskBytes, Exec: true}.Options(c.User)
+		}
 	}
 	if c.ShmBytes > 0 && !c.Covers(sharedMemory) {
 		all[sharedMemory] = fmt.Sprintf("rw,noexec,nosuid,nodev,size=%d,mode=1777", c.ShmBytes)

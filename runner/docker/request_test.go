@@ -27,6 +27,7 @@ func sampleLaunch() runner.Launch {
 			Namespaces: runner.Namespaces{PID: "private", IPC: "none", UTS: "private", User: "host", Cgroup: "private"},
 			Mounts:     []runner.Mount{{Type: "bind", Kind: "folder", Source: "/srv/in", Target: "/in", ReadOnly: true}},
 			Tmpfs:      []runner.Tmpfs{{Target: "/tmp", SizeBytes: 100}, {Target: "/build/", SizeBytes: 200, Exec: true}},
+			ShmBytes:   300,
 			Limits:     runner.ContainerLimits{MemoryBytes: 1000, Millicores: 500, PIDs: 16},
 			Overhead:   runner.Overhead{MemoryBytes: 24, PIDs: 10},
 		},
@@ -41,7 +42,8 @@ func TestTheWholeRequest(t *testing.T) {
 	got := request(launch, prepared{
 		owner: owner{"g", "i"}, runtime: "runc",
 		image: localImage{id: "id", env: []string{"GODEBUG=x=1", "GOMAXPROCS=9", "=odd"}, volumes: []string{"/build", "/data", "/in"}},
-		guest: populatedVolume{name: "gv"}, hosts: populatedVolume{name: "hv", folder: "/volumes/hv"},
+		guest: populatedVolume{name: "gv"}, skipNetwork: true,
+		system: systemFiles{volume: populatedVolume{name: "hv", folder: "/volumes/hv"}, bound: []string{"/etc/hosts"}},
 	})
 	alone := &mount.BindOptions{NonRecursive: true}
 	want := createRequest{
@@ -65,9 +67,10 @@ func TestTheWholeRequest(t *testing.T) {
 					VolumeOptions: &mount.VolumeOptions{NoCopy: true, Labels: map[string]string{labelGateway: "g", labelInstance: "i"}}},
 			},
 			Tmpfs: map[string]string{
-				"/tmp":   "rw,noexec,nosuid,nodev,size=100,mode=1777,uid=7,gid=8",
-				"/build": "rw,exec,nosuid,nodev,size=200,mode=1777,uid=7,gid=8",
-				"/data":  "ro,noexec,nosuid,nodev,size=4096",
+				"/tmp":     "rw,noexec,nosuid,nodev,size=100,mode=1777,uid=7,gid=8",
+				"/build":   "rw,exec,nosuid,nodev,size=200,mode=1777,uid=7,gid=8",
+				"/dev/shm": "rw,noexec,nosuid,nodev,size=300,mode=1777",
+				"/data":    "ro,noexec,nosuid,nodev,size=4096",
 			},
 		},
 	}
@@ -83,6 +86,10 @@ func TestRefusalsComeBeforeAnyEngineCall(t *testing.T) {
 		edit func(*box)
 	}{
 		{`options ["Sysctls"] are not supported`, func(c *box) { c.Unsupported = []string{"Sysctls"} }},
+		{"unenforced: disk", func(c *box) { c.ReadOnly, c.Limits.DiskBytes = false, 1 }},
+		{"unenforced: user_namespace", func(c *box) {
+			c.User, c.ReadOnly, c.Limits.DiskBytes, c.Unenforced = "00:0", false, 1, []string{runner.UnenforcedDisk}
+		}},
 		{"never privileged", func(c *box) { c.Privileged = true }},
 		{"never shares a namespace", func(c *box) { c.Namespaces.PID = "host" }},
 		{"never shares a namespace", func(c *box) { c.Namespaces.IPC = "container:x" }},
@@ -118,10 +125,14 @@ func TestRefusalsComeBeforeAnyEngineCall(t *testing.T) {
 		if !errors.Is(err, runner.ErrUnenforced) || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("case %d: got %v, want %q", i, err, c.want)
 		}
+		if got := Refusals(launch.Container); !strings.Contains(strings.Join(got, "; "), c.want) {
+			t.Errorf("case %d: got the refusals %q, want %q", i, got, c.want)
+		}
 	}
 	for want, edit := range map[string]func(*runner.Launch){
 		"by its digests":       func(l *runner.Launch) { l.Image.Config = "python:latest" },
 		"named by its digests": func(l *runner.Launch) { l.Image.GuestFrom = &runner.Image{} },
+		"cannot be kept":       func(l *runner.Launch) { l.Container.Isolation, l.Disk = runner.IsolationGVisor, &runner.Disk{ID: "a"} },
 		"no deadline":          func(l *runner.Launch) { l.Deadline = time.Time{} },
 	} {
 		launch := sampleLaunch()

@@ -17,7 +17,7 @@ import (
 )
 
 // Start implements [runner.Backend]. Once an image has been used, it takes three
-// engine calls: create, attach and start.
+// engine calls: create, attach and start. A disk takes more.
 func (e *Engine) Start(ctx context.Context, launch runner.Launch) (runner.Sandbox, error) {
 	if err := checkLaunch(launch); err != nil {
 		return nil, err
@@ -27,7 +27,7 @@ func (e *Engine) Start(ctx context.Context, launch runner.Launch) (runner.Sandbo
 		if err != nil {
 			return nil, err
 		}
-		sandbox, err := e.start(ctx, request(launch, at))
+		sandbox, err := e.start(ctx, launch, at)
 		if err == nil || ctx.Err() != nil || errors.Is(err, runner.ErrUnenforced) || errors.Is(err, runner.ErrUnavailable) {
 			return sandbox, err
 		}
@@ -51,7 +51,7 @@ func (e *Engine) Provide(ctx context.Context, image runner.Image) error {
 
 func (e *Engine) provide(ctx context.Context, image runner.Image, at *prepared) (err error) {
 	if at.image, err = e.image(ctx, image); err == nil && image.GuestFrom != nil {
-		at.guest, err = e.volume(ctx, guestVolume, *image.GuestFrom)
+		at.guest, err = e.guestVolume(ctx, *image.GuestFrom)
 	}
 	return err
 }
@@ -73,16 +73,12 @@ func (e *Engine) prepare(ctx context.Context, launch runner.Launch) (prepared, e
 	if required := runner.RequireUserNamespace(launch.Container, facts.UserNamespace); !required.Met {
 		return at, runner.Unenforced("%s", required.Reason)
 	}
-	if c := launch.Container; c.Limits.DiskBytes > 0 && facts.DiskLimit == "" && !slices.Contains(c.Unenforced, runner.UnenforcedDisk) {
-		return at, runner.Unenforced("the engine cannot limit a disk, and it was not admitted with this unenforced: %s", runner.UnenforcedDisk)
-	}
 	at.unconfined, at.systemdSwap = facts.Unconfined, facts.CgroupVersion == "2" && facts.CgroupDriver == "systemd"
 	if err := e.provide(ctx, launch.Image, &at); err != nil {
 		return at, err
 	}
-	if e.skipNetworkSetup && canSkipNetworkSetup(launch.Container, facts) {
-		at.hosts, err = e.volume(ctx, hostsVolume, launch.Image.GuestSource())
-	}
+	at.skipNetwork = e.skipNetworkSetup && canSkipNetworkSetup(launch.Container, facts)
+	at.system, err = e.systemFiles(ctx, launch.Image, needsOf(launch.Container, at, facts.CPUs))
 	return at, err
 }
 
@@ -101,7 +97,7 @@ func (e *Engine) evictMissing(ctx context.Context, image runner.Image, at prepar
 		e.images.Remove(image.Manifest)
 		lost = true
 	}
-	for _, v := range []populatedVolume{at.guest, at.hosts} {
+	for _, v := range []populatedVolume{at.guest, at.system.volume} {
 		if v.name != "" && e.volumeMissing(ctx, v) {
 			e.forgetVolume(v.name)
 			e.removeVolume(v.name)
@@ -111,8 +107,11 @@ func (e *Engine) evictMissing(ctx context.Context, image runner.Image, at prepar
 	return lost
 }
 
-func (e *Engine) start(ctx context.Context, r createRequest) (runner.Sandbox, error) {
-	h := &host{engine: e, name: newName()}
+func (e *Engine) start(ctx context.Context, launch runner.Launch, at prepared) (runner.Sandbox, error) {
+	if launch.Disk != nil {
+		return e.startKept(ctx, launch, at)
+	}
+	r, h := request(launch, at), &host{engine: e, name: newName()}
 	attach := func() (*guest.Stream, error) { return e.createAndAttach(ctx, r, h.name) }
 	if r.host.Runtime == e.runtimes[runner.IsolationGVisor] {
 		return guest.Start(ctx, gvisorHost{h}, attach)
@@ -132,7 +131,17 @@ func (e *Engine) createAndAttach(ctx context.Context, r createRequest, name stri
 	if err := errors.Join(checkWarnings(created.Warnings), ctx.Err()); err != nil {
 		return nil, err
 	}
-	attached, err := e.api.ContainerAttach(calls, created.ID, container.AttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
+	if err := e.place(calls, created.ID, "/", r.placed); err != nil {
+		return nil, e.wrapError("preparing the container's root", err)
+	}
+	return e.attach(ctx, created.ID)
+}
+
+// attach attaches to a container that is not running, and starts it.
+func (e *Engine) attach(ctx context.Context, id string) (*guest.Stream, error) {
+	calls, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
+	defer cancel()
+	attached, err := e.api.ContainerAttach(calls, id, container.AttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
 	if err != nil {
 		return nil, e.wrapError("attaching to the container", err)
 	}
@@ -140,7 +149,7 @@ func (e *Engine) createAndAttach(ctx context.Context, r createRequest, name stri
 		_, err := stdcopy.StdCopy(stdout, stderr, attached.Reader)
 		return err
 	})
-	if err := e.api.ContainerStart(calls, created.ID, container.StartOptions{}); err != nil {
+	if err := e.api.ContainerStart(calls, id, container.StartOptions{}); err != nil {
 		stream.Close()
 		return nil, e.wrapError("starting the container", err)
 	}

@@ -1,11 +1,9 @@
 package docker
 
 import (
-	"archive/tar"
-	"bytes"
 	"context"
 	"errors"
-	"path"
+	"slices"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -17,69 +15,66 @@ import (
 	"github.com/sallyport-dev/sallyport/runner/guest"
 )
 
-type volumeKind string
-
-const (
-	guestVolume volumeKind = "guest"
-	hostsVolume volumeKind = "hosts"
-)
-
 // populatedVolume is a volume that this Engine made under a random name and populated completely. No
-// other is ever mounted, so a volume left by a crash or made by another process cannot matter.
+// other is mounted in a new container, so a volume left by a crash or made by another process cannot matter.
 type populatedVolume struct {
 	name string
 	// folder is its path on the engine's machine.
 	folder string
 }
 
-// volume returns a volume of the given kind, which it populates through a container of the source image.
-func (e *Engine) volume(ctx context.Context, kind volumeKind, source runner.Image) (populatedVolume, error) {
-	return cached(ctx, e, e.volumes, string(kind)+" "+source.Manifest, func(ctx context.Context) (populatedVolume, error) {
-		// Filling is rare, and the image may have been pruned since its last use.
-		e.images.Remove(source.Manifest)
-		local, err := e.image(ctx, source)
-		if err != nil {
-			return populatedVolume{}, err
-		}
-		labels := e.owner.labels()
-		labels[labelImage] = source.Manifest
-		made, err := e.api.VolumeCreate(ctx, volume.CreateOptions{Name: newName(), Driver: "local", Labels: labels})
-		if err == nil {
-			if err = e.populate(ctx, kind, made.Name, local); err != nil {
-				e.removeVolume(made.Name)
+// guestVolume returns a volume that holds the image's guest.
+func (e *Engine) guestVolume(ctx context.Context, source runner.Image) (populatedVolume, error) {
+	return cached(ctx, e, e.volumes, "guest "+source.Manifest, func(ctx context.Context) (populatedVolume, error) {
+		made, err := e.newVolume(ctx, source, false, func(helper string) error {
+			_, err := e.api.ContainerStatPath(ctx, helper, guest.Path)
+			if errdefs.IsNotFound(err) {
+				return errors.New("the image " + source.Manifest + " holds no guest")
 			}
-		}
-		return populatedVolume{name: made.Name, folder: made.Mountpoint}, e.wrapError("preparing the "+string(kind)+" volume", err)
+			return err
+		})
+		return made, e.wrapError("preparing the guest volume", err)
 	})
 }
 
-// populate mounts the volume in a container that is never started. The engine copies
-// the image's folder into an empty volume when it creates the container.
-func (e *Engine) populate(ctx context.Context, kind volumeKind, name string, source localImage) (err error) {
+// newVolume makes a volume, and calls fill with a helper that has it at [runner.GuestDir].
+// Unless it is to be empty, the engine has by then copied the image's folder into it.
+func (e *Engine) newVolume(ctx context.Context, source runner.Image, empty bool, fill func(helper string) error) (populatedVolume, error) {
+	// Filling is rare, and the image may have been pruned since its last use.
+	e.images.Remove(source.Manifest)
+	local, err := e.image(ctx, source)
+	if err != nil {
+		return populatedVolume{}, err
+	}
+	labels := e.owner.labels()
+	labels[labelImage] = source.Manifest
+	made, err := e.api.VolumeCreate(ctx, volume.CreateOptions{Name: newName(), Driver: "local", Labels: labels})
+	if err != nil {
+		return populatedVolume{}, err
+	}
+	err = e.withHelper(ctx, local, []mount.Mount{{Type: mount.TypeVolume, Source: made.Name, Target: runner.GuestDir,
+		VolumeOptions: &mount.VolumeOptions{NoCopy: empty, Labels: e.owner.labels()}}}, fill)
+	if err != nil {
+		e.removeVolume(made.Name)
+	}
+	return populatedVolume{name: made.Name, folder: made.Mountpoint}, err
+}
+
+// withHelper calls use with the name of a container of the image, which is never started.
+func (e *Engine) withHelper(ctx context.Context, image localImage, mounts []mount.Mount, use func(helper string) error) (err error) {
 	helper := &host{engine: e, name: newName()}
 	defer func() { err = errors.Join(err, helper.Destroy()) }()
-	_, err = e.api.ContainerCreate(ctx,
-		&container.Config{Image: source.id, Entrypoint: []string{guest.Path}, WorkingDir: "/",
-			Labels: e.owner.containerLabels("", time.Now().Add(callTimeout))},
-		&container.HostConfig{NetworkMode: "none", Mounts: []mount.Mount{{Type: mount.TypeVolume, Source: name, Target: runner.GuestDir,
-			VolumeOptions: &mount.VolumeOptions{NoCopy: kind != guestVolume, Labels: e.owner.labels()}}}},
-		nil, nil, helper.name)
-	if err != nil {
+	config, settings := neverStarted(image, mounts, e.owner.containerLabels("", time.Now().Add(loadTimeout)))
+	if _, err := e.api.ContainerCreate(ctx, config, settings, nil, nil, helper.name); err != nil {
 		return err
 	}
-	if kind == guestVolume {
-		_, err = e.api.ContainerStatPath(ctx, helper.name, guest.Path)
-		if errdefs.IsNotFound(err) {
-			return errors.New("the image " + source.id + " holds no guest")
-		}
-		return err
-	}
-	var archive bytes.Buffer
-	files := tar.NewWriter(&archive)
-	if err := errors.Join(writeFile(files, path.Base(hostsPath), []byte(runner.HostsFile)), files.Close()); err != nil {
-		return err
-	}
-	return e.api.CopyToContainer(ctx, helper.name, runner.GuestDir, &archive, container.CopyToContainerOptions{})
+	return use(helper.name)
+}
+
+// neverStarted describes a container that only holds files. It cannot run, whoever tries.
+func neverStarted(image localImage, mounts []mount.Mount, labels map[string]string) (*container.Config, *container.HostConfig) {
+	return &container.Config{Image: image.id, Entrypoint: []string{"/dev/null"}, WorkingDir: "/", Labels: labels},
+		&container.HostConfig{NetworkMode: "none", Mounts: mounts, Tmpfs: closedVolumes(image, mounts)}
 }
 
 // volumeMissing reports whether a volume is gone, or is an empty one that the engine
@@ -89,10 +84,20 @@ func (e *Engine) volumeMissing(ctx context.Context, v populatedVolume) bool {
 	return errdefs.IsNotFound(err) || (err == nil && got.Labels[labelImage] == "")
 }
 
+func (e *Engine) volumeCached(name string) bool {
+	return slices.ContainsFunc(e.volumes.Values(), func(v populatedVolume) bool { return v.name == name }) ||
+		slices.ContainsFunc(e.systems.Values(), func(s systemFiles) bool { return s.volume.name == name })
+}
+
 func (e *Engine) forgetVolume(name string) {
 	for _, key := range e.volumes.Keys() {
 		if v, _ := e.volumes.Peek(key); v.name == name {
 			e.volumes.Remove(key)
+		}
+	}
+	for _, key := range e.systems.Keys() {
+		if s, _ := e.systems.Peek(key); s.volume.name == name {
+			e.systems.Remove(key)
 		}
 	}
 }

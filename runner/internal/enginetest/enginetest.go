@@ -5,6 +5,7 @@ package enginetest
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -34,6 +35,13 @@ func Open(t testing.TB, o docker.Options) *docker.Engine {
 	t.Cleanup(func() {
 		ctx := context.Background()
 		if _, err := engine.Sweep(ctx, time.Now().AddDate(1, 0, 0)); err != nil {
+			t.Error(err)
+		}
+		disks, err := engine.ListDisks(ctx)
+		for id := range disks {
+			err = errors.Join(err, engine.RemoveDisk(ctx, id))
+		}
+		if err != nil {
 			t.Error(err)
 		}
 		if _, err := engine.Prune(ctx, func(string) bool { return false }); err != nil {
