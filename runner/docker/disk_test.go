@@ -52,7 +52,7 @@ func TestADiskOutlivesItsGateway(t *testing.T) {
 	ctx, first := t.Context(), newRig(t, docker.Options{})
 	launch := onDisk(enginetest.Launch(t, plain), &runner.Disk{ID: "a"})
 	sandbox := enginetest.StartOn(t, first, launch)
-	wantShell(t, sandbox, `echo kept >file; cp /etc/passwd /etc/new; echo u:x:7:7::/:/bin/sh >>/etc/new; mv /etc/new /etc/passwd`, "")
+	wantShell(t, sandbox, `echo kept >file; cp /etc/passwd /etc/new; echo u:x:777:777::/:/bin/sh >>/etc/new; mv /etc/new /etc/passwd`, "")
 	made := first.containers()[0].ID
 	wantError(t, first.RemoveDisk(ctx, "a"), nil, "is in use")
 
@@ -68,7 +68,7 @@ func TestADiskOutlivesItsGateway(t *testing.T) {
 	must(next.Sweep(ctx, launch.Deadline.Add(time.Hour)))
 	must(next.Prune(ctx, func(string) bool { return false }))
 
-	const look = `cat file; id -nu 7; getent hosts "$(uname -n)" | tr -s ' '`
+	const look = `cat file; id -nu 777; getent hosts "$(uname -n)" | tr -s ' '`
 	sandbox = enginetest.StartOn(t, next, launch)
 	must(next.RemoveOthers(ctx))
 	wantShell(t, sandbox, look, "kept\nu\n127.0.0.1 sandbox")
@@ -80,7 +80,12 @@ func TestADiskOutlivesItsGateway(t *testing.T) {
 	launch.Container.Hostname = "other"
 	sandbox = enginetest.StartOn(t, next, launch)
 	wantShell(t, sandbox, look, "kept\nu\n127.0.0.1 other")
+	wantShell(t, sandbox, "truncate -s 2M /etc/group", "")
 	must(0, sandbox.Close())
+	for _, launch.Container.User = range []string{"0:0", "1:1"} {
+		_, err = next.Start(ctx, launch)
+		wantError(t, err, runner.ErrFileType, "/etc/group")
+	}
 	if sizes := must(next.ListDisks(ctx)); len(sizes) != 1 || sizes["a"] <= 0 || len(next.containers()) != 1 {
 		t.Errorf("the disks are %v, in %d containers", sizes, len(next.containers()))
 	}

@@ -42,7 +42,7 @@ func TestAssumedFactsComeFromTheOptionsAndTheEnvironment(t *testing.T) {
 	} {
 		t.Setenv("DOCKER_HOST", c.variable)
 		got := docker.Assumed(docker.Options{Host: c.host, Runtimes: map[string]string{"microvm": "kata", "gvisor": "", "container": "crun"}})
-		want := runner.Facts{Sockets: c.sockets, UserNamespace: "host", Tiers: []string{"container", "microvm"}, Overheads: map[string]runner.Overhead{
+		want := runner.Facts{Sockets: c.sockets, UserNamespace: "host", KeptDisks: []string{"container"}, Tiers: []string{"container", "microvm"}, Overheads: map[string]runner.Overhead{
 			"container": runner.DefaultOverhead("container"), "microvm": runner.DefaultOverhead("microvm"),
 		}}
 		if diff := cmp.Diff(want, got); diff != "" {

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/containerd/errdefs"
+
 	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/runner/guest"
 )
@@ -42,12 +44,20 @@ func (e *Engine) startKept(ctx context.Context, launch runner.Launch, at prepare
 			return nil, runner.Unenforced("the disk %q belongs to another image, %s", source.ID, source.Manifest)
 		}
 		if disk.Resume && source.Settings == record.Settings && sameDeadline(source.container.Labels[labelDeadline], launch.Deadline) {
+			if err := e.checkUserFiles(ctx, source.name()); err != nil {
+				return nil, err
+			}
 			h := &host{engine: e, name: source.name(), release: release}
 			return guest.Start(ctx, h, func() (*guest.Stream, error) { return e.attach(ctx, h.name) })
 		}
 		// A container's settings cannot be changed, so its files move to a new one.
 		from, err := e.commit(ctx, *source)
 		if err != nil {
+			return nil, err
+		}
+		check := func(helper string) error { return e.checkUserFiles(ctx, helper) }
+		if err := e.withHelper(ctx, localImage{id: from.id, volumes: at.image.volumes}, nil, check); err != nil {
+			e.removeLayer(context.WithoutCancel(ctx), from.tag)
 			return nil, err
 		}
 		r.config.Image, record.Layer, record.LayerBytes = from.id, from.tag, from.bytes
@@ -77,6 +87,27 @@ func (e *Engine) sourceOf(ctx context.Context, disk runner.Disk) (*keptDisk, err
 	}
 	source, err := e.findDisk(ctx, disk.From)
 	return &source, err
+}
+
+// checkUserFiles looks at the two files of a used disk that the engine reads when it starts a container.
+// It does so outside the container's limits, and would wait for ever on a pipe.
+func (e *Engine) checkUserFiles(ctx context.Context, name string) error {
+	for _, file := range []string{runner.PasswdFile, runner.GroupFile} {
+		stat, err := e.api.ContainerStatPath(ctx, name, file)
+		if errdefs.IsNotFound(err) {
+			continue
+		}
+		if err == nil && stat.LinkTarget != "" {
+			stat, err = e.api.ContainerStatPath(ctx, name, stat.LinkTarget)
+		}
+		if err != nil && !errdefs.IsNotFound(err) {
+			return e.wrapError("looking at the disk's "+file, err)
+		}
+		if err != nil || !stat.Mode.IsRegular() || stat.Size > runner.MaxSystemFileBytes {
+			return fmt.Errorf("%w: no container can start on the disk, as its %s is not a file of at most %d bytes", runner.ErrFileType, file, runner.MaxSystemFileBytes)
+		}
+	}
+	return nil
 }
 
 // createKept makes and starts a disk's container. A crash leaves it stopped, perhaps beside the one that it replaces.

@@ -30,3 +30,15 @@ func TestAContainerLooksLikeAnOrdinaryMachine(t *testing.T) {
 		}
 	}
 }
+
+func TestVaryingTheHostNameKeepsFewVolumes(t *testing.T) {
+	t.Parallel()
+	r, launch := newRig(t, docker.Options{}), enginetest.Launch(t, plain)
+	r.KeepSystemVolumes(1)
+	for _, launch.Container.Hostname = range []string{"a", "b"} {
+		enginetest.StartOn(t, r, launch)
+	}
+	if got := len(r.volumes()); got != 1 {
+		t.Errorf("there are %d volumes", got)
+	}
+}

@@ -1,0 +1,4 @@
+package docker
+
+// KeepSystemVolumes lowers [systemCacheSize].
+func (e *Engine) KeepSystemVolumes(n int) { e.systems.Resize(n) }
