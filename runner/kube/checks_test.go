@@ -57,6 +57,34 @@ func TestLaunchesThatAPodCannotRunAreRefused(t *testing.T) {
 	}
 }
 
+func TestRootAndDisksNeedTheirGapsAccepted(t *testing.T) {
+	const disk, userns = runner.UnenforcedDisk, runner.UnenforcedUserNamespace
+	for _, c := range []struct {
+		user, tier         string
+		capAdd, unenforced []string
+		want               string
+	}{
+		{"1:1", runner.IsolationContainer, nil, []string{disk}, ""},
+		{"1:1", runner.IsolationContainer, nil, nil, "tmpfs_options, disk"},
+		{"0:0", runner.IsolationContainer, rootCapabilities(), []string{disk, userns}, ""},
+		{"0:0", runner.IsolationContainer, rootCapabilities(), []string{disk}, "disk, user_namespace"},
+		{"0:0", runner.IsolationGVisor, rootCapabilities(), []string{disk}, ""},
+		{"0:0", runner.IsolationGVisor, []string{"SYS_ADMIN"}, []string{disk}, "no capabilities"},
+	} {
+		launch := plainLaunch()
+		launch.Image.GuestFrom = new(launch.Image)
+		box := &launch.Container
+		box.User, box.Isolation, box.CapAdd, box.Unenforced = c.user, c.tier, c.capAdd, append(box.Unenforced, c.unenforced...)
+		box.ReadOnly, box.Limits.DiskBytes = false, 1<<30
+		wantRefusal(t, checkLaunch(launch), c.want)
+		if got := strings.Join(Refusals(*box), "; "); (got == "") != (c.want == "") || !strings.Contains(got, c.want) {
+			t.Errorf("got the refusals %q, want %q", got, c.want)
+		}
+		launch.Disk = &runner.Disk{ID: "a"}
+		wantRefusal(t, checkLaunch(launch), "cannot be kept")
+	}
+}
+
 func TestTheStoredPodIsCompared(t *testing.T) {
 	sent := (&Cluster{}).podFor(kindSandbox, plainLaunch(), []string{"node"})
 	text, err := json.Marshal(sent)

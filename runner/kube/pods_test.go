@@ -87,7 +87,8 @@ for log in /proc/[0-9]*/fd/[12] /dev/termination-log /root/.termination-log; do 
 	}
 }
 
-func (w *watched) guestIsSafe(t *testing.T) {
+func wantGuestSafe(t *testing.T, sandbox runner.Sandbox) {
+	t.Helper()
 	const source = `
 import os, resource, signal
 def refused(call, *args):
@@ -105,10 +106,14 @@ print(len(others),
     all(refused(resource.prlimit, p, resource.RLIMIT_CPU, (0, 0)) for p in others),
     refused(socket.socket(socket.AF_UNIX).connect, "\0sallyport-guest"),
     os.path.exists("/var/run/secrets"), [name for name in os.environ if "KUBERNETES" in name])`
-	sandbox := enginetest.StartOn(t, w, w.launch(t))
 	if got, want := enginetest.Output(t, sandbox, enginetest.Python(source)), "2 True True True True False []"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
+}
+
+func (w *watched) guestIsSafe(t *testing.T) {
+	sandbox := enginetest.StartOn(t, w, w.launch(t))
+	wantGuestSafe(t, sandbox)
 	// Several times what one frame of an exec holds, both ways.
 	content := bytes.Repeat([]byte(rand.Text()), 100_000)
 	if err := sandbox.Put(t.Context(), runner.Entry{Path: "big", Mode: 0o644, Size: int64(len(content))}, bytes.NewReader(content)); err != nil {

@@ -4,6 +4,7 @@ kind: Namespace
 metadata:
   name: sallyport-sandboxes
   labels:
+    # A profile with root needs "baseline"; see "Disks and root" in docs/kubernetes.md.
     pod-security.kubernetes.io/enforce: restricted
 ---
 apiVersion: networking.k8s.io/v1
