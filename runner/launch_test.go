@@ -31,6 +31,12 @@ func wantRefusal(t *testing.T, err error, reason string) {
 	}
 }
 
+func withDisk(disk *runner.Disk) func(*runner.Launch) {
+	return func(l *runner.Launch) {
+		l.Container.Limits.DiskBytes, l.Image.GuestFrom, l.Disk = 1<<30, new(validLaunch().Image), disk
+	}
+}
+
 type edits map[string]func(*runner.Launch)
 
 func TestCheckAccepts(t *testing.T) {
@@ -43,6 +49,11 @@ func TestCheckAccepts(t *testing.T) {
 		"a bind of a file":            func(l *runner.Launch) { l.Container.Mounts[0].Kind = "file" },
 		"a folder beside the guest's": func(l *runner.Launch) { l.Container.Mounts[0].Target = runner.GuestDir + "2" },
 		"a pinned guest image":        func(l *runner.Launch) { l.Image.GuestFrom = new(validLaunch().Image) },
+		"a kept disk":                 withDisk(&runner.Disk{ID: "a1", From: "b2"}),
+		"a volume on a disk": func(l *runner.Launch) {
+			withDisk(nil)(l)
+			l.Container.Mounts[0] = runner.Mount{Type: "volume", Target: "/in"}
+		},
 	}) {
 		launch := validLaunch()
 		edit(&launch)
@@ -75,6 +86,20 @@ func TestCheckRefuses(t *testing.T) {
 		`the seccomp filter "custom" is not supported`:      {"custom": func(l *runner.Launch) { l.Container.Seccomp = "custom" }},
 		"devices are not supported":                         {"one": func(l *runner.Launch) { l.Container.Devices = []string{"/dev/null"} }},
 		`the options ["Sysctls"] are not supported`:         {"one": func(l *runner.Launch) { l.Container.Unsupported = []string{"Sysctls"} }},
+		"the container was marked as refused: why":          {"one": func(l *runner.Launch) { l.Container.Refused = []string{"why"} }},
+		"the size of the disk is out of range": {
+			"negative": func(l *runner.Launch) { l.Container.Limits.DiskBytes = -1 },
+			"huge":     func(l *runner.Launch) { withDisk(nil)(l); l.Container.Limits.DiskBytes = math.MaxInt64 },
+		},
+		"the size of /dev/shm is out of range": {
+			"negative": func(l *runner.Launch) { l.Container.ShmBytes = -1 },
+			"huge":     func(l *runner.Launch) { l.Container.ShmBytes = math.MaxInt64 },
+		},
+		"a container with a read-only root has no use for a disk":           {"set": func(l *runner.Launch) { withDisk(nil)(l); l.Container.ReadOnly = true }},
+		"a container with a disk could replace a guest that is not mounted": {"set": func(l *runner.Launch) { l.Container.Limits.DiskBytes = 1 << 30 }},
+		"the kept disk has no size":                                         {"zero": func(l *runner.Launch) { l.Disk = &runner.Disk{ID: "a"} }},
+		"a disk's id is not 1 to 64 lower-case letters and digits":          {"none": withDisk(&runner.Disk{}), "a path": withDisk(&runner.Disk{ID: "a", From: "../b"})},
+		`the volume at "/in" needs a container with a disk`:                 {"none": func(l *runner.Launch) { l.Container.Mounts[0] = runner.Mount{Type: "volume", Target: "/in"} }},
 		"a limit is missing": {
 			"memory":           func(l *runner.Launch) { l.Container.Limits.MemoryBytes = 0 },
 			"CPU":              func(l *runner.Launch) { l.Container.Limits.Millicores = 0 },

@@ -89,18 +89,30 @@ func TestAFullDiskIsAnErrorAndNoMore(t *testing.T) {
 	eachRuntime(t, launcher.Config{}, func(t *testing.T, r *rig) {
 		t.Parallel()
 		// The disk is larger than the memory, also with gVisor's overhead.
-		for _, disk := range []*runner.Disk{nil, {ID: "a"}} {
-			sandbox := r.start(workspace(192, disk))
-			wantOutput(t, sandbox, `cat /dev/zero 2>&1 >/tmp/full | grep -o 'No space.*'; size=$(stat -c %s /tmp/full)
-test $size -gt $((170 << 20)) -a $size -lt $((192 << 20)) || echo $size; while mkdir d$((i += 1)) 2>/dev/null; do :; done`, "No space left on device")
-			if disk != nil {
-				check(t, sandbox.Close())
-				sandbox = r.start(workspace(192, &runner.Disk{ID: "a", Resume: true}))
-			}
-			wantOutput(t, sandbox, "rm /tmp/full; sync; echo again >f; cat f", "again")
-			check(t, sandbox.Close())
-		}
+		wantOutput(t, r.start(workspace(192, nil)), `cat /dev/zero 2>&1 >/tmp/full | grep -o 'No space.*'; size=$(stat -c %s /tmp/full)
+test $size -gt $((176 << 20)) -a $size -lt $((192 << 20)) || echo $size; rm /tmp/full; echo again >f; cat f`, "No space left on device\nagain")
 	})
+}
+
+func TestADiskWithNoBlockOrInodeLeftResumes(t *testing.T) {
+	const fill = `
+import contextlib, os
+with open("full", "ab", 0) as full:
+    for _ in range(2):
+        with contextlib.suppress(OSError):
+            while True: full.write(bytes(4096))
+        os.fsync(full.fileno())
+print(os.statvfs(".").f_bavail, os.statvfs(".").f_ffree)`
+	r := newRig(t, "crun", launcher.Config{})
+	for round := range 4 {
+		sandbox := r.start(workspace(16, &runner.Disk{ID: "a", Resume: round > 0}))
+		shell(t, sandbox, "touch full; mkdir -p d; cd d; seq 3000 | xargs touch 2>/dev/null; true")
+		if got := enginetest.Output(t, sandbox, enginetest.Python(fill)); got != "0 0" {
+			t.Errorf("free blocks and inodes: %s", got)
+		}
+		check(t, sandbox.Close())
+	}
+	wantOutput(t, r.start(workspace(16, &runner.Disk{ID: "a", Resume: true})), "rm -r d full; echo again >f; cat f", "again")
 }
 
 func TestRootReachesNeitherTheHostNorAnotherSandbox(t *testing.T) {

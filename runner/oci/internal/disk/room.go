@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// spareBytes of the host's file system are never given to disks.
-	spareBytes     = 1 << 30
-	statBlockBytes = 512
+	// hostReserveBytes of the host's file system are never given to disks.
+	hostReserveBytes = 1 << 30
+	statBlockBytes   = 512
 )
 
 // Room returns the bytes that are free for disks, and those that the owner's kept disks take.
@@ -31,7 +31,7 @@ func (s *Store) Room(owner Owner) (int64, error) {
 func (s *Store) free() (int64, error) {
 	var stat unix.Statfs_t
 	err := unix.Statfs(s.dir, &stat)
-	return int64(stat.Bavail)*stat.Bsize - spareBytes, os.NewSyscallError("statfs", err)
+	return int64(stat.Bavail)*stat.Bsize - hostReserveBytes, os.NewSyscallError("statfs", err)
 }
 
 // Promised returns the bytes by which the disks in use, and the copies being made, may still grow.

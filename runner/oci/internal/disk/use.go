@@ -162,8 +162,10 @@ func (l *Lease) Overlay(lay func(mount *os.File) (*os.File, error)) error {
 		return err
 	}
 	defer mount.Close()
-	l.overlay, err = lay(mount)
-	return err
+	return l.volume.withSpareRoom(func() (err error) {
+		l.overlay, err = lay(mount)
+		return err
+	})
 }
 
 // Synced waits until a new disk would outlast a power cut. It may be called once.
