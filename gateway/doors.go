@@ -26,6 +26,9 @@ func (c *server) openDoors(ctx context.Context) (http.Handler, error) {
 	if err := c.startAudit(); err != nil {
 		return nil, err
 	}
+	if err := c.Service.Restore(ctx, docker.DecodeTemplate); err != nil {
+		c.Logger.Error("some workspaces cannot be resumed", "error", err)
+	}
 	validator, err := c.WatchContracts(ctx)
 	if err != nil {
 		return nil, err

@@ -92,7 +92,7 @@ func Serve(ctx context.Context, dir string, o ServeOptions) error {
 	if err := resume(ctx, s, log, o); err != nil {
 		return errors.Join(err, log.Close())
 	}
-	parts, err := core.OpenOn(ctx, s, log, s.Config.Pool)
+	parts, err := core.OpenToServe(ctx, s, log)
 	if err != nil {
 		return err
 	}

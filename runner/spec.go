@@ -141,9 +141,9 @@ type Program struct {
 	Limits  ProgramLimits `json:"limits"`
 }
 
-// File is a file placed in the workspace before the program starts.
+// File is a file placed in the container before the program starts.
 type File struct {
-	// Path is clean, and relative to the workspace.
+	// Path is clean. It is relative to the workspace if it lies there, and otherwise absolute.
 	Path      string `json:"path"`
 	SizeBytes int64  `json:"size_bytes"`
 	// Mode has the permission bits. If it is 0, a new file gets 0644 and a replaced one keeps its own.

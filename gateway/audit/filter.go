@@ -138,7 +138,7 @@ func (f *Filter) set(name, value string, now time.Time) (err error) {
 	case "verdict":
 		f.Verdict, err = oneOf(value, VerdictAllow, VerdictDeny)
 	case "kind":
-		f.Kind, err = oneOf(value, KindDecision, KindOutcome, KindChunk, KindPredicate, KindRefusal, KindShadow, KindPolicy, KindTrust,
+		f.Kind, err = oneOf(value, KindDecision, KindOutcome, KindChunk, KindPredicate, KindRefusal, KindShadow, KindDisk, KindPolicy, KindTrust,
 			KindConfig, KindToken, KindKey, KindContract, KindValidation, KindAccess, KindErasure)
 	case "image", "policy":
 		*field, err = parseDigest(value)

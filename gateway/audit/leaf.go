@@ -19,6 +19,7 @@ const (
 	KindPredicate  = "predicate"  // an attestation's predicate, stored once for all decisions that saw it
 	KindRefusal    = "refusal"    // a known caller's request that never reached policy
 	KindShadow     = "shadow"     // a candidate policy disagreed; Parent is the decision
+	KindDisk       = "disk"       // a snapshot, or the disk of a suspended sandbox, was removed; Parent is its decision
 	KindPolicy     = "policy"     // a revision became active, or was rejected
 	KindTrust      = "trust"      // image trust changed
 	KindConfig     = "config"     // a gateway started with this configuration
@@ -83,7 +84,14 @@ const (
 	PayloadStdin    = "stdin"
 	PayloadStdout   = "stdout"
 	PayloadStderr   = "stderr"
+	PayloadResults  = "results" // what a cell showed, one JSON object a line
+	PayloadChanges  = "changes" // how a disk differs from its image, one JSON object a line
 )
+
+// ChunkedPayloads returns the names of the payloads that may be split into chunks.
+func ChunkedPayloads() []string {
+	return []string{PayloadUpload, PayloadStdin, PayloadStdout, PayloadStderr, PayloadDownload, PayloadResults, PayloadChanges}
+}
 
 // What a record can leave out; see [Leaf.Partial].
 const (
@@ -92,6 +100,8 @@ const (
 	PartialUpload   = "upload"   // only the upload's size and digest are kept
 	PartialDownload = "download" // only the sizes and digests of the returned files are kept
 	PartialNetwork  = "network"  // what a connection carried
+	PartialCut      = "cut"      // the middle of output that passed its limit; the caller did not get it either
+	PartialChanges  = "changes"  // the end of a list of changes that was too long, or could not be read
 	PartialOutput   = "output"   // the end of the output may be missing, since the gateway did not record the end of the work
 )
 
@@ -153,7 +163,7 @@ func ParseLeaf(data []byte) (Leaf, error) {
 // those that hold what a caller sent, or what its program printed.
 func (l Leaf) Erasable() bool {
 	switch l.Kind {
-	case KindDecision, KindOutcome, KindChunk, KindRefusal, KindShadow, KindValidation:
+	case KindDecision, KindOutcome, KindChunk, KindRefusal, KindShadow, KindValidation, KindDisk:
 		return true
 	}
 	return false

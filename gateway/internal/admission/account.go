@@ -25,6 +25,8 @@ type account struct {
 	name     string
 	peers    Peers
 	refusals *rate.Limiter
+	// cutOutput paces the output that its programs write past their limits.
+	cutOutput *rate.Limiter
 	// spooledBytes is the size of the uploads that wait to be recorded. The log counts those that it has.
 	spooledBytes atomic.Int64
 
@@ -57,7 +59,8 @@ func (g *Gate) account(name string) *account {
 func (g *Gate) accountLocked(name string) *account {
 	a := g.accounts[name]
 	if a == nil {
-		a = &account{gate: g, name: name, peers: g.options.Peers, refusals: rate.NewLimiter(refusalsPerSecond, refusalBurst)}
+		a = &account{gate: g, name: name, peers: g.options.Peers,
+			refusals: rate.NewLimiter(refusalsPerSecond, refusalBurst), cutOutput: rate.NewLimiter(cutBytesPerSecond, cutBurstBytes)}
 		g.accounts[name] = a
 	}
 	a.lastUsed = g.options.Now()

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -20,18 +21,21 @@ import (
 // Container is a started container. It gives no way in: whatever is done in it
 // needs a grant of its own, asked for with a [Request] that names it. Its fields are read-only.
 type Container struct {
-	// ID is that of the decision that admitted it.
+	// ID is that of the decision that admitted it, or for one that resumed a disk the first one's. So are Created and Expires.
 	ID               string
 	Owner            auth.Principal
 	Decision         decision.Decision
 	Spec             runner.Spec
 	Created, Expires time.Time
+	// Disk is nil unless the back end keeps the container's disk.
+	Disk *Disk
 
-	gate    *Gate
-	sandbox runner.Sandbox
-	image   *signing.Image
-	warm    string
-	limits  policies.RequestLimits
+	gate     *Gate
+	sandbox  runner.Sandbox
+	image    *signing.Image
+	settings signing.Settings
+	warm     string
+	limits   policies.RequestLimits
 	// ctx is cancelled, with an EndReason as its cause, when the container is to be removed; removed is closed when it has been.
 	ctx     context.Context
 	end     context.CancelCauseFunc
@@ -46,12 +50,15 @@ type Container struct {
 	secrets []string
 }
 
-func (g *Grant) newContainer(sandbox runner.Sandbox, warm string, lifetime time.Duration) *Container {
+func (g *Grant) newContainer(sandbox runner.Sandbox, warm string, lifetime time.Duration, disk *Disk) *Container {
 	now, r := g.gate.options.Now(), g.eval
 	c := &Container{
 		ID: r.id, Owner: r.who.Principal, Decision: g.decision, Spec: g.Spec(), Created: now, Expires: now.Add(lifetime),
-		gate: g.gate, sandbox: sandbox, image: r.image, warm: warm, limits: r.req.Facts.Limits,
+		gate: g.gate, sandbox: sandbox, image: r.image, settings: r.image.Settings, warm: warm, limits: r.req.Facts.Limits,
 		removed: make(chan struct{}), lastCall: now, env: r.req.Env, secrets: slices.Collect(maps.Values(r.req.Env)),
+	}
+	if disk != nil {
+		c.Disk, c.ID, c.Created, c.Expires = disk, disk.ID, disk.Created, disk.Expires
 	}
 	c.ctx, c.end = context.WithCancelCause(g.gate.stopping)
 	g.gate.mu.Lock()
@@ -83,6 +90,15 @@ func (c *Container) discard() {
 	c.forget()
 }
 
+// abort removes a container that its caller never got. A disk is free only once its container is gone.
+func (g *Grant) abort(c *Container) {
+	if c.Disk != nil {
+		_ = c.sandbox.Close() // the pool tries again
+	}
+	c.discard()
+	g.giveBackDisk(c.Disk)
+}
+
 // variables returns the variables of the create request, or nil once the container is removed.
 // The caller must not change them.
 func (c *Container) variables() map[string]string {
@@ -110,11 +126,16 @@ func (g *Grant) Create(ctx context.Context) (*Container, error) {
 	if err != nil {
 		return nil, g.finishWith(err, outcome{})
 	}
-	if err := g.placeFiles(ctx, c); err != nil {
-		c.discard()
-		return nil, g.finishWith(problem.FromFile(err), outcome{})
+	err = g.placeFiles(ctx, c)
+	if c.Spec.Program.Files = nil; err != nil {
+		err = problem.FromFile(err)
+	} else if c.Disk != nil {
+		err = g.keepDisk(c)
 	}
-	c.Spec.Program.Files = nil
+	if err != nil {
+		g.abort(c)
+		return nil, g.finishWith(err, outcome{})
+	}
 	g.dropRequest()
 	go g.supervise(c)
 	return c, nil
@@ -135,16 +156,30 @@ func (g *Grant) supervise(c *Container) {
 	if err := c.sandbox.Close(); err != nil {
 		c.gate.options.Logger.Error("a sandbox was not removed; the sweeper will try again", "decision", c.ID, "error", err)
 	}
+	o := outcome{detail: map[string]any{"duration_ms": c.gate.options.Now().Sub(g.eval.at).Milliseconds(), "warm": c.warm}}
+	secrets := c.remember(nil)
 	c.forget()
-	detail := map[string]any{"duration_ms": c.gate.options.Now().Sub(c.Created).Milliseconds(), "warm": c.warm}
-	_ = g.finish(string(c.Ended()), outcome{detail: detail}) // finish logs its own failure
+	switch reason := c.Ended(); {
+	case c.Disk == nil:
+	case reason.removesDisk() || c.gate.options.Disks == nil:
+		g.claim.releaseCapacity() // reading the disk may take a while
+		if err := g.recordLastChanges(c.Disk, secrets, &o, previewBytes); err != nil {
+			c.gate.options.Logger.Error("the changes on a sandbox's disk were not all recorded", "decision", g.eval.id, "error", err)
+		}
+		c.Disk.destroy(reason)
+	default:
+		o.set("disk_kept", true)
+		c.Disk.release()
+	}
+	_ = g.finish(string(c.Ended()), o) // finish logs its own failure
 	close(c.removed)
 }
 
 func (c *Container) waitForEnd() EndReason {
-	ttl, idleLimit := time.NewTimer(c.Expires.Sub(c.Created)), milliseconds(c.Spec.Program.Limits.IdleMS)
+	lifetime := c.Expires.Sub(c.gate.options.Now())
+	ttl, idleLimit := time.NewTimer(lifetime), milliseconds(c.Spec.Program.Limits.IdleMS)
 	idle := time.NewTimer(idleLimit)
-	if idleLimit >= c.Expires.Sub(c.Created) {
+	if idleLimit >= lifetime {
 		idle.Stop() // both timers would fire at once, and the reason would be left to chance
 	}
 	for {
@@ -181,10 +216,40 @@ func (c *Container) idleFor() time.Duration {
 	return c.gate.options.Now().Sub(c.lastCall)
 }
 
-// Delete ends a long-lived sandbox, and returns when it is gone and that is recorded.
+// Delete ends a long-lived sandbox, and returns when it and its disk are gone and that is recorded.
 func (c *Container) Delete() {
 	c.end(EndDeleted)
+	if <-c.removed; c.Disk != nil {
+		c.Disk.Delete()
+	}
+}
+
+// Release is [Container.Delete], but leaves a kept disk.
+func (c *Container) Release() {
+	if c.Disk == nil {
+		c.Delete()
+		return
+	}
+	c.end(EndSuspended)
 	<-c.removed
+}
+
+// Suspended reports whether the container has ended and its disk is kept, for [Request.Resuming].
+func (c *Container) Suspended() bool {
+	reason := c.Ended()
+	return reason != "" && !reason.removesDisk() && c.Disk != nil && c.Disk.Ended() == "" && c.gate.options.Disks != nil
+}
+
+// Dead reports whether the container has ended. It also waits for the end of one whose guest has just gone.
+func (c *Container) Dead() bool {
+	if c.Ended() == "" {
+		select {
+		case <-c.sandbox.Done():
+			<-c.ctx.Done()
+		default:
+		}
+	}
+	return c.Ended() != ""
 }
 
 // Removed is closed when a long-lived sandbox is gone, for whatever reason.
@@ -202,7 +267,7 @@ func (c *Container) Ended() EndReason {
 }
 
 // Settings are those of the container's image.
-func (c *Container) Settings() signing.Settings { return c.image.Settings }
+func (c *Container) Settings() signing.Settings { return c.settings }
 
 // NotFound is the response about a sandbox that does not exist or is someone else's; the two look alike.
 func NotFound() *problem.Error {
@@ -213,7 +278,12 @@ func (c *Container) usableBy(who auth.Principal) error {
 	if who.Name != c.Owner.Name {
 		return NotFound()
 	}
-	if reason := c.Ended(); reason != "" {
+	switch reason := c.Ended(); {
+	case c.Suspended():
+		return problem.New(http.StatusConflict, "sandbox_suspended", "the sandbox's container has just ended, because %v; its files are kept, and the next call resumes it", reason).Retry(1)
+	case reason != "" && c.Disk != nil:
+		return cmp.Or(c.Disk.Ended(), reason).Problem()
+	case reason != "":
 		return reason.Problem()
 	}
 	return nil

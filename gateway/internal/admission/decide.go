@@ -50,12 +50,18 @@ func (g *Gate) prepare(ctx context.Context, who Caller, req Request) (*evaluatio
 	r := &evaluation{id: ledger.NewID(), who: who, req: req}
 	r.input = policies.Input{
 		Version: policies.InputVersion, Action: req.action, Door: who.Door, Principal: principal(who.Principal),
-		Host: g.options.Host(), Transfer: req.transfer, Connection: req.connection,
+		Host: g.options.Host(), Transfer: req.transfer, Connection: req.connection, Forward: req.forward,
 	}
 	ref := req.Facts.Image
-	if req.in != nil {
+	switch {
+	case req.in != nil:
 		ref = req.in.image.Pinned()
 		r.inherit(req.in)
+	case req.resumes != nil:
+		r.input.Resume, r.input.Snapshot = &policies.Sandbox{ID: req.resumes.ID, Profile: req.Facts.Profile}, req.resumes.Disk.Snapshot
+		r.req.Facts.Limits.TTLMS = new(max(req.resumes.Expires.Sub(g.options.Now()).Milliseconds(), 1))
+	case req.snapshot != nil:
+		r.input.Snapshot = req.snapshot.Snapshot
 	}
 	if err := g.verify(ctx, r, ref); err != nil {
 		return nil, err
@@ -78,12 +84,18 @@ func (g *Gate) prepare(ctx context.Context, who Caller, req Request) (*evaluatio
 func (r *evaluation) inherit(c *Container) {
 	r.input.Sandbox = &policies.Sandbox{ID: c.ID, Profile: c.Decision.Profile}
 	r.input.Spec.Container = c.Spec.Container
-	r.req.Facts.Program.Egress = c.Spec.Program.Egress
-	limits, fixed := &r.req.Facts.Limits, c.limits
-	limits.CPUTimeMS = cmp.Or(limits.CPUTimeMS, fixed.CPUTimeMS)
-	limits.TimeoutMS = cmp.Or(limits.TimeoutMS, fixed.TimeoutMS)
+	if c.Disk != nil {
+		r.input.Snapshot = c.Disk.Snapshot
+	}
+	facts, program := &r.req.Facts, c.Spec.Program
+	facts.Program.Egress, facts.Program.Ports, facts.DefaultUser = program.Egress, program.Ports, program.User
+	limits, fixed := &facts.Limits, c.limits
+	if !facts.Background {
+		limits.CPUTimeMS = cmp.Or(limits.CPUTimeMS, fixed.CPUTimeMS)
+		limits.TimeoutMS = cmp.Or(limits.TimeoutMS, fixed.TimeoutMS)
+	}
 	limits.OpenFiles = cmp.Or(limits.OpenFiles, fixed.OpenFiles)
-	limits.TTLMS = fixed.TTLMS
+	limits.TTLMS = cmp.Or(limits.TTLMS, fixed.TTLMS) // a snapshot has its own
 }
 
 // decide evaluates policy and, for an allow, reserves what the container needs.
@@ -98,8 +110,7 @@ func (g *Gate) decide(ctx context.Context, r *evaluation, claim *claim) (settled
 		if overloaded = g.evaluate(ctx, r); overloaded != nil {
 			return
 		}
-		container := r.input.Spec.Container
-		settled = !r.startsContainer() || !r.verdict.Allow || claim.reserve(container.Limits.MemoryBytes+container.Overhead.MemoryBytes)
+		settled = !r.startsContainer() || !r.verdict.Allow || claim.reserve(r)
 	})
 	return settled, cmp.Or(err, overloaded)
 }

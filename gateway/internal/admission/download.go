@@ -53,12 +53,9 @@ func (g *Grant) recordDownload(secrets *matcher, digestOnly bool) *downloadRecor
 
 // begin starts the next file. Its content goes to Write, and end follows.
 func (d *downloadRecorder) begin(file runner.Entry) error {
-	var name strings.Builder
-	mask := maskWriter{matcher: d.mask.matcher, next: &name}
-	_, _ = mask.Write([]byte(file.Path)) // a builder takes everything
-	_ = mask.flush()
 	d.file, d.digest, d.mask.masked = file, sha256.New(), false
-	d.file.Path, d.masked = name.String(), d.masked || mask.masked
+	d.file.Path = d.mask.matcher.mask(file.Path)
+	d.masked = d.masked || d.file.Path != file.Path
 	if d.digestOnly {
 		return nil
 	}

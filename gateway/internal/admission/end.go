@@ -18,6 +18,8 @@ const (
 	EndRevoked EndReason = "revoked"
 	EndDied    EndReason = "died"
 	EndStopped EndReason = "stopped"
+	// EndSuspended is for the container of a kept disk whose main program has stopped.
+	EndSuspended EndReason = "suspended"
 	// The gateway ends a container for these three; see [runner.EndCause].
 	EndUnresponsive  = EndReason(runner.EndUnresponsive)
 	EndProtocolError = EndReason(runner.EndProtocolError)
@@ -30,12 +32,16 @@ func (r EndReason) Error() string {
 	return map[EndReason]string{
 		EndDeleted: "it was deleted", EndExpired: "it reached its ttl", EndIdle: "it was idle for too long",
 		EndRevoked: "its token was revoked or expired", EndDied: "its container died", EndStopped: "the gateway stopped",
+		EndSuspended:     "its main program had stopped",
 		EndLost:          "the replica that ran it was lost",
 		EndUnresponsive:  "it stopped answering the gateway, which removed it",
 		EndProtocolError: "its supervisor broke the protocol, and the gateway removed it",
 		EndEvicted:       "its node was lost, or its network was no longer known to be closed",
 	}[r]
 }
+
+// removesDisk reports whether a container that ends for this reason takes its kept disk with it.
+func (r EndReason) removesDisk() bool { return r == EndDeleted || r == EndExpired }
 
 // fromBackend reports whether the back end ended the container. Its programs' results then say why.
 func (r EndReason) fromBackend() bool {

@@ -32,7 +32,11 @@ func commitVariables(env map[string]string) (variables []audit.Variable) {
 func (g *Grant) secrets(ctx context.Context) (*matcher, error) {
 	values := slices.Collect(maps.Values(g.eval.req.Env))
 	if c := g.eval.req.in; c != nil {
-		values = append(c.remember(values), values...)
+		known, all := c.remember(nil), c.remember(values)
+		if err := c.saveSecrets(slices.DeleteFunc(slices.Clone(values), func(value string) bool { return slices.Contains(known, value) })); err != nil {
+			return nil, err
+		}
+		values = append(all, values...)
 	}
 	if g.Spec().Program.TTY {
 		for _, value := range values {

@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
@@ -69,8 +70,11 @@ type Options struct {
 	// Storage is nil for a gate that only builds policy inputs, and keeps nothing.
 	Storage Storage
 	Backend runner.Backend
-	Pool    Pool
-	Tokens  Tokens
+	// KeptDisks returns [runner.Facts.KeptDisks]. Without Disks, a disk ends with its first container.
+	KeptDisks func() []string
+	Disks     DiskStore
+	Pool      Pool
+	Tokens    Tokens
 	// Peers is nil for a gateway without replicas.
 	Peers Peers
 	// Tunnel serves the connections of a container that was admitted with egress, until the listener closes.
@@ -95,10 +99,15 @@ type Gate struct {
 
 	warnedOfOldGuest sync.Once
 
+	diskBudget diskBudget
+	// disksUnchecked says that the back end may have disks that have no record.
+	disksUnchecked atomic.Bool
+
 	mu         sync.Mutex
 	deciding   int
 	accounts   map[string]*account
 	containers map[*Container]struct{}
+	disks      map[string]*Disk
 	// lastCaller made the latest request, and lastStarter started the latest container.
 	lastCaller, lastStarter string
 	contendedUntil          time.Time
@@ -110,6 +119,7 @@ func New(options Options) *Gate {
 		options:    options,
 		accounts:   map[string]*account{},
 		containers: map[*Container]struct{}{},
+		disks:      map[string]*Disk{},
 	}
 	g.stopping, g.stop = context.WithCancel(context.Background())
 	g.capacity, g.resources = newScheduler(g.stopping, options.Capacity.limits()), newResources(g.stopping)
@@ -182,7 +192,7 @@ func (g *Gate) decideAndReserve(ctx context.Context, who Caller, req Request, cl
 	if err != nil {
 		return nil, err
 	}
-	claim.quota = allowance.MemoryBytes
+	claim.quota, claim.diskQuota = allowance.MemoryBytes, allowance.DiskBytes
 	if err := ShareOf(ctx).coverCommand(req.Command); err != nil {
 		return nil, err
 	}
@@ -192,7 +202,7 @@ func (g *Gate) decideAndReserve(ctx context.Context, who Caller, req Request, cl
 			return nil, err
 		}
 		verified := time.Now()
-		claim.turn, err = g.commitTurn(ctx, who.Name, req.size())
+		claim.turn, err = g.commitTurn(ctx, who.Name, req.Size())
 		if err == nil && time.Since(verified) > maxVerificationAge {
 			e, err = g.prepare(ctx, who, req)
 		}
@@ -264,7 +274,7 @@ func (g *Gate) problemFor(err error) *problem.Error {
 	return problem.From(err)
 }
 
-// Allowance says what policy lets a principal ask for, with the memory quota and the least tier that are in effect.
+// Allowance says what policy lets a principal ask for, with the quotas and the least tier that are in effect.
 func (g *Gate) Allowance(ctx context.Context, who auth.Principal) (policies.Allowance, error) {
 	revision, _ := g.options.Policy()
 	allowance, err := revision.Allowance(ctx, principal(who))
@@ -275,6 +285,7 @@ func (g *Gate) Allowance(ctx context.Context, who auth.Principal) (policies.Allo
 		return allowance, problem.New(http.StatusServiceUnavailable, "policy_failed", "policy could not say what this caller may do; tell the gateway's operator").Because(err)
 	}
 	allowance.MemoryBytes = cmp.Or(allowance.MemoryBytes, g.options.Capacity.defaultQuota(allowance))
+	allowance.DiskBytes = cmp.Or(allowance.DiskBytes, g.options.Capacity.defaultDiskQuota(allowance))
 	if allowance.Isolation == "" {
 		allowance.Isolation = g.options.Host().Isolation
 	}

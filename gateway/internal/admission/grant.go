@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"sync/atomic"
@@ -73,6 +74,14 @@ func (g *Grant) use(actions ...string) error {
 	return nil
 }
 
+// useFor is [Grant.use] for a get that must be for one operation.
+func (g *Grant) useFor(operation string) error {
+	if transfer := g.eval.req.transfer; transfer == nil || transfer.Operation != operation {
+		return fmt.Errorf("the grant is not for the %s of a sandbox", operation)
+	}
+	return g.use(policies.ActionGet)
+}
+
 // reserve waits for memory for recording. A need larger than a principal's share takes the whole share.
 func (g *Grant) reserve(ctx context.Context, bytes int) error {
 	err := g.memory.grow(ctx, amount{bytes: min(int64(bytes), recordingBytesEach)})
@@ -81,10 +90,28 @@ func (g *Grant) reserve(ctx context.Context, bytes int) error {
 
 // outcome is what an outcome record holds beside its status.
 type outcome struct {
-	output  *wire.Output
-	detail  map[string]any
-	chunks  []ledger.Entry
-	partial []string
+	output *wire.Output
+	detail map[string]any
+	// payloads are further ones, by name.
+	payloads map[string]any
+	chunks   []ledger.Entry
+	partial  []string
+}
+
+// set adds a member to the detail.
+func (o *outcome) set(name string, value any) {
+	if o.detail == nil {
+		o.detail = map[string]any{}
+	}
+	o.detail[name] = value
+}
+
+// addPayload ends a payload. A short one is in the outcome record itself.
+func (o *outcome) addPayload(w *chunkWriter) {
+	recorded := w.close()
+	if o.chunks = append(o.chunks, recorded.last...); recorded.size > 0 && int64(len(recorded.preview)) == recorded.size {
+		o.payloads = map[string]any{w.name: recorded.preview}
+	}
 }
 
 // leaveOut marks the record as lacking something, if lacking is true.
@@ -108,6 +135,7 @@ func (g *Grant) finish(status string, o outcome) error {
 	gate.options.Metrics.Outcomes.WithLabelValues(r.req.action, status).Inc()
 	entry, payloads := ledger.Entry{Leaf: ledger.Outcome(r.recorded, status), Chunks: o.chunks}, map[string]any{}
 	entry.Leaf.Partial = o.partial
+	maps.Copy(payloads, o.payloads)
 	// The pool ends a warm container in the background, just before it asks for the next.
 	entry.MayWait = r.req.action == policies.ActionWarm
 	if o.output != nil {
@@ -131,15 +159,13 @@ func (g *Grant) finishWith(err error, o outcome) error {
 	}
 	// A program or a sandbox that ends here never began, whatever the reason, so a retry may run it.
 	p, status := g.gate.problemFor(err).Under(g.decision), audit.StatusNotStarted
-	if r := g.eval; r.req.transfer != nil || r.req.connection != nil || r.req.action == policies.ActionPull {
+	if r := g.eval; r.req.transfer != nil || r.req.connection != nil || r.req.forward != nil || r.req.action == policies.ActionPull || r.req.action == policies.ActionSnapshot {
 		if status = string(runner.StatusFailed); errors.Is(err, context.Canceled) {
 			status = string(runner.StatusCancelled)
 		}
 	}
-	if o.detail == nil {
-		o.detail = map[string]any{}
-	}
-	o.detail["code"], o.detail["detail"] = p.Code, p.Detail
+	o.set("code", p.Code)
+	o.set("detail", p.Detail)
 	_ = g.finish(status, o) // the first failure is the one to report
 	return p
 }
@@ -163,6 +189,10 @@ type Traffic struct {
 	Sent, Received int64
 }
 
+func (t Traffic) outcome() outcome {
+	return outcome{detail: map[string]any{"sent_bytes": t.Sent, "received_bytes": t.Received}}
+}
+
 // Connect has relay make the admitted connection and carry its bytes. The
 // context ends when the container does.
 func (g *Grant) Connect(ctx context.Context, relay func(context.Context, policies.Connection) (Traffic, error)) error {
@@ -172,7 +202,7 @@ func (g *Grant) Connect(ctx context.Context, relay func(context.Context, policie
 	ctx, cancel := cancelWith(ctx, g.eval.req.in.ctx)
 	defer cancel()
 	traffic, err := relay(ctx, *g.eval.input.Connection)
-	return g.finishWith(err, outcome{detail: map[string]any{"sent_bytes": traffic.Sent, "received_bytes": traffic.Received}})
+	return g.finishWith(err, traffic.outcome())
 }
 
 // cancelWith returns a context that is also cancelled when other is.

@@ -87,3 +87,26 @@ func ImageFacts(image *signing.Image) policies.Image {
 	}
 	return facts
 }
+
+// UsableImages returns those of the references that verify and that policy would let the caller pull. It records and grants nothing.
+func (g *Gate) UsableImages(ctx context.Context, who Caller, refs []string) (usable map[string]*signing.Image, err error) {
+	account, err := g.enter(who, Request{})
+	if err != nil {
+		return nil, err
+	}
+	defer g.leave(account)
+	usable = map[string]*signing.Image{}
+	for _, ref := range refs {
+		e, err := g.prepare(ctx, who, NewPull(ref))
+		if err != nil || e.image == nil {
+			continue // it cannot be used now
+		}
+		if _, err := g.decide(ctx, e, &claim{account: account}); err != nil {
+			return nil, err
+		}
+		if e.verdict.Allow {
+			usable[ref] = e.image
+		}
+	}
+	return usable, ctx.Err()
+}

@@ -34,18 +34,26 @@ func (g *Grant) launch(ctx context.Context, lifetime time.Duration, progress Pro
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err
 	}
-	kind := "warm"
-	sandbox, warm, ok := g.gate.takeWarm(g.eval.who.Name, pool.Request{Launch: g.launchFor(image, lifetime), Script: g.eval.req.Script})
+	disk, order, err := g.takeDisk(lifetime)
+	if err != nil {
+		return nil, err
+	}
+	var sandbox runner.Sandbox
+	kind, warm, ok := "warm", "", false
+	if disk == nil {
+		sandbox, warm, ok = g.gate.takeWarm(g.eval.who.Name, pool.Request{Launch: g.launchFor(image, lifetime), Script: g.eval.req.Script})
+	}
 	if !ok {
 		kind = "cold"
-		if sandbox, _, err = g.startCold(ctx, lifetime, progress); err != nil {
+		if sandbox, _, err = g.startCold(ctx, lifetime, order, progress); err != nil {
+			g.giveBackDisk(disk)
 			return nil, err
 		}
 	}
 	options.Metrics.Starts.WithLabelValues(kind).Inc()
-	c := g.newContainer(sandbox, warm, lifetime)
+	c := g.newContainer(sandbox, warm, lifetime, disk)
 	if err := c.openTunnel(ctx); err != nil {
-		c.discard()
+		g.abort(c)
 		return nil, err
 	}
 	return c, nil
@@ -58,7 +66,7 @@ func (g *Grant) launchFor(image runner.Image, lifetime time.Duration) runner.Lau
 	}
 }
 
-func (g *Grant) startCold(ctx context.Context, lifetime time.Duration, progress Progress) (runner.Sandbox, runner.Launch, error) {
+func (g *Grant) startCold(ctx context.Context, lifetime time.Duration, disk *runner.Disk, progress Progress) (runner.Sandbox, runner.Launch, error) {
 	image, err := g.provide(ctx, progress)
 	if err != nil {
 		return nil, runner.Launch{}, err
@@ -68,6 +76,7 @@ func (g *Grant) startCold(ctx context.Context, lifetime time.Duration, progress 
 		defer g.gate.workTurn(ctx, g.eval.who.Name)()
 	}
 	launch := g.launchFor(image, lifetime)
+	launch.Disk = disk
 	starting, cancel := context.WithTimeout(ctx, startAllowance)
 	defer cancel()
 	sandbox, err := g.gate.startConfirmed(starting, launch)
@@ -75,7 +84,7 @@ func (g *Grant) startCold(ctx context.Context, lifetime time.Duration, progress 
 	case err == nil:
 	case ctx.Err() != nil:
 		err = ctx.Err()
-	case !errors.Is(err, runner.ErrUnavailable) && !errors.Is(err, runner.ErrUnenforced):
+	case !errors.Is(err, runner.ErrUnavailable) && !errors.Is(err, runner.ErrUnenforced) && !errors.Is(err, runner.ErrNoDisk):
 		err = problem.New(http.StatusServiceUnavailable, "start_failed", "the container did not start; the operator's log has the cause, under this decision's id").Because(err)
 	}
 	return sandbox, launch, err
@@ -133,6 +142,9 @@ func (g *Grant) runnerImage(ctx context.Context, progress Progress) (runner.Imag
 	source, err := g.gate.options.Images.GuestSource(ctx, g.eval.image)
 	if err != nil {
 		return runner.Image{}, errImageUnavailable(err)
+	}
+	if source == nil && g.Spec().Container.Limits.DiskBytes > 0 {
+		source = g.eval.image // mounted, so that root cannot replace the guest
 	}
 	if source != nil {
 		image.GuestFrom = new(describeImage(source, nil))

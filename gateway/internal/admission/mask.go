@@ -3,6 +3,7 @@ package admission
 import (
 	"io"
 	"slices"
+	"strings"
 )
 
 // minMaskedBytes is the length from which a variable's value is masked. Shorter ones, such as "1" or "true", are everywhere.
@@ -107,6 +108,18 @@ func (m *matcher) step(state int32, b byte) int32 {
 		}
 	}
 	return m.first[b]
+}
+
+// mask returns text with an asterisk for each byte of a value. The matcher may be nil.
+func (m *matcher) mask(text string) string {
+	if m == nil {
+		return text
+	}
+	var masked strings.Builder
+	w := maskWriter{matcher: m, next: &masked}
+	_, _ = w.Write([]byte(text)) // a builder takes everything
+	_ = w.flush()
+	return masked.String()
 }
 
 // maskWriter passes a stream on with an asterisk for each byte of a value, so that sizes and

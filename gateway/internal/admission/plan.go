@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -131,6 +132,8 @@ const (
 	ScopeFile
 	// ScopeTree takes it with all that is below it, and follows no link.
 	ScopeTree
+	// ScopeList takes the descriptions of what the folder holds that it is or leads to.
+	ScopeList
 )
 
 // PlanGet lists what a get of root would return. The caller closes the plan.
@@ -139,26 +142,65 @@ func (g *Gate) PlanGet(ctx context.Context, who auth.Principal, in *Container, r
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := cancelWith(ctx, in.ctx)
-	p.release = append(p.release, cancel)
-	err = p.walk(ctx, in.sandbox, scope)
+	p.facts.Operation = map[Scope]string{ScopeStat: policies.OperationStat, ScopeList: policies.OperationList}[scope]
+	err = p.walk(ctx, scope)
 	if err == nil && !p.digestOnly {
 		err = g.CheckLogBudget(ctx, who, p.facts.SizeBytes)
 	}
+	return p.walked(err)
+}
+
+// PlanDelete lists what deleting root would remove. Unless recursive, a folder must be empty. The caller closes the plan.
+func (g *Gate) PlanDelete(ctx context.Context, who auth.Principal, in *Container, root string, recursive bool) (*Plan, error) {
+	p, err := g.newPlan(ctx, who, in, policies.ActionPut, root)
+	if err != nil {
+		return nil, err
+	}
+	p.facts.Operation = policies.OperationDelete
+	if err = p.walk(ctx, ScopeTree); err == nil && !recursive && len(p.entries) > 1 {
+		p.failure = problem.New(http.StatusConflict, "folder_not_empty", "the folder is not empty; delete it with recursive set")
+	}
+	return p.walked(err)
+}
+
+// PlanMove lists each path that moving root would change, as it is and as it will be. The caller closes the plan.
+func (g *Gate) PlanMove(ctx context.Context, who auth.Principal, in *Container, root, to string) (*Plan, error) {
+	p, err := g.newPlan(ctx, who, in, policies.ActionPut, root)
+	if err != nil {
+		return nil, err
+	}
+	p.facts.Operation, p.facts.To = policies.OperationMove, to
+	err = p.walk(ctx, ScopeTree)
+	for _, entry := range p.entries {
+		if entry.Path = to + strings.TrimPrefix(entry.Path, root); err == nil {
+			err = p.add(ctx, entry)
+		}
+	}
+	return p.walked(err)
+}
+
+// walked keeps a failure of the sandbox's for after the decision, so that a caller whom policy denies learns nothing of its files.
+func (p *Plan) walked(err error) (*Plan, error) {
 	if _, refused := errors.AsType[*problem.Error](err); refused {
 		p.Close()
 		return nil, err
 	}
-	if p.failure = err; err != nil {
-		p.entries, p.facts = nil, &policies.Transfer{Path: root}
+	if err != nil {
+		p.failure, p.entries, p.facts.Entries, p.facts.SizeBytes = err, nil, nil, 0
 	}
 	return p, nil
 }
 
 // walk lists the root and what the scope takes below it. The names that the sandbox returns are untrusted.
-func (p *Plan) walk(ctx context.Context, sandbox runner.Sandbox, scope Scope) (err error) {
-	if scope == ScopeStat {
+func (p *Plan) walk(ctx context.Context, scope Scope) (err error) {
+	ctx, cancel := cancelWith(ctx, p.in.ctx)
+	p.release = append(p.release, cancel)
+	sandbox := p.in.sandbox
+	switch scope { //nolint:exhaustive // the others go on below
+	case ScopeStat:
 		return nil
+	case ScopeList:
+		return p.addChildren(ctx, sandbox, p.root)
 	}
 	var root runner.Entry
 	if scope == ScopeTree {
@@ -166,12 +208,12 @@ func (p *Plan) walk(ctx context.Context, sandbox runner.Sandbox, scope Scope) (e
 			return err
 		}
 	}
-	if root.Mode.IsRegular() {
+	if root.Mode.IsRegular() && p.facts.Operation == "" {
 		if root, p.opened, err = sandbox.Get(ctx, p.root); err != nil {
 			return err
 		}
 	}
-	if root.Path = p.root; !transferable(root) {
+	if root.Path = p.root; !p.takes(root) {
 		return runner.ErrFileType
 	}
 	err = p.add(ctx, root)
@@ -192,7 +234,7 @@ func (p *Plan) addChildren(ctx context.Context, sandbox runner.Sandbox, folder s
 		if child.Path != path.Base(child.Path) || slices.Contains([]string{"/", ".", ".."}, child.Path) {
 			return fs.ErrInvalid
 		}
-		if child.Path = path.Join(folder, child.Path); !transferable(child) {
+		if child.Path = path.Join(folder, child.Path); !p.takes(child) {
 			continue
 		}
 		if err := p.add(ctx, child); err != nil {
@@ -202,48 +244,53 @@ func (p *Plan) addChildren(ctx context.Context, sandbox runner.Sandbox, folder s
 	return nil
 }
 
-// transferable is false for devices, pipes and sockets.
-func transferable(e runner.Entry) bool {
-	return slices.Contains([]fs.FileMode{0, fs.ModeDir, fs.ModeSymlink}, e.Mode.Type())
+// takes is false for devices, pipes and sockets, if the plan is for their content.
+func (p *Plan) takes(e runner.Entry) bool {
+	return p.facts.Operation != "" || describeEntry(e).Type != policies.EntryOther
 }
 
 func (p *Plan) add(ctx context.Context, e runner.Entry) error {
 	if err := p.checkPath(e.Path); err != nil {
 		return err
 	}
-	described, names := describeEntry(e), jsonBytes(e.Path)+jsonBytes(e.Link)
+	described := describeEntry(e)
+	names, size := jsonBytes(e.Path)+jsonBytes(described.Link), described.SizeBytes
+	if p.facts.Operation != "" {
+		size = 0
+	}
 	switch p.names += names; {
 	case described.SizeBytes < 0:
 		return fs.ErrInvalid
 	case len(p.entries) == MaxTransferEntries || p.names > MaxTransferNamesBytes:
 		return problem.New(http.StatusRequestEntityTooLarge, "transfer_too_large",
-			"the transfer has more than %d entries, or %d MiB of names; copy less at a time", MaxTransferEntries, MaxTransferNamesBytes>>20)
-	case described.SizeBytes > p.limit-p.facts.SizeBytes:
+			"the transfer has more than %d entries, or %d MiB of names; take less at a time, or use a command in the sandbox", MaxTransferEntries, MaxTransferNamesBytes>>20)
+	case size > p.limit-p.facts.SizeBytes:
 		return errTransferTooLarge(p.limit)
 	}
 	if err := ShareOf(ctx).ReserveResponse(ctx, int64(names+entryBytes)); err != nil {
 		return err
 	}
 	p.entries, p.facts.Entries = append(p.entries, e), append(p.facts.Entries, described)
-	p.facts.SizeBytes += described.SizeBytes
+	p.facts.SizeBytes += size
 	return nil
 }
 
 func (p *Plan) checkPath(name string) error {
-	if name != path.Clean(name) || !request.Within(name, p.root) {
+	if name != path.Clean(name) || !request.Within(name, p.root) && !request.Within(name, cmp.Or(p.facts.To, p.root)) {
 		return problem.New(http.StatusBadRequest, "path_not_admitted", "%.200q lies outside the path that was admitted", name)
 	}
 	return nil
 }
 
 func describeEntry(e runner.Entry) policies.TransferEntry {
-	switch e.Mode.Type() {
-	case fs.ModeDir:
-		return policies.TransferEntry{Path: e.Path, Type: policies.EntryFolder}
-	case fs.ModeSymlink:
-		return policies.TransferEntry{Path: e.Path, Type: policies.EntryLink, Link: e.Link}
+	described := policies.TransferEntry{Path: e.Path, Type: wire.FileType(e.Mode), Link: cmp.Or(e.Link, e.HardLink)}
+	if e.Mode.IsRegular() {
+		described.SizeBytes = e.Size
 	}
-	return policies.TransferEntry{Path: e.Path, Type: policies.EntryFile, SizeBytes: e.Size}
+	if e.Link == "" && !e.KeepMode {
+		described.Mode = int64(e.Mode.Perm())
+	}
+	return described
 }
 
 // jsonBytes is the length of text in the stored input.

@@ -16,6 +16,8 @@ import (
 type Capacity struct {
 	Containers  int
 	MemoryBytes int64
+	// DiskBytes returns the room for all disks together. If it is nil there is none.
+	DiskBytes func() int64
 	// Queue is how many requests may wait for room, each for at most QueueWait.
 	Queue     int
 	QueueWait time.Duration
@@ -54,6 +56,8 @@ type claim struct {
 	// quota is the principal's memory quota, and sandbox says that the container stays until it is deleted.
 	quota   int64
 	sandbox bool
+	// diskQuota is the principal's, and diskBytes is what the claim has reserved of it.
+	diskQuota, diskBytes int64
 
 	// usage is what it has added to the account, and held says that room has reserved that much capacity.
 	usage policies.Usage
@@ -83,7 +87,12 @@ func (c *claim) setUsage(usage policies.Usage) {
 
 // reserve takes the quota for one container, and reports whether it has the capacity as well.
 // If not, [Gate.queue] waits for it or says why not. The caller holds the account's starting lock.
-func (c *claim) reserve(memory int64) bool {
+func (c *claim) reserve(r *evaluation) bool {
+	if c.refusal = c.reserveDisk(r); c.refusal != nil {
+		return false
+	}
+	container := r.input.Spec.Container
+	memory := container.Limits.MemoryBytes + container.Overhead.MemoryBytes
 	if c.held && c.usage.MemoryBytes == memory {
 		return true
 	}
@@ -133,6 +142,7 @@ func (c *claim) releaseCapacity() {
 
 func (c *claim) release() {
 	c.releaseCapacity()
+	c.releaseDisk()
 	if c.usage != (policies.Usage{}) {
 		c.setUsage(policies.Usage{})
 		c.account.publish(false)
@@ -159,6 +169,7 @@ func (g *Gate) queue(ctx context.Context, c *claim) error {
 type Load struct {
 	// Waiting and ReservedBytes are of the capacity for containers.
 	Containers, Waiting, ReservedBytes int64
+	DiskBytes                          int64
 	// These are the bytes that count against principals' shares of the gateway's own memory.
 	RequestBytes, ResponseBytes int64
 	Accounts                    int64
@@ -169,10 +180,13 @@ func (g *Gate) Load() Load {
 	reserved, waiting := g.capacity.load()
 	requests, _ := g.requests.load()
 	responses, _ := g.responses.load()
+	g.diskBudget.mu.Lock()
+	disk := g.diskBudget.used
+	g.diskBudget.mu.Unlock()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return Load{
-		Containers: int64(len(g.containers)), Waiting: int64(waiting), ReservedBytes: reserved.bytes,
+		Containers: int64(len(g.containers)), Waiting: int64(waiting), ReservedBytes: reserved.bytes, DiskBytes: disk,
 		RequestBytes: requests.bytes, ResponseBytes: responses.bytes, Accounts: int64(len(g.accounts)),
 	}
 }

@@ -27,6 +27,8 @@ func (g *Gate) record(ctx context.Context, r *evaluation) (decision.Decision, er
 	entry.Leaf.DryRun = r.req.dryRun && !r.req.preview
 	if r.req.in != nil {
 		entry.Leaf.Parent = r.req.in.ID
+	} else if r.req.resumes != nil {
+		entry.Leaf.Parent = r.req.resumes.ID
 	}
 	if r.executes() {
 		entry.IdempotencyKey = r.who.IdempotencyKey
@@ -104,10 +106,10 @@ func (r *evaluation) partial() (names []string) {
 	if len(r.req.Env) > 0 {
 		names = append(names, audit.PartialEnv)
 	}
-	if upload := r.req.upload; r.req.action == policies.ActionPut && (!r.executes() || upload != nil && upload.digestOnly) {
+	if upload := r.req.upload; r.req.action == policies.ActionPut && r.req.transfer.Operation == "" && (!r.executes() || upload != nil && upload.digestOnly) {
 		names = append(names, audit.PartialUpload)
 	}
-	if r.req.action == policies.ActionConnect && r.executes() {
+	if (r.req.connection != nil || r.req.forward != nil) && r.executes() {
 		names = append(names, audit.PartialNetwork)
 	}
 	return names

@@ -34,7 +34,12 @@ type Request struct {
 	transfer        *policies.Transfer
 	upload          *Upload
 	connection      *policies.Connection
+	forward         *policies.Forward
 	fromImage       func(*request.Parsed, signing.Settings) error
+	// A create may resume an ended container's disk, or copy a snapshot. settings are stored with a new disk.
+	resumes  *Container
+	snapshot *Disk
+	settings []byte
 }
 
 // NewRun asks to run a program in a fresh container.
@@ -46,6 +51,20 @@ func NewRun(program request.Parsed) Request {
 // the request from the verified image's settings before the decision.
 func NewCreate(settings request.Parsed, fromImage func(*request.Parsed, signing.Settings) error) Request {
 	return Request{action: policies.ActionCreate, Parsed: settings, fromImage: fromImage}
+}
+
+// Keeping gives a create the bytes from which its caller can make the request again. They are stored with its disk, if that is kept.
+func (r Request) Keeping(settings []byte) Request {
+	r.settings = settings
+	return r
+}
+
+// Resuming makes a create ask for a new container on the disk of one that is [Container.Suspended].
+// It has the same image and profile, and what is left of the ttl.
+func (r Request) Resuming(ended *Container) Request {
+	r.resumes, r.Facts.Profile = ended, ended.Decision.Profile
+	ended.Disk.fix(&r.Parsed)
+	return r
 }
 
 // NewStart asks to run a container's main program.
@@ -85,9 +104,12 @@ func (r Request) Preview() Request {
 // elementBytes is roughly what one file, call or entry costs in a policy input, besides its text.
 const elementBytes = 128
 
-// size estimates the bytes that deciding and recording a request work through.
-func (r *Request) size() int64 {
+// Size estimates the bytes that deciding and recording a request work through, and that its grant holds.
+func (r *Request) Size() int64 {
 	size := len(r.Script) + len(r.Stdin)
+	for name, value := range r.Env {
+		size += len(name) + len(value)
+	}
 	for path, content := range r.Files {
 		size += elementBytes + len(path) + len(content)
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
@@ -25,28 +26,47 @@ type Streams struct {
 	Controls       <-chan runner.Control
 	Started        func()
 	Pulling        Progress
-	// Collecting is [runner.IO.Collecting].
+	// Collecting is [runner.IO.Collecting]. It is also told of a cell's results.
 	Collecting func(size int64) error
+	// Followed says that the output is buffered for readers who come and go, and may be written from another goroutine.
+	// If it is cut, its limit is then renewed from time to time.
+	Followed bool
+}
+
+// Result is how a program ended. Its output went to [Streams].
+type Result struct {
+	runner.Result
+	// StdoutCut and StderrCut are nil unless a part of that stream was left out.
+	StdoutCut, StderrCut *client.Cut
+	// Displays is what a cell showed, and nil for any other program.
+	Displays []map[string]string
+}
+
+// Wire is the result as REST and MCP send it, with the output and without the collected files.
+func (r Result) Wire(spec runner.Spec, stdout, stderr []byte) client.Result {
+	result := wire.Result(r.Result, spec, stdout, stderr)
+	result.StdoutCut, result.StderrCut, result.Results = r.StdoutCut, r.StderrCut, r.Displays
+	return result
 }
 
 // Run runs the admitted program: in a fresh container for a run, and in the
 // request's container for a start or an exec. The output goes to streams, not
 // into the result.
-func (g *Grant) Run(ctx context.Context, streams Streams) (runner.Result, error) {
+func (g *Grant) Run(ctx context.Context, streams Streams) (Result, error) {
 	if err := g.use(policies.ActionRun, policies.ActionStart, policies.ActionExec); err != nil {
-		return runner.Result{}, err
+		return Result{}, err
 	}
 	if streams.Stdin != nil && !g.Spec().Program.StdinStreamed {
-		return runner.Result{}, g.finishWith(errors.New("policy was not told that standard input is streamed"), outcome{})
+		return Result{}, g.finishWith(errors.New("policy was not told that standard input is streamed"), outcome{})
 	}
 	secrets, err := g.secrets(ctx)
 	if err != nil {
-		return runner.Result{}, g.finishWith(err, outcome{})
+		return Result{}, g.finishWith(err, outcome{})
 	}
 	c, fresh := g.eval.req.in, g.eval.req.in == nil
 	if fresh {
 		if c, err = g.launch(ctx, milliseconds(g.Spec().Program.Limits.TimeoutMS), streams.Pulling); err != nil {
-			return runner.Result{}, g.finishWith(err, outcome{})
+			return Result{}, g.finishWith(err, outcome{})
 		}
 		defer c.discard()
 	}
@@ -55,8 +75,8 @@ func (g *Grant) Run(ctx context.Context, streams Streams) (runner.Result, error)
 	defer fail(nil)
 	ctx, cancel := cancelWith(ctx, recorded)
 	defer cancel()
-	stdout := g.recordOutput(audit.PayloadStdout, streams.Stdout, secrets)
-	stderr := g.recordOutput(audit.PayloadStderr, streams.Stderr, secrets)
+	stdout := g.recordOutput(audit.PayloadStdout, streams.Stdout, secrets, streams.Followed)
+	stderr := g.recordOutput(audit.PayloadStderr, streams.Stderr, secrets, streams.Followed)
 	collect := &collectTurn{gate: g.gate, principal: g.eval.who.Name}
 	defer collect.release()
 	programIO := runner.IO{
@@ -70,6 +90,8 @@ func (g *Grant) Run(ctx context.Context, streams Streams) (runner.Result, error)
 			return streams.Collecting(size)
 		},
 	}
+	displays := &displayBuffer{reserve: streams.Collecting}
+	programIO.Displays = displays
 	stdin := &chunkWriter{}
 	if streams.Stdin != nil {
 		programIO.Stdin, stdin = g.recordInput(streams.Stdin, fail)
@@ -79,13 +101,20 @@ func (g *Grant) Run(ctx context.Context, streams Streams) (runner.Result, error)
 	ended, err := c.run(ctx, g.Spec().Program, programIO)
 	input := stdin.close()
 	if err != nil {
-		return runner.Result{}, g.finishWith(problem.FromFile(err), outcome{})
+		return Result{}, g.finishWith(problem.FromFile(err), outcome{})
 	}
 	// Input that arrives after the program's end is refused with Canceled, which changes nothing.
 	if cause := context.Cause(recorded); cause != nil && !errors.Is(cause, context.Canceled) && ended.Status != runner.StatusExited {
 		ended.Status, ended.Detail = runner.StatusFailed, "the program was stopped: "+problem.From(cause).Detail
 	}
-	o := g.programOutcome(ended, stdout, stderr)
+	result := Result{Result: ended}
+	if g.Spec().Program.Cell {
+		var dropped bool
+		if result.Displays, dropped = parseDisplays(displays.lines.Bytes()); dropped {
+			result.addDetail(fmt.Sprintf("some of the cell's results were left out: they were incomplete, or there were more than %d", maxDisplays))
+		}
+	}
+	o := g.programOutcome(&result, stdout, stderr)
 	if streams.Stdin != nil {
 		o.output.SetStdin(input.preview, input.size)
 	}
@@ -94,9 +123,16 @@ func (g *Grant) Run(ctx context.Context, streams Streams) (runner.Result, error)
 	}
 	g.observeUsage(o.output)
 	if err := g.finish(string(ended.Status), o); err != nil {
-		return runner.Result{}, err
+		return Result{}, err
 	}
-	return ended, nil
+	return result, nil
+}
+
+func (r *Result) addDetail(text string) {
+	if r.Detail != "" && text != "" {
+		r.Detail += "; "
+	}
+	r.Detail += text
 }
 
 func (c *Container) run(ctx context.Context, program runner.Program, programIO runner.IO) (runner.Result, error) {
@@ -128,10 +164,23 @@ func (g *Grant) observeUsage(output *wire.Output) {
 }
 
 // programOutcome builds the outcome of a program, with everything that its caller receives.
-func (g *Grant) programOutcome(ended runner.Result, stdout, stderr *outputRecorder) outcome {
-	out, errs := stdout.close(), stderr.close()
-	output := &wire.Output{Result: wire.Result(ended, g.Spec(), out.preview, errs.preview), StdoutBytes: out.size, StderrBytes: errs.size}
+func (g *Grant) programOutcome(ended *Result, stdout, stderr *outputRecorder) outcome {
+	var out, errs recordedStream
+	var logged Result
+	out, ended.StdoutCut, logged.StdoutCut = stdout.close()
+	errs, ended.StderrCut, logged.StderrCut = stderr.close()
+	if g.Spec().Program.TTY {
+		ended.addDetail(g.noexecHint(ended.Result, out.preview))
+	} else {
+		ended.addDetail(g.noexecHint(ended.Result, errs.preview))
+	}
+	logged.Result = ended.Result
+	output := &wire.Output{Result: logged.Wire(g.Spec(), out.preview, errs.preview), StdoutBytes: out.size, StderrBytes: errs.size}
 	o := outcome{output: output, chunks: append(out.last, errs.last...)}
+	o.leaveOut(audit.PartialCut, logged.StdoutCut != nil || logged.StderrCut != nil)
+	if len(ended.Displays) > 0 {
+		g.recordDisplays(ended.Displays, stdout.mask.matcher, &o)
+	}
 	o.leaveOut(audit.PartialMasked, stdout.mask.masked || stderr.mask.masked)
 	if len(ended.Files) == 0 {
 		return o

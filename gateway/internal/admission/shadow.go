@@ -30,7 +30,7 @@ type shadowQueue struct {
 // for which the queue has no room is counted as skipped; a replay can still cover it.
 func (g *Gate) compareShadow(r *evaluation) {
 	room := g.shadows.room.reservation(r.who.Name)
-	if !room.tryGrow(amount{1, r.req.size()}) {
+	if !room.tryGrow(amount{1, r.req.Size()}) {
 		g.options.Metrics.ShadowSkipped.Inc()
 		return
 	}

@@ -16,32 +16,6 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 )
 
-// outputRecorder passes an output stream on to the caller as it is, and to the log masked.
-type outputRecorder struct {
-	caller io.Writer
-	mask   maskWriter
-	chunks chunkWriter
-}
-
-func (g *Grant) recordOutput(name string, caller io.Writer, secrets *matcher) *outputRecorder {
-	o := &outputRecorder{caller: caller, chunks: chunkWriter{grant: g, name: name, previewLimit: previewBytes}}
-	o.mask = maskWriter{matcher: secrets, next: &o.chunks}
-	return o
-}
-
-func (o *outputRecorder) Write(p []byte) (int, error) {
-	_, _ = o.mask.Write(p) // output is capped, so what the log cannot take now can wait for the outcome
-	if o.caller == nil {
-		return len(p), nil
-	}
-	return o.caller.Write(p)
-}
-
-func (o *outputRecorder) close() recordedStream {
-	_ = o.mask.flush() // what is not committed goes with the outcome
-	return o.chunks.close()
-}
-
 // recordInput returns a reader that yields streamed input only once it is durable. On a refusal
 // it calls fail to stop the program, which must not take the refusal for the end of its input.
 func (g *Grant) recordInput(source io.Reader, fail context.CancelCauseFunc) (io.Reader, *chunkWriter) {
@@ -87,7 +61,9 @@ type chunkWriter struct {
 	grant *Grant
 	name  string
 	// input says that the caller sent the bytes, so they are refused past its budget or on a nearly full disk.
-	input        bool
+	input bool
+	// spareReserve keeps it out of the disk space that the log reserves for outcomes.
+	spareReserve bool
 	previewLimit int
 
 	mu sync.Mutex
@@ -140,6 +116,12 @@ func (w *chunkWriter) Write(p []byte) (int, error) {
 	return len(p), w.failure
 }
 
+func (w *chunkWriter) failing() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.failure != nil
+}
+
 func (w *chunkWriter) commit() error {
 	gate, r := w.grant.gate, w.grant.eval
 	for rest := w.pending; len(rest) > 0; {
@@ -150,7 +132,7 @@ func (w *chunkWriter) commit() error {
 			}
 		}
 		chunk := ledger.Chunk(r.recorded, w.name, w.offset, piece)
-		chunk.UseReserve = !w.input && r.req.transfer == nil
+		chunk.UseReserve = !w.input && !w.spareReserve && r.req.transfer == nil
 		if _, err := gate.append(context.Background(), chunk, nil); err != nil {
 			w.pending = rest
 			return err

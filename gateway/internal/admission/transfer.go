@@ -9,7 +9,9 @@ import (
 	"fmt"
 	"hash"
 	"io"
+	"io/fs"
 	"net/http"
+	"slices"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/iofunc"
@@ -29,6 +31,7 @@ type Files struct {
 	// written counts the entries of a put, and uploaded says that the log has its upload.
 	written  int
 	uploaded bool
+	sink     Sink
 	download *downloadRecorder
 }
 
@@ -83,18 +86,38 @@ func (f *Files) Stat(ctx context.Context, name string) (runner.Entry, error) {
 }
 
 // Write carries out a put. All of the upload is durable in the log before its first byte enters the sandbox.
+// An upload that fails leaves nothing behind.
 func (f *Files) Write(ctx context.Context) error {
-	p := f.plan
-	if p.unpack == nil || f.uploaded {
+	p, sandbox := f.plan, f.plan.in.sandbox
+	switch {
+	case p.action != policies.ActionPut || f.uploaded:
 		return errors.New("the grant has nothing to write")
+	case p.facts.Operation == policies.OperationMove:
+		return sandbox.Move(ctx, p.root, p.facts.To)
+	case p.facts.Operation == policies.OperationDelete:
+		return f.deleteEntries(ctx)
 	}
 	if p.upload != nil && !p.upload.digestOnly {
 		if err := p.upload.record(ctx, f.grant); err != nil {
 			return err
 		}
 	}
-	f.uploaded = true
-	return p.unpack(ctx, p.content(), f.put)
+	if f.uploaded, f.sink = true, sandbox.Put; len(p.entries) < 2 {
+		return p.unpack(ctx, p.content(), f.put)
+	}
+	staged := newStagedPut(sandbox)
+	f.sink = staged.put
+	return staged.finish(ctx, p.unpack(ctx, p.content(), f.put))
+}
+
+// deleteEntries removes what policy saw, deepest first, and nothing that has appeared since.
+func (f *Files) deleteEntries(ctx context.Context) error {
+	for _, entry := range slices.Backward(f.plan.entries) {
+		if err := f.plan.in.sandbox.Remove(ctx, entry.Path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 // put writes an entry into the sandbox, if it is the next that the plan lists.
@@ -103,10 +126,11 @@ func (f *Files) put(ctx context.Context, entry runner.Entry, content io.Reader) 
 	if f.written == len(admitted) || describeEntry(entry) != admitted[f.written] {
 		return fmt.Errorf("%.200q is not the next entry that was admitted", entry.Path)
 	}
-	if f.written++; !entry.Mode.IsRegular() {
-		return f.plan.in.sandbox.Put(ctx, entry, nil)
+	entry.Owner = f.plan.in.fileOwner()
+	if f.written++; !entry.Mode.IsRegular() || entry.HardLink != "" {
+		return f.sink(ctx, entry, nil)
 	}
-	return f.plan.in.sandbox.Put(ctx, entry, io.TeeReader(io.LimitReader(content, entry.Size), iofunc.Writer(f.count)))
+	return f.sink(ctx, entry, io.TeeReader(io.LimitReader(content, entry.Size), iofunc.Writer(f.count)))
 }
 
 func (f *Files) count(p []byte) (int, error) {
@@ -121,7 +145,7 @@ func (f *Files) Entries() []runner.Entry { return f.plan.entries }
 func (f *Files) Read(ctx context.Context, index int, deliver func(size int64, content io.Reader) error) error {
 	p := f.plan
 	file, content := p.entries[index], p.opened
-	if p.action != policies.ActionGet || !file.Mode.IsRegular() {
+	if p.action != policies.ActionGet || p.facts.Operation != "" || !file.Mode.IsRegular() {
 		return runner.ErrFileType
 	}
 	if p.opened = nil; content == nil {
@@ -152,10 +176,25 @@ func (f *Files) Read(ctx context.Context, index int, deliver func(size int64, co
 	return f.download.end()
 }
 
-// placeFiles puts the files of a create request into its new sandbox.
+// fileOwner is the user who gets what is put into the container, if that is not the guest's own.
+func (c *Container) fileOwner() string {
+	if c.Spec.Program.User == c.Spec.Container.User {
+		return ""
+	}
+	return c.Spec.Program.User
+}
+
+// placeFiles puts the files of a create request into its new sandbox, and makes the folders of its anonymous volumes.
 func (g *Grant) placeFiles(ctx context.Context, c *Container) error {
+	for _, m := range c.Spec.Container.Mounts {
+		if m.Anonymous() && g.eval.req.resumes == nil {
+			if err := c.sandbox.Put(ctx, runner.Entry{Path: m.Target, Mode: fs.ModeDir | 0o755}, nil); err != nil {
+				return err
+			}
+		}
+	}
 	for _, file := range c.Spec.Program.Files {
-		entry := runner.Entry{Path: file.Path, Size: file.SizeBytes, Mode: 0o644}
+		entry := runner.Entry{Path: file.Path, Size: file.SizeBytes, Mode: fs.FileMode(cmp.Or(file.Mode, 0o644)), KeepMode: file.Mode == 0 && c.Disk != nil, Owner: c.fileOwner()}
 		if err := c.sandbox.Put(ctx, entry, bytes.NewReader(g.eval.req.Files[file.Path])); err != nil {
 			return err
 		}

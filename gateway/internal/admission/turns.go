@@ -28,6 +28,8 @@ type turns struct {
 	large, computing, committing *scheduler
 	// working is for the CPU-bound steps of admitted work.
 	working *scheduler
+	// disks is for reading or copying a whole disk. Its waits do not end when the gateway stops, since a last list of changes is still due then.
+	disks *scheduler
 }
 
 func newTurns(stopping context.Context) turns {
@@ -40,6 +42,7 @@ func newTurns(stopping context.Context) turns {
 	return turns{
 		cores: cores, large: scheduler(large, 2*large), computing: scheduler(cores, unlimited),
 		committing: scheduler(maxCommitting, unlimited), working: scheduler(max(cores/2, 1), unlimited),
+		disks: newScheduler(context.Background(), limits{total: amount{count: unlimited}, share: amount{count: 1}, queue: shareQueue, wait: diskTimeout}),
 	}
 }
 

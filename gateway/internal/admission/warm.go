@@ -1,8 +1,10 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
@@ -64,20 +66,24 @@ func (g *Gate) AdmitWarm(ctx context.Context, example request.Parsed, lifetime W
 	}
 	ttl := milliseconds(min(max(grant.Spec().Program.Limits.TTLMS, ceilingMS), maxWarmTTL.Milliseconds()))
 	memory := g.capacity.reservation(poolPrincipal)
+	release := sync.OnceFunc(func() {
+		memory.Release()
+		grant.claim.releaseDisk()
+	})
 	return &pool.WarmGrant{
 		Key:     grant.decision.Policy + " " + grant.decision.Image.Manifest,
 		Program: grant.Spec().Program,
 		Env:     grant.eval.env,
 		Serves:  ttl,
 		Start: func(ctx context.Context) (runner.Sandbox, runner.Launch, error) {
-			if err := g.reservePreload(memory, grant.Spec()); err != nil {
+			if err := cmp.Or(g.reservePreload(memory, grant.Spec()), grant.claim.reserveDisk(grant.eval)); err != nil {
 				return nil, runner.Launch{}, err
 			}
-			return grant.startCold(ctx, warmWait+ttl, nil)
+			return grant.startCold(ctx, warmWait+ttl, nil, nil)
 		},
-		Taken: memory.Release, // the request has reserved as much
+		Taken: release, // the request has reserved as much
 		End: func(how string) {
-			memory.Release()
+			release()
 			_ = grant.finish(how, outcome{}) // finish logs its own failure
 		},
 	}, nil

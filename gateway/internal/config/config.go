@@ -56,10 +56,11 @@ type Isolation struct {
 	Runtimes map[string]string `yaml:"runtimes"`
 }
 
-// Capacity bounds the gateway as a whole. A memory of 0 means half the engine's.
+// Capacity bounds the gateway as a whole. A memory or disk of 0 means half of what the back end has.
 type Capacity struct {
 	Containers int      `yaml:"containers"`
 	Memory     Size     `yaml:"memory"`
+	Disk       Size     `yaml:"disk"`
 	Queue      int      `yaml:"queue"`
 	QueueWait  Duration `yaml:"queue_wait"`
 }

@@ -45,7 +45,7 @@ func (c *Config) Validate() error {
 	v.require(slices.Contains(tiers, c.Isolation.Default), "isolation.default: %q is not one of %s", c.Isolation.Default, strings.Join(tiers, ", "))
 	v.requireRuntimes("isolation.runtimes", c.Isolation.Runtimes, "a runtime of the engine")
 	v.require(c.Capacity.Containers > 0, "capacity.containers: must be at least 1")
-	v.require(c.Capacity.Memory >= 0 && c.Capacity.Queue >= 0, "capacity: memory and queue cannot be negative")
+	v.require(c.Capacity.Memory >= 0 && c.Capacity.Disk >= 0 && c.Capacity.Queue >= 0, "capacity: memory, disk and queue cannot be negative")
 	v.require(c.Capacity.QueueWait > 0, "capacity.queue_wait: must be more than 0")
 	for _, name := range slices.Sorted(maps.Keys(c.Languages)) {
 		language := c.Languages[name]

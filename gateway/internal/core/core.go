@@ -14,6 +14,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
+	"github.com/sallyport-dev/sallyport/gateway/internal/diskstore"
 	"github.com/sallyport-dev/sallyport/gateway/internal/egress"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
@@ -27,8 +28,11 @@ import (
 // gatewayPrincipal is the principal of the gateway's own records.
 const gatewayPrincipal = "system:gateway"
 
-// fallbackBudget is the memory budget when none is configured and the engine did not say what it has.
-const fallbackBudget = 4 << 30
+// The budgets of memory and disk when none is configured and the back end did not say what it has.
+const (
+	fallbackBudget     = 4 << 30
+	fallbackDiskBudget = 64 << 30
+)
 
 // Core is the running parts. Its fields are read-only.
 type Core struct {
@@ -59,11 +63,16 @@ func Open(ctx context.Context, s *state.Folder, poolSize int) (*Core, error) {
 	if err != nil {
 		return nil, err
 	}
-	return OpenOn(ctx, s, log, poolSize)
+	return openOn(ctx, s, log, poolSize, nil)
 }
 
-// OpenOn is [Open], but takes over an open log, and closes it on failure.
-func OpenOn(ctx context.Context, s *state.Folder, log *ledger.Ledger, poolSize int) (_ *Core, err error) {
+// OpenToServe is [Open] for the process that holds the folder's lock, which alone keeps disks past their containers.
+// It takes over an open log, and closes it on failure.
+func OpenToServe(ctx context.Context, s *state.Folder, log *ledger.Ledger) (*Core, error) {
+	return openOn(ctx, s, log, s.Config.Pool, diskstore.Open(s.Path(state.DisksDir), s.Path(state.DisksKeyFile)))
+}
+
+func openOn(ctx context.Context, s *state.Folder, log *ledger.Ledger, poolSize int, disks admission.DiskStore) (_ *Core, err error) {
 	c := &Core{Folder: s, Ledger: log, Tokens: auth.New(log), Metrics: metrics.New()}
 	c.Running, c.stop = context.WithCancel(context.Background())
 	defer func() {
@@ -87,10 +96,10 @@ func OpenOn(ctx context.Context, s *state.Folder, log *ledger.Ledger, poolSize i
 	if c.Trust, err = newTrustWatch(ctx, c); err != nil {
 		return nil, err
 	}
-	return c, c.openGate(poolSize)
+	return c, c.openGate(poolSize, disks)
 }
 
-func (c *Core) openGate(poolSize int) error {
+func (c *Core) openGate(poolSize int, disks admission.DiskStore) error {
 	c.pool = pool.New(pool.Options{Log: c.Logger, Now: time.Now})
 	bounds, proxy := c.Config.Capacity, egress.New(c.Config.Egress)
 	tunnel := func(gate *admission.Gate, container *admission.Container, listener net.Listener) {
@@ -99,7 +108,11 @@ func (c *Core) openGate(poolSize int) error {
 	options := admission.Options{
 		Policy: c.policy.current, Host: c.BackendState.current, Images: c.Trust, Log: c.Ledger, Storage: c.Ledger, Backend: c.Backend, Pool: c.pool,
 		Tokens: c.Tokens, Tunnel: tunnel, Metrics: c.Metrics, Logger: c.Logger, Now: time.Now,
+		Disks: disks, KeptDisks: func() []string { return c.BackendState.Facts().KeptDisks },
 		Capacity: admission.Capacity{
+			DiskBytes: func() int64 {
+				return cmp.Or(int64(bounds.Disk), c.BackendState.Facts().DiskBytes/2, fallbackDiskBudget)
+			},
 			Containers: bounds.Containers, Queue: bounds.Queue, QueueWait: time.Duration(bounds.QueueWait),
 			MemoryBytes: cmp.Or(int64(bounds.Memory), c.BackendState.Facts().MemoryBytes/2, fallbackBudget),
 		},
@@ -109,7 +122,7 @@ func (c *Core) openGate(poolSize int) error {
 		options.Peers, peers = c.Replica, c.Replica
 	}
 	c.Gate = admission.New(options)
-	c.Service = sandboxes.New(sandboxes.Options{Gate: c.Gate, Parser: c.Parser(), Peers: peers, Running: c.Running, Now: time.Now})
+	c.Service = sandboxes.New(sandboxes.Options{Gate: c.Gate, Parser: c.Parser(), Peers: peers, Images: c.SignedImages, Running: c.Running, Now: time.Now})
 	return c.keepWarm("pool", config.Pool{Size: poolSize}, admission.WarmForDefaultTTL)
 }
 

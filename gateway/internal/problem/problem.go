@@ -111,7 +111,15 @@ func classify(err error) *Error {
 	case errors.Is(err, runner.ErrDead):
 		return New(http.StatusGone, "sandbox_ended", "%v; create another", runner.ErrDead)
 	case errors.Is(err, runner.ErrNoSpace):
-		return New(http.StatusInsufficientStorage, "workspace_full", "%v; delete files, or ask for a larger profile", runner.ErrNoSpace)
+		return New(http.StatusInsufficientStorage, "workspace_full", "%v; delete files, or ask for a larger profile or disk", runner.ErrNoSpace)
+	case errors.Is(err, runner.ErrNoDisk):
+		return New(http.StatusGone, "disk_lost", "%v any more; create another sandbox, and tell the gateway's operator", runner.ErrNoDisk)
+	case errors.Is(err, runner.ErrNoUser):
+		return New(http.StatusBadRequest, "unknown_user", "%v in its /etc/passwd or /etc/group; give a number, such as 1000:1000", runner.ErrNoUser).At("/user")
+	case errors.Is(err, runner.ErrNotListening):
+		return New(http.StatusBadGateway, "port_closed", "%v; start the server on 127.0.0.1 or on all addresses", runner.ErrNotListening)
+	case errors.Is(err, runner.ErrOldGuest):
+		return New(unavailable, "guest_too_old", "the operator must act: %v", runner.ErrOldGuest)
 	case errors.Is(err, runner.ErrFileType):
 		return New(http.StatusConflict, "wrong_file_type", "%v: a folder, link or device stands where a file should, or the reverse", runner.ErrFileType)
 	case errors.Is(err, runner.ErrTooManyExecs):

@@ -24,7 +24,7 @@ func parseContainer(r *Parsed, given client.Container) error {
 	if given.CapDrop != nil {
 		c.CapDrop = &given.CapDrop
 	}
-	if err := checkMountCount(len(given.Mounts) + len(given.Tmpfs)); err != nil {
+	if err := cmp.Or(checkMountCount(len(given.Mounts)+len(given.Tmpfs)), setQuantity(&c.ShmBytes, "/container/shm_size", string(given.ShmSize), policies.ParseSize)); err != nil {
 		return err
 	}
 	for _, m := range given.Mounts {

@@ -3,6 +3,7 @@ package request
 import (
 	"cmp"
 	"math"
+	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
@@ -23,6 +24,7 @@ func parseLimits(limits *policies.RequestLimits, given client.Limits) error {
 	return cmp.Or(
 		setQuantity(&limits.MemoryBytes, "/limits/memory", string(given.Memory), policies.ParseSize),
 		setQuantity(&limits.SwapBytes, "/limits/swap", string(given.Swap), policies.ParseSize),
+		setQuantity(&limits.DiskBytes, "/limits/disk", string(given.Disk), policies.ParseSize),
 		setQuantity(&limits.CPUTimeMS, "/limits/cpu_time", given.CPUTime, policies.ParseDuration),
 		setQuantity(&limits.TimeoutMS, "/limits/timeout", given.Timeout, policies.ParseDuration),
 		checkRange("/limits/pids", given.PIDs), checkRange("/limits/open_files", given.OpenFiles),
@@ -64,4 +66,13 @@ func checkRange(field string, value *int64) error {
 		return problem.Invalid(field, "out of range")
 	}
 	return nil
+}
+
+// ParseWait reads how long a call may wait. Empty text is 0.
+func ParseWait(field, text string) (time.Duration, error) {
+	ms, err := policies.ParseDuration(cmp.Or(text, "0"))
+	if err != nil {
+		return 0, problem.Invalid(field, "%v", err)
+	}
+	return time.Duration(ms) * time.Millisecond, nil
 }

@@ -1,7 +1,9 @@
 package request
 
 import (
+	"cmp"
 	"maps"
+	"math"
 	"net"
 	"net/netip"
 	"path"
@@ -12,7 +14,6 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
-	"github.com/sallyport-dev/sallyport/runner"
 )
 
 func item(field string, i int) string { return field + "/" + strconv.Itoa(i) }
@@ -81,66 +82,37 @@ func (r *Parsed) SetVariable(name, value string) error {
 	return nil
 }
 
-// WorkspacePath cleans a path that must lie inside the workspace, and returns it relative to it.
-func WorkspacePath(field, name string) (string, error) {
-	if err := checkText(field, name, maxPathBytes); err != nil {
-		return "", err
-	}
-	relative := strings.TrimPrefix(name, runner.Workspace+"/")
-	parts := strings.Split(relative, "/")
-	clean := path.Clean(relative)
-	switch {
-	case path.IsAbs(relative) || slices.Contains(parts, ".."):
-		return "", problem.Invalid(field, `%q leaves the workspace; use a relative path without ".."`, problem.Shorten(name))
-	case clean == "." || strings.HasSuffix(name, "/"):
-		return "", problem.Invalid(field, "%q does not name a file", problem.Shorten(name))
-	case slices.ContainsFunc(parts, func(part string) bool { return len(part) > maxNameBytes }):
-		return "", problem.Invalid(field, "a file's name is longer than %d bytes", maxNameBytes)
-	}
-	return clean, nil
+// parseProcess reads how and where the program runs.
+func parseProcess(r *Parsed, body client.Request) (err error) {
+	program := &r.Facts.Program
+	r.Facts.Background, program.TTY, program.User = body.Background, body.TTY, body.User
+	program.StdinStreamed = *cmp.Or(body.StreamStdin, new((body.Background || body.TTY) && body.Stdin == ""))
+	program.WorkDir, err = SandboxPath("/cwd", body.Cwd)
+	return cmp.Or(err, checkText("/user", body.User, maxNameBytes))
 }
 
-// Within reports whether a clean path is folder or lies below it.
-func Within(name, folder string) bool {
-	return strings.HasPrefix(name+"/", strings.TrimSuffix(folder, "/")+"/")
-}
-
-func parseFiles(r *Parsed, body client.Request) error {
-	if len(body.Files) > maxFiles {
-		return problem.Invalid("/files", "more than %d files; send an archive", maxFiles)
+// SetPorts names the ports inside the container that may be forwarded.
+func (r *Parsed) SetPorts(ports []int) error {
+	if len(ports) > maxListItems {
+		return problem.Invalid("/ports", "more than %d entries", maxListItems)
 	}
-	r.Files = make(map[string][]byte, len(body.Files))
-	for i, file := range body.Files {
-		field := item("/files", i)
-		name, err := WorkspacePath(field+"/path", file.Path)
-		if err != nil {
-			return err
-		}
-		if _, twice := r.Files[name]; twice {
-			return problem.Invalid(field+"/path", "%q is given twice", problem.Shorten(name))
-		}
-		if r.Files[name], err = decodeBytes(field+"/content", field+"/encoding", file.Content, file.Encoding); err != nil {
-			return err
-		}
-		r.Facts.Program.Files = append(r.Facts.Program.Files, runner.File{Path: name, SizeBytes: int64(len(r.Files[name]))})
-	}
-	for i, file := range r.Facts.Program.Files {
-		for dir := path.Dir(file.Path); dir != "."; dir = path.Dir(dir) {
-			if _, isFile := r.Files[dir]; isFile {
-				return problem.Invalid(item("/files", i)+"/path", "%q is both a file and a folder", problem.Shorten(dir))
-			}
+	for i, port := range ports {
+		if port < 1 || port > math.MaxUint16 {
+			return problem.Invalid(item("/ports", i), "want a port from 1 to %d", math.MaxUint16)
 		}
 	}
+	r.Facts.Program.Ports = slices.Compact(slices.Sorted(slices.Values(ports)))
 	return nil
 }
 
 func parseStdin(r *Parsed, body client.Request) (err error) {
-	r.Stdin, err = decodeBytes("/stdin", "/stdin_encoding", body.Stdin, body.StdinEncoding)
+	r.Stdin, err = DecodeBytes("/stdin", "/stdin_encoding", body.Stdin, body.StdinEncoding)
 	r.Facts.Program.StdinBytes = int64(len(r.Stdin))
 	return err
 }
 
-func decodeBytes(field, encodingField, text, encoding string) ([]byte, error) {
+// DecodeBytes reads text in one of the two encodings. The fields are where the text and the encoding's name stand.
+func DecodeBytes(field, encodingField, text, encoding string) ([]byte, error) {
 	if encoding = strings.ToLower(encoding); encoding == "utf8" {
 		encoding = client.EncodingUTF8
 	}
@@ -159,7 +131,7 @@ func parseCollect(r *Parsed, body client.Request) error {
 		return err
 	}
 	for i, given := range body.Collect {
-		pattern, err := WorkspacePath(item("/collect", i), given)
+		pattern, err := workspacePath(item("/collect", i), given)
 		if err != nil {
 			return err
 		}

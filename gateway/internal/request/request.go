@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"maps"
 	"net/http"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -42,8 +41,14 @@ func New() Parsed {
 	return Parsed{Env: map[string]string{}, Facts: policies.Request{Program: runner.Program{WorkDir: runner.Workspace}}}
 }
 
-// Parse parses the REST body of a run, a create or an exec.
+// Cell stands in the place of an action, for an exec that is a cell.
+const Cell = "cell"
+
+// Parse parses the REST body of a run, a create, an exec or a [Cell].
 func (p Parser) Parse(action string, body client.Request) (Parsed, error) {
+	if action == Cell {
+		body.Language = cmp.Or(body.Language, "python")
+	}
 	if err := checkShape(action, body); err != nil {
 		return Parsed{}, err
 	}
@@ -52,6 +57,7 @@ func (p Parser) Parse(action string, body client.Request) (Parsed, error) {
 		r.SetProfile(body.Profile), r.SetImage(body.Image), p.SetCaches(&r, body.Caches), r.SetEnv(body.Env),
 		parseFiles(&r, body), parseStdin(&r, body), parseCollect(&r, body), r.SetEgress(body.Egress),
 		parseLimits(&r.Facts.Limits, body.Limits), r.SetTTL(body.TTL), parseContainer(&r, body.Container),
+		parseProcess(&r, body), r.SetPorts(body.Ports),
 	)
 	switch {
 	case err != nil:
@@ -62,51 +68,6 @@ func (p Parser) Parse(action string, body client.Request) (Parsed, error) {
 		err = r.SetCommand(body.Command)
 	}
 	return r, err
-}
-
-// checkShape refuses the fields that mean nothing for an action, since to ignore one would mislead.
-func checkShape(action string, body client.Request) error {
-	type field struct {
-		name string
-		set  bool
-	}
-	var unwanted []field
-	var why string
-	switch action {
-	case policies.ActionCreate:
-		why = "a new sandbox has no program; send this to its exec route"
-		unwanted = []field{
-			{"/code", body.Code != ""}, {"/language", body.Language != ""}, {"/command", len(body.Command) > 0},
-			{"/stdin", body.Stdin != ""}, {"/collect", len(body.Collect) > 0},
-		}
-	case policies.ActionExec:
-		why = "this is fixed when the sandbox is created"
-		limits := body.Limits
-		unwanted = []field{
-			{"/image", body.Image != ""}, {"/profile", body.Profile != ""}, {"/egress", len(body.Egress) > 0},
-			{"/caches", len(body.Caches) > 0}, {"/ttl", body.TTL != ""}, {"/container", !reflect.ValueOf(body.Container).IsZero()},
-			{"/limits/memory", limits.Memory != ""}, {"/limits/swap", limits.Swap != ""},
-			{"/limits/cpus", limits.CPUs != nil}, {"/limits/pids", limits.PIDs != nil},
-		}
-	default:
-		why = "only a sandbox has a ttl; a run has /limits/timeout"
-		unwanted = []field{{"/ttl", body.TTL != ""}}
-	}
-	for _, f := range unwanted {
-		if f.set {
-			return problem.Invalid(f.name, "%s", why)
-		}
-	}
-	switch hasCode, hasCommand := body.Code != "", len(body.Command) > 0; {
-	case action == policies.ActionCreate:
-	case hasCode && hasCommand:
-		return problem.Invalid("/command", "send either code or command, not both")
-	case !hasCode && !hasCommand:
-		return problem.Invalid("/code", "there is nothing to run; send code with its language, or command")
-	case hasCommand && body.Language != "":
-		return problem.Invalid("/language", "only code has a language; a command names its own program")
-	}
-	return nil
 }
 
 func (p Parser) parseCode(r *Parsed, action string, body client.Request) error {
@@ -127,15 +88,19 @@ func (p Parser) parseCode(r *Parsed, action string, body client.Request) error {
 	} else {
 		r.Command = shell.Interpreter(language.Command[0])
 	}
+	r.Script = []byte(code)
+	program := &r.Facts.Program
+	program.Language, program.ScriptBytes, program.Args = name, int64(len(code)), slices.Clone(language.Command)
+	if program.Cell = action == Cell; program.Cell {
+		return nil
+	}
 	file := language.File
 	if action == policies.ActionExec || r.occupies(file) {
 		// The script must replace none of the caller's files, nor the script of another exec.
 		file = "." + strings.ToLower(rand.Text()[:8]) + "-" + file
 	}
-	r.Script = []byte(code)
-	program := &r.Facts.Program
-	program.Language, program.Script, program.ScriptBytes = name, runner.Workspace+"/"+file, int64(len(code))
-	program.Args = append(slices.Clone(language.Command), program.Script)
+	program.Script = runner.Workspace + "/" + file
+	program.Args = append(program.Args, program.Script)
 	return nil
 }
 

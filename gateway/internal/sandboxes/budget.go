@@ -30,9 +30,9 @@ type Size struct {
 	memoryBytes  int
 }
 
-// SizeOf estimates the memory that the settings in a JSON body take: once here, and once in the gate.
+// SizeOf estimates the memory that the settings in a JSON body take: as they came, decoded, and once in the gate.
 func SizeOf(body []byte) Size {
-	size := Size{RequestBytes: len(body), memoryBytes: 2 * len(body)}
+	size := Size{RequestBytes: len(body), memoryBytes: 3 * len(body)}
 	for decoder := jsontext.NewDecoder(bytes.NewBuffer(body)); ; size.memoryBytes += tokenCost {
 		if _, err := decoder.ReadToken(); err != nil {
 			return size
@@ -128,12 +128,14 @@ type evictable struct {
 	evict    func()
 }
 
-// evictables lists the principal's stopped sandboxes and idle execs, oldest first.
+// evictables lists the principal's idle execs, and its stopped sandboxes that have no kept disk, oldest first.
 func (t *Tenant) evictables() (all []evictable) {
 	for _, sb := range t.stopped() {
-		all = append(all, evictable{sb.seen.Finished, func() { sb.ifStillStopped(sb.remove) }})
+		if !sb.seen.hasDisk() {
+			all = append(all, evictable{sb.seen.Finished, func() { sb.ifStillStopped(sb.remove) }})
+		}
 	}
-	for _, sb := range t.Sandboxes() {
+	for _, sb := range append(t.Sandboxes(), t.list(false)...) {
 		sb.mu.Lock()
 		for _, e := range sb.execs {
 			if !e.Running() {

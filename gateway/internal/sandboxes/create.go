@@ -22,26 +22,55 @@ func (s *Service) Create(ctx context.Context, who admission.Caller, body client.
 	if err != nil {
 		return client.Response{}, err
 	}
-	c, err := s.startContainer(ctx, who, admission.NewCreate(parsed, nil))
+	kept := body
+	kept.Files = nil // they are on the disk
+	req := admission.NewCreate(parsed, nil).Keeping(settings{Request: &kept}.encode())
+	if body.Snapshot != "" {
+		snapshot, err := s.Gate.FindSnapshot(who.Name, body.Snapshot)
+		if err == nil {
+			req, err = req.FromSnapshot(snapshot)
+		}
+		if err != nil {
+			return client.Response{}, err
+		}
+	}
+	c, err := s.startContainer(ctx, who, req)
 	if err != nil {
 		return client.Response{}, err
 	}
-	s.mu.Lock()
-	t, sb := s.tenantLocked(who.Name), &Sandbox{ID: c.ID, state: State{Container: c}}
-	t.add(sb)
-	s.mu.Unlock()
-	go func() {
-		<-c.Removed()
-		s.ended.Add(c.ID, endedSandbox{c.Owner.Name, describe(c)})
-		t.drop(sb)
-	}()
-	if s.Peers != nil {
-		if err := s.Peers.AddSandbox(who.Name, describe(c)); err != nil {
-			c.Delete()
-			return client.Response{}, problem.From(err).Under(c.Decision)
-		}
+	if err := s.adopt(c); err != nil {
+		c.Delete()
+		return client.Response{}, problem.From(err).Under(c.Decision)
 	}
 	return client.Response{Decision: wire.Decision(c.Decision), Sandbox: new(describe(c))}, nil
+}
+
+// adopt lists a sandbox with no main program, until its container and any kept disk are gone.
+func (s *Service) adopt(c *admission.Container) error {
+	s.mu.Lock()
+	t := s.tenantLocked(c.Owner.Name)
+	sb := &Sandbox{ID: c.ID, tenant: t, state: State{Container: c}, removed: make(chan struct{}), cells: make(chan struct{}, 1)}
+	t.add(sb)
+	s.mu.Unlock()
+	gone, stopped := c.Removed(), (<-chan struct{})(nil)
+	if c.Disk != nil {
+		gone, stopped = c.Disk.Removed(), s.Running.Done()
+	}
+	go func() {
+		select {
+		case <-gone:
+		case <-stopped:
+			return
+		}
+		last := sb.State().Container
+		<-last.Removed()
+		s.ended.Add(sb.ID, endedSandbox{last.Owner.Name, describe(last)})
+		sb.forget()
+	}()
+	if s.Peers == nil {
+		return nil
+	}
+	return s.Peers.AddSandbox(c.Owner.Name, describe(c))
 }
 
 func (s *Service) startContainer(ctx context.Context, who admission.Caller, req admission.Request) (*admission.Container, error) {
@@ -65,10 +94,10 @@ type Template interface {
 
 // Config describes a sandbox with a main program.
 type Config struct {
-	Template
-	Size
-	// Name is generated if it is empty.
-	Name string
+	Template `json:"-"`
+	Size     `json:"-"`
+	// Body is what Template was decoded from. It is stored with a kept disk.
+	Body []byte
 	// Image is the reference to verify, and Tag the one to list it under, if any.
 	Image, Tag string
 	// AutoRemove removes the sandbox when its main program ends.
@@ -79,14 +108,14 @@ type Config struct {
 }
 
 // Create starts the container of a sandbox with a main program. [Sandbox.Start] runs that program.
-func (t *Tenant) Create(ctx context.Context, who admission.Caller, config Config) (*Sandbox, error) {
-	sb := &Sandbox{Config: config, ID: newID(), tenant: t, output: t.output.newBuffer(logBytes, t.service.Now), removed: make(chan struct{})}
-	sb.Name = cmp.Or(sb.Name, "sandbox_"+sb.ID[:12])
+// It gets a name if name is empty.
+func (t *Tenant) Create(ctx context.Context, who admission.Caller, name string, config Config) (*Sandbox, error) {
+	sb := t.newSandbox(newID(), name, config)
 	if err := t.reserve(sb); err != nil {
 		return nil, err
 	}
 	sb.makeRoom(ctx, who)
-	c, err := sb.newContainer(ctx, who, sb.Image, sb.Tag)
+	c, err := sb.newContainer(ctx, who, sb.Image, sb.Tag, nil)
 	if err != nil {
 		t.drop(sb)
 		return nil, err
@@ -96,7 +125,14 @@ func (t *Tenant) Create(ctx context.Context, who admission.Caller, config Config
 	return sb, nil
 }
 
-func (sb *Sandbox) newContainer(ctx context.Context, who admission.Caller, image, tag string) (*admission.Container, error) {
+func (t *Tenant) newSandbox(id, name string, config Config) *Sandbox {
+	sb := &Sandbox{Config: config, ID: id, tenant: t, output: t.output.newBuffer(logBytes, t.service.Now), removed: make(chan struct{})}
+	sb.name.Store(new(cmp.Or(name, "sandbox_"+id[:12])))
+	return sb
+}
+
+// newContainer gives the container the disk of a suspended one, unless that is nil.
+func (sb *Sandbox) newContainer(ctx context.Context, who admission.Caller, image, tag string, suspended *admission.Container) (*admission.Container, error) {
 	s := sb.tenant.service
 	parsed, err := admission.Compute(ctx, func() (request.Parsed, error) { return sb.ContainerRequest(s.Parser) })
 	if err != nil {
@@ -108,6 +144,9 @@ func (sb *Sandbox) newContainer(ctx context.Context, who admission.Caller, image
 	})
 	if req.Facts.NoWorkspace, err = s.workspaceTaken(ctx, who, req, sb.NamesWorkspace); err != nil {
 		return nil, err
+	}
+	if req = req.Keeping(sb.settings(nil).encode()); suspended != nil {
+		req = req.Resuming(suspended)
 	}
 	c, err := s.startContainer(ctx, who, req)
 	if err == nil {

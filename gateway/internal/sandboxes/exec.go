@@ -44,6 +44,35 @@ type Exec struct {
 	claimed atomic.Bool
 	// lastUsed is when it was created or ended. The sandbox's lock guards it.
 	lastUsed time.Time
+	// followed is nil for an exec of a sandbox with a main program, whose one reader is its client.
+	followed *followedExec
+}
+
+// free is called once, when the sandbox drops the exec.
+func (e *Exec) free() {
+	if e.Sandbox.tenant.refund(e.cost); e.followed != nil {
+		e.followed.output.discard()
+	}
+}
+
+// countExec counts one more running exec against the principal's limit.
+func (t *Tenant) countExec() error {
+	if t.execs.Add(1) > maxExecs {
+		t.execs.Add(-1)
+		return problem.New(http.StatusTooManyRequests, "too_many_execs", "you have %d execs running; wait for some to end", maxExecs).Retry(1)
+	}
+	return nil
+}
+
+// end follows the run of an exec that was counted.
+func (e *Exec) end(exit Exit, output *outputBuffer) {
+	sb := e.Sandbox
+	sb.mu.Lock()
+	e.lastUsed = sb.tenant.service.Now()
+	sb.mu.Unlock()
+	sb.tenant.execs.Add(-1)
+	e.finish(exit)
+	output.endRun()
 }
 
 // Running reports whether the exec has been started and has not ended.
@@ -54,7 +83,7 @@ func (e *Exec) Running() bool { return e.claimed.Load() && !closed(e.done) }
 func (sb *Sandbox) CreateExec(ctx context.Context, who admission.Caller, config ExecConfig, build ExecBuilder) (*Exec, error) {
 	t := sb.tenant
 	e := &Exec{ExecConfig: config, ID: newID(), Sandbox: sb, lastUsed: t.service.Now()}
-	s, err := sb.Running()
+	s, err := sb.executable(ctx, who)
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +134,7 @@ func (sb *Sandbox) dropExec(e *Exec) {
 	if i := slices.Index(sb.execs, e); i >= 0 && !e.Running() {
 		e.kill()
 		sb.execs = slices.Delete(sb.execs, i, i+1)
-		sb.tenant.refund(e.cost)
+		e.free()
 	}
 }
 
@@ -132,9 +161,8 @@ func (sb *Sandbox) findExec(id string) *Exec {
 // a cursor on its output, which the caller closes. The caller must have closed its [admission.Share].
 func (e *Exec) Start(ctx context.Context, who admission.Caller, detached bool, terminal TerminalSize) (*Cursor, error) {
 	sb, t := e.Sandbox, e.Sandbox.tenant
-	if t.execs.Add(1) > maxExecs {
-		t.execs.Add(-1)
-		return nil, problem.New(http.StatusTooManyRequests, "too_many_execs", "you have %d execs running; wait for some to end", maxExecs).Retry(1)
+	if err := t.countExec(); err != nil {
+		return nil, err
 	}
 	grant, err := e.admit(ctx, who, e.Stdin && !detached)
 	if err != nil {
@@ -143,21 +171,19 @@ func (e *Exec) Start(ctx context.Context, who admission.Caller, detached bool, t
 	}
 	output := t.output.newBuffer(0, t.service.Now)
 	cursor := output.open(false, true)
+	if notice := sb.notice(!detached); notice != nil {
+		output.write(Stderr, Note(notice.Detail))
+	}
 	e.setSize(terminal)
 	go func() {
 		exit, _ := e.run(grant, output) // the output and the exit code report an error
-		sb.mu.Lock()
-		e.lastUsed = t.service.Now()
-		sb.mu.Unlock()
-		t.execs.Add(-1)
-		e.finish(exit)
-		output.endRun()
+		e.end(exit, output)
 	}()
 	return cursor, nil
 }
 
 func (e *Exec) admit(ctx context.Context, who admission.Caller, stdin bool) (grant *admission.Grant, err error) {
-	s, err := e.Sandbox.Running()
+	s, err := e.Sandbox.executable(ctx, who)
 	if err != nil {
 		return nil, err
 	}

@@ -1,17 +1,15 @@
 package sandboxes
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"io"
-	"io/fs"
-	"net/http"
-	"path"
-	"strings"
 
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
+	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -24,13 +22,17 @@ func oneEntry(entry runner.Entry) admission.Unpacker {
 	}
 }
 
-// Put writes a file in a sandbox's workspace. A size of -1 means that it is not known.
-func (s *Service) Put(ctx context.Context, who admission.Caller, id, path string, size int64, content io.Reader) error {
-	in, path, err := s.locate(ctx, who, id, path)
+// Put writes a file in a sandbox. A size of -1 means that it is not known.
+func (s *Service) Put(ctx context.Context, who admission.Caller, id, path string, mode client.Mode, size int64, content io.Reader) error {
+	bits, err := request.ParseMode("/mode", mode)
 	if err != nil {
 		return err
 	}
-	file, limit := runner.Entry{Path: path, Size: size, Mode: 0o644, KeepMode: true}, s.Gate.TransferLimit(ctx, who.Principal, in)
+	in, path, err := s.locate(ctx, who, id, path, request.RegularFilePath)
+	if err != nil {
+		return err
+	}
+	file, limit := runner.Entry{Path: path, Size: size, Mode: cmp.Or(bits, 0o644), KeepMode: bits == 0}, s.Gate.TransferLimit(ctx, who.Principal, in)
 	var plan *admission.Plan
 	if size > limit {
 		plan, err = s.Gate.PlanOversizedPut(ctx, who.Principal, in, file)
@@ -49,27 +51,94 @@ func (s *Service) Put(ctx context.Context, who admission.Caller, id, path string
 	return s.transfer(ctx, who, plan, write)
 }
 
-// Get calls deliver with a file of a sandbox's workspace.
+// Get calls deliver with a file of a sandbox.
 func (s *Service) Get(ctx context.Context, who admission.Caller, id, path string, deliver func(size int64, content io.Reader) error) error {
-	in, path, err := s.locate(ctx, who, id, path)
-	if err != nil {
-		return err
-	}
-	plan, err := s.Gate.PlanGet(ctx, who.Principal, in, path, admission.ScopeFile)
-	if err != nil {
-		return err
-	}
-	return s.transfer(ctx, who, plan, func(ctx context.Context, files *admission.Files) error { return files.Read(ctx, 0, deliver) })
+	return s.get(ctx, who, id, path, admission.ScopeFile, func(ctx context.Context, files *admission.Files, _ string) error { return files.Read(ctx, 0, deliver) })
 }
 
-// locate returns the container of one of the caller's sandboxes, and the absolute form of a path in its workspace.
-func (s *Service) locate(ctx context.Context, who admission.Caller, id, path string) (*admission.Container, string, error) {
-	in, err := s.container(ctx, who.Name, id)
+// Stat describes a path in a sandbox, without following a final link.
+func (s *Service) Stat(ctx context.Context, who admission.Caller, id, path string) (entry client.Entry, err error) {
+	err = s.get(ctx, who, id, path, admission.ScopeStat, func(ctx context.Context, files *admission.Files, path string) error {
+		found, err := files.Stat(ctx, path)
+		entry = wire.Entry(found)
+		return err
+	})
+	return entry, err
+}
+
+// ListFiles describes what a folder in a sandbox holds, by name.
+func (s *Service) ListFiles(ctx context.Context, who admission.Caller, id, path string) (client.EntryList, error) {
+	list := client.EntryList{Entries: []client.Entry{}}
+	err := s.get(ctx, who, id, path, admission.ScopeList, func(_ context.Context, files *admission.Files, _ string) error {
+		for _, entry := range files.Entries() {
+			list.Entries = append(list.Entries, wire.Entry(entry))
+		}
+		return nil
+	})
+	return list, err
+}
+
+func (s *Service) get(ctx context.Context, who admission.Caller, id, path string, scope admission.Scope, read func(context.Context, *admission.Files, string) error) error {
+	parse := request.SandboxPath
+	if scope == admission.ScopeFile {
+		parse = request.RegularFilePath
+	}
+	in, path, err := s.locate(ctx, who, id, path, parse)
+	if err != nil {
+		return err
+	}
+	plan, err := s.Gate.PlanGet(ctx, who.Principal, in, path, scope)
+	if err != nil {
+		return err
+	}
+	return s.transfer(ctx, who, plan, func(ctx context.Context, files *admission.Files) error { return read(ctx, files, path) })
+}
+
+// Move renames a file, link or folder in a sandbox.
+func (s *Service) Move(ctx context.Context, who admission.Caller, id string, move client.Move) error {
+	from, fromErr := request.FilePath("/from", move.From)
+	to, toErr := request.FilePath("/to", move.To)
+	if err := cmp.Or(fromErr, toErr); err != nil {
+		return err
+	}
+	if request.Within(to, from) {
+		return problem.Invalid("/to", "a path cannot be moved to itself, or below itself")
+	}
+	_, in, err := s.open(ctx, who, id)
+	if err != nil {
+		return err
+	}
+	plan, err := s.Gate.PlanMove(ctx, who.Principal, in, from, to)
+	if err != nil {
+		return err
+	}
+	return s.transfer(ctx, who, plan, write)
+}
+
+// DeleteFile removes a file, a link or an empty folder from a sandbox, and with recursive any folder.
+func (s *Service) DeleteFile(ctx context.Context, who admission.Caller, id, path string, recursive bool) error {
+	in, path, err := s.locate(ctx, who, id, path, request.FilePath)
+	if err != nil {
+		return err
+	}
+	plan, err := s.Gate.PlanDelete(ctx, who.Principal, in, path, recursive)
+	if err != nil {
+		return err
+	}
+	return s.transfer(ctx, who, plan, write)
+}
+
+// locate returns the container of one of the caller's sandboxes, and the absolute form of a path in it.
+func (s *Service) locate(ctx context.Context, who admission.Caller, id, path string, parse func(field, name string) (string, error)) (*admission.Container, string, error) {
+	sb, err := s.Sandbox(ctx, who.Name, id)
+	if err == nil {
+		path, err = parse("/path", path)
+	}
 	if err != nil {
 		return nil, "", err
 	}
-	path, err = request.WorkspacePath("/path", path)
-	return in, runner.Workspace + "/" + path, err
+	in, err := sb.resumed(ctx, who)
+	return in, path, err
 }
 
 // transfer has a plan admitted and carried out by move, and closes it.
@@ -80,134 +149,4 @@ func (s *Service) transfer(ctx context.Context, who admission.Caller, plan *admi
 		return err
 	}
 	return grant.Transfer(ctx, plan, move)
-}
-
-const (
-	maxPathBytes = 4095
-	maxLinks     = 8
-)
-
-// ArchivePath is the path that an archive is made of, or unpacked at.
-type ArchivePath struct {
-	// Name is what the archive calls its root.
-	Name string
-	path string
-	// mustBeFolder says that it was written with a last "/" or "/.".
-	mustBeFolder bool
-}
-
-// ParseArchivePath reads a path as "docker cp" does.
-func ParseArchivePath(given string) (ArchivePath, error) {
-	if given == "" || len(given) > maxPathBytes || strings.ContainsRune(given, 0) {
-		return ArchivePath{}, problem.Invalid("path", "want a path of at most %d bytes", maxPathBytes)
-	}
-	p := ArchivePath{path: path.Join("/", given)}
-	p.Name = path.Base(p.path)
-	if p.path == "/" || path.Base(given) == "." {
-		p.Name = "." // the folder's contents, without the folder
-	}
-	p.mustBeFolder = p.Name == "." || strings.HasSuffix(given, "/")
-	return p, nil
-}
-
-// LinkTarget is where a link leads, inside the container.
-func LinkTarget(link runner.Entry) string {
-	if path.IsAbs(link.Link) {
-		return path.Clean(link.Link)
-	}
-	return path.Join(path.Dir(link.Path), link.Link)
-}
-
-// GetArchive calls found with what is at a path, and then writes it as a tar archive, unless to is nil.
-func (sb *Sandbox) GetArchive(ctx context.Context, who admission.Caller, at ArchivePath, found func(runner.Entry) error, to io.Writer) error {
-	scope := admission.ScopeTree
-	if to == nil {
-		scope = admission.ScopeStat
-	}
-	return sb.withFiles(func(s *Service, in *admission.Container) error {
-		plan := func(root string) (*admission.Plan, error) { return s.Gate.PlanGet(ctx, who.Principal, in, root, scope) }
-		return sb.transferAt(ctx, who, at, plan, func(ctx context.Context, files *admission.Files, entry runner.Entry) error {
-			if err := found(entry); err != nil || to == nil {
-				return err
-			}
-			return packer{name: at.Name, user: in.Spec.Container.User}.pack(ctx, to, files)
-		})
-	})
-}
-
-// PutArchive unpacks a tar archive into a folder.
-func (sb *Sandbox) PutArchive(ctx context.Context, who admission.Caller, at ArchivePath, archive io.Reader) error {
-	at.mustBeFolder = true
-	return sb.withFiles(func(s *Service, in *admission.Container) error {
-		limit := s.Gate.TransferLimit(ctx, who.Principal, in) + framingBytes
-		upload, err := s.Gate.Receive(ctx, who.Principal, in, archive, limit)
-		if err != nil {
-			return err
-		}
-		defer upload.Close()
-		plan := func(root string) (*admission.Plan, error) {
-			return s.Gate.PlanPut(ctx, who.Principal, in, root, upload, unpacker{root: root, limit: limit}.unpack)
-		}
-		return sb.transferAt(ctx, who, at, plan, func(ctx context.Context, files *admission.Files, _ runner.Entry) error { return files.Write(ctx) })
-	})
-}
-
-func folder(name string) runner.Entry { return runner.Entry{Path: name, Mode: fs.ModeDir | 0o755} }
-
-// makeFolder makes a folder, under a decision of its own.
-func (sb *Sandbox) makeFolder(ctx context.Context, who admission.Caller, name string) error {
-	return sb.withFiles(func(s *Service, in *admission.Container) error {
-		plan, err := s.Gate.PlanPut(ctx, who.Principal, in, name, nil, oneEntry(folder(name)))
-		if err != nil {
-			return err
-		}
-		return s.transfer(ctx, who, plan, write)
-	})
-}
-
-// withFiles calls use with the container that has the sandbox's files, and keeps it from being reaped meanwhile.
-func (sb *Sandbox) withFiles(use func(*Service, *admission.Container) error) error {
-	sb.transfers.Add(1)
-	defer sb.transfers.Add(-1)
-	in := sb.State().Container
-	if in.Ended() != "" {
-		return problem.New(http.StatusConflict, "files_gone",
-			"container %s has stopped and its files are gone: they are kept for %v at most, and only while nothing needs the room; copy them sooner", sb.Name, containerRetention)
-	}
-	return use(sb.tenant.service, in)
-}
-
-// transferAt admits a transfer at a path, and calls move with what is there. A link
-// in place of a folder is followed, and its target is admitted separately.
-func (sb *Sandbox) transferAt(ctx context.Context, who admission.Caller, at ArchivePath,
-	plan func(root string) (*admission.Plan, error), move func(context.Context, *admission.Files, runner.Entry) error,
-) error {
-	for range maxLinks {
-		planned, err := plan(at.path)
-		if err != nil {
-			return err
-		}
-		next := ""
-		err = sb.tenant.service.transfer(ctx, who, planned, func(ctx context.Context, files *admission.Files) error {
-			switch entry, err := files.Stat(ctx, at.path); {
-			case err != nil:
-				return err
-			case !at.mustBeFolder || entry.Mode.IsDir():
-				return move(ctx, files, entry)
-			case entry.Link == "":
-				return problem.New(http.StatusBadRequest, "not_a_folder", "%s is not a directory", problem.Shorten(at.path))
-			default:
-				next = LinkTarget(entry)
-				return nil
-			}
-		})
-		if p, ok := errors.AsType[*problem.Error](err); ok && p.Code == "file_not_found" {
-			// Docker's words. Clients use this to test whether a file exists, so the cause is not logged.
-			p.Detail, p.Cause = "Could not find the file "+problem.Shorten(at.path)+" in container "+sb.Name, nil
-		}
-		if at.path = next; err != nil || next == "" {
-			return err
-		}
-	}
-	return problem.Invalid("path", "it leads through more than %d symbolic links", maxLinks)
 }

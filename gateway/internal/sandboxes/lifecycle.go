@@ -3,6 +3,7 @@ package sandboxes
 import (
 	"context"
 	"net/http"
+	"path"
 	"slices"
 	"time"
 
@@ -33,7 +34,7 @@ func (sb *Sandbox) start(ctx context.Context, who admission.Caller) (started boo
 	sb.lifecycle.Lock()
 	defer sb.lifecycle.Unlock()
 	if closed(sb.removed) {
-		return false, errNoContainer(sb.Name)
+		return false, errNoContainer(sb.Name())
 	}
 	if sb.State().Status == StatusRunning {
 		return false, nil
@@ -47,9 +48,14 @@ func (sb *Sandbox) start(ctx context.Context, who admission.Caller) (started boo
 		return false, err
 	}
 	sb.mu.Lock()
-	sb.state.Status, sb.state.Started, sb.state.Exit = StatusRunning, sb.tenant.service.Now(), Exit{}
+	again := sb.state.Status == StatusExited
+	sb.state.Status, sb.state.Started, sb.state.Exit, sb.state.Interrupted = StatusRunning, sb.tenant.service.Now(), Exit{}, false
 	main := sb.state.Main
+	sb.untold = nil // a start is expected to have no processes before it
 	sb.mu.Unlock()
+	if again {
+		_ = sb.save() // at worst a later gateway shows the last run's exit code
+	}
 	if len(main.controls) == 0 {
 		main.setSize(sb.Terminal)
 	}
@@ -59,6 +65,7 @@ func (sb *Sandbox) start(ctx context.Context, who admission.Caller) (started boo
 		sb.endRun(exit)
 		failed <- err
 		sb.autoRemove()
+		_ = sb.save() // at worst a later gateway shows it as interrupted
 	}()
 	select {
 	case <-main.started:
@@ -68,12 +75,15 @@ func (sb *Sandbox) start(ctx context.Context, who admission.Caller) (started boo
 	}
 }
 
-// admitMain first replaces a container that has ended, with one from the same image digest.
-func (sb *Sandbox) admitMain(ctx context.Context, who admission.Caller) (_ *admission.Grant, err error) {
-	c := sb.State().Container
+// admitMain first replaces a container that has ended, with one from the same image digest and on any disk that is kept.
+func (sb *Sandbox) admitMain(ctx context.Context, who admission.Caller) (*admission.Grant, error) {
+	c, err := sb.resume(ctx, who)
+	if err != nil {
+		return nil, err
+	}
 	if c.Ended() != "" {
 		<-c.Removed()
-		if c, err = sb.newContainer(ctx, who, c.Decision.PinnedImage(), ""); err != nil {
+		if c, err = sb.newContainer(ctx, who, c.Decision.PinnedImage(), "", nil); err != nil {
 			return nil, err
 		}
 		sb.mu.Lock()
@@ -84,10 +94,11 @@ func (sb *Sandbox) admitMain(ctx context.Context, who admission.Caller) (_ *admi
 	if err != nil {
 		return nil, err
 	}
-	// A working folder inside a tmpfs must be made. Any other is the image's: a mount there would hide its files.
-	dir := c.Spec.Program.WorkDir
-	if slices.ContainsFunc(c.Spec.Container.Tmpfs, func(t runner.Tmpfs) bool { return dir != t.Target && request.Within(dir, t.Target) }) {
-		if err := sb.makeFolder(ctx, who, dir); err != nil {
+	// A working folder inside a tmpfs or on a disk must be made. Any other is the image's: a mount there would hide its files.
+	dir, container := c.Spec.Program.WorkDir, c.Spec.Container
+	onDisk := container.Limits.DiskBytes > 0 && !container.Covers(dir) && dir != runner.Workspace && dir != path.Join("/", c.Settings().WorkDir)
+	if onDisk || slices.ContainsFunc(container.Tmpfs, func(t runner.Tmpfs) bool { return dir != t.Target && request.Within(dir, t.Target) }) {
+		if err := sb.tenant.service.makeFolder(ctx, who, c, dir); err != nil {
 			return nil, err
 		}
 	}
@@ -96,6 +107,9 @@ func (sb *Sandbox) admitMain(ctx context.Context, who admission.Caller) (_ *admi
 
 // Kill sends a signal to the main program. After SIGKILL it waits for the program's end.
 func (sb *Sandbox) Kill(ctx context.Context, signal int) error {
+	if signal == SIGKILL && sb.stopInterrupted() {
+		return nil
+	}
 	s, err := sb.Running()
 	if err == nil {
 		err = s.Main.control(runner.Control{Signal: signal})
@@ -111,7 +125,7 @@ func (sb *Sandbox) Kill(ctx context.Context, signal int) error {
 func (sb *Sandbox) Stop(ctx context.Context, signal int, grace time.Duration) (stopped bool, err error) {
 	s := sb.State()
 	if s.Status != StatusRunning {
-		return false, nil
+		return sb.stopInterrupted(), nil
 	}
 	if err := s.Main.control(runner.Control{Signal: signal}); err != nil {
 		return false, err
@@ -125,6 +139,25 @@ func (sb *Sandbox) Stop(ctx context.Context, signal int, grace time.Duration) (s
 	// The name and the quota must be free by the time that the client gets its response.
 	sb.autoRemove()
 	return true, nil
+}
+
+// stopInterrupted ends the execs of a sandbox that was interrupted, and leaves it as any that has stopped. It reports whether it was one.
+func (sb *Sandbox) stopInterrupted() bool {
+	sb.lifecycle.Lock()
+	s := sb.State()
+	if s.Interrupted && !closed(sb.removed) {
+		s.Container.Release()
+		sb.endRun(s.Exit)
+		sb.mu.Lock()
+		sb.state.Interrupted = false
+		sb.mu.Unlock()
+	}
+	sb.lifecycle.Unlock()
+	if s.Interrupted {
+		sb.autoRemove()
+		_ = sb.save() // at worst a later gateway shows it as interrupted
+	}
+	return s.Interrupted
 }
 
 // Restart is [Sandbox.Stop] and then [Sandbox.Start], with no automatic removal between them.
@@ -147,7 +180,7 @@ func (sb *Sandbox) Remove(force bool) error {
 	sb.lifecycle.Lock()
 	defer sb.lifecycle.Unlock()
 	if sb.State().Status == StatusRunning && !force {
-		return problem.New(http.StatusConflict, "container_running", "cannot remove container %s: it is running; stop it first, or use --force", sb.Name)
+		return problem.New(http.StatusConflict, "container_running", "cannot remove container %s: it is running; stop it first, or use --force", sb.Name())
 	}
 	sb.remove()
 	return nil
@@ -155,7 +188,10 @@ func (sb *Sandbox) Remove(force bool) error {
 
 // autoRemove removes a sandbox with [Config.AutoRemove], if it has stopped and is not being restarted.
 func (sb *Sandbox) autoRemove() {
-	due := func() bool { return sb.AutoRemove && sb.State().Status == StatusExited && sb.restarts.Load() == 0 }
+	due := func() bool {
+		s := sb.State()
+		return sb.AutoRemove && s.Status == StatusExited && sb.restarts.Load() == 0 && (!s.Interrupted || !s.hasDisk())
+	}
 	if !due() {
 		return
 	}
@@ -177,16 +213,5 @@ func (sb *Sandbox) remove() {
 		<-s.Main.done
 	}
 	s.Container.Delete()
-	sb.tenant.drop(sb)
-	sb.mu.Lock()
-	defer sb.mu.Unlock()
-	close(sb.removed)
-	// Clients may be attached to a run that will never come, or waiting for it.
-	sb.state.Main.finish(sb.state.Exit)
-	sb.output.endRun()
-	sb.output.discard()
-	for _, e := range sb.execs {
-		sb.tenant.refund(e.cost)
-	}
-	sb.execs = nil
+	sb.forget()
 }

@@ -13,7 +13,12 @@ import (
 // maxEnded is how many removed sandboxes can still say why they ended.
 const maxEnded = 1024
 
-const stateEnded = "ended"
+// The states of a sandbox with no main program, and of a process.
+const (
+	stateRunning   = "running"
+	stateSuspended = "suspended"
+	stateEnded     = "ended"
+)
 
 // endedSandbox is all that is kept of a removed sandbox that had no main program.
 type endedSandbox struct {
@@ -21,23 +26,10 @@ type endedSandbox struct {
 	description client.Sandbox
 }
 
-// containers returns those of owner's sandboxes that have no main program, and so are known by their decision's id.
-func (s *Service) containers(owner string) (all []*admission.Container) {
-	s.mu.Lock()
-	t := s.tenantLocked(owner)
-	s.mu.Unlock()
-	for _, sb := range t.list(false) {
-		all = append(all, sb.State().Container)
-	}
-	return all
-}
-
-// local describes one of owner's sandboxes that runs or ran on this replica. The container is nil if it was removed.
-func (s *Service) local(owner, id string) (_ *admission.Container, _ client.Sandbox, found bool) {
-	for _, c := range s.containers(owner) {
-		if c.ID == id {
-			return c, describe(c), true
-		}
+// local describes one of owner's sandboxes that runs or ran on this replica. The sandbox is nil if it was removed.
+func (s *Service) local(owner, id string) (_ *Sandbox, _ client.Sandbox, found bool) {
+	if sb := s.tenant(owner).byID(id); sb != nil {
+		return sb, describe(sb.State().Container), true
 	}
 	ended, found := s.ended.Peek(id)
 	return nil, ended.description, found && ended.owner == owner
@@ -49,22 +41,32 @@ func (s *Service) IsLocal(owner, id string) bool {
 	return found
 }
 
-// lookup describes one of owner's sandboxes. The container is nil if it was removed, or is on another replica.
-func (s *Service) lookup(ctx context.Context, owner, id string) (*admission.Container, client.Sandbox, error) {
-	if c, description, found := s.local(owner, id); found {
-		return c, description, nil
+// lookup describes one of owner's sandboxes. The sandbox is nil if it was removed, or is on another replica.
+func (s *Service) lookup(ctx context.Context, owner, id string) (*Sandbox, client.Sandbox, error) {
+	if sb, description, found := s.local(owner, id); found {
+		return sb, description, nil
 	}
 	description, err := s.elsewhere(ctx, owner, id)
 	return nil, description, err
 }
 
-// container returns the container of one of owner's sandboxes on this replica, which may be ending.
-func (s *Service) container(ctx context.Context, owner, id string) (*admission.Container, error) {
-	c, description, err := s.lookup(ctx, owner, id)
-	if c != nil || err != nil {
-		return c, err
+// Sandbox returns one of owner's sandboxes that have no main program, if it is on this replica.
+func (s *Service) Sandbox(ctx context.Context, owner, id string) (*Sandbox, error) {
+	sb, description, err := s.lookup(ctx, owner, id)
+	if sb != nil || err != nil {
+		return sb, err
 	}
 	return nil, unusable(description)
+}
+
+// open is [Service.Sandbox], and resumes one that is suspended. The container may be ending.
+func (s *Service) open(ctx context.Context, who admission.Caller, id string) (*Sandbox, *admission.Container, error) {
+	sb, err := s.Sandbox(ctx, who.Name, id)
+	if err != nil {
+		return nil, nil, err
+	}
+	c, err := sb.resumed(ctx, who)
+	return sb, c, err
 }
 
 // Inspect describes one of owner's sandboxes, on any replica.
@@ -75,16 +77,18 @@ func (s *Service) Inspect(ctx context.Context, owner, id string) (client.Sandbox
 
 // Delete ends one of owner's sandboxes. One that has ended already is no error.
 func (s *Service) Delete(ctx context.Context, owner, id string) error {
-	c, description, err := s.lookup(ctx, owner, id)
-	if c != nil {
-		c.Delete()
+	sb, description, err := s.lookup(ctx, owner, id)
+	if sb != nil {
+		sb.lifecycle.Lock()
+		defer sb.lifecycle.Unlock()
+		sb.State().Container.Delete()
 	} else if err == nil && description.State != stateEnded {
 		err = unusable(description)
 	}
 	return err
 }
 
-// List describes owner's running sandboxes on all replicas, oldest first.
+// List describes owner's running and suspended sandboxes on all replicas, oldest first.
 func (s *Service) List(ctx context.Context, owner string) (client.SandboxList, error) {
 	list := []client.Sandbox{}
 	if s.Peers != nil {
@@ -94,9 +98,9 @@ func (s *Service) List(ctx context.Context, owner string) (client.SandboxList, e
 		}
 		list = append(list, others...)
 	}
-	for _, c := range s.containers(owner) {
-		if c.Ended() == "" {
-			list = append(list, describe(c))
+	for _, sb := range s.tenant(owner).list(false) {
+		if description := describe(sb.State().Container); description.State != stateEnded {
+			list = append(list, description)
 		}
 	}
 	slices.SortFunc(list, func(a, b client.Sandbox) int { return cmp.Compare(a.ID, b.ID) })
@@ -105,11 +109,18 @@ func (s *Service) List(ctx context.Context, owner string) (client.SandboxList, e
 
 func describe(c *admission.Container) client.Sandbox {
 	sandbox := client.Sandbox{
-		ID: c.ID, State: "running", EndReason: string(c.Ended()), Profile: c.Decision.Profile,
+		ID: c.ID, State: stateRunning, EndReason: string(c.Ended()), Profile: c.Decision.Profile,
 		Isolation: c.Spec.Container.Isolation, Image: wire.Image(c.Decision.Image),
 		CreatedAt: c.Created.UTC(), ExpiresAt: c.Expires.UTC(), IdleTimeoutMS: c.Spec.Program.Limits.IdleMS,
+		DiskBytes: c.Spec.Container.Limits.DiskBytes, DiskKept: c.Disk != nil, Ports: c.Spec.Program.Ports,
 	}
-	if sandbox.EndReason != "" {
+	switch {
+	case sandbox.EndReason == "":
+	case c.Suspended():
+		sandbox.State = stateSuspended
+	case c.Disk != nil:
+		sandbox.State, sandbox.EndReason = stateEnded, cmp.Or(string(c.Disk.Ended()), sandbox.EndReason)
+	default:
 		sandbox.State = stateEnded
 	}
 	return sandbox

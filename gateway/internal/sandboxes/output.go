@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"sort"
 	"sync"
 	"time"
 
@@ -40,6 +41,8 @@ type Chunk struct {
 	Stream byte
 	At     time.Time
 	Data   []byte
+	// offset counts the bytes of all streams before it.
+	offset int64
 }
 
 func (c Chunk) cost() int { return chunkCost + cap(c.Data) }
@@ -90,6 +93,8 @@ type outputBuffer struct {
 	// dropped counts the chunks that are gone from the front of the array under chunks.
 	dropped int
 	size    int
+	// total counts all the bytes that were ever written.
+	total int64
 	// sealed is the number of the first chunk that no reader has seen, and that may still grow.
 	sealed  int
 	readers map[*Cursor]struct{}
@@ -112,8 +117,9 @@ func (b *outputBuffer) write(stream byte, data []byte) {
 		before = b.chunks[last].cost()
 		b.chunks[last].Data = append(b.chunks[last].Data, data...)
 	} else {
-		b.chunks = append(b.chunks, Chunk{stream, now, slices.Clone(data)})
+		b.chunks = append(b.chunks, Chunk{stream, now, slices.Clone(data), b.total})
 	}
+	b.total += int64(len(data))
 	b.grow(b.chunks[len(b.chunks)-1].cost() - before)
 	close(b.written)
 	b.written = make(chan struct{})
@@ -182,6 +188,35 @@ func (b *outputBuffer) writer(stream byte) io.Writer {
 	})
 }
 
+// outputPart is the output between two offsets, by stream.
+type outputPart struct {
+	from, to int64
+	streams  [Stderr + 1][]byte
+	// total is the offset of the buffer's end, and written is closed at its next write.
+	total   int64
+	written <-chan struct{}
+}
+
+// readAt copies whole chunks, from an offset or else from the oldest that is kept, until it has at least limit bytes.
+func (b *outputBuffer) readAt(offset int64, limit int64) outputPart {
+	b.budget.mu.Lock()
+	defer b.budget.mu.Unlock()
+	part := outputPart{from: b.total, total: b.total, written: b.written}
+	first := sort.Search(len(b.chunks), func(i int) bool { return b.chunks[i].offset+int64(len(b.chunks[i].Data)) > offset })
+	if first < len(b.chunks) {
+		part.from = max(offset, b.chunks[first].offset)
+	}
+	part.to = part.from
+	for _, c := range b.chunks[first:] {
+		if c.Stream == endOfRun || part.to-part.from >= limit {
+			break
+		}
+		part.streams[c.Stream] = append(part.streams[c.Stream], c.Data[part.to-c.offset:]...)
+		part.to = c.offset + int64(len(c.Data))
+	}
+	return part
+}
+
 // Cursor is one reader's place in a buffer.
 type Cursor struct {
 	buffer *outputBuffer
@@ -222,7 +257,7 @@ func (r *Cursor) Read(ctx context.Context, deliver func(Chunk) error) error {
 		c, written, err := r.take()
 		switch {
 		case err != nil:
-			return errors.Join(err, deliver(Chunk{Stderr, r.buffer.now(), Note(err.Error())}))
+			return errors.Join(err, deliver(Chunk{Stream: Stderr, At: r.buffer.now(), Data: Note(err.Error())}))
 		case written != nil:
 			select {
 			case <-written:

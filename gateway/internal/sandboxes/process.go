@@ -3,6 +3,7 @@ package sandboxes
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"sync"
 	"time"
@@ -58,15 +59,8 @@ func (t *Tenant) newProcess(parent context.Context) *Process {
 // run consumes the grant. Whenever the gateway ends the program, the output says why.
 // With an error, the program may not have started.
 func (p *Process) run(grant *admission.Grant, output *outputBuffer) (Exit, error) {
-	streams := admission.Streams{
-		Stdout: output.writer(Stdout), Stderr: output.writer(Stderr),
-		Controls: p.controls, Started: func() { close(p.started) },
-	}
-	if grant.Spec().Program.StdinStreamed {
-		streams.Stdin = p.Input
-	}
-	result, err := grant.Run(p.ctx, streams)
-	ended := exitOf(result)
+	result, err := grant.Run(p.ctx, p.connect(grant, admission.Streams{Stdout: output.writer(Stdout), Stderr: output.writer(Stderr), Followed: true}))
+	ended := exitOf(result.Result)
 	switch {
 	case p.ctx.Err() != nil && (result.Status == runner.StatusCancelled || errors.Is(err, context.Canceled)):
 		return Exit{Code: exitKilled}, nil // as the client asked
@@ -75,8 +69,23 @@ func (p *Process) run(grant *admission.Grant, output *outputBuffer) (Exit, error
 	}
 	if ended.Reason != "" {
 		output.write(Stderr, Note(ended.Reason))
+	} else if result.Status == runner.StatusExited && result.Detail != "" {
+		output.write(Stderr, Note(result.Detail))
+	}
+	// The line in the stream may have gone to a file, where nobody would see it.
+	if cut := result.StdoutCut; cut != nil && !grant.Spec().Program.TTY {
+		output.write(Stderr, Note(fmt.Sprintf(`stdout was cut: %d of its %d bytes were left out; write it to a file, and use "docker cp"`, cut.OmittedBytes, cut.SizeBytes)))
 	}
 	return ended, err
+}
+
+// connect adds the process's input and controls to streams.
+func (p *Process) connect(grant *admission.Grant, streams admission.Streams) admission.Streams {
+	streams.Controls, streams.Started = p.controls, func() { close(p.started) }
+	if grant.Spec().Program.StdinStreamed {
+		streams.Stdin = p.Input
+	}
+	return streams
 }
 
 func exitOf(result runner.Result) Exit {

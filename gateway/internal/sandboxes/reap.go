@@ -34,7 +34,12 @@ func (s *Service) ReapStopped(context.Context) {
 		containers := 0
 		for i, sb := range t.stopped() {
 			age := now.Sub(sb.seen.Finished)
-			if i >= keptRecords || age > recordRetention {
+			if sb.seen.hasDisk() {
+				// Its files need no container, and it stays until they expire.
+				if !sb.AutoRemove && !sb.seen.Interrupted && sb.seen.Container.Ended() == "" {
+					sb.ifStillStopped(sb.seen.Container.Release)
+				}
+			} else if i >= keptRecords || age > recordRetention || sb.seen.Interrupted && sb.AutoRemove {
 				sb.ifStillStopped(sb.remove)
 			} else if c := sb.seen.Container; c.Ended() == "" {
 				if containers++; containers > keptContainers || age > containerRetention || s.Gate.Load().Waiting > 0 {
@@ -53,7 +58,7 @@ func (sb *Sandbox) noticeEnd() {
 	defer sb.lifecycle.Unlock()
 	if s := sb.State(); s.Status == StatusCreated && !closed(sb.removed) {
 		sb.endRun(Exit{Code: exitKilled, Reason: "the sandbox ended, because " + s.Container.Ended().Error()})
-		if sb.AutoRemove {
+		if sb.AutoRemove && !sb.State().Interrupted {
 			sb.remove()
 		}
 	}
@@ -100,8 +105,11 @@ func (sb *Sandbox) makeRoom(ctx context.Context, who admission.Caller) {
 			return
 		}
 		c := other.seen.Container
+		if other.seen.Interrupted {
+			continue // execs may be running in it
+		}
 		if !other.AutoRemove {
-			other.ifStillStopped(c.Delete)
+			other.ifStillStopped(c.Release)
 		} else if other.Sandbox != sb {
 			other.autoRemove()
 		}

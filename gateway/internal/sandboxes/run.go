@@ -11,6 +11,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/gateway/internal/iofunc"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/runner"
@@ -26,17 +27,23 @@ type Observer struct {
 
 // Result is how a program ended, with all its output, whether or not it was observed too.
 type Result struct {
-	runner.Result
+	admission.Result
 	Decision       decision.Decision
 	Spec           runner.Spec
 	Stdout, Stderr []byte
+	// Process is set for an exec in the background, which has no result yet.
+	Process *client.Process
+	Resumed *client.Resumed
 }
 
 // Response is the result as REST and MCP send it.
 func (r Result) Response() client.Response {
-	result := wire.Result(r.Result, r.Spec, r.Stdout, r.Stderr)
-	result.Files = wire.Files(r.Files)
-	return client.Response{Decision: wire.Decision(r.Decision), Result: &result}
+	response := client.Response{Decision: wire.Decision(r.Decision), Process: r.Process, Resumed: r.Resumed}
+	if r.Process == nil {
+		response.Result = new(r.Wire(r.Spec, r.Stdout, r.Stderr))
+		response.Result.Files = wire.Files(r.Files)
+	}
+	return response
 }
 
 // Check decides and records a run, and runs nothing. Here a denial is not an error.
@@ -60,15 +67,45 @@ func (s *Service) Run(ctx context.Context, who admission.Caller, body client.Req
 
 // Exec is [Service.Run] in one of the caller's sandboxes.
 func (s *Service) Exec(ctx context.Context, who admission.Caller, id string, body client.Request, observer Observer) (Result, error) {
-	in, err := s.container(ctx, who.Name, id)
+	return s.exec(ctx, who, id, policies.ActionExec, body, observer)
+}
+
+// Cell is [Service.Exec] in the sandbox's lasting Python interpreter. It waits for the cells before it.
+func (s *Service) Cell(ctx context.Context, who admission.Caller, id string, body client.Request, observer Observer) (Result, error) {
+	return s.exec(ctx, who, id, request.Cell, body, observer)
+}
+
+func (s *Service) exec(ctx context.Context, who admission.Caller, id, kind string, body client.Request, observer Observer) (result Result, err error) {
+	sb, err := s.Sandbox(ctx, who.Name, id)
 	if err != nil {
 		return Result{}, err
 	}
-	parsed, err := s.parseBody(ctx, policies.ActionExec, body)
+	parsed, err := s.parseBody(ctx, kind, body)
 	if err != nil {
 		return Result{}, err
 	}
-	return s.run(ctx, who, admission.NewExec(in, parsed), observer)
+	program := parsed.Facts.Program
+	if program.Cell {
+		select {
+		case sb.cells <- struct{}{}:
+			defer func() { <-sb.cells }()
+		case <-ctx.Done():
+			return Result{}, ctx.Err()
+		}
+	}
+	in, err := sb.resumed(ctx, who)
+	if err != nil {
+		return Result{}, err
+	}
+	if parsed.Facts.Background || program.TTY || program.StdinStreamed {
+		result, err = sb.runProcess(ctx, who, in, parsed, observer)
+	} else {
+		result, err = s.run(ctx, who, admission.NewExec(in, parsed), observer)
+	}
+	if err == nil {
+		result.Resumed = sb.notice(true)
+	}
+	return result, err
 }
 
 func (s *Service) run(ctx context.Context, who admission.Caller, req admission.Request, observer Observer) (Result, error) {
@@ -76,6 +113,11 @@ func (s *Service) run(ctx context.Context, who admission.Caller, req admission.R
 	if err != nil {
 		return Result{}, err
 	}
+	return await(ctx, who, grant, admission.Streams{}, observer)
+}
+
+// await consumes a grant for a caller who waits. It adds the outputs to streams.
+func await(ctx context.Context, who admission.Caller, grant *admission.Grant, streams admission.Streams, observer Observer) (Result, error) {
 	if observer.Decided != nil {
 		observer.Decided(grant.Decision())
 	}
@@ -101,9 +143,9 @@ func (s *Service) run(ctx context.Context, who admission.Caller, req admission.R
 			return observed.Write(p)
 		}
 	}
-	ended, err := grant.Run(ctx, admission.Streams{
-		Stdout: keep(&stdout, observer.Stdout), Stderr: keep(&stderr, observer.Stderr), Pulling: observer.Pulling, Collecting: reserve,
-	})
+	streams.Stdout, streams.Stderr = keep(&stdout, observer.Stdout), keep(&stderr, observer.Stderr)
+	streams.Pulling, streams.Collecting = observer.Pulling, reserve
+	ended, err := grant.Run(ctx, streams)
 	if refused := refusal.Load(); refused != nil {
 		ended.Detail += ": " + refused.Detail
 	}

@@ -1,14 +1,17 @@
 package sandboxes
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/runner"
 )
 
 // The states of a sandbox's main program, as Docker names them.
@@ -20,7 +23,7 @@ const (
 
 // Sandbox is a principal's long-lived container, with its processes. The exported fields are read-only.
 //
-// A sandbox with no main program has only its container, and ends with it. One with a main program
+// A sandbox with no main program ends with its container, or with its disk if that is kept. One with a main program
 // is what a Docker client calls a container. Its container starts at creation and outlives the
 // program for a while, so that files can be copied; a later start gives it a new one if need be.
 type Sandbox struct {
@@ -30,6 +33,7 @@ type Sandbox struct {
 	Created time.Time
 
 	tenant *Tenant
+	name   atomic.Pointer[string]
 	output *outputBuffer
 	// removed is closed when the sandbox and its container are gone.
 	removed chan struct{}
@@ -39,11 +43,19 @@ type Sandbox struct {
 	lifecycle sync.Mutex
 	// transfers and restarts count those in progress.
 	transfers, restarts atomic.Int32
+	// cells is full while a cell runs, and saving is held to store the settings.
+	cells  chan struct{}
+	saving sync.Mutex
 
 	mu    sync.Mutex
 	state State
 	execs []*Exec
+	// untold is set from a resume until the owner has been told of it.
+	untold *client.Resumed
 }
+
+// Name is that of a sandbox with a main program.
+func (sb *Sandbox) Name() string { return *cmp.Or(sb.name.Load(), new("")) }
 
 // State is the part of a sandbox that changes.
 type State struct {
@@ -54,7 +66,13 @@ type State struct {
 	Main              *Process
 	Exit              Exit
 	Started, Finished time.Time
+	// Interrupted says that the gateway's stop ended the main program, and that the disk is kept.
+	// An exec then resumes the container without that program, which only its owner may choose to run again.
+	Interrupted bool
 }
+
+// hasDisk reports whether the files are on a kept disk that still exists.
+func (s State) hasDisk() bool { return s.Container.Disk != nil && s.Container.Disk.Ended() == "" }
 
 // State returns a snapshot.
 func (sb *Sandbox) State() State {
@@ -72,6 +90,15 @@ func (sb *Sandbox) Running() (State, error) {
 	return s, nil
 }
 
+// executable is [Sandbox.Running], but also resumes a sandbox that was interrupted.
+func (sb *Sandbox) executable(ctx context.Context, who admission.Caller) (State, error) {
+	if s := sb.State(); !s.Interrupted || !s.hasDisk() {
+		return sb.Running()
+	}
+	_, err := sb.resumed(ctx, who)
+	return sb.State(), err
+}
+
 // Removed is closed when the sandbox is gone.
 func (sb *Sandbox) Removed() <-chan struct{} { return sb.removed }
 
@@ -81,7 +108,7 @@ func (sb *Sandbox) Output(past bool, follow func(status string) bool) (State, *C
 	sb.mu.Lock()
 	defer sb.mu.Unlock()
 	if closed(sb.removed) {
-		return State{}, nil, errNoContainer(sb.Name)
+		return State{}, nil, errNoContainer(sb.Name())
 	}
 	return sb.state, sb.output.open(past, follow(sb.state.Status)), nil
 }
@@ -94,4 +121,45 @@ func (sb *Sandbox) endRun(exit Exit) {
 	s.Main.finish(exit)
 	sb.output.endRun()
 	s.Status, s.Exit, s.Finished, s.Main = StatusExited, exit, sb.tenant.service.Now(), sb.tenant.newProcess(context.Background())
+	s.Interrupted = s.hasDisk() && s.Container.Ended() == admission.EndStopped
+}
+
+// forget unlists the sandbox, and frees what is kept of its processes.
+func (sb *Sandbox) forget() {
+	sb.tenant.drop(sb)
+	sb.mu.Lock()
+	defer sb.mu.Unlock()
+	close(sb.removed)
+	if sb.Template != nil {
+		// Clients may be attached to a run that will never come, or waiting for it.
+		sb.state.Main.finish(sb.state.Exit)
+		sb.output.endRun()
+		sb.output.discard()
+	}
+	for _, e := range sb.execs {
+		e.free()
+	}
+	sb.execs = nil
+}
+
+// live returns the container in which the sandbox's programs run now.
+func (sb *Sandbox) live(ctx context.Context, who admission.Caller) (*admission.Container, error) {
+	if sb.Template == nil {
+		return sb.resumed(ctx, who)
+	}
+	s, err := sb.executable(ctx, who)
+	return s.Container, err
+}
+
+// Top lists all that runs in the sandbox, under a decision of its own.
+func (sb *Sandbox) Top(ctx context.Context, who admission.Caller) ([]runner.Process, error) {
+	in, err := sb.live(ctx, who)
+	if err != nil {
+		return nil, err
+	}
+	grant, err := sb.tenant.service.Gate.Require(ctx, who, admission.NewProcesses(in))
+	if err != nil {
+		return nil, err
+	}
+	return grant.Processes(ctx)
 }

@@ -7,8 +7,6 @@ package sandboxes
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -16,9 +14,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
-	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
-	"github.com/sallyport-dev/sallyport/policies"
 )
 
 // Options configures a service.
@@ -27,6 +23,8 @@ type Options struct {
 	Parser request.Parser
 	// Peers is nil for a gateway without replicas.
 	Peers Peers
+	// Images returns the references of the images that were signed here. It may be nil.
+	Images func() []string
 	// Running is cancelled when the gateway stops.
 	Running context.Context
 	Now     func() time.Time
@@ -50,23 +48,4 @@ func New(options Options) *Service {
 
 func (s *Service) parseBody(ctx context.Context, action string, body client.Request) (request.Parsed, error) {
 	return admission.Compute(ctx, func() (request.Parsed, error) { return s.Parser.Parse(action, body) })
-}
-
-// Abilities is what one caller may ask of this gateway.
-type Abilities struct {
-	Principal string             `json:"principal"`
-	Role      string             `json:"role"`
-	Languages []string           `json:"languages"`
-	Caches    []string           `json:"caches"`
-	Allowance policies.Allowance `json:"allowance"`
-}
-
-// Abilities says what a principal may do.
-func (s *Service) Abilities(ctx context.Context, who auth.Principal) (Abilities, error) {
-	allowance, err := s.Gate.Allowance(ctx, who)
-	return Abilities{
-		Principal: who.Name, Role: who.Role, Allowance: allowance,
-		Languages: slices.Sorted(maps.Keys(s.Parser.Languages)),
-		Caches:    append([]string{}, slices.Sorted(maps.Keys(s.Parser.Caches))...),
-	}, err
 }

@@ -50,7 +50,7 @@ func decompress(from io.Reader) (io.Reader, error) {
 // framingBytes is the most that an archive needs beside its files' content.
 const framingBytes = admission.MaxTransferEntries*4*512 + admission.MaxTransferNamesBytes
 
-// unpacker reads an archive's files, folders and symbolic links as entries below root, and refuses anything else.
+// unpacker reads an archive's files, folders and links as entries below root, and refuses anything else.
 type unpacker struct {
 	root string
 	// limit bounds the archive, as sent and decompressed. Headers alone could go on for ever.
@@ -62,7 +62,7 @@ func (u unpacker) unpack(ctx context.Context, upload io.Reader, put admission.Si
 	if err != nil {
 		return archiveError(err)
 	}
-	archive, links := tar.NewReader(u.bounded(ctx, plain)), map[string]bool{}
+	archive, earlier := tar.NewReader(u.bounded(ctx, plain)), map[string]runner.Entry{}
 	content := iofunc.Reader(func(p []byte) (int, error) {
 		n, err := archive.Read(p)
 		return n, archiveError(err)
@@ -77,11 +77,11 @@ func (u unpacker) unpack(ctx context.Context, upload io.Reader, put admission.Si
 		if header.Typeflag == tar.TypeXGlobalHeader {
 			continue
 		}
-		entry, err := checkEntry(header, u.root, links)
+		entry, err := checkEntry(header, u.root, earlier)
 		if err != nil {
 			return err
 		}
-		if links[entry.Path] = entry.Link != ""; entry.Path != u.root {
+		if earlier[entry.Path] = entry; entry.Path != u.root {
 			if err := put(ctx, entry, content); err != nil {
 				return err
 			}
@@ -105,15 +105,15 @@ func (u unpacker) bounded(ctx context.Context, from io.Reader) io.Reader {
 	})
 }
 
-// checkEntry checks one entry. Links holds the paths at which this archive has made one.
-func checkEntry(header *tar.Header, root string, links map[string]bool) (runner.Entry, error) {
+// checkEntry checks one entry, given what this archive has made before it.
+func checkEntry(header *tar.Header, root string, earlier map[string]runner.Entry) (runner.Entry, error) {
 	entry := runner.Entry{Path: path.Join(root, header.Name), Mode: fs.FileMode(header.Mode).Perm(), ModTime: header.ModTime}
 	name := problem.Shorten(header.Name)
 	if slices.Contains(strings.Split(header.Name, "/"), "..") || len(entry.Path) > maxPathBytes {
 		return entry, errBadArchive(`the entry %q is too long, or has ".." in its path`, name)
 	}
 	for dir := entry.Path; dir != root; dir = path.Dir(dir) {
-		if links[dir] && (dir != entry.Path || header.Typeflag == tar.TypeDir) {
+		if earlier[dir].Link != "" && (dir != entry.Path || header.Typeflag == tar.TypeDir) {
 			return entry, errBadArchive("the entry %q lies behind a symbolic link of the same archive", name)
 		}
 	}
@@ -126,8 +126,15 @@ func checkEntry(header *tar.Header, root string, links map[string]bool) (runner.
 		entry.Size = header.Size
 	case kind == tar.TypeSymlink && header.Linkname != "":
 		entry.Mode, entry.Link = entry.Mode|fs.ModeSymlink, header.Linkname
+	case kind == tar.TypeLink:
+		// It counts as a file of its target's size, so that policy never sees less than a program will.
+		target, found := earlier[path.Join(root, header.Linkname)]
+		if !found || !target.Mode.IsRegular() || target.Path == entry.Path {
+			return entry, errBadArchive("the entry %q is a hard link to something other than an earlier file of the same archive", name)
+		}
+		entry.HardLink, entry.Size, entry.Mode = target.Path, target.Size, target.Mode
 	default:
-		return entry, errBadArchive(`the entry %q is not a file, folder or symbolic link; for hard links, pack with "tar --hard-dereference"`, name)
+		return entry, errBadArchive("the entry %q is not a file, folder or link", name)
 	}
 	return entry, nil
 }

@@ -56,6 +56,13 @@ func (s *Service) tenantLocked(principal string) *Tenant {
 	return s.tenants[principal]
 }
 
+// tenant is for a call that only looks at what a principal has.
+func (s *Service) tenant(principal string) *Tenant {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.tenantLocked(principal)
+}
+
 // Leave ends a call.
 func (t *Tenant) Leave() {
 	t.service.mu.Lock()
@@ -82,18 +89,40 @@ func (t *Tenant) reserve(sb *Sandbox) error {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.creating[sb.Name] || slices.ContainsFunc(t.sandboxes, func(other *Sandbox) bool { return other.Name == sb.Name }) {
+	if err := t.checkName(sb.Name()); err != nil {
 		t.refund(sb.cost())
-		return problem.New(http.StatusConflict, "name_in_use", `Conflict. The container name "/%s" is already in use; remove that container, or choose another name`, sb.Name)
+		return err
 	}
-	t.creating[sb.Name] = true
+	t.creating[sb.Name()] = true
 	return nil
+}
+
+// checkName is called with the tenant's lock held.
+func (t *Tenant) checkName(name string) error {
+	if t.creating[name] || slices.ContainsFunc(t.sandboxes, func(other *Sandbox) bool { return other.Name() == name }) {
+		return problem.New(http.StatusConflict, "name_in_use", `Conflict. The container name "/%s" is already in use; remove that container, or choose another name`, name)
+	}
+	return nil
+}
+
+// Rename gives a sandbox with a main program a name that no other has.
+func (sb *Sandbox) Rename(name string) error {
+	sb.tenant.mu.Lock()
+	err := sb.tenant.checkName(name)
+	if err == nil {
+		sb.name.Store(&name)
+	}
+	sb.tenant.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	return sb.save()
 }
 
 func (t *Tenant) add(sb *Sandbox) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.creating, sb.Name)
+	delete(t.creating, sb.Name())
 	t.sandboxes = append(t.sandboxes, sb)
 }
 
@@ -102,7 +131,7 @@ func (t *Tenant) drop(sb *Sandbox) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.refund(sb.cost())
-	delete(t.creating, sb.Name)
+	delete(t.creating, sb.Name())
 	t.sandboxes = slices.DeleteFunc(t.sandboxes, func(other *Sandbox) bool { return other == sb })
 }
 
@@ -115,6 +144,16 @@ func (t *Tenant) list(withMain bool) []*Sandbox {
 
 // Sandboxes returns those that have a main program, oldest first.
 func (t *Tenant) Sandboxes() []*Sandbox { return t.list(true) }
+
+// byID returns a sandbox that has no main program, and so is known by its decision's id, or nil.
+func (t *Tenant) byID(id string) *Sandbox {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if i := slices.IndexFunc(t.sandboxes, func(sb *Sandbox) bool { return sb.ID == id && sb.Template == nil }); i >= 0 {
+		return t.sandboxes[i]
+	}
+	return nil
+}
 
 func (t *Tenant) countCreating() int {
 	t.mu.Lock()
@@ -129,7 +168,7 @@ func (t *Tenant) Find(name string) (*Sandbox, error) {
 		switch {
 		case sb.ID == name:
 			return sb, nil
-		case sb.Name == name:
+		case sb.Name() == name:
 			named = append(named, sb)
 		case strings.HasPrefix(sb.ID, name):
 			prefixed = append(prefixed, sb)

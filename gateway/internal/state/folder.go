@@ -36,6 +36,8 @@ const (
 	PoliciesDir     = "policies"
 	ContractsDir    = "contracts"
 	ImagesDir       = "images"
+	DisksDir        = "disks"
+	DisksKeyFile    = "keys/disks.key"
 	ImageKeyFile    = "keys/image.key"
 	ImagePublicFile = "keys/image.pub"
 )

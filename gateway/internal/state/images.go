@@ -66,6 +66,17 @@ func (f *Folder) BuiltImage() (SandboxImage, error) {
 // ImageStore holds the images that were signed here.
 func (f *Folder) ImageStore() *signing.Store { return signing.OpenStore(f.Path(ImagesDir)) }
 
+// SignedImages returns the references that the store's images were signed under, apart from the sandbox image's. Nothing in it is verified.
+func (f *Folder) SignedImages() (refs []string) {
+	entries, _ := f.ImageStore().List() // an image that cannot be listed cannot be run either
+	for _, e := range entries {
+		if !e.Replaced && !isSandboxEntry(e) {
+			refs = append(refs, e.Reference)
+		}
+	}
+	return refs
+}
+
 func isSandboxEntry(e signing.Entry) bool {
 	return strings.HasPrefix(e.Reference, signing.LocalRepository+":")
 }

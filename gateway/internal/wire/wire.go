@@ -73,7 +73,7 @@ func Problem(p *problem.Error) client.Problem {
 // Result converts the result of a program that ran under spec, with its output. It leaves out the collected files.
 func Result(ended runner.Result, spec runner.Spec, stdout, stderr []byte) client.Result {
 	result := client.Result{
-		Status: string(ended.Status), Detail: ended.Detail, DurationMS: ended.Duration.Milliseconds(),
+		Status: string(ended.Status), Detail: ended.Detail, DurationMS: ended.Duration.Milliseconds(), Interpreter: string(ended.Interpreter),
 		Usage: client.Usage{
 			PeakMemoryBytes: ended.PeakMemoryBytes, MemoryLimitBytes: spec.Container.Limits.MemoryBytes + spec.Container.Overhead.MemoryBytes,
 			CPUTimeMS: ended.CPUTime.Milliseconds(), CPUTimeLimitMS: spec.Program.Limits.CPUTimeMS,
@@ -158,4 +158,33 @@ func WholeCharacters(data []byte) int {
 		}
 	}
 	return len(data)
+}
+
+// TextWriter passes a stream on in pieces of at most PieceBytes. It holds back a character that is not yet whole.
+type TextWriter struct {
+	PieceBytes int
+	Deliver    func(piece []byte)
+
+	pending []byte
+}
+
+func (w *TextWriter) Write(p []byte) (int, error) {
+	w.pending = append(w.pending, p...)
+	w.pass(WholeCharacters(w.pending))
+	return len(p), nil
+}
+
+// Flush ends the stream.
+func (w *TextWriter) Flush() { w.pass(len(w.pending)) }
+
+func (w *TextWriter) pass(n int) {
+	for ready := w.pending[:n]; len(ready) > 0; {
+		size := len(ready)
+		if size > w.PieceBytes {
+			size = WholeCharacters(ready[:w.PieceBytes])
+		}
+		w.Deliver(ready[:size])
+		ready = ready[size:]
+	}
+	w.pending = bytes.Clone(w.pending[n:])
 }

@@ -41,7 +41,7 @@ func choices(query url.Values) []choice {
 			"done", "deleted", "expired", "idle", "revoked", "died", "unresponsive", "protocol_error", "evicted", "stopped",
 		}},
 		{"kind", "Kind", audit.KindDecision, []string{
-			anyKind, audit.KindOutcome, audit.KindRefusal, audit.KindShadow, audit.KindValidation, audit.KindPolicy, audit.KindTrust,
+			anyKind, audit.KindOutcome, audit.KindRefusal, audit.KindShadow, audit.KindDisk, audit.KindValidation, audit.KindPolicy, audit.KindTrust,
 			audit.KindToken, audit.KindKey, audit.KindConfig, audit.KindContract, audit.KindAccess, audit.KindErasure, audit.KindChunk, audit.KindPredicate,
 		}},
 	}

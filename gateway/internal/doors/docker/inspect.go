@@ -75,7 +75,7 @@ func inspectContainer(k *call) error {
 		reason = message(s.Exit.Refusal)
 	}
 	return rest.Reply(k, http.StatusOK, object{
-		"Id": c.ID, "Name": "/" + c.Name, "Created": c.Created.UTC(), "Path": args[0], "Args": args[1:],
+		"Id": c.ID, "Name": "/" + c.Name(), "Created": c.Created.UTC(), "Path": args[0], "Args": args[1:],
 		"Image": decision.Image.Config, "Platform": "linux", "Driver": "sallyport", "RestartCount": 0,
 		"State": object{
 			"Status": s.Status, "Running": s.Status == sandboxes.StatusRunning, "Paused": false, "Restarting": false, "Dead": false, "Pid": 0,

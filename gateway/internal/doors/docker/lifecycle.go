@@ -23,7 +23,7 @@ var containerName = regexp.MustCompile(`^([a-zA-Z0-9][a-zA-Z0-9_.-]{0,254})?$`)
 
 // create never returns 404, which would make a client pull and lose the message.
 func (d *door) create(k *call) error {
-	config, r := sandboxes.Config{Name: strings.TrimPrefix(k.QueryParam("name"), "/")}, &createRequest{}
+	name, config, r := strings.TrimPrefix(k.QueryParam("name"), "/"), sandboxes.Config{Body: k.body}, &createRequest{}
 	err := k.compute(func() error {
 		config.Size = sandboxes.SizeOf(k.body)
 		return r.config().decode(k.body)
@@ -31,16 +31,22 @@ func (d *door) create(k *call) error {
 	if err = cmp.Or(err, d.checkPlatform(k)); err != nil {
 		return err
 	}
-	if !containerName.MatchString(config.Name) {
+	if !containerName.MatchString(name) {
 		return problem.Invalid("--name", "want at most 255 letters, digits, dots, hyphens and underscores, with a letter or digit first")
 	}
 	config.Template, config.Image, config.Tag, config.AutoRemove, config.Terminal = r, k.reference(r.image), tagOf(r.image), r.autoRemove, r.size
 	config.NamesWorkspace = strings.Contains(strings.Join(slices.Concat([]string{r.workDir}, r.entrypoint, r.cmd), " "), runner.Workspace)
-	sandbox, err := k.tenant.Create(k.ctx, k.who, config)
+	sandbox, err := k.tenant.Create(k.ctx, k.who, name, config)
 	if err != nil {
 		return err
 	}
 	return rest.Reply(k, http.StatusCreated, object{"Id": sandbox.ID, "Warnings": warnings(sandbox.State().Container)})
+}
+
+// DecodeTemplate reads the body of a create call again, for [sandboxes.Service.Restore].
+func DecodeTemplate(body []byte) (sandboxes.Template, error) {
+	r := &createRequest{}
+	return r, r.config().decode(body)
 }
 
 func (d *door) checkPlatform(k *call) error {

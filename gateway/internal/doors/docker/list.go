@@ -70,7 +70,7 @@ func (f filters) labels(labels map[string]string) bool {
 
 func (f filters) container(c *sandboxes.Sandbox, s sandboxes.State, names []*regexp.Regexp) bool {
 	named := func(pattern *regexp.Regexp) bool {
-		return pattern.MatchString(c.Name) || pattern.MatchString("/"+c.Name)
+		return pattern.MatchString(c.Name()) || pattern.MatchString("/"+c.Name())
 	}
 	image := s.Container.Decision.Image
 	return f.labels(settingsOf(c).labels) &&
@@ -149,7 +149,7 @@ func summarize(c *sandboxes.Sandbox, s sandboxes.State, now time.Time) object {
 		status = fmt.Sprintf("Exited (%d) %s ago", s.Exit.Code, units.HumanDuration(now.Sub(s.Finished)))
 	}
 	return object{
-		"Id": c.ID, "Names": []string{"/" + c.Name}, "Image": settingsOf(c).image, "ImageID": s.Container.Decision.Image.Config,
+		"Id": c.ID, "Names": []string{"/" + c.Name()}, "Image": settingsOf(c).image, "ImageID": s.Container.Decision.Image.Config,
 		"Command": strings.Join(spec.Program.Args, " "), "Created": c.Created.Unix(), "State": s.Status, "Status": status,
 		"Labels": settingsOf(c).labels, "Ports": []object{}, "Mounts": describeMounts(spec.Container),
 		"HostConfig":      object{"NetworkMode": spec.Container.Network},

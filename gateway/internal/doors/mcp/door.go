@@ -23,8 +23,8 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 )
 
-const instructions = "Runs code in fresh, isolated containers with no network. Use run_code for one program, and " +
-	"create_sandbox with exec_in_sandbox when files must last between programs. A denial names each rule and " +
+const instructions = "Runs code in fresh, isolated containers with no network. Use run_code for one program, create_sandbox with " +
+	"exec_in_sandbox when files must last between programs, and run_cell when Python's variables must. A denial names each rule and " +
 	"how to change the request; describe says what you may ask for."
 
 const path = "/mcp"
@@ -137,7 +137,10 @@ func add[Args any](d *door, tool sdk.Tool, without []string, do func(context.Con
 			result, err = do(from.ctx, from.caller, args)
 		}
 		if err != nil {
-			return refusal(wire.Problem(d.Service.Gate.Refuse(from.ctx, from.caller, "tool "+tool.Name, err))), nil
+			result = refusal(wire.Problem(d.Service.Gate.Refuse(from.ctx, from.caller, "tool "+tool.Name, err)))
+		}
+		if in, ok := any(args).(interface{ sandboxID() string }); ok {
+			addNotice(result, d.Service.Resumed(from.caller.Name, in.sandboxID(), true))
 		}
 		return result, nil
 	})

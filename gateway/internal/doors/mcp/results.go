@@ -13,17 +13,14 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
-	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
-	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
-	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 )
 
-const (
-	// receiptKey holds a decision's receipt in a result's _meta, where it costs the model nothing.
-	receiptKey = "dev.sallyport/receipt"
-	// maxStructuredFileBytes bounds the collected files that a result holds twice.
-	maxStructuredFileBytes = 1 << 20
-)
+// receiptKey holds a decision's receipt in a result's _meta, where it costs the model nothing.
+const receiptKey = "dev.sallyport/receipt"
+
+// imageTypes are those that models can see.
+var imageTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
 
 // toolResult has text, and the REST response. Each must be complete, because some hosts
 // show the model only the content, and others only the structured part if there is one.
@@ -80,45 +77,12 @@ func list(text *strings.Builder, bullet string, violations []client.Violation) {
 	}
 }
 
-// programResult is an error result only when the program did not reach its own end.
-// A model sees an image only as content, so a result with one has no structured part. Nor has one with large files.
-func programResult(ran sandboxes.Result, err error) (*sdk.CallToolResult, error) {
-	if err != nil {
-		return nil, err
+// addNotice tells the model that its sandbox was resumed, if it was.
+func addNotice(result *sdk.CallToolResult, resumed *client.Resumed) *sdk.CallToolResult {
+	if resumed != nil {
+		result.Content = append(result.Content, &sdk.TextContent{Text: "Note: " + resumed.Detail + "."})
 	}
-	var text strings.Builder
-	files := ran.Files
-	ran.Files = nil
-	response := ran.Response()
-	ended := response.Result
-	encodeIfInflated(&ended.Stdout, &ended.StdoutEncoding)
-	encodeIfInflated(&ended.Stderr, &ended.StderrEncoding)
-	if ended.ExitCode != nil {
-		fmt.Fprintf(&text, "exit code %d\n", *ended.ExitCode)
-	} else {
-		fmt.Fprintf(&text, "%s: %s\n", ended.Status, ended.Detail)
-	}
-	list(&text, "warning: ", response.Decision.Warnings)
-	section(&text, "stdout", ended.Stdout, ended.StdoutEncoding)
-	section(&text, "stderr", ended.Stderr, ended.StderrEncoding)
-	result := decidedResult(&response, &response.Decision, text.String())
-	result.IsError = ended.ExitCode == nil
-	size, hasImage := 0, false
-	for _, file := range files {
-		content := fileContent(file.Path, file.Content)
-		result.Content = append(result.Content, &sdk.TextContent{Text: fmt.Sprintf("collected %q:", file.Path)}, content)
-		_, isImage := content.(*sdk.ImageContent)
-		size, hasImage = size+len(file.Path)+len(file.Content), hasImage || isImage
-	}
-	if hasImage || size > maxStructuredFileBytes {
-		result.StructuredContent = nil
-		return result, nil
-	}
-	ended.Files = wire.Files(files)
-	for i := range ended.Files {
-		encodeIfInflated(&ended.Files[i].Content, &ended.Files[i].Encoding)
-	}
-	return result, nil
+	return result
 }
 
 // inflates reports whether the SDK's JSON, which also escapes HTML, would add more than the text's own size, and 4 KiB.
@@ -151,11 +115,12 @@ func section(text *strings.Builder, name, output, encoding string) {
 func fileContent(path string, content []byte) sdk.Content {
 	mediaType := http.DetectContentType(content)
 	switch {
-	case slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, mediaType):
+	case slices.Contains(imageTypes, mediaType):
 		return &sdk.ImageContent{Data: content, MIMEType: mediaType}
 	case utf8.Valid(content) && !inflates(content):
 		return &sdk.TextContent{Text: string(content)}
 	}
-	uri := url.URL{Scheme: "sandbox", Path: runner.Workspace + "/" + path}
+	absolute, _ := request.SandboxPath("", path) // it has been read
+	uri := url.URL{Scheme: "sandbox", Path: absolute}
 	return &sdk.EmbeddedResource{Resource: &sdk.ResourceContents{URI: uri.String(), MIMEType: "application/octet-stream", Blob: content}}
 }

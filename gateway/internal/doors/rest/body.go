@@ -18,10 +18,13 @@ import (
 )
 
 // readJSON strictly decodes a request's body, and returns its bytes.
-func readJSON(c echo.Context, into any) ([]byte, error) {
+func readJSON(c echo.Context, into any) ([]byte, error) { return readJSONOr(c, into, false) }
+
+// readJSONOr is [readJSON], but if optional it also takes an empty body.
+func readJSONOr(c echo.Context, into any, optional bool) ([]byte, error) {
 	ctx := c.Request().Context()
 	body, err := ReadBody(c.Request(), request.MaxBodyBytes)
-	if err != nil {
+	if err != nil || optional && len(body) == 0 {
 		return nil, err
 	}
 	return body, admission.ShareOf(ctx).Compute(ctx, func() error { return request.Decode(body, into) })
@@ -83,6 +86,16 @@ func handleBody[Body, T any](status int, handle func(context.Context, admission.
 		}
 		return handle(c.Request().Context(), who, body)
 	})
+}
+
+// handleEmpty makes a handler whose success has no content.
+func handleEmpty(handle func(echo.Context, admission.Caller) error) func(echo.Context, auth.Principal) error {
+	return func(c echo.Context, who auth.Principal) error {
+		if err := handle(c, caller(who)); err != nil {
+			return err
+		}
+		return c.NoContent(http.StatusNoContent)
+	}
 }
 
 // writeJSON sends the encoder's buffer with no copy. An encoder writes each value whole, in one call.

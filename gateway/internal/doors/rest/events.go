@@ -36,7 +36,7 @@ func wantsEvents(r *http.Request) bool {
 // the client's pace. The queue holds only what is unsent, and the program's output is capped.
 type eventStream struct {
 	response       *echo.Response
-	stdout, stderr outputEvents
+	stdout, stderr *wire.TextWriter
 	// queued tells the writer to look at the queue again. It closes written when it returns.
 	queued, written chan struct{}
 
@@ -56,14 +56,16 @@ type event struct {
 
 func newEventStream(response *echo.Response) *eventStream {
 	e := &eventStream{response: response, queued: make(chan struct{}, 1), written: make(chan struct{}), open: map[string]*event{}}
-	e.stdout = outputEvents{events: e, name: client.EventStdout}
-	e.stderr = outputEvents{events: e, name: client.EventStderr}
+	output := func(name string) *wire.TextWriter {
+		return &wire.TextWriter{PieceBytes: eventBytes, Deliver: func(piece []byte) { e.enqueue(event{name: name, output: piece}) }}
+	}
+	e.stdout, e.stderr = output(client.EventStdout), output(client.EventStderr)
 	return e
 }
 
 func (e *eventStream) observer() sandboxes.Observer {
 	return sandboxes.Observer{
-		Stdout: &e.stdout, Stderr: &e.stderr,
+		Stdout: e.stdout, Stderr: e.stderr,
 		Decided: func(d decision.Decision) { e.send(client.EventDecision, wire.Decision(d)) },
 		Pulling: func(fetched, total int64) { e.send(client.EventPull, client.Progress{Bytes: fetched, Total: total}) },
 	}
@@ -170,11 +172,16 @@ func (e *eventStream) finish(response client.Response) {
 	result := *response.Result
 	if !e.begun() {
 		e.send(client.EventDecision, response.Decision)
-		e.stdout.pending, _ = client.Decode(result.Stdout, result.StdoutEncoding) // the gateway encoded both
-		e.stderr.pending, _ = client.Decode(result.Stderr, result.StderrEncoding)
+		stdout, _ := client.Decode(result.Stdout, result.StdoutEncoding) // the gateway encoded both
+		stderr, _ := client.Decode(result.Stderr, result.StderrEncoding)
+		_, _ = e.stdout.Write(stdout) // the queue takes everything
+		_, _ = e.stderr.Write(stderr)
 	}
-	e.stdout.flush(len(e.stdout.pending))
-	e.stderr.flush(len(e.stderr.pending))
+	e.stdout.Flush()
+	e.stderr.Flush()
+	if response.Resumed != nil {
+		e.send(client.EventResumed, response.Resumed)
+	}
 	result.Stdout, result.StdoutEncoding = client.Encode(nil)
 	result.Stderr, result.StderrEncoding = client.Encode(nil)
 	e.send(client.EventResult, result)
@@ -190,29 +197,4 @@ func (e *eventStream) close() {
 		e.wake()
 		<-e.written
 	}
-}
-
-// outputEvents turns one output stream into events. It holds back a character that is not yet whole.
-type outputEvents struct {
-	events  *eventStream
-	name    string
-	pending []byte
-}
-
-func (o *outputEvents) Write(p []byte) (int, error) {
-	o.pending = append(o.pending, p...)
-	o.flush(wire.WholeCharacters(o.pending))
-	return len(p), nil
-}
-
-func (o *outputEvents) flush(n int) {
-	for ready := o.pending[:n]; len(ready) > 0; {
-		size := len(ready)
-		if size > eventBytes {
-			size = wire.WholeCharacters(ready[:eventBytes])
-		}
-		o.events.enqueue(event{name: o.name, output: ready[:size]})
-		ready = ready[size:]
-	}
-	o.pending = slices.Clone(o.pending[n:])
 }

@@ -24,6 +24,7 @@ type object = map[string]any
 func MustSchema(t reflect.Type) *jsonschema.Schema {
 	schema, err := jsonschema.ForType(t, &jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{
 		reflect.TypeFor[client.Size]():     {Types: []string{"string", "integer"}, Description: "bytes, or a size such as 64MiB"},
+		reflect.TypeFor[client.Mode]():     {Types: []string{"string", "integer"}, Description: "permission bits in octal, such as 0755"},
 		reflect.TypeFor[[]byte]():          {Type: "string", ContentEncoding: "base64"},
 		reflect.TypeFor[json.RawMessage](): {},
 		reflect.TypeFor[audit.Payloads]():  {Type: "object", AdditionalProperties: &jsonschema.Schema{Type: "object", Required: []string{"content", "encoding"}}},
@@ -87,17 +88,21 @@ func (schemas namedSchemas) operation(route Route, id string) object {
 		}
 		success["content"] = content
 	}
+	responses := object{
+		strconv.Itoa(status): success,
+		"default":            object{"description": "A problem", "content": schemas.content("application/problem+json", client.Problem{})},
+	}
+	if route.Accepts {
+		responses[strconv.Itoa(http.StatusAccepted)] = object{"description": "Started in the background", "content": schemas.content("application/json", route.Reply)}
+	}
 	operation := object{
 		"operationId": id,
 		"summary":     route.Summary,
 		"parameters":  parameters(route),
-		"responses": object{
-			strconv.Itoa(status): success,
-			"default":            object{"description": "A problem", "content": schemas.content("application/problem+json", client.Problem{})},
-		},
+		"responses":   responses,
 	}
 	if route.Body != nil {
-		operation["requestBody"] = object{"required": true, "content": schemas.content("application/json", route.Body)}
+		operation["requestBody"] = object{"required": !route.OptionalBody, "content": schemas.content("application/json", route.Body)}
 	}
 	if route.Public && route.Door == "" {
 		operation["security"] = []object{}

@@ -23,7 +23,7 @@ func caller(who auth.Principal) admission.Caller {
 func (s *Server) runRoutes() []Route {
 	service := s.options.Service
 	return []Route{
-		s.startRoute(Route{ID: "run", Path: "/v1/runs", Summary: "Decide a request and run it in a fresh container", Status: http.StatusOK, Streams: true},
+		startRoute(s, Route{ID: "run", Path: "/v1/runs", Summary: "Decide a request and run it in a fresh container", Status: http.StatusOK, Streams: true},
 			func(ctx context.Context, who admission.Caller, _ string, body client.Request, observer sandboxes.Observer) (client.Response, error) {
 				result, err := service.Run(ctx, who, body, observer)
 				return result.Response(), err
@@ -39,7 +39,7 @@ func (s *Server) runRoutes() []Route {
 		{
 			ID: "getMe", Method: http.MethodGet, Path: "/v1/me", Summary: "Say who the caller is and what it may ask for", Reply: sandboxes.Abilities{},
 			Handle: handleJSON(http.StatusOK, func(c echo.Context, who admission.Caller) (sandboxes.Abilities, error) {
-				return service.Abilities(c.Request().Context(), who.Principal)
+				return service.Abilities(c.Request().Context(), who)
 			}),
 		},
 		{
@@ -56,15 +56,15 @@ func (s *Server) runRoutes() []Route {
 }
 
 // starter is the work of a route that starts something. The id is that of the sandbox in its path, if any.
-type starter func(ctx context.Context, who admission.Caller, id string, body client.Request, observer sandboxes.Observer) (client.Response, error)
+type starter[Body any] func(ctx context.Context, who admission.Caller, id string, body Body, observer sandboxes.Observer) (client.Response, error)
 
 // startRoute completes such a route, which takes an idempotency key and may stream.
-func (s *Server) startRoute(route Route, start starter) Route {
-	route.Method, route.Roles, route.Body, route.Reply = http.MethodPost, agents(), client.Request{}, client.Response{}
+func startRoute[Body any](s *Server, route Route, start starter[Body]) Route {
+	route.Method, route.Roles, route.Body, route.Reply = http.MethodPost, agents(), *new(Body), client.Response{}
 	route.Headers = map[string]string{idempotency.Header: "Makes a retry safe: the work is done at most once in 24 hours."}
 	route.Handle = func(c echo.Context, who auth.Principal) error {
-		var body client.Request
-		raw, err := readJSON(c, &body)
+		var body Body
+		raw, err := readJSONOr(c, &body, route.OptionalBody)
 		if err != nil {
 			return err
 		}
@@ -91,6 +91,8 @@ func (s *Server) startRoute(route Route, start starter) Route {
 			events.send(client.EventError, wire.Problem(s.refuse(c, who, route, err)))
 		case err != nil:
 			return err
+		case response.Process != nil:
+			return Reply(c, http.StatusAccepted, response)
 		case events != nil:
 			events.finish(response)
 		default:

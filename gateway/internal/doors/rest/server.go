@@ -61,9 +61,11 @@ type Route struct {
 	// Door names the door in the record of a refusal; "" is REST.
 	Door string
 	// Body and Reply are values of the request's and the response's types: nil for none, or a [Raw].
-	Body, Reply any
-	// Status is that of success; 0 is 200.
-	Status int
+	Body, Reply  any
+	OptionalBody bool
+	// Status is that of success; 0 is 200. With Accepts it is 202 for work that goes on in the background.
+	Status  int
+	Accepts bool
 	// Query and Headers map the name of each optional parameter to its description.
 	Query, Headers map[string]string
 	// Streams says that it responds with server-sent events when asked to.

@@ -192,10 +192,10 @@ func (v View) WritePayload(ctx context.Context, w io.Writer, id, name string) er
 	return v.log.Ledger.WritePayload(ctx, w, id, name)
 }
 
-var payloadNames = []string{
-	audit.PayloadUpload, audit.PayloadStdin, audit.PayloadStdout, audit.PayloadStderr, audit.PayloadDownload, audit.PayloadCode, audit.PayloadFiles,
+var payloadNames = append(audit.ChunkedPayloads(),
+	audit.PayloadCode, audit.PayloadFiles,
 	audit.PayloadInput, audit.PayloadMessages, audit.PayloadOutput, audit.PayloadEnv, audit.PayloadPredicate, audit.PayloadRevision, audit.PayloadDetail,
-}
+)
 
 // Streams names the upload, download and standard streams of a decision or its outcome
 // that have any bytes and that the caller may read. It records nothing.

@@ -23,14 +23,12 @@ func permissionsOf(role string) permissions {
 	switch role {
 	case auth.RoleAgent:
 		// The input and the details hold host paths and the engine's error messages.
-		own := []string{
-			audit.PayloadMessages, audit.PayloadCode, audit.PayloadFiles, audit.PayloadOutput,
-			audit.PayloadUpload, audit.PayloadDownload, audit.PayloadStdin, audit.PayloadStdout, audit.PayloadStderr,
-		}
+		own := append(audit.ChunkedPayloads(), audit.PayloadMessages, audit.PayloadCode, audit.PayloadFiles, audit.PayloadOutput)
 		return permissions{ownOnly: true, payloads: map[string][]string{
 			audit.KindDecision:   own,
 			audit.KindOutcome:    own,
 			audit.KindChunk:      own,
+			audit.KindDisk:       own,
 			audit.KindRefusal:    nil,
 			audit.KindValidation: nil,
 		}}

@@ -92,7 +92,7 @@ func (r *Reader) StreamNames(ctx context.Context, id string) (names []string, er
 		maps.Copy(chunked, chunk.Leaf.Payloads)
 		return nil
 	})
-	for _, name := range []string{audit.PayloadUpload, audit.PayloadStdin, audit.PayloadStdout, audit.PayloadStderr, audit.PayloadDownload} {
+	for _, name := range audit.ChunkedPayloads() {
 		if data, _, _, _ := inlinePayload(decision, outcome, name); len(data) > 0 || chunked[name] != "" {
 			names = append(names, name)
 		}

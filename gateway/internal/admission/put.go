@@ -1,0 +1,88 @@
+package admission
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sallyport-dev/sallyport/runner"
+)
+
+// undoTimeout bounds the removal of what a failed upload has written.
+const undoTimeout = time.Minute
+
+// stagedPut writes many entries so that a failure leaves the sandbox as it was. What is new is written in place,
+// and removed again. What replaces a file waits under another name until all the rest is there.
+type stagedPut struct {
+	sandbox runner.Sandbox
+	// isNew says, for each path that was looked at, whether this upload makes it.
+	isNew map[string]bool
+	// written is in the order of writing, and staged maps a path to the one at which its new content waits.
+	written []string
+	staged  map[string]string
+}
+
+func newStagedPut(sandbox runner.Sandbox) *stagedPut {
+	return &stagedPut{sandbox: sandbox, isNew: map[string]bool{"/": false}, staged: map[string]string{}}
+}
+
+// look notes a path and its parents as new, if they do not exist. It returns what is there, if it had to ask.
+func (s *stagedPut) look(ctx context.Context, name string) (found runner.Entry, err error) {
+	if _, seen := s.isNew[name]; seen {
+		return found, nil
+	}
+	if _, err := s.look(ctx, path.Dir(name)); err != nil {
+		return found, err
+	}
+	if err = fs.ErrNotExist; !s.isNew[path.Dir(name)] {
+		found, err = s.sandbox.Stat(ctx, name)
+	}
+	if s.isNew[name] = errors.Is(err, fs.ErrNotExist); s.isNew[name] {
+		s.written, err = append(s.written, name), nil
+	}
+	return found, err
+}
+
+func (s *stagedPut) put(ctx context.Context, entry runner.Entry, content io.Reader) error {
+	found, err := s.look(ctx, entry.Path)
+	if err != nil {
+		return err
+	}
+	if waiting, ok := s.staged[entry.HardLink]; ok {
+		entry.HardLink = waiting
+	}
+	if name := entry.Path; !s.isNew[name] && !entry.Mode.IsDir() {
+		if found.Mode.IsDir() {
+			return runner.ErrFileType
+		}
+		if s.staged[name] == "" {
+			s.staged[name] = path.Join(path.Dir(name), ".sallyport-"+strings.ToLower(rand.Text()))
+			s.written = append(s.written, s.staged[name])
+		}
+		entry.Path = s.staged[name]
+	}
+	return s.sandbox.Put(ctx, entry, content)
+}
+
+// finish puts the staged files in place, or after a failure removes what was written.
+func (s *stagedPut) finish(ctx context.Context, failure error) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+	defer cancel()
+	for name, waiting := range s.staged {
+		if failure == nil {
+			failure = s.sandbox.Move(ctx, waiting, name)
+		}
+	}
+	if failure != nil {
+		for _, name := range slices.Backward(s.written) {
+			_ = s.sandbox.Remove(ctx, name) // it may never have been made, or a program has put something in it
+		}
+	}
+	return failure
+}

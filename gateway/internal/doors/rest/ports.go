@@ -1,0 +1,61 @@
+package rest
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
+)
+
+// ForwardPort turns a request's connection into one with a port in a sandbox. It takes only an upgrade to
+// [client.PortProtocol], which no browser can ask for, so nothing from a sandbox is served on the gateway's origin.
+func ForwardPort(c echo.Context, who admission.Caller, sandbox *sandboxes.Sandbox, port string) error {
+	r := c.Request()
+	if !strings.EqualFold(r.Header.Get("Upgrade"), client.PortProtocol) || r.ProtoMajor != 1 {
+		c.Response().Header().Set("Upgrade", client.PortProtocol)
+		return problem.New(http.StatusUpgradeRequired, "upgrade_required",
+			`a port is reached with "sallyport forward", or by upgrading an HTTP/1.1 connection to %s`, client.PortProtocol)
+	}
+	upgraded := false
+	err := sandbox.Forward(r.Context(), who, port, func() (admission.Conn, error) {
+		conn, buffered, err := c.Response().Hijack()
+		if err != nil {
+			return nil, err
+		}
+		upgraded = true
+		early, _ := buffered.Peek(buffered.Reader.Buffered())
+		_ = conn.SetDeadline(time.Time{}) // a closed connection fails the write
+		if _, err := io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+client.PortProtocol+"\r\n\r\n"); err != nil {
+			return nil, errors.Join(err, conn.Close())
+		}
+		return portConn{conn, io.MultiReader(bytes.NewReader(early), conn)}, nil
+	})
+	if upgraded {
+		return nil // the outcome says how it ended, and nothing more can be sent
+	}
+	return err
+}
+
+type portConn struct {
+	net.Conn
+	from io.Reader
+}
+
+func (c portConn) Read(p []byte) (int, error) { return c.from.Read(p) }
+
+func (c portConn) CloseWrite() error {
+	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return c.Close()
+}
