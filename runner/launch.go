@@ -119,9 +119,11 @@ func (c Container) Refusals(own ...Requirement) []string {
 func mountProblems(c Container) (reasons []string) {
 	var targets []string
 	for _, m := range c.Mounts {
+		if m.Anonymous() && c.Limits.DiskBytes > 0 {
+			continue // nothing is mounted for it
+		}
 		targets = append(targets, m.Target)
 		switch {
-		case m.Anonymous() && c.Limits.DiskBytes > 0:
 		case m.Anonymous():
 			reasons = append(reasons, fmt.Sprintf("the volume at %q needs a container with a disk", m.Target))
 		case m.Type != "bind" || !path.IsAbs(m.Source) || (m.Kind != "folder" && m.Kind != "file"):

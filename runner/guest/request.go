@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io/fs"
-	"path"
 	"slices"
 	"strings"
 
@@ -88,8 +87,8 @@ func (c *client) encodeRun(p runner.Program, streams runner.IO) (encoded []byte,
 	}
 	for _, file := range p.Files {
 		name, err := resolvePath(file.Path)
-		if err != nil || path.IsAbs(file.Path) {
-			return nil, nil, fmt.Errorf("%w: %q is not a path in the workspace", fs.ErrInvalid, file.Path)
+		if err != nil {
+			return nil, nil, fmt.Errorf("%w: %q is not a file's path", fs.ErrInvalid, file.Path)
 		}
 		if file.Mode&^int64(fs.ModePerm) != 0 {
 			return nil, nil, fmt.Errorf("%w: the mode of %q has more than permission bits", fs.ErrInvalid, file.Path)

@@ -124,7 +124,7 @@ func (a *Admin) testCase(ctx context.Context, folder *suite.Suite, c suite.Case,
 	in, err := a.buildCaseInput(ctx, folder.Revision, c, now, assumeVerified)
 	var verdict policies.Verdict
 	if err == nil {
-		verdict, err = folder.Evaluate(ctx, in)
+		verdict, err = folder.EvaluateCase(ctx, c, in)
 	}
 	if err != nil {
 		return suite.Result{Name: c.Name, File: c.File, Line: c.Line, Detail: err.Error()}

@@ -63,11 +63,15 @@ func Open(ctx context.Context, s *state.Folder, poolSize int) (*Core, error) {
 	if err != nil {
 		return nil, err
 	}
+	return OpenOn(ctx, s, log, poolSize)
+}
+
+// OpenOn is [Open], but takes over an open log, and closes it on failure.
+func OpenOn(ctx context.Context, s *state.Folder, log *ledger.Ledger, poolSize int) (*Core, error) {
 	return openOn(ctx, s, log, poolSize, nil)
 }
 
-// OpenToServe is [Open] for the process that holds the folder's lock, which alone keeps disks past their containers.
-// It takes over an open log, and closes it on failure.
+// OpenToServe is [OpenOn] for the process that holds the folder's lock, which alone keeps disks past their containers.
 func OpenToServe(ctx context.Context, s *state.Folder, log *ledger.Ledger) (*Core, error) {
 	return openOn(ctx, s, log, s.Config.Pool, diskstore.Open(s.Path(state.DisksDir), s.Path(state.DisksKeyFile)))
 }

@@ -5,6 +5,7 @@ func (c *Core) exportGauges() {
 	m.Gauge("containers", "Runs in progress and long-lived sandboxes.", func() float64 { return float64(c.Gate.Load().Containers) })
 	m.Gauge("queue_waiting", "Requests that wait for room.", func() float64 { return float64(c.Gate.Load().Waiting) })
 	m.Gauge("memory_reserved_bytes", "Memory promised to containers.", func() float64 { return float64(c.Gate.Load().ReservedBytes) })
+	m.Gauge("disk_reserved_bytes", "Disk promised to containers, or held by suspended sandboxes and snapshots.", func() float64 { return float64(c.Gate.Load().DiskBytes) })
 	m.Gauge("request_bytes", "Bytes of requests in progress.", func() float64 { return float64(c.Gate.Load().RequestBytes) })
 	m.Gauge("answer_bytes", "Bytes of answers being built or sent.", func() float64 { return float64(c.Gate.Load().ResponseBytes) })
 	m.Gauge("principals", "Principals that hold something or have called lately.", func() float64 { return float64(c.Gate.Load().Accounts) })

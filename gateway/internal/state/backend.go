@@ -16,19 +16,26 @@ import (
 	"github.com/sallyport-dev/sallyport/runner/oci"
 )
 
+// backendChoice is all that differs among back ends before one is opened.
+type backendChoice struct {
+	assumed  func() runner.Facts
+	refusals func(runner.Container) []string
+	open     func() (runner.Backend, error)
+}
+
 // backend is the one place that chooses the back end.
-func (f *Folder) backend() (assumed runner.Facts, open func() (runner.Backend, error)) {
+func (f *Folder) backend() backendChoice {
 	if k := f.Config.Kubernetes; k.Enabled() {
 		o := kube.Options{
 			Namespace: k.Namespace, Kubeconfig: f.Path(k.Kubeconfig), RuntimeClasses: k.RuntimeClasses, NodeSelector: k.NodeSelector,
 			CanaryInterval: time.Duration(k.CanaryInterval), AllowMetadata: k.AllowMetadata, ImagePullSecrets: k.ImagePullSecrets, Log: f.Logger,
 		}
-		return kube.Assumed(o), func() (runner.Backend, error) { return kube.Open(o) }
+		return backendChoice{func() runner.Facts { return kube.Assumed(o) }, kube.Refusals, func() (runner.Backend, error) { return kube.Open(o) }}
 	}
 	if f.Config.Backend == config.BackendOCI {
-		return oci.Assumed(f.launcherOptions()), f.openOCI
+		return backendChoice{func() runner.Facts { return oci.Assumed(f.launcherOptions()) }, oci.Refusals, f.openOCI}
 	}
-	return docker.Assumed(f.engineOptions()), func() (runner.Backend, error) { return f.OpenEngine() }
+	return backendChoice{func() runner.Facts { return docker.Assumed(f.engineOptions()) }, docker.Refusals, func() (runner.Backend, error) { return f.OpenEngine() }}
 }
 
 // BackendName names the back end for an operator.
@@ -41,8 +48,7 @@ func (f *Folder) BackendName() string {
 
 // OpenBackend opens the configured back end, which need not be up.
 func (f *Folder) OpenBackend() (runner.Backend, error) {
-	_, open := f.backend()
-	backend, err := open()
+	backend, err := f.backend().open()
 	if err != nil {
 		return nil, err // and not a nil pointer inside the interface
 	}
@@ -50,15 +56,13 @@ func (f *Folder) OpenBackend() (runner.Backend, error) {
 }
 
 // AssumedFacts returns the facts that follow from the configuration, without contacting the back end.
-func (f *Folder) AssumedFacts() runner.Facts {
-	assumed, _ := f.backend()
-	return assumed
-}
+func (f *Folder) AssumedFacts() runner.Facts { return f.backend().assumed() }
 
 // Host describes a back end with these facts to policy. A user namespace that is not known is shown as the weakest.
 func (f *Folder) Host(facts runner.Facts) policies.Host {
 	return policies.Host{StateDir: f.Dir, Sockets: facts.Sockets, Isolation: f.Config.Isolation.Default, Tiers: facts.Tiers,
-		Unenforced: facts.Unenforced, Overheads: facts.Overheads, UserNamespace: cmp.Or(facts.UserNamespace, runner.UserNamespaceHost)}
+		Unenforced: facts.Unenforced, Overheads: facts.Overheads, UserNamespace: cmp.Or(facts.UserNamespace, runner.UserNamespaceHost),
+		DiskLimit: facts.DiskLimit, Refusals: f.backend().refusals}
 }
 
 // OpenEngine opens the Docker engine that builds and exports images, whichever back end runs them.
