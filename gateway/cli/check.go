@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -13,6 +14,8 @@ import (
 
 // maxRequestBytes is the gateway's bound on a request. Reading stops there, so a huge or endless file fails at once.
 const maxRequestBytes = 1 << 20
+
+var errInputTooLarge = errors.New("larger than 1 MiB, the most that a request can hold")
 
 func (a *app) checkCommand() *cobra.Command {
 	return &cobra.Command{
@@ -61,7 +64,7 @@ func readInput(cmd *cobra.Command, name string) ([]byte, error) {
 		return nil, fmt.Errorf("interrupted while reading %s", name)
 	case err := <-done:
 		if len(data) > maxRequestBytes {
-			return nil, fmt.Errorf("%s is larger than 1 MiB, the most that a request can hold", name)
+			return nil, fmt.Errorf("%s is %w", name, errInputTooLarge)
 		}
 		return data, err
 	}

@@ -10,6 +10,7 @@ import (
 	"text/tabwriter"
 	"unicode"
 	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -58,11 +59,13 @@ func printJSON(w io.Writer, value any) error {
 }
 
 // printable makes untrusted text safe to print on one line: control characters,
-// line breaks, tabs and direction marks are shown as escapes.
+// line breaks, tabs, direction marks and bytes that are not UTF-8 are shown as escapes.
 func printable(text string) string {
 	var safe strings.Builder
-	for _, r := range text {
-		if unicode.IsGraphic(r) {
+	for i, r := range text {
+		if r == utf8.RuneError && !strings.HasPrefix(text[i:], string(r)) {
+			fmt.Fprintf(&safe, `\x%02x`, text[i])
+		} else if unicode.IsGraphic(r) {
 			safe.WriteRune(r)
 		} else {
 			safe.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
@@ -78,6 +81,11 @@ func printableLines(text string) string {
 		lines[i] = printable(strings.ReplaceAll(line, "\t", "    "))
 	}
 	return strings.Join(lines, "\n")
+}
+
+// note says something beside a command's result. Its arguments may be untrusted.
+func note(stderr io.Writer, format string, args ...any) {
+	fmt.Fprintln(stderr, "sallyport:", printableLines(fmt.Sprintf(format, args...)))
 }
 
 func verdictWord(allow bool) string {
@@ -104,4 +112,12 @@ func printViolations(w io.Writer, label string, violations []client.Violation) {
 			fmt.Fprintf(w, "    %s\n", printable(v.Hint))
 		}
 	}
+}
+
+// printRow prints one line of a table whose cells may be untrusted.
+func printRow(w io.Writer, cells ...string) {
+	for i, cell := range cells {
+		cells[i] = printable(cell)
+	}
+	fmt.Fprintln(w, strings.Join(cells, "\t"))
 }

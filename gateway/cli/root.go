@@ -53,7 +53,7 @@ func Main(args []string) int {
 		return 0
 	}
 	code := 1
-	if cmd.Name() == "run" {
+	if cmd.Annotations[passesExitCode] != "" {
 		// Any smaller code could be the program's own.
 		code = exitGatewayError
 	}
@@ -61,7 +61,7 @@ func Main(args []string) int {
 		code, err = chosen.code, chosen.err
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "sallyport:", printableLines(err.Error()))
+		note(os.Stderr, "%v", err)
 	}
 	return code
 }
@@ -81,7 +81,7 @@ func rootCommand(a *app) *cobra.Command {
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
 	root.AddCommand(
 		a.initCommand(), a.serveCommand(), a.launcherCommand(), a.tokenCommand(), a.sweepCommand(), a.versionCommand(),
-		a.runCommand(), a.checkCommand(), replayWorkerCommand(), a.imageCommand(), a.auditCommand(),
+		a.runCommand(), a.sandboxCommand(), a.forwardCommand(), a.checkCommand(), replayWorkerCommand(), a.imageCommand(), a.auditCommand(),
 		a.doctorCommand(), a.validateCommand(), a.dockerProxyCommand(), a.mcpCommand(), a.policyCommand(),
 	)
 	return root

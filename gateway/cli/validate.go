@@ -36,7 +36,7 @@ func (a *app) validateCommand() *cobra.Command {
 		RunE: exitOnError(exitGatewayError, with(a.client, func(cmd *cobra.Command, args []string, gateway *client.Client) error {
 			err := a.validate(cmd, gateway, flags, args)
 			if problem, ok := errors.AsType[*client.Problem](err); ok {
-				return a.runRefused(cmd, problem)
+				return a.refused(cmd, problem, "interrupted; the run is cancelled")
 			}
 			return err
 		})),
