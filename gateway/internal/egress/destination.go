@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -39,6 +40,10 @@ func (s *session) destinationOf(r *http.Request) (destination, error) {
 	case r.Method == http.MethodConnect:
 	case r.URL.Scheme == "http" || r.URL.Scheme == "ws":
 		target = net.JoinHostPort(r.URL.Hostname(), cmp.Or(r.URL.Port(), "80"))
+	case r.URL.Scheme == "" && asksForWebSocket(r):
+		// Java's HttpClient takes a connection that it kept to the proxy for one to the host.
+		named := url.URL{Host: r.Host}
+		target = net.JoinHostPort(named.Hostname(), cmp.Or(named.Port(), "80"))
 	default:
 		return destination{}, problem.New(http.StatusBadRequest, "egress_malformed", "this is a proxy: send a whole http:// URL, or CONNECT for https")
 	}

@@ -39,16 +39,19 @@ func (p *program) upgrade(request string) {
 	same(p.t, "status and first frame", []string{"101 Switching Protocols", "pkg.example.org WebSocket\n"}, []string{status, first})
 }
 
-func bothWaysIn(t *testing.T, test func(t *testing.T, open func(*rig) *program, request string)) {
+func inEachForm(t *testing.T, test func(t *testing.T, open func(*rig) *program, request string)) {
 	t.Run("as a whole URL", func(t *testing.T) { test(t, (*rig).open, handshake) })
 	t.Run("as a ws URL", func(t *testing.T) { test(t, (*rig).open, strings.Replace(handshake, "http:", "ws:", 1)) })
+	t.Run("by its Host alone", func(t *testing.T) {
+		test(t, (*rig).open, strings.NewReplacer("http://pkg.example.org", "", "other.example", "pkg.example.org").Replace(handshake))
+	})
 	t.Run("in a tunnel", func(t *testing.T) {
 		test(t, func(r *rig) *program { return r.tunnel("pkg.example.org:80") }, strings.Replace(handshake, "http://pkg.example.org", "", 1))
 	})
 }
 
 func TestAWebSocketIsCarriedAndCounted(t *testing.T) {
-	bothWaysIn(t, func(t *testing.T, open func(*rig) *program, request string) {
+	inEachForm(t, func(t *testing.T, open func(*rig) *program, request string) {
 		r, frames := newRig(t, upgrading(t, acceptance, echo), nil), strings.Repeat("x", 20_000)
 		p := open(r)
 		p.upgrade(request + "early")
@@ -63,8 +66,17 @@ func TestAWebSocketIsCarriedAndCounted(t *testing.T) {
 	})
 }
 
+func TestAWebSocketToAnUnnamedHostIsDenied(t *testing.T) {
+	for _, host := range []string{"http://other.example", ""} {
+		r := newRig(t, upgrading(t, acceptance, echo), nil)
+		status, _ := r.open().ask(strings.Replace(handshake, "http://pkg.example.org", host, 1))
+		same(t, "status", "403 Forbidden (sallyport: egress.admitted_host)", status)
+		r.expect([]string{"deny egress.admitted_host"})
+	}
+}
+
 func TestAWebSocketEndsWithItsContainer(t *testing.T) {
-	bothWaysIn(t, func(t *testing.T, open func(*rig) *program, request string) {
+	inEachForm(t, func(t *testing.T, open func(*rig) *program, request string) {
 		r := newRig(t, upgrading(t, acceptance, echo), nil)
 		p := open(r)
 		p.upgrade(request)
