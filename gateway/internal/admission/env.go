@@ -130,7 +130,7 @@ func (r *evaluation) derivedVariables(given map[string]string, spec runner.Spec)
 
 // cpuVariables tell libraries how many CPUs the container has, since they would start a thread for each of the host's.
 func cpuVariables(given map[string]string, container runner.Container) map[string]string {
-	names := []string{"OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "GOMAXPROCS"}
+	names := []string{"OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "GOMAXPROCS", "PYTHON_CPU_COUNT"}
 	if _, set := given["OMP_NUM_THREADS"]; !set {
 		// Each of these would override the count that was given.
 		names = append(names, "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_MAX_THREADS")

@@ -56,7 +56,7 @@ func ordinaryWant(t *testing.T, result client.Result, stdout string) {
 	}
 }
 
-// ordinaryReadable moves a folder to one that is not under the container's own /tmp, and that its user can read.
+// ordinaryReadable copies a folder to one that is not under the container's own /tmp, and that its user can read.
 func ordinaryReadable(t *testing.T, from string) string {
 	dir, err := os.MkdirTemp("/var/tmp", "sallyport-test-")
 	gt.Must(t, err)
@@ -80,9 +80,9 @@ func TestInteropNodeUsesTheProxyWithNoSetting(t *testing.T) {
 		strings.Repeat("fetch: hello\nlarge: 3000000\nget: hello\nown agent: hello\naxios: hello\nws: echo\nWebSocket: echo\n", 2)+`socket: hello
 localhost: local
 127.0.0.1: local
-refused: REFUSED
+refused: the proxy did not connect to other.example.org:443: HTTP/1.1 403 Forbidden (sallyport: egress.admitted_host)
 NO_PROXY: direct
-unrecorded: UNRECORDED
+unrecorded: the proxy did not connect to other.example.org:80: HTTP/1.1 403 Forbidden (sallyport: egress_not_admitted)
 `)
 	ordinaryWant(t, run(env, node, npm, "view", "greeting", "version", "--no-update-notifier", "--registry=https://"+site.secure), "1.2.3\n")
 }
@@ -97,6 +97,8 @@ func TestInteropJavaUsesTheProxyWithNoSetting(t *testing.T) {
 		strings.Repeat("URL: hello\nHttpClient: hello\n", 2)+strings.Repeat("URL: local\nHttpClient: local\n", 2)+
 			`URL: Unable to tunnel through proxy. Proxy returns "HTTP/1.1 403 Forbidden (sallyport: egress.admitted_host)"
 HttpClient: Tunnel failed, got: 403
+WebSocket: echo
+WebSocket: echo
 WebSocket: echo
 WebSocket: echo
 own option: kept

@@ -27,19 +27,24 @@ class Clients {
             show("HttpClient", () -> client.send(HttpRequest.newBuilder(uri).build(), HttpResponse.BodyHandlers.ofString()).body());
         }
         for (var url : new String[] {"ws://" + args[0], "wss://" + args[1]}) {
-            var echo = new CompletableFuture<String>();
-            client.newWebSocketBuilder().buildAsync(URI.create(url + "/ws"), new WebSocket.Listener() {
-                public CompletionStage<?> onText(WebSocket socket, CharSequence text, boolean last) {
-                    echo.complete(text.toString());
-                    return null;
-                }
-            }).get().sendText("echo", true);
-            show("WebSocket", echo::get);
+            show("WebSocket", () -> echo(client, url + "/ws"));
+            show("WebSocket", () -> echo(HttpClient.newHttpClient(), url + "/ws")); // one that has kept no connection
         }
         show("own option", () -> System.getProperty("greeting"));
         show("home", () -> new File(System.getProperty("user.home"), "note").createNewFile());
         show("host", () -> InetAddress.getLocalHost().isLoopbackAddress());
         System.exit(0);
+    }
+
+    static String echo(HttpClient client, String url) throws Exception {
+        var echo = new CompletableFuture<String>();
+        client.newWebSocketBuilder().buildAsync(URI.create(url), new WebSocket.Listener() {
+            public CompletionStage<?> onText(WebSocket socket, CharSequence text, boolean last) {
+                echo.complete(text.toString());
+                return null;
+            }
+        }).get().sendText("echo", true);
+        return echo.get();
     }
 
     static void show(String name, Callable<Object> attempt) {

@@ -10,7 +10,7 @@ import LibrarySocket from 'ws';
 const [plain, secure] = process.argv.slice(2);
 
 async function show(name, attempt) {
-  console.log(`${name}:`, await attempt().catch((error) => (error.cause ?? error).message.split('\ndecision')[0]));
+  console.log(`${name}:`, await attempt().catch((error) => (error.cause ?? error).message.split('\n')[0]));
 }
 const fetched = async (url, options) => (await fetch(url, options)).text();
 const got = async (module, url, options = {}) => text((await once(module.get(url, options), 'response'))[0]);
@@ -46,7 +46,7 @@ server.close();
 
 await show('refused', () => fetched('https://other.example.org'));
 process.env.NO_PROXY = '.example.org';
-await show('NO_PROXY', () => got(http, `http://${plain}`, { lookup: (_host, _options, done) => done(new Error('direct')) }));
+await show('NO_PROXY', () => got(http, `http://${plain}`, { agent: false, lookup: (_host, _options, done) => done(new Error('direct')) }));
 process.env.NO_PROXY = '';
 for (let i = 0; i < 60; i++) await fetched('http://other.example.org').catch(() => {});
 await show('unrecorded', () => got(http, 'http://other.example.org'));
