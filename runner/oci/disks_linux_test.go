@@ -119,6 +119,7 @@ func TestRootReachesNeitherTheHostNorAnotherSandbox(t *testing.T) {
 	canary := filepath.Join(t.TempDir(), "canary")
 	check(t, os.WriteFile(canary, []byte("host"), 0o666))
 	eachRuntime(t, launcher.Config{}, func(t *testing.T, r *rig) {
+		t.Parallel()
 		other := r.start(workspace(16, &runner.Disk{ID: "a"}))
 		shell(t, other, "echo other >/workspace/canary")
 		theirs := fmt.Sprintf("/proc/%d/root/workspace/canary", r.guests()[0])
