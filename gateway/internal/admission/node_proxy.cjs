@@ -79,6 +79,8 @@ function join(socket, tunnel, joined) {
   tunnel.once('close', () => server.close());
   server.on('error', (error) => socket.destroy(error)).listen({ host: '127.0.0.1', port: 0, exclusive: true }, () => {
     if (socket.destroyed) return server.close();
+    socket._undestroy = () => {}; // connect would reset the stream, and forget that it was ended meanwhile
     connect.call(socket, { host: '127.0.0.1', port: server.address().port });
+    delete socket._undestroy;
   });
 }

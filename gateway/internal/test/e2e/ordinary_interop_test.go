@@ -78,6 +78,7 @@ func TestInteropNodeUsesTheProxyWithNoSetting(t *testing.T) {
 	}
 	ordinaryWant(t, run(env, node, dir+"/clients.mjs", site.plain, site.secure),
 		strings.Repeat("fetch: hello\nlarge: 3000000\nget: hello\nown agent: hello\naxios: hello\nws: echo\nWebSocket: echo\n", 2)+`socket: hello
+ended early: sent
 localhost: local
 127.0.0.1: local
 refused: the proxy did not connect to other.example.org:443: HTTP/1.1 403 Forbidden (sallyport: egress.admitted_host)

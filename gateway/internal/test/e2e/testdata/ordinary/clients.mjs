@@ -38,6 +38,7 @@ await show('socket', () => {
   socket.write('GET / HTTP/1.0\r\n');
   return text(socket).then((answer) => answer.split('\r\n\r\n')[1]);
 });
+await show('ended early', () => once(net.connect(...plain.split(':').reverse()).end(), 'finish').then(() => 'sent'));
 
 const server = http.createServer((_, response) => response.setHeader('Connection', 'close').end('local'));
 await once(server.listen(0), 'listening');
