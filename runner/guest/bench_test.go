@@ -20,6 +20,7 @@ func BenchmarkRun(b *testing.B) {
 			warm bool
 		}{
 			{"true", command("true"), false},
+			{"cell", cell("1 + 1"), false},
 			{"cold", python("print(2)"), false},
 			{"warm", python("print(2)").with(func(j *job) { j.Last = true }), true},
 		} {

@@ -169,3 +169,5 @@ func processNames(t testing.TB, sandbox runner.Sandbox) string {
 	t.Helper()
 	return succeed(t, sandbox, shell(`for p in /proc/[0-9]*; do case $p in /proc/1|/proc/$$) ;; *) read -r n <$p/comm && echo $n;; esac; done; :`))
 }
+
+func withSharedMemory(launch *runner.Launch) { launch.Container.ShmBytes = mebibyte }

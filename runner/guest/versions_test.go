@@ -11,8 +11,17 @@ import (
 	"github.com/sallyport-dev/sallyport/runner/internal/enginetest"
 )
 
-// PYTHONS names a folder of self-contained installations, such as conda's, each with a bin/python3.
+const otherPython = "/opt/python/bin/python3"
+
 func TestInteropWarmEqualsColdOnOtherPythons(t *testing.T) {
+	eachPython(t, func(t *testing.T, sandbox runner.Sandbox) {
+		compareWarmAndCold(t, sandbox, otherPython, corpus(t))
+		comparePreloadedAndCold(t, sandbox, otherPython)
+	})
+}
+
+// PYTHONS names a folder of self-contained installations, such as conda's, each with a bin/python3.
+func eachPython(t *testing.T, test func(*testing.T, runner.Sandbox), edits ...func(*runner.Launch)) {
 	folder := os.Getenv("PYTHONS")
 	interpreters, _ := filepath.Glob(filepath.Join(folder, "*", "bin", "python3"))
 	if folder == "" || len(interpreters) == 0 {
@@ -26,9 +35,11 @@ func TestInteropWarmEqualsColdOnOtherPythons(t *testing.T) {
 				launch.Container.Mounts = []runner.Mount{
 					{Type: "bind", Kind: "folder", Source: filepath.Join(folder, version), Target: "/opt/python", ReadOnly: true},
 				}
+				for _, edit := range edits {
+					edit(launch)
+				}
 			})
-			compareWarmAndCold(t, sandbox, "/opt/python/bin/python3", corpus(t))
-			comparePreloadedAndCold(t, sandbox, "/opt/python/bin/python3")
+			test(t, sandbox)
 		})
 	}
 }

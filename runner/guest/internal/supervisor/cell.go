@@ -215,7 +215,9 @@ func (e *execution) superviseCell() wire.Exit {
 
 	ended := e.wait(clock, m, limit)
 	exit := wire.Exit{Interpreter: c.state, TimedOut: !ended && e.pastTimeout(started)}
-	exit.CPULimit = m.sample() >= limit && !e.program.HostCPU
+	if time.Since(started) >= clockTick/2 { // the counters cannot resolve less, and reading them would slow a small cell
+		exit.CPULimit = m.sample() >= limit && !e.program.HostCPU
+	}
 	if !ended && !e.program.Last {
 		e.interrupt()
 		m.sample()

@@ -87,9 +87,10 @@ def represent(value: Any) -> dict[str, str]:
         value.savefig(image, format="png", bbox_inches="tight")
         forms["image/png"] = as_text("image/png", image.getvalue())
     for mime, method in REPRESENTATIONS.items():
-        with contextlib.suppress(Exception):
-            if (data := ask(value, method)) is not None:
-                forms[mime] = as_text(mime, data)
+        if hasattr(type(value), method):
+            with contextlib.suppress(Exception):
+                if (data := ask(value, method)) is not None:
+                    forms[mime] = as_text(mime, data)
     with contextlib.suppress(Exception):
         bundle = ask(value, "_repr_mimebundle_", include=None, exclude=None) or {}
         forms.update({str(mime): as_text(mime, data) for mime, data in bundle.items()})
@@ -168,6 +169,7 @@ class Kernel:
     def serve(self) -> None:
         for fd in REQUEST_FD, REPLY_FD, DISPLAY_FD:
             os.set_inheritable(fd, False)
+        signal.signal(signal.SIGINT, self.on_interrupt)
         os.register_at_fork(after_in_child=self.after_fork)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)
@@ -200,18 +202,18 @@ class Kernel:
 
     def answer(self, source: bytes) -> int:
         code = 0
-        signal.signal(signal.SIGINT, self.on_interrupt)
-        if sys.__stdin__ is sys.stdin and sys.stdin.closed:  # as exit() leaves it
+        if getattr(sys.stdin, "closed", False):  # as exit() leaves it
             vars(sys)["stdin"] = vars(sys)["__stdin__"] = open(0, closefd=False)  # noqa: SIM115
         try:
             self.running = True
             os.write(REPLY_FD, BEGUN)
-            self.run(source.decode("utf-8-sig"))
+            self.run(source.decode().removeprefix("\ufeff"))
             self.running = False
         except BaseException as error:  # noqa: BLE001 - the interpreter outlives any cell
             self.running = False
             code = report_ending(error)
         if not self.forked:
+            # The cell may have set a handler of its own.
             signal.signal(signal.SIGINT, self.on_interrupt)
             with self.display_lock:  # another thread may be halfway through a line
                 pass

@@ -76,8 +76,16 @@ func FuzzDecode(f *testing.F) {
 	f.Add(Encode(&Program{TimeoutMS: 1, HostCPU: true}))
 	f.Add(Encode(&Entry{KeepMode: true}))
 	f.Add(Encode(&Exit{TimedOut: true}))
+	f.Add(Encode(&Program{User: "a", Modes: []int64{0, 0o755}, Cell: true, Code: "1"}))
+	f.Add(Encode(&Entry{HardLink: "a", Owner: "b"}))
+	f.Add(Encode(&Exit{Interpreter: InterpreterKept}))
+	f.Add(Encode(&Process{PID: 2, State: "S", Command: "a"}))
+	f.Add(Encode(&Move{From: "a", To: "b"}))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		for _, pair := range [][2]Message{{&Program{}, &Program{}}, {&Entry{}, &Entry{}}, {&Exit{}, &Exit{}}, {&Control{}, &Control{}}} {
+		for _, pair := range [][2]Message{
+			{&Program{}, &Program{}}, {&Entry{}, &Entry{}}, {&Exit{}, &Exit{}}, {&Control{}, &Control{}},
+			{&Process{}, &Process{}}, {&Stats{}, &Stats{}}, {&Move{}, &Move{}}, {&Dial{}, &Dial{}},
+		} {
 			if Decode(data, pair[0]) != nil {
 				continue
 			}
