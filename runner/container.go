@@ -7,9 +7,6 @@ import (
 	"strings"
 )
 
-// HostsFile is the part of /etc/hosts that is the same in every container; see [Container.SystemFiles].
-const HostsFile = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
-
 // MemoryLimits returns the cgroup's limits on memory, and on memory and swap together. The second is -1 for none.
 func (c Container) MemoryLimits() (memory, withSwap int64) {
 	memory = c.Limits.MemoryBytes + c.Overhead.MemoryBytes

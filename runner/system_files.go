@@ -19,6 +19,8 @@ const (
 	CPUFile = "/sys/devices/system/cpu/online"
 
 	userHome = "/tmp"
+	// localHosts is the part of /etc/hosts that is the same in every container.
+	localHosts = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
 )
 
 var hostsName = regexp.MustCompile(`^[[:graph:]]+$`)
@@ -27,7 +29,7 @@ var hostsName = regexp.MustCompile(`^[[:graph:]]+$`)
 // the group have names, and the user has a writable home. image returns a file's content, or nil if the image has none;
 // it need read only one byte more than [MaxSystemFileBytes].
 func (c Container) SystemFiles(image func(path string) []byte) map[string][]byte {
-	hosts := HostsFile
+	hosts := localHosts
 	if hostsName.MatchString(c.Hostname) && c.Hostname != "localhost" {
 		hosts += "127.0.0.1\t" + c.Hostname + "\n"
 	}

@@ -37,7 +37,7 @@ func TestTheUserGetsANameAndAHome(t *testing.T) {
 
 func TestSystemFilesYieldToMounts(t *testing.T) {
 	c := Container{Hostname: "box", Mounts: []Mount{{Type: "bind", Source: "/a", Target: "/etc/resolv.conf"}, {Type: "volume", Target: "/etc"}}}
-	if diff := cmp.Diff(map[string]string{"/etc/hosts": HostsFile + "127.0.0.1\tbox\n", "/etc/hostname": "box\n"}, systemFiles(c, "", "")); diff != "" {
+	if diff := cmp.Diff(map[string]string{"/etc/hosts": localHosts + "127.0.0.1\tbox\n", "/etc/hostname": "box\n"}, systemFiles(c, "", "")); diff != "" {
 		t.Error(diff)
 	}
 }
