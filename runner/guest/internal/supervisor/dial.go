@@ -27,9 +27,9 @@ func (p *proxy) dial(stream *wire.Stream, request *wire.Dial) error {
 	if isProxy {
 		return wire.FailedNotListening
 	}
-	conn, err := connect(unix.AF_INET, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: port})
+	conn, err := p.connect(unix.AF_INET, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: port})
 	if errors.Is(err, wire.FailedNotListening) {
-		conn, err = connect(unix.AF_INET6, &unix.SockaddrInet6{Addr: netip.IPv6Loopback().As16(), Port: port})
+		conn, err = p.connect(unix.AF_INET6, &unix.SockaddrInet6{Addr: netip.IPv6Loopback().As16(), Port: port})
 	}
 	if err != nil {
 		return err
@@ -37,7 +37,10 @@ func (p *proxy) dial(stream *wire.Stream, request *wire.Dial) error {
 	return tunnel(stream, conn)
 }
 
-func connect(family int, address unix.Sockaddr) (*pipe, error) {
+// connect holds the lock except while it waits, so that the calls of many dials take one thread.
+func (p *proxy) connect(family int, address unix.Sockaddr) (*pipe, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if errors.Is(err, unix.EAFNOSUPPORT) {
 		return nil, wire.FailedNotListening
@@ -50,10 +53,14 @@ func connect(family int, address unix.Sockaddr) (*pipe, error) {
 		return nil, err
 	}
 	_ = conn.SetWriteDeadline(time.Now().Add(connectTimeout)) // it is open
+	p.mu.Unlock()
 	waited := conn.raw.Write(func(uintptr) bool {
+		p.mu.Lock()
+		defer p.mu.Unlock()
 		err = unix.Connect(fd, address) // a repeated call says how the first one went
 		return !errors.Is(err, unix.EINPROGRESS) && !errors.Is(err, unix.EALREADY) && !errors.Is(err, unix.EINTR)
 	})
+	p.mu.Lock()
 	if waited == nil && (err == nil || errors.Is(err, unix.EISCONN)) && !connectedToItself(fd) {
 		_ = conn.SetWriteDeadline(time.Time{})
 		return conn, nil
