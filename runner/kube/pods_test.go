@@ -102,7 +102,7 @@ others = [int(p) for p in os.listdir("/proc") if p.isdigit() and int(p) != os.ge
 tasks = [int(task) for p in others for task in os.listdir(f"/proc/{p}/task")]
 print(len(others),
     all(refused(os.kill, target, signal.SIGKILL) for target in tasks + [-p for p in others]),
-    all(refused(os.listdir, f"/proc/{p}/fd") and refused(open, f"/proc/{p}/mem") for p in others),
+    all(refused(os.readlink, f"/proc/{p}/fd/0") and refused(open, f"/proc/{p}/fd/1") and refused(open, f"/proc/{p}/mem") for p in others),
     all(refused(resource.prlimit, p, resource.RLIMIT_CPU, (0, 0)) for p in others),
     refused(socket.socket(socket.AF_UNIX).connect, "\0sallyport-guest"),
     os.path.exists("/var/run/secrets"), [name for name in os.environ if "KUBERNETES" in name])`
