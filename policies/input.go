@@ -274,7 +274,7 @@ type TransferEntry struct {
 	SizeBytes int64  `json:"size_bytes"`
 	// Link is the target of a link, or for a file the earlier entry to which it is a hard link.
 	Link string `json:"link,omitempty"`
-	// Mode has the permission bits that a put gives it.
+	// Mode has its permission bits. It is left out for a link, and for a put that keeps those of the file that it replaces.
 	Mode int64 `json:"mode,omitempty"`
 }
 

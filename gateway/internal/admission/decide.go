@@ -110,7 +110,11 @@ func (g *Gate) decide(ctx context.Context, r *evaluation, claim *claim) (settled
 		if overloaded = g.evaluate(ctx, r); overloaded != nil {
 			return
 		}
-		settled = !r.startsContainer() || !r.verdict.Allow || claim.reserve(r)
+		if settled = !r.startsContainer() || !r.verdict.Allow; !settled {
+			container := r.input.Spec.Container
+			claim.refusal = claim.reserveDisk(r)
+			settled = claim.refusal == nil && claim.reserve(container.Limits.MemoryBytes+container.Overhead.MemoryBytes)
+		}
 	})
 	return settled, cmp.Or(err, overloaded)
 }

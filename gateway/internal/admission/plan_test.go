@@ -30,8 +30,8 @@ func (t listedTree) List(_ context.Context, name string) ([]runner.Entry, error)
 }
 
 func walkTree(t *testing.T, root string, folders map[string][]runner.Entry) (*Plan, error) {
-	p := &Plan{root: root, facts: &policies.Transfer{}, limit: 100}
-	return p, p.walk(t.Context(), listedTree{folders: folders}, ScopeTree)
+	p := &Plan{root: root, facts: &policies.Transfer{}, limit: 100, in: &Container{ctx: t.Context(), sandbox: listedTree{folders: folders}}}
+	return p, p.walk(t.Context(), ScopeTree)
 }
 
 func TestAGetListsEveryPathAndTheTrueSize(t *testing.T) {

@@ -87,12 +87,7 @@ func (c *claim) setUsage(usage policies.Usage) {
 
 // reserve takes the quota for one container, and reports whether it has the capacity as well.
 // If not, [Gate.queue] waits for it or says why not. The caller holds the account's starting lock.
-func (c *claim) reserve(r *evaluation) bool {
-	if c.refusal = c.reserveDisk(r); c.refusal != nil {
-		return false
-	}
-	container := r.input.Spec.Container
-	memory := container.Limits.MemoryBytes + container.Overhead.MemoryBytes
+func (c *claim) reserve(memory int64) bool {
 	if c.held && c.usage.MemoryBytes == memory {
 		return true
 	}

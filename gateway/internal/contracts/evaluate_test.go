@@ -15,7 +15,7 @@ import (
 )
 
 func printed(stdout string) sandboxes.Result {
-	return sandboxes.Result{Result: runner.Result{Status: runner.StatusExited}, Stdout: []byte(stdout)}
+	return sandboxes.Result{Result: admission.Result{Result: runner.Result{Status: runner.StatusExited}}, Stdout: []byte(stdout)}
 }
 
 func TestAnswersAreCompared(t *testing.T) {

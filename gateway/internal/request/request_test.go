@@ -109,7 +109,7 @@ func TestAcceptedPathsStayInTheWorkspace(t *testing.T) {
 		for range random.IntN(7) {
 			name += parts[random.IntN(len(parts))]
 		}
-		if clean, err := WorkspacePath("/path", name); err == nil {
+		if clean, err := workspacePath("/path", name); err == nil {
 			accepted++
 			checkInside(t, clean)
 		}
