@@ -42,13 +42,14 @@ apt_install() {
 	return "$status"
 }
 
-# conda_need FOLDER PACKAGE... installs packages from conda-forge into FOLDER, unless an earlier call completed there.
+# conda_need FOLDER PACKAGE... installs packages from conda-forge into FOLDER, unless an earlier call for the same ones completed there.
 conda_need() {
-	[ ! -e "$1/.complete" ] || return 0
+	[ "$(cat "$1/.complete" 2>/dev/null)" != "${*:2}" ] || return 0
 	command -v micromamba >/dev/null || die "install micromamba, which fetches ${*:2} from conda-forge, and try again"
 	say "Installing ${*:2}."
+	rm -rf "${1:?}"
 	micromamba create -q -y -p "$1" --override-channels -c conda-forge "${@:2}" >/dev/null
-	touch "$1/.complete"
+	echo "${*:2}" >"$1/.complete"
 }
 
 hierarchies() { findmnt -n -l -t cgroup,cgroup2 -o TARGET; }

@@ -14,6 +14,10 @@ import (
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
+func ended(result runner.Result) sandboxes.Result {
+	return sandboxes.Result{Result: admission.Result{Result: result}}
+}
+
 func printed(stdout string) sandboxes.Result {
 	return sandboxes.Result{Result: admission.Result{Result: runner.Result{Status: runner.StatusExited}}, Stdout: []byte(stdout)}
 }

@@ -15,14 +15,14 @@ func TestOnlyTheModulesOwnFaultIsAVerdict(t *testing.T) {
 	const inconclusive = "503 validation_inconclusive"
 	facts, answered := printed(goodFacts), printed(`{"answers": [{"value": 1}]}`)
 	stopped := func(status runner.Status) sandboxes.Result {
-		result := sandboxes.Result{Result: runner.Result{Status: status, Duration: 8 * time.Second}}
+		result := ended(runner.Result{Status: status, Duration: 8 * time.Second})
 		result.Spec.Program.Limits.CPUTimeMS = 2000
 		return result
 	}
 	control := func(wall, cpu time.Duration) sandboxes.Result {
-		return sandboxes.Result{Result: runner.Result{Status: "exited", Duration: wall * time.Millisecond, CPUTime: cpu * time.Millisecond}}
+		return ended(runner.Result{Status: "exited", Duration: wall * time.Millisecond, CPUTime: cpu * time.Millisecond})
 	}
-	timeout, quick, notFound := stopped("timeout"), control(700, 300), sandboxes.Result{Result: runner.Result{Status: "exited", ExitCode: 127}}
+	timeout, quick, notFound := stopped("timeout"), control(700, 300), ended(runner.Result{Status: "exited", ExitCode: 127})
 	for name, c := range map[string]struct {
 		results []sandboxes.Result
 		want    string

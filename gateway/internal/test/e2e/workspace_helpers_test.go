@@ -72,16 +72,6 @@ func (b box) changes() (lines []string) {
 
 func sumOf(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
 
-// recordedPayload reads a payload as an auditor does.
-func recordedPayload(t *testing.T, g *gt.Gateway, id, name string) string {
-	t.Helper()
-	answer := g.Do(g.Client("auditor", "auditor").Token, "GET", "/v1/audit/records/"+id+"/payloads/"+name, "")
-	if answer.Status != 200 {
-		t.Fatalf("the %s of %s: %d %.300s", name, id, answer.Status, answer.Body)
-	}
-	return answer.Body
-}
-
 func readAllAndClose(t *testing.T, content io.ReadCloser, err error) string {
 	t.Helper()
 	gt.Must(t, err)
