@@ -95,7 +95,7 @@ func (at *attachment) relayInput(ctx context.Context, stdin io.Reader) {
 
 // inputUnwanted reports whether input failed because the program had ended, or closed it.
 func inputUnwanted(err error) bool {
-	return hasCode(err, "process_ended", "input_closed", "sandbox_ended")
+	return hasCode(err, "process_ended", "stdin_closed", "sandbox_ended")
 }
 
 func (at *attachment) relaySignals(ctx context.Context, signals <-chan os.Signal) {

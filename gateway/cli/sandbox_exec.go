@@ -22,8 +22,9 @@ func (a *app) execCommand() *cobra.Command {
 		Short: "Run a file or a command in a sandbox",
 		Long: "Run a file or a command in a sandbox. Output passes through. Standard input is sent whole, up to\n" +
 			"1 MiB, when it is a pipe or a file; -i and -t send it as it comes. Ctrl-C stops the program. With -i\n" +
-			"the first one is passed on as SIGINT, and with -t it is a key like any other.\n" + programExitCodes,
-		Example: "  sallyport sandbox exec $box --cwd repo -- make test\n  sallyport sandbox exec -t $box -- bash\n" +
+			"the first one is passed on as SIGINT, and with -t it is a key like any other. The time limit holds\n" +
+			"for a terminal too, and not for --background unless --timeout is given.\n" + programExitCodes,
+		Example: "  sallyport sandbox exec $box --cwd repo -- make test\n  sallyport sandbox exec -t --timeout 5m $box -- bash\n" +
 			"  sallyport sandbox exec --background $box -- python3 -m http.server 3000",
 		Args:        arguments(2, -1),
 		Annotations: map[string]string{passesExitCode: "true"},
