@@ -71,8 +71,12 @@ func (r *Replica) Forward(w http.ResponseWriter, request *http.Request, scheme s
 	if request.Context().Err() != nil {
 		return request.Context().Err()
 	}
+	then := "if it is lost, its work is closed within seconds"
+	if to.keepsDisk {
+		then = "the files are not lost, and can be used when it is back"
+	}
 	return problem.New(http.StatusServiceUnavailable, "replica_unreachable",
-		"the replica that holds this work did not answer, and may or may not have acted; if it is lost, its work is closed within seconds").
+		"the replica that holds this work did not answer, and may or may not have acted; %s", then).
 		Retry(2).Because(fmt.Errorf("replica %s at %s: %w", to.replica.ID, to.replica.Address, err))
 }
 

@@ -11,7 +11,11 @@ import (
 )
 
 // Peer is another replica.
-type Peer struct{ replica store.Replica }
+type Peer struct {
+	replica store.Replica
+	// keepsDisk says that it was found as the keeper of a disk.
+	keepsDisk bool
+}
 
 // asPeer returns nil for this replica, and for none.
 func (r *Replica) asPeer(found store.Replica, err error) (*Peer, error) {
@@ -21,7 +25,7 @@ func (r *Replica) asPeer(found store.Replica, err error) (*Peer, error) {
 	case found.ID == "" || found.ID == r.id:
 		return nil, nil
 	}
-	return &Peer{found}, nil
+	return &Peer{replica: found}, nil
 }
 
 // DutyHolder returns the leader for a duty, which is a task that only one replica may run; nil if that is
@@ -51,13 +55,16 @@ func (r *Replica) IdempotencyKeyOwner(ctx context.Context, key []byte) (*Peer, e
 	return r.asPeer(r.member.ReplicaByIdempotencyKey(ctx, key))
 }
 
-// SandboxOwner returns the other replica on which a principal's sandbox runs, if there is one.
+// SandboxOwner returns the other replica that has a principal's sandbox or snapshot, if there is one and it is up.
 func (r *Replica) SandboxOwner(ctx context.Context, principal, id string) (*Peer, error) {
 	found, err := r.member.Sandbox(ctx, principal, id)
+	if errors.Is(err, store.ErrNotFound) {
+		return r.diskKeeper(ctx, principal, id)
+	}
 	return r.asPeer(found.Owner, err)
 }
 
-// AddSandbox publishes a sandbox that runs here.
+// AddSandbox publishes a sandbox that runs here, and has no kept disk.
 func (r *Replica) AddSandbox(principal string, sandbox client.Sandbox) error {
 	description, err := json.Marshal(sandbox)
 	if err != nil {

@@ -35,6 +35,8 @@ type Replica struct {
 	member  *store.Member
 	// transport is set by [Replica.Listen].
 	transport *http.Transport
+	// awaited holds the duties for which [Replica.ClaimDocker] waits.
+	awaited sync.Map
 
 	// ctx ends when the replica leaves, or with [store.ErrLeaseExpired].
 	ctx     context.Context

@@ -26,7 +26,7 @@ func (s *Service) Create(ctx context.Context, who admission.Caller, body client.
 	kept.Files = nil // they are on the disk
 	req := admission.NewCreate(parsed, nil).Keeping(settings{Request: &kept}.encode())
 	if body.Snapshot != "" {
-		snapshot, err := s.Gate.FindSnapshot(who.Name, body.Snapshot)
+		snapshot, err := s.findSnapshot(ctx, who.Name, body.Snapshot)
 		if err == nil {
 			req, err = req.FromSnapshot(snapshot)
 		}
@@ -38,7 +38,8 @@ func (s *Service) Create(ctx context.Context, who admission.Caller, body client.
 	if err != nil {
 		return client.Response{}, err
 	}
-	if err := s.adopt(c); err != nil {
+	s.adopt(c)
+	if err := s.publish(c); err != nil {
 		c.Delete()
 		return client.Response{}, problem.From(err).Under(c.Decision)
 	}
@@ -46,7 +47,7 @@ func (s *Service) Create(ctx context.Context, who admission.Caller, body client.
 }
 
 // adopt lists a sandbox with no main program, until its container and any kept disk are gone.
-func (s *Service) adopt(c *admission.Container) error {
+func (s *Service) adopt(c *admission.Container) {
 	s.mu.Lock()
 	t := s.tenantLocked(c.Owner.Name)
 	sb := &Sandbox{ID: c.ID, tenant: t, state: State{Container: c}, removed: make(chan struct{}), cells: make(chan struct{}, 1)}
@@ -67,10 +68,6 @@ func (s *Service) adopt(c *admission.Container) error {
 		s.ended.Add(sb.ID, endedSandbox{last.Owner.Name, describe(last)})
 		sb.forget()
 	}()
-	if s.Peers == nil {
-		return nil
-	}
-	return s.Peers.AddSandbox(c.Owner.Name, describe(c))
 }
 
 func (s *Service) startContainer(ctx context.Context, who admission.Caller, req admission.Request) (*admission.Container, error) {
@@ -116,6 +113,9 @@ func (t *Tenant) Create(ctx context.Context, who admission.Caller, name string, 
 	}
 	sb.makeRoom(ctx, who)
 	c, err := sb.newContainer(ctx, who, sb.Image, sb.Tag, nil)
+	if err == nil {
+		err = t.service.publishWithMain(c)
+	}
 	if err != nil {
 		t.drop(sb)
 		return nil, err

@@ -5,6 +5,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 	"github.com/sallyport-dev/sallyport/runner"
@@ -54,21 +55,35 @@ func (s *Service) Snapshot(ctx context.Context, who admission.Caller, id string,
 	if err != nil {
 		return client.Response{}, err
 	}
+	if err := s.publishSnapshot(disk); err != nil {
+		disk.Delete()
+		return client.Response{}, problem.From(err).Under(grant.Decision())
+	}
 	return client.Response{Decision: wire.Decision(grant.Decision()), Snapshot: new(describeSnapshot(disk)), Resumed: sb.notice(true)}, nil
 }
 
-// Snapshots lists an owner's snapshots, oldest first.
-func (s *Service) Snapshots(_ context.Context, owner string) (client.SnapshotList, error) {
+// Snapshots lists an owner's snapshots on all replicas, oldest first.
+func (s *Service) Snapshots(ctx context.Context, owner string) (client.SnapshotList, error) {
 	list := client.SnapshotList{Snapshots: []client.Snapshot{}}
 	for _, disk := range s.Gate.Snapshots(owner) {
 		list.Snapshots = append(list.Snapshots, describeSnapshot(disk))
 	}
+	others, err := s.disksElsewhere(ctx, owner)
+	if err != nil {
+		return client.SnapshotList{}, err
+	}
+	for _, disk := range others {
+		if disk.Snapshot != nil {
+			list.Snapshots = append(list.Snapshots, *disk.Snapshot)
+		}
+	}
+	list.Snapshots = sortedOnce(list.Snapshots, func(s client.Snapshot) string { return s.ID })
 	return list, nil
 }
 
 // DeleteSnapshot removes one of an owner's snapshots.
 func (s *Service) DeleteSnapshot(owner, id string) error {
-	disk, err := s.Gate.FindSnapshot(owner, id)
+	disk, err := s.findSnapshot(s.Running, owner, id)
 	if err == nil {
 		disk.Delete()
 	}

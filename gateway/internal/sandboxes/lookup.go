@@ -90,21 +90,23 @@ func (s *Service) Delete(ctx context.Context, owner, id string) error {
 
 // List describes owner's running and suspended sandboxes on all replicas, oldest first.
 func (s *Service) List(ctx context.Context, owner string) (client.SandboxList, error) {
-	list := []client.Sandbox{}
-	if s.Peers != nil {
-		others, err := s.Peers.SandboxesElsewhere(ctx, owner)
-		if err != nil {
-			return client.SandboxList{}, err
-		}
-		list = append(list, others...)
+	others, err := s.sandboxesElsewhere(ctx, owner)
+	if err != nil {
+		return client.SandboxList{}, err
 	}
+	list := []client.Sandbox{}
 	for _, sb := range s.tenant(owner).list(false) {
 		if description := describe(sb.State().Container); description.State != stateEnded {
 			list = append(list, description)
 		}
 	}
-	slices.SortFunc(list, func(a, b client.Sandbox) int { return cmp.Compare(a.ID, b.ID) })
-	return client.SandboxList{Sandboxes: list}, nil
+	return client.SandboxList{Sandboxes: sortedOnce(append(list, others...), func(s client.Sandbox) string { return s.ID })}, nil
+}
+
+// sortedOnce sorts a list by id, and keeps the first of those that have the same one.
+func sortedOnce[T any](list []T, id func(T) string) []T {
+	slices.SortStableFunc(list, func(a, b T) int { return cmp.Compare(id(a), id(b)) })
+	return slices.CompactFunc(list, func(a, b T) bool { return id(a) == id(b) })
 }
 
 func describe(c *admission.Container) client.Sandbox {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
@@ -72,7 +73,7 @@ func (s *Service) Restore(ctx context.Context, decode func(body []byte) (Templat
 		switch {
 		case failure != nil:
 		case kept.Config == nil:
-			failure = s.adopt(c)
+			s.adopt(c)
 		default:
 			failure = s.restoreWithMain(c, kept, decode)
 		}
@@ -80,7 +81,7 @@ func (s *Service) Restore(ctx context.Context, decode func(body []byte) (Templat
 			err = errors.Join(err, fmt.Errorf("sandbox %s: %w", c.ID, failure))
 		}
 	}
-	return err
+	return errors.Join(err, s.announce(suspended))
 }
 
 func (s *Service) restoreWithMain(c *admission.Container, kept settings, decode func([]byte) (Template, error)) (err error) {
@@ -153,7 +154,15 @@ func (sb *Sandbox) containerOn(ctx context.Context, who admission.Caller, suspen
 	if err != nil {
 		return nil, err
 	}
-	return s.startContainer(ctx, who, admission.NewCreate(parsed, nil).Resuming(suspended))
+	c, err := s.startContainer(ctx, who, admission.NewCreate(parsed, nil).Resuming(suspended))
+	if err != nil {
+		return nil, err
+	}
+	if err := s.publish(c); err != nil {
+		c.Release()
+		return nil, problem.From(err).Under(c.Decision)
+	}
+	return c, nil
 }
 
 // Resumed returns the notice that one of owner's sandboxes was resumed, or nil if the owner has had it. With take, it then has.

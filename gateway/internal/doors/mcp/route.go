@@ -2,6 +2,7 @@ package mcp
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"io"
 	"net/http"
@@ -30,7 +31,7 @@ func (c toolCall) wantsProgress() bool {
 }
 
 // readBody reads a message within its principal's share, for the SDK to read again.
-// It returns the id of the call's sandbox only if another replica could be running it.
+// It returns the id of the call's sandbox or snapshot only if another replica could have it.
 func (d *door) readBody(c echo.Context) (called toolCall, sandboxID string, err error) {
 	r := c.Request()
 	if r.Method != http.MethodPost {
@@ -41,14 +42,17 @@ func (d *door) readBody(c echo.Context) (called toolCall, sandboxID string, err 
 		return toolCall{}, "", err
 	}
 	r.Body = io.NopCloser(bytes.NewReader(body))
-	var sandbox inSandbox
+	var named struct {
+		inSandbox
+		snapshotID
+	}
 	err = admission.ShareOf(r.Context()).Compute(r.Context(), func() (err error) {
 		if called, err = findToolCall(body); d.Router.CanForward(c) {
-			_ = json.Unmarshal(called.Arguments, &sandbox) // a call that names no sandbox is handled on this replica
+			_ = json.Unmarshal(called.Arguments, &named) // a call that names neither is handled on this replica
 		}
 		return err
 	})
-	return called, sandbox.SandboxID, err
+	return called, cmp.Or(named.SandboxID, named.Snapshot), err
 }
 
 // maxBatch bounds a JSON-RPC batch, which old versions of the protocol allow. The SDK builds all its responses in memory.

@@ -1,15 +1,18 @@
 package rest
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"sync/atomic"
 
 	"github.com/labstack/echo/v4"
 
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/idempotency"
 	"github.com/sallyport-dev/sallyport/gateway/internal/replica"
@@ -36,13 +39,23 @@ func forwarded(r *http.Request) bool { return r.Context().Value(forwardedKey{}) 
 // CanForward reports whether this request could be forwarded.
 func (r Router) CanForward(c echo.Context) bool { return r.Replica != nil && !forwarded(c.Request()) }
 
-// ToSandbox forwards a request about a sandbox that runs elsewhere.
+// ToSandbox forwards a request about a sandbox or a snapshot that another replica has.
 func (r Router) ToSandbox(c echo.Context, who auth.Principal, id string) (bool, error) {
 	if !r.CanForward(c) || id == "" || r.Sandboxes.IsLocal(who.Name, id) {
 		return false, nil
 	}
 	owner, err := r.Replica.SandboxOwner(c.Request().Context(), who.Name, id)
 	return r.forward(c, owner, err)
+}
+
+// toSnapshot forwards a request, whose body has been read, that starts from another replica's snapshot.
+func (r Router) toSnapshot(c echo.Context, who auth.Principal, body any, raw []byte) (bool, error) {
+	request, ok := body.(client.Request)
+	if !ok || request.Snapshot == "" || c.Param("id") != "" {
+		return false, nil
+	}
+	c.Request().Body = io.NopCloser(bytes.NewReader(raw))
+	return r.ToSandbox(c, who, request.Snapshot)
 }
 
 // ToDuty forwards a request whose state one replica keeps in memory, under this name.
@@ -72,7 +85,19 @@ func (r Router) forward(c echo.Context, to *replica.Peer, err error) (bool, erro
 	request, body := *c.Request(), &forwardedBody{Upload: NewUpload(c)}
 	request.Body = body
 	defer body.Close()
-	return true, body.explain(r.Replica.Forward(c.Response(), &request, c.Scheme(), to))
+	return true, body.explain(r.Replica.Forward(forwardedResponse{c.Response()}, &request, c.Scheme(), to))
+}
+
+// forwardedResponse keeps what a caller sent right behind its request for an upgrade, which the proxy would drop.
+type forwardedResponse struct{ *echo.Response }
+
+func (w forwardedResponse) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := w.Response.Hijack()
+	if err != nil {
+		return nil, nil, err
+	}
+	early, _ := buffered.Peek(buffered.Reader.Buffered())
+	return portConn{conn, io.MultiReader(bytes.NewReader(early), conn)}, buffered, nil
 }
 
 // forwardedBody leaves the caller's connection alone once it has ended or is closed,

@@ -68,6 +68,9 @@ func startRoute[Body any](s *Server, route Route, start starter[Body]) Route {
 		if err != nil {
 			return err
 		}
+		if done, err := s.options.Router.toSnapshot(c, who, body, raw); done {
+			return err
+		}
 		r := c.Request()
 		var events *eventStream
 		var observer sandboxes.Observer

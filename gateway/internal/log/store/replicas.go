@@ -139,6 +139,19 @@ func (m *Member) ClaimLeader(ctx context.Context, name string) (r Replica, err e
 	return r, err
 }
 
+// InheritDuty makes this replica the leader of a task, if the named replica is.
+func (m *Member) InheritDuty(name, from string) error {
+	return transact(m.pool, nil, func(s *postgresSession) error {
+		return s.exec("UPDATE duties SET replica = $3 WHERE name = $1 AND replica = $2", []byte(name), from, m.id)
+	})
+}
+
+// Replica returns a replica, or [ErrNotFound] if it is gone.
+func (m *Member) Replica(ctx context.Context, id string) (r Replica, err error) {
+	err = m.reads.one(ctx, "SELECT id, address FROM replicas WHERE id = $1", []any{id}, r.fields()...)
+	return r, err
+}
+
 // ReplicaByIdempotencyKey returns the replica that stored an idempotency key, or [ErrNotFound] if it is gone.
 func (m *Member) ReplicaByIdempotencyKey(ctx context.Context, key []byte) (r Replica, err error) {
 	err = m.reads.one(ctx, "SELECT r.id, address FROM marks m JOIN replicas r ON r.id = m.replica WHERE mark = $1", []any{key}, r.fields()...)
@@ -157,24 +170,62 @@ func (s *Sandbox) fields() []any { return append(s.Owner.fields(), &s.Descriptio
 const selectSandboxes = `SELECT coalesce(r.id, ''), coalesce(address, ''), description
 	FROM sandboxes s LEFT JOIN unfinished u USING (id) LEFT JOIN replicas r ON r.id = u.replica `
 
-// AddSandbox stores a sandbox under the id of its decision. It drops a few that expired an hour ago or more.
+// AddSandbox stores a sandbox under the id of its decision, or replaces it. It drops a few that expired an hour ago or more.
 func (m *Member) AddSandbox(id, principal string, description []byte, expires time.Time) error {
 	return transact(m.pool, nil, func(s *postgresSession) error {
 		return errors.Join(
 			s.exec("SET LOCAL synchronous_commit = on"),
 			s.exec(`DELETE FROM sandboxes WHERE id IN (
 				SELECT id FROM sandboxes WHERE expires < now() - interval '1 hour' ORDER BY expires LIMIT 4 FOR UPDATE SKIP LOCKED)`),
-			s.exec("INSERT INTO sandboxes (id, principal, description, expires) VALUES ($1, $2, $3, $4)", id, []byte(principal), description, expires))
+			s.exec(`INSERT INTO sandboxes (id, principal, description, expires) VALUES ($1, $2, $3, $4)
+				ON CONFLICT (id) DO UPDATE SET description = excluded.description, expires = excluded.expires`, id, []byte(principal), description, expires))
 	})
 }
 
 // Sandbox returns one of a principal's sandboxes, or [ErrNotFound].
 func (m *Member) Sandbox(ctx context.Context, principal, id string) (s Sandbox, err error) {
-	err = m.reads.one(ctx, selectSandboxes+"WHERE s.id = $1 AND principal = $2", []any{id, []byte(principal)}, s.fields()...)
+	err = m.reads.one(ctx, selectSandboxes+"WHERE s.id = $1 AND principal = $2 AND NOT "+isDisk, []any{id, []byte(principal)}, s.fields()...)
 	return s, err
 }
 
 // SandboxesElsewhere returns a principal's sandboxes that run on the other replicas.
 func (m *Member) SandboxesElsewhere(ctx context.Context, principal string) ([]Sandbox, error) {
 	return all(ctx, m.reads, (*Sandbox).fields, selectSandboxes+"WHERE principal = $1 AND r.id <> $2", []byte(principal), m.id)
+}
+
+// A kept disk outlives its decisions and its replica's id. Its row in sandboxes has this
+// prefix to its id, so it matches nothing in unfinished, and its description names the replica.
+const (
+	diskPrefix = "disk/"
+	isDisk     = "starts_with(s.id, '" + diskPrefix + "')"
+)
+
+// SetDisk stores the description of a kept disk. [Member.Disks] lists it until it expires.
+func (m *Member) SetDisk(id, principal string, description []byte, expires time.Time) error {
+	return m.AddSandbox(diskPrefix+id, principal, description, expires)
+}
+
+// Disk returns the description of one of a principal's kept disks, or [ErrNotFound].
+func (m *Member) Disk(ctx context.Context, principal, id string) ([]byte, error) {
+	return scalar[[]byte](ctx, m.reads, "SELECT description FROM sandboxes WHERE id = $1 AND principal = $2", diskPrefix+id, []byte(principal))
+}
+
+func oneBlob(blob *[]byte) []any { return []any{blob} }
+
+// Disks returns the descriptions of a principal's kept disks that have not expired.
+func (m *Member) Disks(ctx context.Context, principal string) ([][]byte, error) {
+	return all(ctx, m.reads, oneBlob, "SELECT description FROM sandboxes s WHERE principal = $1 AND expires > now() AND "+isDisk, []byte(principal))
+}
+
+// DiskOwners returns the principals for which [Member.Disks] finds something.
+func (m *Member) DiskOwners(ctx context.Context) ([][]byte, error) {
+	return all(ctx, m.reads, oneBlob, "SELECT DISTINCT principal FROM sandboxes s WHERE expires > now() AND "+isDisk)
+}
+
+// ExpireDisks takes kept disks off the lists. [Member.Disk] finds them for another hour.
+func (m *Member) ExpireDisks(ids []string) error {
+	return transact(m.pool, nil, func(s *postgresSession) error {
+		return s.exec(`UPDATE sandboxes SET expires = now() WHERE id IN (
+			SELECT id FROM sandboxes WHERE id IN (SELECT $1::text || unnest($2::text[])) FOR UPDATE SKIP LOCKED)`, diskPrefix, ids)
+	})
 }
