@@ -11,11 +11,12 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 )
 
 const (
-	cookieName    = "sallyport_console"
+	cookieName    = rest.ConsoleCookie
 	sessionLength = 8 * time.Hour
 	maxSessions   = 1024
 	maxFormBytes  = 16 << 10

@@ -38,7 +38,7 @@ func ForwardPort(c echo.Context, who admission.Caller, sandbox *sandboxes.Sandbo
 		if _, err := io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+client.PortProtocol+"\r\n\r\n"); err != nil {
 			return nil, errors.Join(err, conn.Close())
 		}
-		return portConn{conn, io.MultiReader(bytes.NewReader(early), conn)}, nil
+		return portConn{conn, &cookieScrubber{from: io.MultiReader(bytes.NewReader(early), conn)}}, nil
 	})
 	if upgraded {
 		return nil // the outcome says how it ended, and nothing more can be sent
@@ -58,4 +58,31 @@ func (c portConn) CloseWrite() error {
 		return half.CloseWrite()
 	}
 	return c.Close()
+}
+
+// ConsoleCookie names the cookie of a console session. Its value is in base32.
+const ConsoleCookie = "sallyport_console"
+
+// cookieScrubber overwrites the value of [ConsoleCookie] on its way into a sandbox. A browser sends a cookie to
+// every port of a host, so a forwarded page could otherwise take the session of a console that is on loopback too.
+type cookieScrubber struct {
+	from io.Reader
+	// matched is how much of the cookie's name and its "=" the stream ends with, not counting any value.
+	matched int
+}
+
+func (s *cookieScrubber) Read(p []byte) (int, error) {
+	const marker = ConsoleCookie + "="
+	n, err := s.from.Read(p)
+	for i, b := range p[:n] {
+		switch {
+		case s.matched == len(marker) && ('A' <= b && b <= 'Z' || '2' <= b && b <= '7'):
+			p[i] = '*'
+		case s.matched < len(marker) && b == marker[s.matched]:
+			s.matched++
+		default:
+			s.matched = 0 // a browser puts a space before a cookie's name
+		}
+	}
+	return n, err
 }

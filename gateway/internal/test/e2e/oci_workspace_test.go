@@ -243,3 +243,11 @@ func TestOCIWorkspaceOutputIsCutAndTheProgramGoesOn(t *testing.T) {
 		t.Errorf("the log has a part of the value, or its digest: %q", mark)
 	}
 }
+
+func TestOCIDocumentedWorkspace(t *testing.T) {
+	t.Parallel()
+	g := ociGateway(t, "{}")
+	g.Agent = workspaceUser(t, g, "coder")
+	runExample(t, g, "42\n", "sh", "-ec", docExample(t, "workspaces.md", "sh", "sandbox create"))
+	wantNoDisks(t, g)
+}
