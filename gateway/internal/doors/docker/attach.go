@@ -2,6 +2,7 @@ package docker
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -9,6 +10,9 @@ import (
 	"net"
 	"time"
 
+	"github.com/moby/term"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 )
 
@@ -20,6 +24,9 @@ const (
 	noteTimeout = time.Second
 	// systemError is the stream of a frame that makes a client fail, with the frame's text as the cause.
 	systemError byte = 3
+
+	defaultDetachKeys  = "ctrl-p,ctrl-q"
+	maxDetachKeysBytes = 128
 )
 
 // framing is how a client wants a program's output.
@@ -68,6 +75,25 @@ type attachment struct {
 	// input, if not nil, takes what the client sends. With endsInput it is ended after that.
 	input     *sandboxes.InputBuffer
 	endsInput bool
+	// detachKeys end the attachment, and do not reach the program.
+	detachKeys []byte
+}
+
+func parseDetachKeys(text string) ([]byte, error) {
+	if len(text) <= maxDetachKeysBytes {
+		if keys, err := term.ToBytes(cmp.Or(text, defaultDetachKeys)); err == nil {
+			return keys, nil
+		}
+	}
+	return nil, problem.Invalid("--detach-keys", "want a short list of characters or control keys, such as %s", defaultDetachKeys)
+}
+
+// setInput gives the attachment a program's input. A terminal's is never ended, as in Docker:
+// the CLI keeps the detach keys to itself and disconnects, which looks like the end of its input.
+func (a *attachment) setInput(input *sandboxes.InputBuffer, once, terminal bool, detachKeys []byte) {
+	if a.input, a.endsInput = input, once && !terminal; terminal {
+		a.detachKeys = detachKeys
+	}
 }
 
 // serve takes the connection over. A client that half-closes has ended its input, and still reads.
@@ -91,7 +117,7 @@ func (a attachment) serve(ctx context.Context, k *call) error {
 	early, _ := buffered.Peek(buffered.Reader.Buffered())
 	go func() {
 		defer close(drained)
-		if a.receive(ctx, io.MultiReader(bytes.NewReader(early), conn)) != nil {
+		if a.receive(ctx, term.NewEscapeProxy(io.MultiReader(bytes.NewReader(early), conn), a.detachKeys)) != nil {
 			stopSending()
 		}
 	}()
@@ -117,7 +143,7 @@ func (a attachment) serve(ctx context.Context, k *call) error {
 	return nil // a disconnect is not a refusal to record
 }
 
-// receive returns nil when the client has ended its input, and an error if the connection broke.
+// receive returns nil when the client has ended its input, and an error if it detached or the connection broke.
 func (a attachment) receive(ctx context.Context, from io.Reader) error {
 	defer a.stream.Silent.Store(true)
 	if a.input != nil && a.endsInput {
@@ -185,6 +211,10 @@ func (a attachment) send(ctx context.Context, conn net.Conn) error {
 
 func attach(k *call) error {
 	r := settingsOf(k.sandbox)
+	keys, err := parseDetachKeys(k.QueryParam("detachKeys"))
+	if err != nil {
+		return err
+	}
 	ctx, stream, err := k.openStream(context.WithoutCancel(k.ctx), r.tty)
 	if err != nil {
 		return err
@@ -198,9 +228,9 @@ func attach(k *call) error {
 		return err
 	}
 	defer output.Close()
-	a := attachment{framing: framing{tty: r.tty, stdout: k.flag("stdout"), stderr: k.flag("stderr")}, stream: stream, output: output, endsInput: r.stdinOnce}
+	a := attachment{framing: framing{tty: r.tty, stdout: k.flag("stdout"), stderr: k.flag("stderr")}, stream: stream, output: output}
 	if output.Follow && k.flag("stdin") && r.openStdin {
-		a.input = s.Main.Input
+		a.setInput(s.Main.Input, r.stdinOnce, r.tty, keys)
 	}
 	return a.serve(ctx, k)
 }

@@ -4,9 +4,11 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/sallyport-dev/sallyport/gateway/internal/portforward"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 )
@@ -25,7 +27,9 @@ type createRequest struct {
 	autoRemove                     bool
 	logDriver                      string
 
-	network, runtime              string
+	// docker-py names the runtime at the top level.
+	runtime, topRuntime           string
+	network                       string
 	networks                      []string
 	networkDisabled               bool
 	privileged, readOnly          bool
@@ -37,6 +41,13 @@ type createRequest struct {
 	mounts  []mount
 	tmpfs   map[string]string
 	volumes map[string]struct{}
+
+	shmSize     int64
+	storageOpts map[string]string
+
+	ports []portBinding
+	// published is where the proxy listened for the latest run.
+	published atomic.Pointer[[]portforward.Mapping]
 
 	memory, memorySwap, pids      int64
 	nanoCPUs, cpuQuota, cpuPeriod int64
@@ -71,6 +82,7 @@ func (r *createRequest) config() fields {
 		"AttachStdin": boolean(&r.attachIn), "AttachStdout": boolean(&r.attachOut), "AttachStderr": boolean(&r.attachErr),
 		"StopSignal": text(&r.stopSignal), "StopTimeout": into(&r.stopTimeout, "a whole number"),
 		"NetworkDisabled": boolean(&r.networkDisabled), "Volumes": into(&r.volumes, "an object of objects"),
+		"Runtime": text(&r.topRuntime),
 
 		"HostConfig":       r.hostConfig().read,
 		"NetworkingConfig": fields{"EndpointsConfig": r.readEndpoints}.read,
@@ -94,15 +106,16 @@ func (r *createRequest) hostConfig() fields {
 		"CapAdd": words(&r.capAdd), "CapDrop": words(&r.capDrop), "SecurityOpt": texts(&r.securityOpts),
 		"PidMode": text(&r.pid), "IpcMode": text(&r.ipc), "UTSMode": text(&r.uts), "UsernsMode": text(&r.userns), "CgroupnsMode": text(&r.cgroup),
 		"Binds": texts(&r.binds), "Tmpfs": textMap(&r.tmpfs), "Mounts": list(&r.mounts, r.mountFields),
+		"ShmSize": integer(&r.shmSize), "StorageOpt": textMap(&r.storageOpts), "PortBindings": r.readPorts,
 		"LogConfig":     fields{"Type": text(&r.logDriver), "Config": no("--log-opt")}.read,
 		"RestartPolicy": fields{"Name": no("--restart", `"no"`), "MaximumRetryCount": no("--restart")}.read,
 		"Devices": list(&r.devices, func(path *string) fields {
 			return fields{"PathOnHost": text(path), "PathInContainer": ignored, "CgroupPermissions": ignored}
 		}),
 
-		"PortBindings": no("--publish"), "PublishAllPorts": no("--publish-all"), "Links": no("--link"), "ExtraHosts": no("--add-host"),
+		"PublishAllPorts": no("--publish-all"), "Links": no("--link"), "ExtraHosts": no("--add-host"),
 		"Dns": no("--dns"), "DnsOptions": no("--dns-option"), "DnsSearch": no("--dns-search"),
-		"VolumeDriver": no("--volume-driver"), "VolumesFrom": no("--volumes-from"), "StorageOpt": no("--storage-opt"), "ShmSize": no("--shm-size"),
+		"VolumeDriver": no("--volume-driver"), "VolumesFrom": no("--volumes-from"),
 		"Annotations": no("--annotation"), "GroupAdd": no("--group-add"), "Sysctls": no("--sysctl"), "OomScoreAdj": no("--oom-score-adj"),
 		"Cgroup": no("HostConfig.Cgroup"), "CgroupParent": no("--cgroup-parent"), "Isolation": no("--isolation", `"default"`),
 		"DeviceCgroupRules": no("--device-cgroup-rule"), "DeviceRequests": no("--gpus"),

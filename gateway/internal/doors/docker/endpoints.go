@@ -48,6 +48,11 @@ func (d *door) listEndpoints() []endpoint {
 		{post, "/containers/{id}/stop", stop},
 		{post, "/containers/{id}/restart", restart},
 		{get, "/containers/{id}/logs", logs},
+		{post, "/containers/{id}/rename", rename},
+		{get, "/containers/{id}/top", top},
+		{get, "/containers/{id}/stats", d.stats},
+		{get, "/containers/{id}/changes", changes},
+		{post, "/containers/{id}/forward", forward},
 		{http.MethodDelete, "/containers/{id}", remove},
 		{head, "/containers/{id}/archive", getArchive},
 		{get, "/containers/{id}/archive", getArchive},
@@ -95,13 +100,13 @@ func (d *door) find(r *http.Request) (e endpoint, name string, err error) {
 		subject, unserved.pattern = strconv.Quote(family), "/("+family+")"
 	}
 	return unserved, "", problem.New(http.StatusForbidden, "endpoint_not_served",
-		"Sallyport does not serve %s. It serves run, create, start, attach, exec, cp, logs, wait, stop, kill, restart, rm, ps, inspect, images and pull", subject)
+		"Sallyport does not serve %s. It serves run, create, start, attach, exec, cp, logs, wait, stop, kill, restart, rm, rename, ps, inspect, top, stats, diff, port, images and pull", subject)
 }
 
 // unservedFamily names a known part of the API that the door leaves out, or returns "".
 func unservedFamily(path string) string {
-	known := strings.Fields(`auth build changes checkpoints commit configs distribution events export get grpc history load
-		networks nodes pause plugins prune push rename search secrets services session stats swarm system tag tasks top unpause update volumes`)
+	known := strings.Fields(`auth build checkpoints commit configs distribution events export get grpc history load
+		networks nodes pause plugins prune push search secrets services session swarm system tag tasks unpause update volumes`)
 	parts := strings.Split(strings.TrimPrefix(path, "/"), "/")
 	for _, part := range []string{parts[0], parts[len(parts)-1]} {
 		if slices.Contains(known, part) {

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
@@ -18,6 +20,7 @@ import (
 type execRequest struct {
 	user, workDir string
 	cmd, env      []string
+	detachKeys    string
 	privileged    bool
 	stdin         bool
 	framing       framing
@@ -31,9 +34,18 @@ func decodeExec(body []byte) (*execRequest, error) {
 		"User": text(&r.user), "Privileged": boolean(&r.privileged),
 		"Tty": boolean(&r.framing.tty), "ConsoleSize": consoleSize(&r.size),
 		"AttachStdin": boolean(&r.stdin), "AttachStdout": boolean(&r.framing.stdout), "AttachStderr": boolean(&r.framing.stderr),
-		// The client watches for the keys itself, and says at the start whether it detaches.
-		"DetachKeys": ignored, "detachKeys": ignored, "Detach": ignored, "Container": ignored,
+		// docker-py spells it in lower case.
+		"DetachKeys": text(&r.detachKeys), "detachKeys": r.readDetachKeys,
+		// The client says at the start whether it detaches.
+		"Detach": ignored, "Container": ignored,
 	}.decode(body)
+}
+
+func (r *execRequest) readDetachKeys(at string, value jsontext.Value) error {
+	if isEmpty(value) {
+		return nil
+	}
+	return text(&r.detachKeys)(at, value)
 }
 
 // builder takes the variables out of the request, so that they do not outlive the exec's start.
@@ -60,6 +72,9 @@ func createExec(k *call) error {
 		size = sandboxes.SizeOf(k.body)
 		return decodeExec(k.body)
 	})
+	if err == nil {
+		_, err = parseDetachKeys(r.detachKeys)
+	}
 	if err != nil {
 		return err
 	}
@@ -109,9 +124,10 @@ func startExec(k *call) error {
 	if start.detach {
 		return k.NoContent(http.StatusOK)
 	}
-	a := attachment{framing: start.framing, stream: stream, output: output, endsInput: true}
+	a := attachment{framing: start.framing, stream: stream, output: output}
 	if r.stdin {
-		a.input = k.exec.Input
+		keys, _ := parseDetachKeys(r.detachKeys) // checked when the exec was created
+		a.setInput(k.exec.Input, true, r.framing.tty, keys)
 	}
 	return a.serve(ctx, k)
 }
@@ -127,7 +143,7 @@ func inspectExec(k *call) error {
 	running, code := e.Running(), e.ExitCode()
 	return rest.Reply(k, http.StatusOK, object{
 		"ID": e.ID, "ContainerID": e.Sandbox.ID, "Running": running && code == nil, "ExitCode": code, "Pid": 0,
-		"OpenStdin": r.stdin, "OpenStdout": r.framing.stdout, "OpenStderr": r.framing.stderr, "CanRemove": false, "DetachKeys": "",
+		"OpenStdin": r.stdin, "OpenStdout": r.framing.stdout, "OpenStderr": r.framing.stderr, "CanRemove": false, "DetachKeys": r.detachKeys,
 		"ProcessConfig": object{"tty": r.framing.tty, "entrypoint": r.cmd[0], "arguments": r.cmd[1:], "privileged": false, "user": r.user},
 	})
 }

@@ -5,15 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/docker/go-units"
-
 	"github.com/sallyport-dev/sallyport/gateway/client"
-	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
@@ -28,6 +24,7 @@ func flagFor(field string) (flagInfo, bool) {
 	for _, s := range []flagInfo{
 		{"/container/network", "--network", "use --network none; where policy allows a host, name it with --label sallyport.egress=HOST:PORT"},
 		{"/container/user", "--user", "use --user 65534:65534"},
+		{"/user", "--user", "use --user 65534:65534"},
 		{"/container/read_only", "--read-only", "use --read-only"},
 		{"/container/privileged", "--privileged", "leave out --privileged"},
 		{"/container/no_new_privileges", "--security-opt", "use --security-opt no-new-privileges"},
@@ -43,6 +40,9 @@ func flagFor(field string) (flagInfo, bool) {
 		{"/container/namespaces/cgroup", "--cgroupns", "leave out --cgroupns"},
 		{"/container/mounts", "--volume or --mount", ""},
 		{"/container/tmpfs", "--tmpfs", "leave size= out of --tmpfs, or raise --memory"},
+		{"/container/shm_size", "--shm-size", "leave out --shm-size, or raise --memory"},
+		{"/limits/disk", "--storage-opt size=", ""},
+		{"/ports", "--publish", ""},
 		{"/limits/memory", "--memory", ""},
 		{"/limits/swap", "--memory-swap", "leave out --memory-swap, or make it equal to --memory"},
 		{"/limits/cpus", "--cpus", ""},
@@ -90,11 +90,20 @@ func message(p *problem.Error) string {
 	text := "Sallyport's policy denied this request (decision " + d.ID + "):"
 	for _, v := range d.Violations {
 		text += "\n  " + v.Rule + ": " + v.Message
-		if fix := fixFor(v, d); fix != "" {
+		if fix := withWorkspace(fixFor(v, d), v.Hint); fix != "" {
 			text += "\n    fix: " + fix
 		}
 	}
 	return problem.Printable(text)
+}
+
+// withWorkspace keeps the end of a hint that says what a workspace would allow. To a Docker user, a plain "label" is a container's.
+func withWorkspace(fix, hint string) string {
+	const label = "the label workspace=true"
+	if _, what, ok := strings.Cut(hint, "; for "); ok && strings.Contains(what, label) && !strings.Contains(fix, label) {
+		fix += "; for " + what
+	}
+	return strings.Replace(fix, label, "the token label workspace=true", 1)
 }
 
 func fixFor(v policies.Violation, d *decision.Decision) string {
@@ -103,13 +112,19 @@ func fixFor(v policies.Violation, d *decision.Decision) string {
 	switch value, hasValue := patchedValue(d.Fix, v.Field); {
 	case !known || strings.HasPrefix(v.Rule, "site.") && v.Hint != "":
 		return v.Hint
-	case d.Action == policies.ActionExec && v.Rule == "isolation.unchanged":
+	case d.Action == policies.ActionForward:
+		return v.Hint
+	case d.Action == policies.ActionExec && (v.Rule == "isolation.unchanged" || s.flag == "--user"):
 		return "leave out " + s.name()
 	case d.Action != policies.ActionCreate && d.Action != policies.ActionPull:
 		return "create another container, and " + cmp.Or(s.fix, "change "+s.name())
+	case v.Rule == "limits.explicit" && hasValue && statedFix(s, value) != "":
+		return statedFix(s, value)
+	case s.field == "/container/read_only" && asked.ReadOnly != nil:
+		return "leave out --storage-opt size and --label " + diskLabel
 	case s.field == "/container/mounts":
 		if m, ok := itemAt(asked.Mounts, v.Field, s.field); ok {
-			return mountFix(v.Rule, m)
+			return mountFix(v, m)
 		}
 	case s.field == "/container/tmpfs":
 		if t, ok := itemAt(asked.Tmpfs, v.Field, s.field); ok {
@@ -121,6 +136,23 @@ func fixFor(v policies.Violation, d *decision.Decision) string {
 		return "use " + s.with(value)
 	}
 	return cmp.Or(s.fix, s.name()+": "+v.Hint)
+}
+
+// statedFix is how a principal in strict mode states what a workspace has, where that differs from other profiles.
+func statedFix(s flagInfo, value any) string {
+	switch names, isList := value.([]any); {
+	case s.flag == "--user":
+		return "use " + s.with(value)
+	case s.flag == "--read-only" && value == false:
+		return "use --storage-opt size=4g; a disk of any size states a writable root"
+	case s.flag == "--cap-add" && isList:
+		fix := "use"
+		for _, name := range names {
+			fix += " " + s.with(name)
+		}
+		return fix
+	}
+	return ""
 }
 
 // patchedValue finds what policy's patch sets a field to, alone or with its siblings.
@@ -164,12 +196,14 @@ func itemAt[T any](items []T, field, list string) (item T, ok bool) {
 }
 
 // mountFix names a mount by its target, because its source has been resolved on the host.
-func mountFix(rule string, m runner.Mount) string {
+func mountFix(v policies.Violation, m runner.Mount) string {
 	target := strconv.Quote(problem.Shorten(m.Target))
-	switch rule {
-	case "mounts.read_only":
+	switch {
+	case v.Rule == "mounts.read_only" || v.Rule == "user.non_root":
 		return "add :ro to the --volume at " + target + ", or readonly to its --mount"
-	case "mounts.type":
+	case v.Rule == "mounts.type" && !strings.Contains(v.Hint, "tmpfs"): // the container has a disk
+		return "leave out the --volume or --mount at " + target + ", or give it no name and no options"
+	case v.Rule == "mounts.type":
 		return "use --tmpfs " + target + " in place of that --volume or --mount"
 	}
 	return "leave out the --volume or --mount at " + target + `, and send files with "docker cp"`
@@ -181,54 +215,4 @@ func tmpfsFix(rule string, t runner.Tmpfs) string {
 		return "leave exec, suid and dev out of --tmpfs " + target + "; --label sallyport.profile=build allows exec"
 	}
 	return "leave out --tmpfs " + target
-}
-
-// warnings says what the profile filled in, and what policy warned of.
-func warnings(container *admission.Container) []string {
-	all := []string{}
-	spec := container.Spec
-	if flags := applied(container.Decision.Requested, spec); len(flags) > 0 {
-		limits := spec.Program.Limits
-		all = append(all, fmt.Sprintf("Sallyport's %s profile applied %s. The container may live for %v, and each exec for %v (decision %s).",
-			container.Decision.Profile, strings.Join(flags, " "), time.Duration(limits.TTLMS)*time.Millisecond, time.Duration(limits.TimeoutMS)*time.Millisecond, container.ID))
-	}
-	if dir := spec.Program.WorkDir; spec.Container.ReadOnly && !writable(spec.Container, dir) {
-		all = append(all, problem.Printable(fmt.Sprintf("The working folder %s is read-only, and must exist in the image. Write to /tmp, or add a folder with --tmpfs.", dir)))
-	}
-	for _, v := range container.Decision.Warnings {
-		all = append(all, problem.Printable(v.Rule+": "+v.Message))
-	}
-	return all
-}
-
-func writable(c runner.Container, dir string) bool {
-	return slices.ContainsFunc(c.Tmpfs, func(t runner.Tmpfs) bool { return request.Within(dir, t.Target) }) ||
-		slices.ContainsFunc(c.Mounts, func(m runner.Mount) bool { return !m.ReadOnly && request.Within(dir, m.Target) })
-}
-
-// applied lists, as flags, the settings that the request left to the profile.
-func applied(asked policies.Request, spec runner.Spec) (flags []string) {
-	c, set := spec.Container, asked.Container
-	add := func(unset bool, format string, args ...any) {
-		if unset {
-			flags = append(flags, problem.Printable(fmt.Sprintf(format, args...)))
-		}
-	}
-	size := func(bytes int64) string {
-		return units.CustomSize("%.6g%s", float64(bytes), 1024, []string{"", "k", "m"})
-	}
-	add(set.Network == nil, "--network %s", c.Network)
-	add(set.User == nil, "--user %s", c.User)
-	add(set.ReadOnly == nil && c.ReadOnly, "--read-only")
-	add(set.CapDrop == nil, "--cap-drop %s", strings.Join(c.CapDrop, ","))
-	add(set.NoNewPrivileges == nil && c.NoNewPrivileges, "--security-opt no-new-privileges")
-	add(set.Namespaces["ipc"] == "", "--ipc %s", c.Namespaces.IPC)
-	add(asked.Limits.MemoryBytes == nil, "--memory %s", size(c.Limits.MemoryBytes))
-	add(asked.Limits.Millicores == nil, "--cpus %g", float64(c.Limits.Millicores)/1000)
-	add(asked.Limits.PIDs == nil, "--pids-limit %d", c.Limits.PIDs)
-	add(asked.Limits.OpenFiles == nil, "--ulimit nofile=%d", spec.Program.Limits.OpenFiles)
-	for i, t := range c.Tmpfs {
-		add(i >= len(set.Tmpfs) || set.Tmpfs[i].SizeBytes == 0, "--tmpfs %s:size=%s", t.Target, size(t.SizeBytes))
-	}
-	return flags
 }

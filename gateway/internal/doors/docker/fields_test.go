@@ -115,7 +115,7 @@ func TestEveryDockerFieldIsClassified(t *testing.T) {
 		return r, nil, err
 	})
 	wantFields(t, "unclassified in exec", unknown, "")
-	wantFields(t, "ignored in exec", dropped, "/Detach /DetachKeys")
+	wantFields(t, "ignored in exec", dropped, "/Detach")
 
 	unknown, dropped = classify[engine.ExecStartOptions](t, func(body []byte) (any, []string, error) {
 		start := &execStart{}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"strconv"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
@@ -82,20 +83,27 @@ func inspectContainer(k *call) error {
 			"ExitCode": s.Exit.Code, "OOMKilled": s.Exit.OutOfMemory, "Error": reason, "StartedAt": s.Started.UTC(), "FinishedAt": s.Finished.UTC(),
 		},
 		"Config": object{
-			"Image": r.image, "Hostname": spec.Container.Hostname, "User": spec.Container.User, "WorkingDir": spec.Program.WorkDir,
+			"Image": r.image, "Hostname": spec.Container.Hostname, "User": programUser(spec), "WorkingDir": spec.Program.WorkDir,
 			"Entrypoint": args[:max(len(args)-len(cmd), 0)], "Cmd": cmd, "Env": append(append([]string{}, s.Container.Settings().Env...), r.env...), "Labels": labels,
 			"Tty": r.tty, "OpenStdin": r.openStdin, "StdinOnce": r.stdinOnce, "AttachStdin": r.attachIn, "AttachStdout": r.attachOut, "AttachStderr": r.attachErr,
-			"StopSignal": r.stopSignal, "StopTimeout": r.stopTimeout,
+			"StopSignal": r.stopSignal, "StopTimeout": r.stopTimeout, "ExposedPorts": exposedPorts(spec),
 		},
 		"HostConfig":      describeHost(r, spec),
 		"Mounts":          describeMounts(spec.Container),
-		"NetworkSettings": object{"Ports": object{}, "IPAddress": "", "Networks": object{spec.Container.Network: object{}}},
+		"NetworkSettings": object{"Ports": describePorts(r.publishedIn(s)), "IPAddress": "", "Networks": object{spec.Container.Network: object{}}},
 		"Sallyport":       object{"Decision": decision.ID, "Profile": decision.Profile, "Isolation": spec.Container.Isolation, "ExpiresAt": s.Container.Expires.UTC()},
 	})
 }
 
+// programUser is who runs the main program. In a workspace that need not be the container's user.
+func programUser(spec runner.Spec) string { return cmp.Or(spec.Program.User, spec.Container.User) }
+
 func describeHost(r *createRequest, spec runner.Spec) object {
 	c, tmpfs, options := spec.Container, map[string]string{}, []string{}
+	storage := map[string]string{}
+	if c.Limits.DiskBytes > 0 {
+		storage["size"] = strconv.FormatInt(c.Limits.DiskBytes, 10)
+	}
 	no := func(on bool) string { return map[bool]string{false: "no"}[on] }
 	for _, t := range c.Tmpfs {
 		tmpfs[t.Target] = fmt.Sprintf("rw,%sexec,%ssuid,%sdev,size=%d", no(t.Exec), no(t.SUID), no(t.Dev), t.SizeBytes)
@@ -112,7 +120,8 @@ func describeHost(r *createRequest, spec runner.Spec) object {
 		"Memory": c.Limits.MemoryBytes, "MemorySwap": c.Limits.MemoryBytes + c.Limits.SwapBytes,
 		"NanoCpus": c.Limits.Millicores * 1e6, "PidsLimit": c.Limits.PIDs,
 		"Ulimits":    []object{{"Name": "nofile", "Soft": spec.Program.Limits.OpenFiles, "Hard": spec.Program.Limits.OpenFiles}},
-		"AutoRemove": r.autoRemove, "RestartPolicy": object{"Name": "no"}, "PortBindings": object{},
+		"AutoRemove": r.autoRemove, "RestartPolicy": object{"Name": "no"}, "PortBindings": describePorts(r.askedPorts()),
+		"ShmSize": c.ShmBytes, "StorageOpt": storage,
 		// docker-py reads logs only from a driver of this name.
 		"LogConfig": object{"Type": cmp.Or(map[string]string{"none": "none"}[r.logDriver], "json-file"), "Config": object{}},
 	}

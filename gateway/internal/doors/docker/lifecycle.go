@@ -19,7 +19,9 @@ import (
 // stopSeconds is how long a program has between the stop signal and SIGKILL, unless the client says.
 const stopSeconds = 10
 
-var containerName = regexp.MustCompile(`^([a-zA-Z0-9][a-zA-Z0-9_.-]{0,254})?$`)
+var containerName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,254}$`)
+
+const wantName = "want at most 255 letters, digits, dots, hyphens and underscores, with a letter or digit first"
 
 // create never returns 404, which would make a client pull and lose the message.
 func (d *door) create(k *call) error {
@@ -31,8 +33,8 @@ func (d *door) create(k *call) error {
 	if err = cmp.Or(err, d.checkPlatform(k)); err != nil {
 		return err
 	}
-	if !containerName.MatchString(name) {
-		return problem.Invalid("--name", "want at most 255 letters, digits, dots, hyphens and underscores, with a letter or digit first")
+	if name != "" && !containerName.MatchString(name) {
+		return problem.Invalid("--name", wantName)
 	}
 	config.Template, config.Image, config.Tag, config.AutoRemove, config.Terminal = r, k.reference(r.image), tagOf(r.image), r.autoRemove, r.size
 	config.NamesWorkspace = strings.Contains(strings.Join(slices.Concat([]string{r.workDir}, r.entrypoint, r.cmd), " "), runner.Workspace)
@@ -40,7 +42,7 @@ func (d *door) create(k *call) error {
 	if err != nil {
 		return err
 	}
-	return rest.Reply(k, http.StatusCreated, object{"Id": sandbox.ID, "Warnings": warnings(sandbox.State().Container)})
+	return rest.Reply(k, http.StatusCreated, object{"Id": sandbox.ID, "Warnings": append(warnings(sandbox.State().Container), r.portWarnings()...)})
 }
 
 // DecodeTemplate reads the body of a create call again, for [sandboxes.Service.Restore].
@@ -68,6 +70,12 @@ func start(k *call) error {
 		}
 	}
 	k.releaseBody()
+	if k.sandbox.State().Status == sandboxes.StatusRunning {
+		return k.changed(false, nil)
+	}
+	if ready, err := k.awaitPorts(); !ready {
+		return err
+	}
 	return k.changed(k.sandbox.Start(k.ctx, k.who))
 }
 
@@ -111,6 +119,9 @@ func restart(k *call) error {
 		return err
 	}
 	k.releaseBody()
+	if ready, err := k.awaitPorts(); !ready {
+		return err
+	}
 	return k.empty(http.StatusNoContent, k.sandbox.Restart(k.ctx, k.who, signal, grace))
 }
 
@@ -119,6 +130,14 @@ func remove(k *call) error {
 		return problem.Invalid("--link", "containers have no links")
 	}
 	return k.empty(http.StatusNoContent, k.sandbox.Remove(k.flag("force")))
+}
+
+func rename(k *call) error {
+	name := strings.TrimPrefix(k.QueryParam("name"), "/")
+	if !containerName.MatchString(name) {
+		return problem.Invalid("the new name", wantName)
+	}
+	return k.empty(http.StatusNoContent, k.sandbox.Rename(name))
 }
 
 func resizeContainer(k *call) error { return k.resize(k.sandbox.State().Main) }

@@ -151,7 +151,7 @@ func summarize(c *sandboxes.Sandbox, s sandboxes.State, now time.Time) object {
 	return object{
 		"Id": c.ID, "Names": []string{"/" + c.Name()}, "Image": settingsOf(c).image, "ImageID": s.Container.Decision.Image.Config,
 		"Command": strings.Join(spec.Program.Args, " "), "Created": c.Created.Unix(), "State": s.Status, "Status": status,
-		"Labels": settingsOf(c).labels, "Ports": []object{}, "Mounts": describeMounts(spec.Container),
+		"Labels": settingsOf(c).labels, "Ports": listPorts(settingsOf(c).publishedIn(s)), "Mounts": describeMounts(spec.Container),
 		"HostConfig":      object{"NetworkMode": spec.Container.Network},
 		"NetworkSettings": object{"Networks": object{spec.Container.Network: object{}}},
 	}

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/docker/go-units"
+
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/runner"
@@ -15,6 +17,36 @@ import (
 
 // tmpfsMode is the mode of every tmpfs.
 const tmpfsMode = 0o1777
+
+// diskLabel is another spelling of --storage-opt size=.
+const diskLabel = "sallyport.disk"
+
+// disk reads the sizes of the disk and of /dev/shm.
+func (t *translation) disk() error {
+	r, limit := t.from, &t.to.Facts.Limits.DiskBytes
+	t.container.ShmBytes = ifSet(r.shmSize)
+	for name := range r.storageOpts {
+		if name != "size" {
+			t.unsupported.add("--storage-opt other than size")
+		}
+	}
+	for _, given := range [][2]string{{"--storage-opt size", r.storageOpts["size"]}, {"--label " + diskLabel, r.labels[diskLabel]}} {
+		switch size, err := units.RAMInBytes(given[1]); {
+		case given[1] == "":
+		case err != nil || size < 0 || size > maxInteger:
+			return problem.Invalid(given[0], "want a size such as 512m or 8g")
+		case *limit != nil && **limit != size:
+			return problem.Invalid(given[0], "it differs from --storage-opt size; set only one of them")
+		default:
+			*limit = &size
+		}
+	}
+	// Docker has no other way to state a writable root, as a principal in strict mode must.
+	if *limit != nil && !r.readOnly {
+		t.container.ReadOnly = new(false)
+	}
+	return nil
+}
 
 // storage gathers Docker's four ways to ask for a mount into the two lists that policy sees.
 func (t *translation) storage() error {

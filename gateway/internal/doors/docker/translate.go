@@ -15,6 +15,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/runner"
+	sandboximage "github.com/sallyport-dev/sallyport/runner/image"
 	"github.com/sallyport-dev/sallyport/signing"
 )
 
@@ -34,7 +35,7 @@ func (r *createRequest) ContainerRequest(parser request.Parser) (request.Parsed,
 	t.confinement()
 	t.network()
 	t.ulimits()
-	if err := cmp.Or(t.check(), t.to.SetImage(r.image), t.readLabels(), t.to.SetEnv(variables(r.env)), t.quantities(), t.storage()); err != nil {
+	if err := cmp.Or(t.check(), t.to.SetImage(r.image), t.readLabels(), t.to.SetEnv(variables(r.env)), t.quantities(), t.storage(), t.disk(), t.ports()); err != nil {
 		return request.Parsed{}, inFlags(err)
 	}
 	t.to.Facts.Program.TTY, t.to.Facts.Program.StdinStreamed = r.tty, r.openStdin
@@ -77,6 +78,8 @@ func (t *translation) check() error {
 		return err
 	case r.image == "":
 		return problem.Invalid("/Image", "name an image, such as %s", defaultImage)
+	case r.runtime != "" && r.topRuntime != "" && r.runtime != r.topRuntime:
+		return problem.Invalid("/Runtime", "it differs from /HostConfig/Runtime; set only one of them")
 	case r.hostname != "" && !hostName.MatchString(r.hostname):
 		return problem.Invalid("--hostname", "want at most 64 letters, digits, dots, hyphens and underscores")
 	}
@@ -98,6 +101,7 @@ func (t *translation) readLabels() (err error) {
 		switch value := t.from.labels[name]; name {
 		case "sallyport.profile":
 			err = t.to.SetProfile(value)
+		case diskLabel: // read with --storage-opt
 		case "sallyport.ttl":
 			err = t.to.SetTTL(value)
 		case "sallyport.egress":
@@ -106,7 +110,7 @@ func (t *translation) readLabels() (err error) {
 			err = t.parser.SetCaches(&t.to, items(value))
 		default:
 			if strings.HasPrefix(strings.ToLower(name), "sallyport.") {
-				err = problem.Invalid("--label", "%q is not one of sallyport.profile, sallyport.ttl, sallyport.egress and sallyport.caches", problem.Shorten(name))
+				err = problem.Invalid("--label", "%q is not one of sallyport.profile, sallyport.ttl, sallyport.disk, sallyport.egress and sallyport.caches", problem.Shorten(name))
 			}
 		}
 		if err != nil {
@@ -126,7 +130,8 @@ func (t *translation) confinement() {
 	c.Namespaces = map[string]string{"pid": r.pid, "ipc": r.ipc, "uts": r.uts, "user": r.userns, "cgroup": r.cgroup}
 	maps.DeleteFunc(c.Namespaces, func(_, mode string) bool { return mode == "" })
 	tiers := map[string]string{"runc": runner.IsolationContainer, "runsc": runner.IsolationGVisor, "kata": runner.IsolationMicroVM}
-	if c.Isolation = ifSet(tiers[r.runtime]); c.Isolation == nil && r.runtime != "" {
+	runtime := cmp.Or(r.runtime, r.topRuntime)
+	if c.Isolation = ifSet(tiers[runtime]); c.Isolation == nil && runtime != "" {
 		t.unsupported.add("--runtime other than runc, runsc and kata")
 	}
 	for _, option := range r.securityOpts {
@@ -166,7 +171,7 @@ func (t *translation) network() {
 	}
 }
 
-// Complete chooses the program as Docker does, from the request and the verified image.
+// Complete chooses the program and its user as Docker does, from the request and the verified image.
 func (r *createRequest) Complete(parsed *request.Parsed, image signing.Settings) error {
 	if len(image.Entrypoint) > 0 && strings.HasPrefix(image.Entrypoint[0], guestFolder) {
 		image.Entrypoint, image.Cmd = nil, nil // the guest runs already
@@ -183,12 +188,19 @@ func (r *createRequest) Complete(parsed *request.Parsed, image signing.Settings)
 	if len(entrypoint)+len(cmd) == 0 {
 		return problem.New(http.StatusBadRequest, "no_command", "no command specified, and the image has none; name one after the image")
 	}
+	// The sandbox image names its user only so that it is safe to run elsewhere. Images built on it inherit the label.
+	if _, ours := image.Labels[sandboximage.BaseLabel]; !ours || image.User != sandboxImageUser {
+		parsed.Facts.DefaultUser = image.User
+	}
 	parsed.Facts.Program.WorkDir = path.Join("/", cmp.Or(r.workDir, image.WorkDir, runner.Workspace))
 	return inFlags(parsed.SetCommand(slices.Concat(entrypoint, cmd)))
 }
 
-// guestFolder holds the guest in every container.
-const guestFolder = "/.sallyport/"
+const (
+	// guestFolder holds the guest in every container.
+	guestFolder      = "/.sallyport/"
+	sandboxImageUser = "65534:65534"
+)
 
 // MainRequest implements [sandboxes.Template].
 func (r *createRequest) MainRequest(program runner.Program) (request.Parsed, error) {

@@ -20,16 +20,20 @@ import (
 )
 
 // Serve answers Docker clients on listener until ctx ends. Whoever can connect acts with the client's
-// token. The proxy only adds the token and copies bytes: the gateway makes every check.
+// token. The proxy only adds the token, listens for published ports and copies bytes: the gateway makes every check.
 func Serve(ctx context.Context, c *client.Client, listener net.Listener) error {
 	door, err := url.Parse(strings.TrimRight(c.URL, "/") + "/docker")
 	if err != nil {
 		return err
 	}
-	p := &proxy{ctx: ctx, door: door, token: c.Bearer, transport: http1Transport(c)}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	p := &proxy{ctx: ctx, door: door, token: c.Bearer, transport: c.HTTP1().HTTP.Transport}
+	ports := &publisher{proxy: p, containers: map[string]*publication{}}
+	defer ports.closeAll()
 	quiet := log.New(io.Discard, "", 0) // what net/http logs may quote a request
 	p.plain = &httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) { p.rewrite(r.Out) }, Transport: p.transport, FlushInterval: -1, ErrorLog: quiet,
+		Rewrite: func(r *httputil.ProxyRequest) { p.rewrite(r.Out) }, Transport: ports, FlushInterval: -1, ErrorLog: quiet,
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			w.Header().Set("Content-Type", "application/json")
 			w.WriteHeader(http.StatusBadGateway)
@@ -44,25 +48,8 @@ func Serve(ctx context.Context, c *client.Client, listener net.Listener) error {
 	return nil
 }
 
-// http1Transport speaks only HTTP/1.1, since HTTP/2 cannot upgrade a connection.
-func http1Transport(c *client.Client) http.RoundTripper {
-	base := http.DefaultTransport
-	if c.HTTP != nil && c.HTTP.Transport != nil {
-		base = c.HTTP.Transport
-	}
-	transport, ok := base.(*http.Transport)
-	if !ok {
-		return base
-	}
-	transport = transport.Clone()
-	transport.Protocols, transport.TLSNextProto = new(http.Protocols), nil
-	transport.Protocols.SetHTTP1(true)
-	if transport.TLSClientConfig != nil {
-		transport.TLSClientConfig.NextProtos = nil
-	}
-	transport.DisableCompression, transport.MaxIdleConnsPerHost = true, 16
-	return transport
-}
+// maxBodyBytes is more than the door takes in a call that is not an upload.
+const maxBodyBytes = 2 << 20
 
 type proxy struct {
 	ctx       context.Context
@@ -116,7 +103,7 @@ func (p *proxy) hijack(w http.ResponseWriter, r *http.Request) {
 	// dockerode announces chunks for an attach, and then sends raw input.
 	if r.ContentLength >= 0 || !strings.HasSuffix(r.URL.Path, "/attach") {
 		var err error
-		if body, err = io.ReadAll(io.LimitReader(r.Body, 2<<20)); err != nil {
+		if body, err = io.ReadAll(io.LimitReader(r.Body, maxBodyBytes)); err != nil {
 			panic(http.ErrAbortHandler)
 		}
 	}
@@ -147,11 +134,7 @@ func (p *proxy) hijack(w http.ResponseWriter, r *http.Request) {
 
 // upgrade does not use the request's context, which a half-close would cancel.
 func (p *proxy) upgrade(r *http.Request, body []byte) *http.Response {
-	out := r.Clone(p.ctx)
-	out.Body, out.ContentLength, out.TransferEncoding, out.Close = http.NoBody, int64(len(body)), nil, false
-	if len(body) > 0 {
-		out.Body = io.NopCloser(bytes.NewReader(body))
-	}
+	out := withBody(p.ctx, r, body)
 	p.rewrite(out)
 	out.Header.Set("Connection", "Upgrade")
 	out.Header.Set("Upgrade", "tcp")
@@ -159,9 +142,12 @@ func (p *proxy) upgrade(r *http.Request, body []byte) *http.Response {
 	if err == nil {
 		return response
 	}
-	text := p.unreachable(err)
+	return errorResponse(http.StatusBadGateway, p.unreachable(err))
+}
+
+func errorResponse(status int, text []byte) *http.Response {
 	return &http.Response{
-		StatusCode: http.StatusBadGateway, ProtoMajor: 1, ProtoMinor: 1, Header: http.Header{"Content-Type": {"application/json"}},
+		StatusCode: status, ProtoMajor: 1, ProtoMinor: 1, Header: http.Header{"Content-Type": {"application/json"}},
 		Body: io.NopCloser(bytes.NewReader(text)), ContentLength: int64(len(text)),
 	}
 }
