@@ -100,8 +100,8 @@ func message(p *problem.Error) string {
 // withWorkspace keeps the end of a hint that says what a workspace would allow. To a Docker user, a plain "label" is a container's.
 func withWorkspace(fix, hint string) string {
 	const label = "the label workspace=true"
-	if _, what, ok := strings.Cut(hint, "; for "); ok && strings.Contains(what, label) && !strings.Contains(fix, label) {
-		fix += "; for " + what
+	if end := hint[max(strings.LastIndex(hint, "; "), 0):]; strings.Contains(end, label) && !strings.Contains(fix, label) {
+		fix += end
 	}
 	return strings.Replace(fix, label, "the token label workspace=true", 1)
 }

@@ -44,6 +44,7 @@ func FuzzCreate(f *testing.F) {
 		host(`"Memory": 99999999, "MemorySwap": 99999999, "PidsLimit": 33, "CpuQuota": 25000, "CpuPeriod": 50000, "Runtime": "runsc"`),
 		host(`"NanoCpus": 1250000000, "CapDrop": ["all", "CAP_CHOWN"], "SecurityOpt": ["no-new-privileges:true", "seccomp=builtin"], "IpcMode": "none"`),
 		host(`"Mounts": [{"Type": "tmpfs", "Target": "/y/", "TmpfsOptions": {"SizeBytes": 8192, "Mode": 1023}}], "Privileged": false`),
+		host(`"ShmSize": 4096, "StorageOpt": {"size": "1g"}, "PortBindings": {"80/tcp": [{"HostIp": "::1", "HostPort": "8080"}], "81": null}`),
 	) {
 		f.Add(body)
 	}
@@ -77,6 +78,7 @@ func TestMixedSettingsReachTheEngineAsRegoSawThem(t *testing.T) {
 		"Binds":   {`["ROOT/srv/in:/in:ro"]`, `["ROOT/srv/alias/:/a/../b/:ro,rprivate"]`},
 		"Tmpfs":   {`{"/tmp": "size=1m"}`, `{"/a": "", "/b/": "noexec,size=12k"}`, `{"/workspace": "rw"}`},
 		"Mounts":  {`[{"Type": "tmpfs", "Target": "/m"}]`, `[{"Type": "bind", "Source": "ROOT/srv/in", "Target": "/in", "ReadOnly": true}]`},
+		"ShmSize": {"0", "1048576"},
 		"Ulimits": {`[{"Name": "core"}]`, `[{"Name": "nofile", "Soft": 99, "Hard": 99}]`},
 	}
 	const rounds = 300
@@ -119,6 +121,10 @@ func wantEngineGotWhatRegoSaw(t *testing.T, e exchange) {
 		"dev.sallyport.gateway": "rig", "dev.sallyport.decision": e.record.Leaf.ID,
 		"dev.sallyport.instance": got.Labels["dev.sallyport.instance"], "dev.sallyport.deadline": got.Labels["dev.sallyport.deadline"],
 	}
+	// The back end adds its own system files.
+	got.HostConfig.Mounts = slices.DeleteFunc(got.HostConfig.Mounts, func(m enginemount.Mount) bool {
+		return m.ReadOnly && m.Source == path.Join(systemVolume, path.Base(m.Target)) && slices.Contains([]string{"/etc/hosts", runner.PasswdFile, runner.GroupFile, runner.CPUFile}, m.Target)
+	})
 	// Docker's library sorts capabilities, drops repeats, and writes the optional prefix.
 	for _, h := range []*engine.HostConfig{want.HostConfig, got.HostConfig} {
 		for i, name := range h.CapDrop {
@@ -166,6 +172,9 @@ func engineRequest(c runner.Container, image string) engine.CreateRequest {
 	}
 	uid, gid, _ := strings.Cut(c.User, ":")
 	no := map[bool]string{false: "no"}
+	if !c.Covers("/dev/shm") {
+		h.Tmpfs["/dev/shm"] = fmt.Sprintf("rw,noexec,nosuid,nodev,size=%d,mode=1777", c.ShmBytes)
+	}
 	for _, m := range c.Tmpfs {
 		h.Tmpfs[m.Target] = fmt.Sprintf("rw,%sexec,%ssuid,%sdev,size=%d,mode=1777,uid=%s,gid=%s", no[m.Exec], no[m.SUID], no[m.Dev], m.SizeBytes, uid, gid)
 	}
@@ -189,8 +198,8 @@ func wantNothingChanged(t *testing.T, body string, c runner.Container) {
 		"NetworkMode": {strings.Replace(string(h.NetworkMode), "default", "", 1), c.Network},
 		"PidMode":     {string(h.PidMode), c.Namespaces.PID}, "IpcMode": {string(h.IpcMode), c.Namespaces.IPC}, "UTSMode": {string(h.UTSMode), c.Namespaces.UTS},
 		"UsernsMode": {string(h.UsernsMode), c.Namespaces.User}, "CgroupnsMode": {string(h.CgroupnsMode), c.Namespaces.Cgroup},
-		"Runtime": {strings.NewReplacer("runc", "container", "runsc", "gvisor").Replace(h.Runtime), c.Isolation},
-		"Memory":  {h.Memory, c.Limits.MemoryBytes}, "MemorySwap": {h.MemorySwap, c.Limits.MemoryBytes + c.Limits.SwapBytes},
+		"Runtime": {strings.NewReplacer("runc", "container", "runsc", "gvisor").Replace(h.Runtime), c.Isolation}, "ShmSize": {h.ShmSize, c.ShmBytes},
+		"Memory": {h.Memory, c.Limits.MemoryBytes}, "MemorySwap": {h.MemorySwap, c.Limits.MemoryBytes + c.Limits.SwapBytes},
 		"CPUs": {millicores, c.Limits.Millicores}, "PidsLimit": {*cmp.Or(h.PidsLimit, new(int64)), c.Limits.PIDs},
 		"CapAdd": {len(h.CapAdd), len(c.CapAdd)}, "CapDrop": {len(h.CapDrop), len(c.CapDrop)}, "Devices": {len(h.Devices), len(c.Devices)},
 	} {

@@ -124,6 +124,9 @@ func makeHost(t testing.TB) string {
 	return root
 }
 
+// systemVolume is where the engine says that it keeps the system files of the back end.
+const systemVolume = "/system-volume"
+
 func (r *rig) serveEngine(w http.ResponseWriter, req *http.Request) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -138,8 +141,18 @@ func (r *rig) serveEngine(w http.ResponseWriter, req *http.Request) {
 		}
 	case call == "json":
 		answer = object{"Id": testImage.Config}
+	case strings.HasSuffix(req.URL.Path, "/volumes/create"):
+		status, answer = http.StatusCreated, object{"Name": "system", "Mountpoint": systemVolume}
+	case call == "archive":
+		if req.Method != http.MethodPut {
+			status = http.StatusNotFound
+		}
 	case call == "create":
 		body, _ := io.ReadAll(req.Body)
+		if strings.Contains(string(body), `"Entrypoint":["/dev/null"]`) { // it only holds the system files, and never starts
+			status, answer = http.StatusCreated, object{"Id": "helper"}
+			break
+		}
 		r.created = append(r.created, body)
 		if status = http.StatusInternalServerError; r.warning != "" {
 			status, answer = http.StatusCreated, object{"Id": "c", "Warnings": []string{r.warning}}

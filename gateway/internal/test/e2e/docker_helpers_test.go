@@ -51,7 +51,7 @@ func dockerBusybox(t testing.TB, config v1.Config, files map[string]string) v1.I
 		t.Fatalf("%s is not static; install busybox-static", path)
 	}
 	entries := []dockerEntry{{Name: "bin/", Type: tar.TypeDir}, {Name: "bin/busybox", Content: string(program)}}
-	for name := range strings.FieldsSeq("sh cat echo env grep head hostname id ln ls mkdir mkfifo ps pwd sleep stty touch true tty yes") {
+	for name := range strings.FieldsSeq("sh cat df echo env grep head hostname id ln ls mkdir mkfifo ps pwd rm sleep stty tee touch true tty yes") {
 		entries = append(entries, dockerEntry{Name: "bin/" + name, Type: tar.TypeSymlink, Link: "busybox"})
 	}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
@@ -93,7 +93,13 @@ func dockerSign(t testing.TB, dir, name string, image v1.Image) {
 
 func dockerState(t testing.TB, data string) string {
 	t.Helper()
-	dir := gt.NewState(t, gt.Options{})
+	return dockerStateWith(t, "", data)
+}
+
+// dockerStateWith also takes the whole of config.yaml.
+func dockerStateWith(t testing.TB, config, data string) string {
+	t.Helper()
+	dir := gt.NewState(t, gt.Options{Config: config})
 	if data != "" {
 		gt.WriteFile(t, dir+"/policies/data.yaml", data)
 	}
