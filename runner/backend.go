@@ -19,6 +19,8 @@ var (
 	ErrNotListening = errors.New("nothing in the sandbox listens on that port")
 	ErrNoUser       = errors.New("the sandbox has no such user or group")
 	ErrNoDisk       = errors.New("the back end has no such disk")
+	// ErrChangesCut ends a list of changes that has met a limit. What came before it is right.
+	ErrChangesCut = errors.New("the list of changes is not whole")
 )
 
 // ErrCanaryLeak is the result of a canary whose connection got through.

@@ -125,7 +125,7 @@ func TestChangesAndSnapshots(t *testing.T) {
 	wantError(t, r.Snapshot(ctx, "none", "x"), runner.ErrNoDisk, "")
 	wantShell(t, sandbox, "echo later >d/one; truncate -s 1T /aa", "")
 	wantError(t, r.Snapshot(ctx, "a", "x"), runner.ErrNoSpace, "cannot be copied")
-	wantError(t, r.Changes(ctx, "a", func(runner.Change) error { return nil }), runner.ErrNoSpace, `at "/aa"`)
+	wantError(t, r.Changes(ctx, "a", func(runner.Change) error { return nil }), runner.ErrChangesCut, `at "/aa"`)
 	must(0, sandbox.Close())
 	must(0, r.RemoveDisk(ctx, "a"))
 	if !must(r.ImagesInUse(ctx))[launch.Image.Config] {

@@ -60,7 +60,7 @@ func walkTree(export io.Reader, maxBytes int64, each func(treeFile) error) error
 		}
 		name := path.Clean("/" + header.Name)
 		if header.Size < 0 || header.Size > maxBytes {
-			return fmt.Errorf("%w: at %q its files add up to far more than its size", runner.ErrNoSpace, name)
+			return fmt.Errorf("%w: at %q its files add up to far more than its size", runner.ErrChangesCut, name)
 		}
 		maxBytes -= header.Size
 		file, known := passed[path.Clean("/"+header.Linkname)]

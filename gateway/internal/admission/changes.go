@@ -13,9 +13,6 @@ import (
 // maxChangesBytes bounds one list of changes, as the log stores it. That is about 350,000 ordinary paths.
 const maxChangesBytes = 64 << 20
 
-// ErrEnoughChanges ends a list of changes early, when its reader returns it.
-var ErrEnoughChanges = errors.New("the list of changes is too long")
-
 // NewChanges asks how a container's disk differs from its image.
 func NewChanges(in *Container) (Request, error) {
 	return Request{action: policies.ActionGet, in: in, transfer: &policies.Transfer{Operation: policies.OperationChanges, Path: "/"}}, in.requireDisk()
@@ -33,7 +30,7 @@ func (g *Grant) Changes(ctx context.Context, each func(runner.Change) error) (tr
 	if err == nil {
 		err = c.Disk.recordChanges(ctx, g.changesWriter(previewBytes), secrets, &o, each)
 	}
-	if truncated = errors.Is(err, ErrEnoughChanges); truncated {
+	if truncated = errors.Is(err, runner.ErrChangesCut); truncated {
 		err = nil
 	} else if err != nil && c.Ended() != "" {
 		err = c.usableBy(c.Owner)
@@ -58,7 +55,7 @@ func (d *Disk) recordChanges(ctx context.Context, list *chunkWriter, secrets *ma
 			o.leaveOut(audit.PartialMasked, masked != change)
 			line, _ := wire.Marshal(wire.Change(masked)) // a plain struct encodes
 			if size += len(line) + 1; size > maxChangesBytes {
-				return ErrEnoughChanges
+				return runner.ErrChangesCut
 			}
 			counts[change.Kind]++
 			if _, err := list.Write(append(line, '\n')); err != nil || each == nil {
@@ -80,7 +77,7 @@ func (d *Disk) recordChanges(ctx context.Context, list *chunkWriter, secrets *ma
 func (g *Grant) recordLastChanges(d *Disk, secrets []string, o *outcome, previewLimit int) error {
 	ctx, cancel := context.WithTimeout(context.Background(), diskTimeout)
 	defer cancel()
-	if err := d.recordChanges(ctx, g.changesWriter(previewLimit), newMatcher(secrets), o, nil); !errors.Is(err, ErrEnoughChanges) {
+	if err := d.recordChanges(ctx, g.changesWriter(previewLimit), newMatcher(secrets), o, nil); !errors.Is(err, runner.ErrChangesCut) {
 		return err
 	}
 	return nil

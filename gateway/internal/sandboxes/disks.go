@@ -12,7 +12,7 @@ import (
 )
 
 // Changes passes to each what was added, changed and deleted on the sandbox's disk. It reports whether
-// the list was cut short, as it is when each returns [admission.ErrEnoughChanges].
+// the list was cut short, as it is when each returns [runner.ErrChangesCut].
 func (sb *Sandbox) Changes(ctx context.Context, who admission.Caller, each func(runner.Change) error) (truncated bool, err error) {
 	err = sb.withFiles(ctx, who, func(s *Service, in *admission.Container) error {
 		req, err := admission.NewChanges(in)

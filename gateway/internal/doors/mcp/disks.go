@@ -50,7 +50,7 @@ func (d *door) changes(ctx context.Context, caller admission.Caller, args change
 		case !request.Within(change.Path, under):
 			return nil
 		case len(list.Changes) == maxListed:
-			return admission.ErrEnoughChanges
+			return runner.ErrChangesCut
 		}
 		list.Changes = append(list.Changes, wire.Change(change))
 		return sandboxes.ReserveResponse(ctx, caller, int64(len(change.Path)+len(change.Link)+len(change.SHA256)))

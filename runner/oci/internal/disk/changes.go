@@ -25,7 +25,7 @@ const (
 	namesPerRead = 64
 )
 
-var errTooDeep = fmt.Errorf("the list of changes is not whole, because folders are nested more than %d deep", maxDepth)
+var errTooDeep = fmt.Errorf("%w, because folders are nested more than %d deep", runner.ErrChangesCut, maxDepth)
 
 // Changes implements [runner.Disks]. use opens the disk's image.
 func (s *Store) Changes(ctx context.Context, owner Owner, id string, use func(protocol.Image) (store.Lease, error), each func(runner.Change) error) error {

@@ -165,6 +165,7 @@ type Failure struct {
 	Unenforced bool   `json:"unenforced,omitempty"`
 	NoImage    bool   `json:"no_image,omitempty"`
 	NoDisk     bool   `json:"no_disk,omitempty"`
+	ChangesCut bool   `json:"changes_cut,omitempty"`
 }
 
 // FailureOf returns nil for a nil error.
@@ -173,14 +174,15 @@ func FailureOf(err error) *Failure {
 		return nil
 	}
 	return &Failure{Message: err.Error(), Unenforced: errors.Is(err, runner.ErrUnenforced), NoImage: errors.Is(err, ErrNoImage),
-		NoDisk: errors.Is(err, runner.ErrNoDisk)}
+		NoDisk: errors.Is(err, runner.ErrNoDisk), ChangesCut: errors.Is(err, runner.ErrChangesCut)}
 }
 
 func (f *Failure) Error() string { return f.Message }
 
-// Is matches [runner.ErrUnenforced], [runner.ErrNoDisk] and [ErrNoImage].
+// Is matches [runner.ErrUnenforced], [runner.ErrNoDisk], [runner.ErrChangesCut] and [ErrNoImage].
 func (f *Failure) Is(target error) bool {
-	return f.Unenforced && target == runner.ErrUnenforced || f.NoImage && target == ErrNoImage || f.NoDisk && target == runner.ErrNoDisk
+	return f.Unenforced && target == runner.ErrUnenforced || f.NoImage && target == ErrNoImage ||
+		f.NoDisk && target == runner.ErrNoDisk || f.ChangesCut && target == runner.ErrChangesCut
 }
 
 // ReadRequest refuses a field that it does not know. rest yields what follows the request's line.
