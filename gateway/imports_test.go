@@ -40,7 +40,7 @@ func TestImportsRunOneWay(t *testing.T) {
 		`sandboxes|idempotency`,
 		`admission`,
 		`state|wire|replica|request|connlimit|log/(access|replay|export|forward|predicate)`,
-		`auth|config|problem|metrics`,
+		`auth|config|problem|metrics|diskstore|portforward`,
 		`decision`,
 		`policies(/.*)?`,
 		`signing|runner(/.*)?|log/(ledger|store)`,

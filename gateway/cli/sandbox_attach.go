@@ -60,6 +60,9 @@ func (a *app) attach(cmd *cobra.Command, gateway *client.Client, sandbox string,
 		restore = at.makeRaw()
 		go at.relayInput(ctx, cmd.InOrStdin())
 	}
+	if request.TTY {
+		request.TTYSize = terminalSize()
+	}
 	response, err := gateway.ExecStream(ctx, sandbox, request, stream)
 	if err != nil && ctx.Err() != nil {
 		return response, context.Cause(ctx)
@@ -87,7 +90,7 @@ func (at *attachment) makeRaw() (restore func()) {
 
 // relayInput stops the program if its input breaks off, so that it does not take a part for the whole.
 func (at *attachment) relayInput(ctx context.Context, stdin io.Reader) {
-	at.resize(ctx)
+	at.resize(ctx) // the window may have changed since the request
 	if err := at.send(ctx, stdin, true); err != nil && !inputUnwanted(err) {
 		at.stop(fmt.Errorf("sending standard input: %w", err))
 	}
@@ -140,10 +143,17 @@ func (at *attachment) resize(ctx context.Context) {
 	}
 	at.resizing.Lock()
 	defer at.resizing.Unlock()
+	if size := terminalSize(); size.Rows > 0 {
+		_ = at.gateway.ResizeProcess(ctx, at.sandbox, at.id, size)
+	}
+}
+
+// terminalSize returns the size of the local terminal, or zero if there is none.
+func terminalSize() client.TerminalSize {
 	for _, file := range []*os.File{os.Stdout, os.Stdin} {
 		if cols, rows, err := term.GetSize(int(file.Fd())); err == nil && rows > 0 && cols > 0 {
-			_ = at.gateway.ResizeProcess(ctx, at.sandbox, at.id, client.TerminalSize{Rows: uint16(rows), Cols: uint16(cols)})
-			return
+			return client.TerminalSize{Rows: uint16(rows), Cols: uint16(cols)}
 		}
 	}
+	return client.TerminalSize{}
 }

@@ -21,8 +21,10 @@ type PortConn interface {
 // DialPort connects to one of the ports that a sandbox was created with. ctx bounds only the connecting.
 func (c *Client) DialPort(ctx context.Context, id string, port int) (PortConn, error) {
 	path := sandboxPath(id) + "/ports/" + strconv.Itoa(port)
-	response, err := c.HTTP1().send(ctx, http.MethodPost, path, nil, withHeader("Connection", "Upgrade"), withHeader("Upgrade", PortProtocol))
+	http1 := c.HTTP1()
+	response, err := http1.send(ctx, http.MethodPost, path, nil, withHeader("Connection", "Upgrade"), withHeader("Upgrade", PortProtocol))
 	if err != nil {
+		http1.HTTP.CloseIdleConnections()
 		return nil, err
 	}
 	conn, ok := response.Body.(PortConn)

@@ -58,7 +58,7 @@ type ProcessSignal struct {
 	Signal string `json:"signal,omitempty" jsonschema:"a name or number, such as SIGINT; SIGTERM by default"`
 }
 
-// TerminalSize is the body of a call that resizes a terminal.
+// TerminalSize is the size of a terminal, in characters.
 type TerminalSize struct {
 	Rows uint16 `json:"rows"`
 	Cols uint16 `json:"cols"`

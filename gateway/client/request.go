@@ -27,6 +27,7 @@ type Request struct {
 	User          string            `json:"user,omitempty" jsonschema:"USER or USER:GROUP to run as, in a profile that has root"`
 	Background    bool              `json:"background,omitempty" jsonschema:"answer at once with a process id, and let the program run for as long as the sandbox lives"`
 	TTY           bool              `json:"tty,omitempty" jsonschema:"give the program a terminal"`
+	TTYSize       TerminalSize      `json:"tty_size,omitzero" jsonschema:"the size that the terminal starts with"`
 	StreamStdin   *bool             `json:"stream_stdin,omitempty" jsonschema:"keep standard input open for the process's input call; the default with background or tty, unless stdin is given"`
 	Stdin         string            `json:"stdin,omitempty" jsonschema:"standard input"`
 	StdinEncoding string            `json:"stdin_encoding,omitempty" jsonschema:"utf-8 (default) or base64"`

@@ -87,6 +87,9 @@ func parseProcess(r *Parsed, body client.Request) (err error) {
 	program := &r.Facts.Program
 	r.Facts.Background, program.TTY, program.User = body.Background, body.TTY, body.User
 	program.StdinStreamed = *cmp.Or(body.StreamStdin, new((body.Background || body.TTY) && body.Stdin == ""))
+	if r.TTYSize = body.TTYSize; r.TTYSize != (client.TerminalSize{}) && (!body.TTY || r.TTYSize.Rows == 0 || r.TTYSize.Cols == 0) {
+		return problem.Invalid("/tty_size", "this goes with tty, and needs rows and cols, each at least 1")
+	}
 	program.WorkDir, err = SandboxPath("/cwd", body.Cwd)
 	return cmp.Or(err, checkText("/user", body.User, maxNameBytes))
 }

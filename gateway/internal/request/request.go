@@ -28,6 +28,8 @@ type Parsed struct {
 	Stdin  []byte
 	Env    map[string]string
 	Files  map[string][]byte
+	// TTYSize is zero where the request gives none.
+	TTYSize client.TerminalSize
 }
 
 // Parser has the languages and caches that the operator declared.

@@ -33,6 +33,7 @@ func (sb *Sandbox) runProcess(ctx context.Context, who admission.Caller, in *adm
 	if err != nil {
 		return Result{}, err
 	}
+	e.setSize(TerminalSize{parsed.TTYSize.Rows, parsed.TTYSize.Cols})
 	if len(firstInput) > 0 {
 		_ = e.Input.Write(ctx, firstInput) // an empty buffer takes any one write
 	}

@@ -31,7 +31,7 @@ type execArgs struct {
 // The fields of a request that only some tools take.
 var (
 	sandboxFields = []string{"ttl", "ports", "snapshot"}
-	processFields = []string{"background", "tty", "stream_stdin"}
+	processFields = []string{"background", "tty", "tty_size", "stream_stdin"}
 	fixedFields   = slices.Concat(sandboxFields, []string{"image", "profile", "egress", "caches", "container"})
 )
 

@@ -63,6 +63,8 @@ func TestOCIProcesses(t *testing.T) {
 	gt.Problem(t, other.SignalProcess(ctx, b.id, echo.ID, "KILL"), 404, "sandbox_not_found")
 
 	terminal := b.exec(client.Request{Command: []string{"sh", "-c", "read _; stty size; sleep 600"}, Background: true, TTY: true}).Process
+	sized := patient(client.Request{Command: []string{"stty", "size"}, TTY: true, TTYSize: client.TerminalSize{Rows: 7, Cols: 9}})
+	wantExit(t, *b.exec(sized).Result, 0, "7 9\r\n")
 	gt.Must(t, b.SignalProcess(ctx, b.id, echo.ID, "SIGUSR1"))
 	wantExit(t, b.awaitEnd(echo.ID), 7, "")
 	if rest, err := b.ProcessOutput(ctx, b.id, echo.ID, offset, 0); err != nil || rest.Stderr != "got it\n" || rest.Stdout != "" || !rest.Complete {
@@ -114,7 +116,7 @@ deny contains "that file must not change" if {
 	gt.Problem(t, b.PutFile(ctx, b.id, "/etc/new", strings.NewReader("x")), 403, "file_forbidden")
 	wantProblem(t, g.Do(b.Token, "PUT", "/v1/sandboxes/"+b.id+"/files/x?mode=4755", "x"), 400, "invalid_field")
 	b.prints(`stat -c %a /tmp/tool.sh; mkfifo a/pipe; ln -s b a/link; touch "$(printf 'a/\377')"; mkdir -p d/kept e; touch d/kept/file e/file`, "750\n")
-	for _, request := range []client.Request{shell("/tmp/tool.sh"), {Command: []string{"/tmp/tool.sh"}}, python("import os; os.execv('/tmp/tool.sh', ['t'])")} {
+	for _, request := range []client.Request{shell("/tmp/tool.sh"), {Command: []string{"/tmp/tool.sh"}}, python("import subprocess; subprocess.run('/tmp/tool.sh')")} {
 		if got := b.exec(patient(request)).Result; !strings.Contains(got.Detail, "noexec") || !strings.Contains(got.Detail, "the profile build allows") {
 			t.Errorf("got %s", toJSON(t, got))
 		}
