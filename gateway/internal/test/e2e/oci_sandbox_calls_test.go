@@ -92,7 +92,7 @@ func TestOCIProcesses(t *testing.T) {
 	}
 	gt.Must(t, b.SignalProcess(ctx, b.id, terminal.ID, "9"))
 	all, err := b.Processes(ctx, b.id)
-	if gt.Must(t, err); len(all) != 4 || all[1].ID != terminal.ID || all[1].Result.Status != "signaled" {
+	if gt.Must(t, err); len(all) != 5 || all[1].ID != terminal.ID || all[1].Result.Status != "signaled" {
 		t.Errorf("got %s", toJSON(t, all))
 	}
 	gt.Eventually(t, "the sandbox to be idle", func() bool { return b.describe().EndReason == "idle" })

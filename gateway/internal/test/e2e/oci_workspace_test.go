@@ -57,7 +57,7 @@ func TestOCIWorkspaceIsOnlyForThoseWithTheLabel(t *testing.T) {
 	if got := b.describe(); got.Profile != "workspace" || got.DiskBytes != 4<<30 || !got.DiskKept {
 		t.Errorf("got %+v", got)
 	}
-	b.prints("set -e; echo $HOME; grep CapEff /proc/self/status; useradd -m dev; touch /usr/new", "/root\nCapEff:\t00000000000000fb\n")
+	b.prints("set -e; echo $HOME; grep CapEff /proc/self/status; echo dev:x:1000:1000::/home/dev:/bin/sh >> /etc/passwd; touch /usr/new", "/root\nCapEff:\t00000000000000fb\n")
 	asDev := patient(shell("id -un; echo $HOME; pwd; echo more >> /tmp/given; touch /usr/other 2>/dev/null || echo refused"))
 	asDev.User, asDev.Cwd, asDev.Files = "dev", "/etc", []client.File{{Path: "/tmp/given", Content: "x"}}
 	wantExit(t, *b.exec(asDev).Result, 0, "dev\n/home/dev\n/etc\nrefused\n")
