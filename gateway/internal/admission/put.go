@@ -21,44 +21,45 @@ const undoTimeout = time.Minute
 // and removed again. What replaces a file waits under another name until all the rest is there.
 type stagedPut struct {
 	sandbox runner.Sandbox
-	// isNew says, for each path that was looked at, whether this upload makes it.
-	isNew map[string]bool
+	// isNew says, for each path that was looked at, whether this upload makes it, and isFolder whether a folder was there.
+	isNew, isFolder map[string]bool
 	// written is in the order of writing, and staged maps a path to the one at which its new content waits.
 	written []string
 	staged  map[string]string
 }
 
 func newStagedPut(sandbox runner.Sandbox) *stagedPut {
-	return &stagedPut{sandbox: sandbox, isNew: map[string]bool{"/": false}, staged: map[string]string{}}
+	return &stagedPut{sandbox: sandbox, isNew: map[string]bool{"/": false}, isFolder: map[string]bool{}, staged: map[string]string{}}
 }
 
-// look notes a path and its parents as new, if they do not exist. It returns what is there, if it had to ask.
-func (s *stagedPut) look(ctx context.Context, name string) (found runner.Entry, err error) {
+// look notes a path and its parents as new, if they do not exist.
+func (s *stagedPut) look(ctx context.Context, name string) (err error) {
 	if _, seen := s.isNew[name]; seen {
-		return found, nil
+		return nil
 	}
-	if _, err := s.look(ctx, path.Dir(name)); err != nil {
-		return found, err
+	if err := s.look(ctx, path.Dir(name)); err != nil {
+		return err
 	}
 	if err = fs.ErrNotExist; !s.isNew[path.Dir(name)] {
+		var found runner.Entry
 		found, err = s.sandbox.Stat(ctx, name)
+		s.isFolder[name] = found.Mode.IsDir()
 	}
 	if s.isNew[name] = errors.Is(err, fs.ErrNotExist); s.isNew[name] {
 		s.written, err = append(s.written, name), nil
 	}
-	return found, err
+	return err
 }
 
 func (s *stagedPut) put(ctx context.Context, entry runner.Entry, content io.Reader) error {
-	found, err := s.look(ctx, entry.Path)
-	if err != nil {
+	if err := s.look(ctx, entry.Path); err != nil {
 		return err
 	}
 	if waiting, ok := s.staged[entry.HardLink]; ok {
 		entry.HardLink = waiting
 	}
 	if name := entry.Path; !s.isNew[name] && !entry.Mode.IsDir() {
-		if found.Mode.IsDir() {
+		if s.isFolder[name] {
 			return runner.ErrFileType
 		}
 		if s.staged[name] == "" {

@@ -67,7 +67,7 @@ func TestOCIDockerAFailedCopyLeavesNothing(t *testing.T) {
 	d.must(t, "exec", "box", "sh", "-c", "mkdir /app/folder; head -c 20000000 /dev/zero > /filler")
 	unchanged := func() {
 		t.Helper()
-		dockerEqual(t, d.must(t, "exec", "box", "sh", "-c", "ls -A /app; cat /app/data.txt"), "data.txt\nfolder\nfrom the image")
+		dockerEqual(t, d.must(t, "exec", "box", "sh", "-c", "ls -A /app; ls -A /app/folder; cat /app/data.txt"), "data.txt\nfolder\nfrom the image")
 	}
 	local := t.TempDir()
 	for name, content := range map[string]string{"a/b/new": "new", "data.txt": "replaced", "z": strings.Repeat("z", 16<<20)} {
@@ -76,11 +76,11 @@ func TestOCIDockerAFailedCopyLeavesNothing(t *testing.T) {
 	d.fails(t, []string{"cp", local + "/.", "box:/app"}, "full")
 	unchanged()
 
-	first := []dockerEntry{{Name: "a/new", Content: "new"}, {Name: "data.txt", Content: "replaced"}}
+	first := []dockerEntry{{Name: "a/new", Content: "new"}, {Name: "data.txt", Content: "replaced"}, {Name: "folder/new"}}
 	for _, last := range []dockerEntry{
 		{Name: "pipe", Type: tar.TypeFifo}, {Name: "link", Type: tar.TypeLink, Link: "../bin/busybox"}, {Name: "folder", Content: "a file"}, {Name: "data.txt/below"},
 	} {
-		if answer := d.Do(d.token, http.MethodPut, "/docker/containers/box/archive?path=/app", dockerTar(t, first[0], first[1], last)); answer.Status/100 != 4 {
+		if answer := d.Do(d.token, http.MethodPut, "/docker/containers/box/archive?path=/app", dockerTar(t, first[0], first[1], first[2], last)); answer.Status/100 != 4 {
 			t.Errorf("with %+v, got %+v", last, answer)
 		}
 		unchanged()
@@ -91,6 +91,18 @@ func TestOCIDockerAFailedCopyLeavesNothing(t *testing.T) {
 		d.call(t, http.StatusOK, http.MethodPut, "/containers/box/archive?path=/app", dockerTar(t, first[1], dockerEntry{Name: "link", Type: tar.TypeLink, Link: "data.txt"}))
 		dockerEqual(t, d.must(t, "exec", "box", "sh", "-c", "ls -A /app; echo ' twice' >> /app/data.txt; cat /app/link"), "data.txt\nfolder\nlink\nreplaced twice")
 	}
+}
+
+func TestOCIDockerMiniSWEAgentEditsTheImagesFiles(t *testing.T) {
+	t.Parallel()
+	d := dockerWorkspace(t, dockerStartOCI(t, "").Gateway, "coder")
+	id := d.create(t, "/containers/create", dockerRecorded(t, "mini-swe-agent-2.4.6.json"))
+	d.must(t, "start", id)
+	d.must(t, "exec", "-w", "/app", id, "sh", "-lc", "busybox sed -i s/image/agent/ data.txt")
+	dockerEqual(t, d.must(t, "exec", id, "cat", "/app/data.txt"), "from the agent")
+	dockerEqual(t, d.must(t, "diff", id), "C /app\nC /app/data.txt")
+	d.must(t, "stop", id)
+	dockerEqual(t, d.must(t, "ps", "-aq"), "")
 }
 
 func TestOCIDockerStats(t *testing.T) {
@@ -110,6 +122,7 @@ func TestOCIDockerStats(t *testing.T) {
 	if !busy.MatchReader(bufio.NewReader(lines)) {
 		t.Error("the stream never showed the program as busy")
 	}
+	d.fails(t, []string{"stats"}, `does not serve "events"`)
 }
 
 func TestOCIDockerStrictFixesGiveAWorkspace(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -76,4 +77,13 @@ func TestDockerWorkspaceTakesTheImagesUser(t *testing.T) {
 	dockerSign(t, d.Dir, "example/ours:1", dockerBusybox(t, v1.Config{User: "65534:65534", Labels: map[string]string{image.BaseLabel: "x"}}, users))
 	dockerEqual(t, d.must(t, dockerSmall("run --rm", "example/app:1", "sh", "-c", "echo $(id -u) $(id -g)")...), "1000 1001")
 	dockerEqual(t, d.must(t, dockerSmall("run --rm", "example/ours:1", "id", "-u")...), "0")
+}
+
+func TestDockerRootUnderAnExceptionRuns(t *testing.T) {
+	t.Parallel()
+	d := dockerStart(t, `exceptions:
+  - {id: root, rule: user.non_root, principal: agent, reason: a test, approver: security, expires: "`+time.Now().AddDate(0, 0, 2).Format(time.DateOnly)+`"}
+`)
+	dockerEqual(t, d.must(t, "run", "--rm", "-u", "root", dockerImage, "id", "-u"), "0")
+	d.fails(t, []string{"run", "--rm", "-u", "someone", dockerImage, "true"}, "policy denied", "isolation.enforced", "is not uid:gid")
 }

@@ -66,11 +66,23 @@ def run_detached() -> None:
 
     expect([c.name for c in CLIENT.containers.list(filters={"label": "a=b"})], ["box"])
     expect(container.image.tags, [IMAGE])
+    container.rename("renamed")
+    expect([row[-1] for row in CLIENT.containers.get("renamed").top()["Processes"]], ["sleep 600"])
+    expect(container.diff(), [])
+    once, streamed = container.stats(stream=False), container.stats(decode=True)
+    expect(once["cpu_stats"]["system_cpu_usage"] > once["precpu_stats"]["system_cpu_usage"], True)
+    expect(next(streamed)["memory_stats"]["usage"] > 0, True)
     container.stop()
     expect(container.wait()["StatusCode"], 143)
     expect((container.logs(stderr=False), container.logs(stdout=False)), (b"out\n", b"err\n"))
     container.remove()
     expect(CLIENT.containers.list(all=True), [])
+
+
+def name_the_runtime() -> None:
+    container = CLIENT.api.create_container(IMAGE, ["true"], runtime="runc")
+    expect(CLIENT.api.inspect_container(container)["Sallyport"]["Isolation"], "container")
+    CLIENT.api.remove_container(container)
 
 
 def be_denied() -> None:
@@ -86,6 +98,7 @@ run_and_remove()
 run_with_terminal()
 run_with_input()
 run_detached()
+name_the_runtime()
 be_denied()
 expect(CLIENT.images.pull(IMAGE).tags, [IMAGE])
 print("passed")
