@@ -66,7 +66,9 @@ func (s *Service) Snapshot(ctx context.Context, who admission.Caller, id string,
 func (s *Service) Snapshots(ctx context.Context, owner string) (client.SnapshotList, error) {
 	list := client.SnapshotList{Snapshots: []client.Snapshot{}}
 	for _, disk := range s.Gate.Snapshots(owner) {
-		list.Snapshots = append(list.Snapshots, describeSnapshot(disk))
+		if s.Now().Before(disk.Expires) { // its removal comes a little later
+			list.Snapshots = append(list.Snapshots, describeSnapshot(disk))
+		}
 	}
 	others, err := s.disksElsewhere(ctx, owner)
 	if err != nil {
