@@ -19,7 +19,7 @@ func TestTheArchitecturePageFollowsRealCode(t *testing.T) {
 	for _, match := range named {
 		file, function := string(match[1]), string(match[2])
 		source, err := os.ReadFile("../" + file)
-		if err != nil || function != "" && !regexp.MustCompile(`(?m)^func (\(.*\) )?`+function+`\(`).Match(source) {
+		if err != nil || function != "" && !regexp.MustCompile(`(?m)^func (\(.*\) )?`+function+`[(\[]`).Match(source) {
 			t.Errorf("the page names %s %s, which does not exist", file, function)
 		}
 	}

@@ -3,12 +3,14 @@ package admission
 import (
 	"context"
 	"errors"
+	"net/http"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/runner"
 )
 
 // The rate at which one principal's refusals get a record each. Above it they are only
@@ -34,7 +36,7 @@ func (g *Gate) RefuseIn(ctx context.Context, c *Container, route string, err err
 func (g *Gate) refuse(ctx context.Context, who auth.Principal, leaf audit.Leaf, route string, err error) *problem.Error {
 	p := g.problemFor(err)
 	if p.Decision != nil {
-		if p.Cause != nil {
+		if p.Cause != nil && p.Status >= http.StatusInternalServerError && !errors.Is(err, runner.ErrNotListening) {
 			g.options.Logger.Error("admitted work failed", "decision", p.Decision.ID, "code", p.Code, "error", p.Cause)
 		}
 		return p

@@ -94,10 +94,15 @@ func (g *Grant) copyDisk(ctx context.Context) (*Disk, error) {
 }
 
 // Snapshots returns an owner's snapshots, oldest first.
-func (g *Gate) Snapshots(owner string) (all []*Disk) {
+func (g *Gate) Snapshots(owner string) []*Disk {
+	return slices.DeleteFunc(g.AllSnapshots(), func(d *Disk) bool { return d.Owner.Name != owner })
+}
+
+// AllSnapshots returns every principal's snapshots, oldest first.
+func (g *Gate) AllSnapshots() (all []*Disk) {
 	for _, d := range g.listDisks() {
 		d.mu.Lock()
-		if d.Owner.Name == owner && !d.inUse && d.ended == "" && d.IsSnapshot() {
+		if !d.inUse && d.ended == "" && d.IsSnapshot() {
 			all = append(all, d)
 		}
 		d.mu.Unlock()

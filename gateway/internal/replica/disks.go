@@ -138,19 +138,13 @@ func (r *Replica) DisksElsewhere(ctx context.Context, principal string) (disks [
 	return disks, nil
 }
 
-// DiskOwners returns the principals for which any replica has published a disk.
-func (r *Replica) DiskOwners(ctx context.Context) (principals []string, err error) {
-	names, err := r.member.DiskOwners(ctx)
-	for _, name := range names {
-		principals = append(principals, string(name))
-	}
-	return principals, unavailable(err)
-}
+// DockerDuty names the duty of serving a principal's Docker calls.
+func DockerDuty(principal string) string { return "docker " + principal }
 
 // ClaimDocker asks for the duty of serving a principal's Docker calls, since the disk of one of its containers
 // was restored here. If another replica has the duty, this one goes on asking in the background.
 func (r *Replica) ClaimDocker(ctx context.Context, principal, diskID string) error {
-	duty := "docker " + principal
+	duty := DockerDuty(principal)
 	disk, err := r.Disk(ctx, principal, diskID)
 	if err == nil && disk != nil {
 		// Its last keeper served this state folder, so it is dead even if its lease has not run out.

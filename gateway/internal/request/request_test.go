@@ -42,7 +42,15 @@ var refused = []struct{ action, body, field string }{
 	{"run", withCommand(`"env": {"A": "1", "A": "2"}`), "/env/A"},
 	{"run", withCommand(`"stdin": "!", "stdin_encoding": "base64"`), "/stdin"},
 	{"run", withCommand(`"stdin": "x", "stdin_encoding": "hex"`), "/stdin_encoding"},
-	{"run", withCommand(`"files": [{"path": "/etc/x"}]`), "/files/0/path"},
+	{"run", withCommand(`"files": [{"path": "../etc/x"}]`), "/files/0/path"},
+	{"run", withCommand(`"files": [{"path": "/etc/x", "mode": "4755"}]`), "/files/0/mode"},
+	{"run", withCommand(`"background": true`), "/background"},
+	{"run", withCommand(`"ports": [80]`), "/ports"},
+	{"exec", withCommand(`"tty_size": {"rows": 1, "cols": 1}`), "/tty_size"},
+	{"exec", withCommand(`"tty": true, "tty_size": {"rows": 1}`), "/tty_size"},
+	{"exec", withCommand(`"background": true, "collect": ["*"]`), "/collect"},
+	{"exec", withCommand(`"limits": {"disk": "1GiB"}`), "/limits/disk"},
+	{"create", `{"cwd": "/etc"}`, "/cwd"},
 	{"run", withCommand(`"files": [{"path": "a/../../x"}]`), "/files/0/path"},
 	{"run", withCommand(`"files": [{"path": "/workspace/../x"}]`), "/files/0/path"},
 	{"run", withCommand(`"files": [{"path": "."}]`), "/files/0/path"},
@@ -138,7 +146,12 @@ func FuzzParse(f *testing.F) {
 			t.Errorf("read as %q and as %q, %v", r.Facts.Program.Args, again.Command, err)
 		}
 		for _, file := range r.Facts.Program.Files {
-			checkInside(t, file.Path)
+			// Policy sees each file under one name: relative inside the workspace, and absolute outside it.
+			if !path.IsAbs(file.Path) {
+				checkInside(t, file.Path)
+			} else if path.Clean(file.Path) != file.Path || strings.HasPrefix(file.Path+"/", runner.Workspace+"/") {
+				t.Errorf("%q is not a clean path outside the workspace", file.Path)
+			}
 			if runner.Workspace+"/"+file.Path == r.Facts.Program.Script {
 				t.Errorf("the script replaces %q", file.Path)
 			}

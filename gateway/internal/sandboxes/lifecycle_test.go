@@ -99,7 +99,7 @@ func TestSettingsOfOnePrincipalAreBounded(t *testing.T) {
 		return r.callAs(agent, http.MethodPost, "/containers/box/exec", `{`+largeEnv()+`"Cmd": ["`+program+`"]}`)
 	}
 	// Execs that are not running are evicted, and running ones are not.
-	const fits = 19
+	const fits = 13
 	for i := range 3 + fits {
 		status, id := create("cat")
 		if status != http.StatusCreated {

@@ -27,7 +27,6 @@ type Peers interface {
 	PublishDisk(principal string, disk replica.Disk) error
 	Disk(ctx context.Context, principal, id string) (*replica.Disk, error)
 	DisksElsewhere(ctx context.Context, principal string) ([]replica.Disk, error)
-	DiskOwners(ctx context.Context) ([]string, error)
 	ClaimDocker(ctx context.Context, principal, diskID string) error
 }
 
@@ -90,12 +89,9 @@ func (s *Service) announce(restored []*admission.Container) error {
 	return fmt.Errorf("the other replicas have not been told of them yet: %w", err)
 }
 
-func (s *Service) publishRestored(restored []*admission.Container) error {
-	owners, err := s.Peers.DiskOwners(s.Running)
-	for _, owner := range owners {
-		for _, snapshot := range s.Gate.Snapshots(owner) {
-			err = errors.Join(err, s.publishSnapshot(snapshot))
-		}
+func (s *Service) publishRestored(restored []*admission.Container) (err error) {
+	for _, snapshot := range s.Gate.AllSnapshots() {
+		err = errors.Join(err, s.publishSnapshot(snapshot))
 	}
 	for _, c := range restored {
 		if err == nil && c.Disk.Ended() == "" {

@@ -16,6 +16,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/gateway/internal/replica"
 	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 )
 
@@ -88,7 +89,7 @@ func (d *door) dispatch(k *call) (route string, err error) {
 		return route, err
 	}
 	// Containers are named and tracked in memory, so one replica has all of a principal's.
-	if done, err := d.Router.ToDuty(k.Context, "docker "+k.who.Name); done {
+	if done, err := d.Router.ToDuty(k.Context, replica.DockerDuty(k.who.Name)); done {
 		return route, err
 	}
 	if k.tenant, err = d.Service.Enter(k.who.Name); err != nil {

@@ -217,11 +217,6 @@ func (m *Member) Disks(ctx context.Context, principal string) ([][]byte, error) 
 	return all(ctx, m.reads, oneBlob, "SELECT description FROM sandboxes s WHERE principal = $1 AND expires > now() AND "+isDisk, []byte(principal))
 }
 
-// DiskOwners returns the principals for which [Member.Disks] finds something.
-func (m *Member) DiskOwners(ctx context.Context) ([][]byte, error) {
-	return all(ctx, m.reads, oneBlob, "SELECT DISTINCT principal FROM sandboxes s WHERE expires > now() AND "+isDisk)
-}
-
 // ExpireDisks takes kept disks off the lists. [Member.Disk] finds them for another hour.
 func (m *Member) ExpireDisks(ids []string) error {
 	return transact(m.pool, nil, func(s *postgresSession) error {

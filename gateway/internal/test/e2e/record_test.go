@@ -347,7 +347,7 @@ func TestPolicySeesTheTrueSizeAndEveryPathOfATransfer(t *testing.T) {
 	d.call(t, http.StatusOK, http.MethodPut, archive, dockerTar(t, dockerEntry{Name: "d/a", Content: large[:600]}, dockerEntry{Name: "l", Type: tar.TypeSymlink, Link: "d"}))
 	got := fromJSON[struct{ Transfer json.RawMessage }](t, string(lastDecision(t, g, "put").Payloads["input"])).Transfer
 	if diff := cmp.Diff(fromJSON[any](t, `{"path": "/workspace", "size_bytes": 600, "entries": [
-		{"path": "/workspace/d/a", "type": "file", "size_bytes": 600}, {"path": "/workspace/l", "type": "link", "size_bytes": 0, "link": "d"}]}`), fromJSON[any](t, string(got))); diff != "" {
+		{"path": "/workspace/d/a", "type": "file", "size_bytes": 600, "mode": 493}, {"path": "/workspace/l", "type": "link", "size_bytes": 0, "link": "d"}]}`), fromJSON[any](t, string(got))); diff != "" {
 		t.Errorf("input.transfer (-want +got):\n%s", diff)
 	}
 	d.call(t, http.StatusOK, http.MethodGet, archive, "")

@@ -151,7 +151,7 @@ func TestFilesStreamWithinTheirLimits(t *testing.T) {
 		"folder":                {Status: 409, Code: "wrong_file_type"},
 		"../etc/passwd":         {Status: 400, Code: "invalid_field"},
 		"%2e%2e%2fetc/passwd":   {Status: 400, Code: "invalid_field"},
-		"/etc/passwd":           {Status: 400, Code: "invalid_field"},
+		"/dev/zero":             {Status: 409, Code: "wrong_file_type"},
 		"folder/../../tmp/x%00": {Status: 400, Code: "invalid_field"},
 	} {
 		wantProblem(t, g.Do(g.Agent.Token, http.MethodGet, "/v1/sandboxes/"+id+"/files/"+path, ""), want.Status, want.Code)
