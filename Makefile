@@ -14,7 +14,7 @@ CLUSTER := ./runner/kube ./gateway/internal/test/clustertest
 IN_CLUSTER := $(ENGINE) .ci/cluster .ci/with-postgres .ci/cluster-test
 TAGS := interop,gvisor,corpus,cluster,postgres,package,oci
 
-.PHONY: build dist test-package demo serve lint test build-race test-race fuzz test-interop test-gvisor test-oci test-corpus test-postgres test-cluster test-platforms test-soak test-kill bench bench-cluster cluster-modules clean
+.PHONY: build dist test-package demo serve lint test build-race test-race fuzz test-interop test-gvisor test-oci test-corpus test-postgres test-cluster test-platforms test-soak test-kill bench bench-workspace bench-cluster cluster-modules clean
 
 build:
 	go build -o bin/sallyport ./cmd/sallyport
@@ -73,6 +73,7 @@ test-gvisor:
 # The oci back end, which needs root. SALLYPORT_TEST_RUNTIME moves any end-to-end test to it.
 test-oci:
 	.ci/tools oci
+	.ci/workspace-base --tar >/dev/null
 	$(ENGINE) $(GOTEST) -tags oci ./runner/oci/...
 	$(ENGINE) $(GOTEST) -tags oci -run '^TestOCI' $(E2E)
 	$(ENGINE) sh -ec 'for runtime in crun runc runsc; do SALLYPORT_TEST_RUNTIME=$$runtime $(GOTEST) -tags oci -run ^TestDocker $(E2E); done'
@@ -124,6 +125,11 @@ bench:
 	$(GOTEST) -run '^$$' -bench Replay -benchtime 1x ./gateway/internal/log/replay
 	SALLYPORT_BENCH_RECORDS=1000000 $(GOTEST) -timeout 0 -run '^$$' -bench LargeLog -benchtime 1x ./gateway/internal/log/access
 	HUMANEVAL=$(abspath $(HUMANEVAL)) $(ENGINE) $(GOTEST) -timeout 1h -run '^$$' -bench . -benchtime 1x ./gateway/internal/test/bench
+
+# The part of "make bench" that measures workspaces.
+bench-workspace:
+	.ci/tools oci
+	$(ENGINE) $(GOTEST) -run '^$$' -bench Workspace -benchtime 1x ./gateway/internal/test/bench
 
 clean:
 	rm -rf bin dist

@@ -67,7 +67,8 @@ remove_cgroups() {
 
 readonly cache=/var/cache/sallyport-dev
 
-# root_tar NAME [PACKAGE] prints the path of a tar of a root file system with Python, made from the distribution's own packages.
+# root_tar NAME [PACKAGES [OPTION...]] prints the path of a tar of a root file system with Python, made from the distribution's own packages.
+# The options are mmdebstrap's.
 root_tar() {
 	local suite tar
 	suite=$(apt_suite)
@@ -76,7 +77,7 @@ root_tar() {
 		apt_need mmdebstrap:mmdebstrap || return
 		say "Building the $1 image from $suite packages (once; kept in $cache)."
 		mkdir -p "$cache"
-		mmdebstrap --quiet --format=tar --variant=essential --include="python3,ca-certificates${2:+,$2}" "$suite" "$tar.$$" >&2 || return
+		mmdebstrap --quiet --format=tar --variant=essential --include="python3,ca-certificates${2:+,$2}" "${@:3}" "$suite" "$tar.$$" >&2 || return
 		mv "$tar.$$" "$tar"
 	fi
 	echo "$tar"

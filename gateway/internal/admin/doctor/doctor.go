@@ -1,7 +1,7 @@
 // Package doctor checks a gateway's set-up, and says how to fix each problem.
 //
 // Its probes go through the gate like any other request. They touch nothing
-// but their own container and a listener of the doctor's own, on loopback. A
+// but their own containers and the doctor's canaries: a file, a process, and listeners on loopback. A
 // dangerous configuration is only sent to policy for a decision, never run. A check that could
 // not be made does not pass.
 package doctor

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 	"github.com/sallyport-dev/sallyport/runner"
@@ -122,9 +123,9 @@ func TestMissingProbeOutputFailsTheCheck(t *testing.T) {
 	for stdout, want := range map[string]string{
 		"":                        "t.user",
 		"{}\nnull\n[1]\nnot JSON": "t.user",
-		`{"user": ""}` + "\n":     "t.capabilities",
+		`{"user": ""}` + "\n":     "t.account",
 	} {
-		found := parseProbeOutput("t", sandboxes.Result{Result: runner.Result{Status: "exited"}, Stdout: []byte(stdout)})
+		found := parseProbeOutput("t", confinement(), sandboxes.Result{Result: admission.Result{Result: runner.Result{Status: "exited"}}, Stdout: []byte(stdout)})
 		if last := found[len(found)-1]; last.Check != want || last.Status != Fail {
 			t.Errorf("%q: got %+v", stdout, found)
 		}

@@ -88,6 +88,7 @@ type probeCheck struct{ name, success, fix string }
 func confinement() []probeCheck {
 	return []probeCheck{
 		{"user", "the program is not root", engineFix},
+		{"account", "its user has a name and a writable home", `run "sallyport init" again, or for a cluster "sallyport image build --push"`},
 		{"capabilities", "it has no capabilities", engineFix},
 		{"privileges", "it cannot gain privileges", engineFix},
 		{"kernel", "the host's kernel is filtered, or out of reach", engineFix},
@@ -95,7 +96,8 @@ func confinement() []probeCheck {
 		{"raw_socket", "raw sockets fail", engineFix},
 		{"network", "it has only loopback, and cannot reach the doctor's listener", engineFix},
 		{"root", "writing to the root fails", engineFix},
-		{"tmp_exec", "running a file from /tmp or /workspace fails", "set tmpfs_exec to false for the default profile, in the policy's data"},
+		{"shm", "it has a small /dev/shm, whose size is enforced", engineFix},
+		{"tmp_exec", "running a file from /tmp, /workspace or /dev/shm fails", "set tmpfs_exec to false for the default profile, in the policy's data"},
 		{"open_files", "the limit on open files is enforced", engineFix},
 		{"processes", "the limit on processes is enforced", engineFix},
 		{"disk", "the size of /tmp is enforced", engineFix},
@@ -112,7 +114,7 @@ func (p Prober) Tier(ctx context.Context, tier string, required bool) []Finding 
 		found, err = p.confinement(ctx, tier, allowance)
 	}
 	if err == nil {
-		return append(found, p.checkFatalLimits(ctx, tier, allowance)...)
+		return slices.Concat(found, p.checkFatalLimits(ctx, tier, allowance), p.workspace(ctx, tier, required))
 	}
 	finding := Failed(tier, "no probe ran: "+explain(err), "check the tier's runtime in config.yaml and in the engine")
 	if refusal, ok := errors.AsType[*problem.Error](err); ok && refusal.Code == client.CodeDenied {
@@ -141,6 +143,15 @@ func (p Prober) request(tier, code string, allowed policies.Allowance) client.Re
 
 func milliseconds(n int64) string { return strconv.FormatInt(n, 10) + "ms" }
 
+// env has one variable of a probe's own, and the host's kernel where the probe must not run on that.
+func (p Prober) env(tier, name, value string) map[string]string {
+	env := map[string]string{name: value}
+	if tier != runner.IsolationContainer {
+		env["DOCTOR_HOST_KERNEL"] = p.Kernel
+	}
+	return env
+}
+
 func (p Prober) confinement(ctx context.Context, tier string, allowed policies.Allowance) ([]Finding, error) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
@@ -148,23 +159,22 @@ func (p Prober) confinement(ctx context.Context, tier string, allowed policies.A
 	}
 	defer listener.Close()
 	request := p.request(tier, probeSource, allowed)
-	request.Env = map[string]string{"DOCTOR_PORT": strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)}
-	if tier != runner.IsolationContainer {
-		request.Env["DOCTOR_HOST_KERNEL"] = p.Kernel
-	}
+	request.Env = p.env(tier, "DOCTOR_PORT", strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
 	result, err := p.Service.Run(ctx, p.Caller, request, sandboxes.Observer{})
 	if err != nil {
 		return nil, err
 	}
-	return p.downgradeUnenforced(tier, parseProbeOutput(tier, result)), nil
+	names := map[string]string{tier + ".network": "network", tier + ".processes": "pids", tier + ".tmp_exec": "tmpfs_options"}
+	return downgradeUnenforced(parseProbeOutput(tier, confinement(), result), names, p.Unenforced,
+		"a Pod cannot enforce this, and accept_unenforced lists %s; docs/kubernetes.md says what replaces it"), nil
 }
 
 // downgradeUnenforced turns a failure into a warning if the back end declared that limit unenforced, and policy accepted that.
-func (p Prober) downgradeUnenforced(tier string, found []Finding) []Finding {
-	names := map[string]string{tier + ".network": "network", tier + ".processes": "pids", tier + ".tmp_exec": "tmpfs_options"}
+// names has the limit's name for each check, and fix is a format for that name.
+func downgradeUnenforced(found []Finding, names map[string]string, unenforced []string, fix string) []Finding {
 	for i, finding := range found {
-		if name := names[finding.Check]; finding.Status == Fail && slices.Contains(p.Unenforced, name) && !strings.HasPrefix(finding.Detail, stoppedPrefix) {
-			found[i] = Warned(finding.Check, finding.Detail, "a Pod cannot enforce this, and accept_unenforced lists "+name+"; docs/kubernetes.md says what replaces it")
+		if name := names[finding.Check]; finding.Status == Fail && slices.Contains(unenforced, name) && !strings.HasPrefix(finding.Detail, stoppedPrefix) {
+			found[i] = Warned(finding.Check, finding.Detail, fmt.Sprintf(fix, name))
 		}
 	}
 	return found
@@ -173,19 +183,19 @@ func (p Prober) downgradeUnenforced(tier string, found []Finding) []Finding {
 const stoppedPrefix = "the probe stopped here: "
 
 // parseProbeOutput reads the probe's lines. Each names a check, and says what went wrong if anything did.
-func parseProbeOutput(tier string, result sandboxes.Result) (found []Finding) {
+func parseProbeOutput(prefix string, checks []probeCheck, result sandboxes.Result) (found []Finding) {
 	failures := map[string]string{}
 	for line := range strings.Lines(string(result.Stdout)) {
 		_ = json.Unmarshal([]byte(line), &failures) // a line that is lost fails its check below
 	}
-	for _, check := range confinement() {
+	for _, check := range checks {
 		switch failure, answered := failures[check.name]; {
 		case !answered:
-			return append(found, Failed(tier+"."+check.name, stoppedPrefix+describeExit(result), engineFix))
+			return append(found, Failed(prefix+"."+check.name, stoppedPrefix+describeExit(result), engineFix))
 		case failure != "":
-			found = append(found, Failed(tier+"."+check.name, failure, check.fix))
+			found = append(found, Failed(prefix+"."+check.name, failure, check.fix))
 		default:
-			found = append(found, Passed(tier+"."+check.name, "%s", check.success))
+			found = append(found, Passed(prefix+"."+check.name, "%s", check.success))
 		}
 	}
 	return found

@@ -8,6 +8,7 @@ import ctypes
 import errno
 import json
 import os
+import pwd
 import socket
 import sys
 import threading
@@ -128,7 +129,7 @@ def run_copy(path: str) -> str:
 
 
 def tmp_exec() -> str:
-    return run_copy("/tmp/sh") or run_copy("/workspace/sh")
+    return run_copy("/tmp/sh") or run_copy("/workspace/sh") or run_copy("/dev/shm/sh")
 
 
 def open_files() -> str:
@@ -153,15 +154,38 @@ def processes() -> str:
     return "starting 64 threads succeeded"
 
 
-def disk() -> str:
-    with open("/tmp/full", "wb", buffering=0) as file:
+def overfill(folder: str, mebibytes: int) -> str:
+    # The bytes are random, because some file systems compress.
+    path, block = os.path.join(folder, "full"), os.urandom(MIB)
+    with open(path, "wb", buffering=0) as file:
         fault = must_fail(
-            "writing 40 MiB to /tmp",
-            lambda: [file.write(bytes(MIB)) for _ in range(40)],
+            f"writing {mebibytes} MiB to {folder}",
+            lambda: [file.write(block) for _ in range(mebibytes)],
             errno.ENOSPC,
+            errno.EDQUOT,
         )
-    os.remove("/tmp/full")
+    os.remove(path)
     return fault
+
+
+def disk() -> str:
+    return overfill("/tmp", 40)
+
+
+def shm() -> str:
+    if not os.access("/dev/shm", os.W_OK):
+        return "there is no writable /dev/shm, which ordinary programs need"
+    return overfill("/dev/shm", 8)
+
+
+def account() -> str:
+    try:
+        home = pwd.getpwuid(os.getuid()).pw_dir
+    except KeyError:
+        return "the user has no name"
+    if not os.access(home, os.W_OK):
+        return f"the user cannot write to its home, {home}"
+    return ""
 
 
 def cpu_share() -> str:
@@ -178,21 +202,12 @@ def cpu_share() -> str:
     )
 
 
-def main() -> None:
-    checks = (
-        user,
-        capabilities,
-        privileges,
-        kernel,
-        mount,
-        raw_socket,
-        network,
-        root,
-        tmp_exec,
-    )
-    for check in (*checks, open_files, processes, disk, cpu_share):
+def report(*checks: Callable[[], str]) -> None:
+    for check in checks:
         sys.stdout.write(json.dumps({check.__name__: check()}) + "\n")
         sys.stdout.flush()
 
 
-main()
+if __name__ == "__main__":
+    report(user, account, capabilities, privileges, kernel, mount, raw_socket, network)
+    report(root, shm, tmp_exec, open_files, processes, disk, cpu_share)

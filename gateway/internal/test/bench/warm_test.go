@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -58,13 +57,10 @@ func BenchmarkWarmHumanEval(b *testing.B) {
 // BenchmarkWarmPandas has the distribution's pandas on both sides.
 func BenchmarkWarmPandas(b *testing.B) {
 	const rounds, pool = 21, 2
-	build := exec.Command("../../../../.ci/pandas-base")
-	build.Stderr = os.Stderr
-	base, err := build.Output()
-	gt.Must(b, err)
+	base := workspaceBase(b)
 	// The entry stays empty until the gateway has switched to an image with pandas.
 	g := spawn(b, onOCI+"pools: [{profile: standard, size: 2, preload: [pandas]}]\n", 0)
-	_, err = g.Admin.BuildImage(b.Context(), strings.TrimSpace(string(base)))
+	_, err := g.Admin.BuildImage(b.Context(), base)
 	gt.Must(b, err)
 	settle(b, g, pool)
 	compareWarm(b, g, pool, "standard", slices.Repeat([]string{"import pandas\n"}, rounds))

@@ -67,7 +67,7 @@ func doctorWantFailed(t *testing.T, checks map[string][]string, want ...string) 
 
 func doctorWantProved(t *testing.T, checks map[string][]string, tier string) {
 	t.Helper()
-	for name := range strings.FieldsSeq(`user capabilities privileges kernel mount raw_socket network root tmp_exec
+	for name := range strings.FieldsSeq(`user account capabilities privileges kernel mount raw_socket network root shm tmp_exec
 		open_files processes disk cpu_share out_of_memory output_limit timeout cpu_limit`) {
 		if !slices.Contains(checks["ok"], tier+"."+name) {
 			t.Errorf("%s.%s did not pass", tier, name)
@@ -81,6 +81,9 @@ func TestDoctorPassesBesideAServingGateway(t *testing.T) {
 	checks := doctorRun(t, g.Dir)
 	doctorWantFailed(t, checks)
 	doctorWantProved(t, checks, "container")
+	if !slices.Contains(checks["ok"], "container.workspace") {
+		t.Error("nothing says that this engine has no workspaces")
+	}
 	if !slices.Contains(checks["warn"], "user") {
 		t.Error("no warning that the gateway's user holds a token")
 	}
@@ -124,9 +127,23 @@ func TestDoctorsProbeReportsWhatItGetsAwayWith(t *testing.T) {
 		Env: map[string]string{"DOCTOR_PORT": "1"}, Container: client.Container{ReadOnly: new(false)}})
 	gatewaytest.Must(t, err)
 	for _, want := range []string{"the root is mounted writable", "running /tmp/sh succeeded", "opening 100 files succeeded",
-		"starting 64 threads succeeded", "writing 40 MiB to /tmp succeeded"} {
+		"starting 64 threads succeeded", "writing 40 MiB to /tmp succeeded", "writing 8 MiB to /dev/shm succeeded"} {
 		if !strings.Contains(response.Result.Stdout, want) {
 			t.Errorf("%q is not in %+v", want, response.Result)
+		}
+	}
+}
+
+func TestDoctorWarnsOfAWorkspacesAcceptedGaps(t *testing.T) {
+	t.Parallel()
+	checks := doctorRun(t, gatewaytest.NewState(t, gatewaytest.Options{Config: doctorOneTier,
+		Files: map[string]string{"policies/data.yaml": "accept_unenforced: [disk, user_namespace]\n"}}))
+	doctorWantFailed(t, checks)
+	for status, names := range map[string]string{"warn": "root disk", "ok": "capabilities host neighbour mount mknod raw_disk"} {
+		for name := range strings.FieldsSeq(names) {
+			if !slices.Contains(checks[status], "container.workspace."+name) {
+				t.Errorf("container.workspace.%s is not %s", name, status)
+			}
 		}
 	}
 }

@@ -69,6 +69,7 @@ func TestOCIDoctorProvesEveryRuntime(t *testing.T) {
 			checks := doctorRun(t, gt.NewState(t, gt.Options{Config: gt.OCI(runtime)}))
 			doctorWantFailed(t, checks)
 			doctorWantProved(t, checks, tier)
+			doctorWantWorkspaceProved(t, checks, tier)
 		})
 	}
 }
