@@ -47,20 +47,12 @@ func dockerWorkspace(b *testing.B, image string) (id string) {
 	return gt.Docker(b, append(strings.Fields(flags), image, "sleep", "1h")...)
 }
 
-// workspaceRounds is the usual number, unless SALLYPORT_BENCH_ROUNDS sets one for a quick trial.
-func workspaceRounds(usual int) int {
-	if rounds, err := strconv.Atoi(os.Getenv("SALLYPORT_BENCH_ROUNDS")); err == nil {
-		return rounds
-	}
-	return usual
-}
-
 // Each side is timed until it answers that the container runs. They take turns, each from the same idle machine.
 func BenchmarkWorkspaceStart(b *testing.B) {
 	g := spawnWorkspaces(b)
 	gt.Must(b, g.Agent.DeleteSandbox(b.Context(), createWorkspace(b, g, ""))) // the first unpacks the image
 	var ours, theirs samples
-	for range workspaceRounds(31) {
+	for range 31 {
 		var id string
 		ours.time(b, func() error { id = createWorkspace(b, g, ""); return nil })
 		gt.Must(b, g.Agent.DeleteSandbox(b.Context(), id))
@@ -82,7 +74,7 @@ func BenchmarkWorkspaceCell(b *testing.B) {
 	agent := newPoster(b, g.URL, g.Agent.Token)
 	gt.Must(b, agent.post(cells, `{"code": "n = 0"}`, `"interpreter":"started"`))
 	var ours, echo, python samples
-	for round := range workspaceRounds(100) {
+	for round := range 100 {
 		ours.time(b, func() error {
 			return agent.post(cells, `{"code": "n += 1; n"}`, fmt.Sprintf(`"text/plain":"%d"`, round+1))
 		})
@@ -129,7 +121,7 @@ func BenchmarkWorkspaceBuild(b *testing.B) {
 		"compile": "make -s -j2 VPATH=/stb CFLAGS=-O2 image.o image_write.o truetype.o sprintf.o",
 	} {
 		var times [2]samples
-		for round := range workspaceRounds(9) {
+		for round := range 9 {
 			for i := range sides {
 				turn := (round + i) % len(sides)
 				output := sides[turn](`cd "$(mktemp -d -p .)"; start=${EPOCHREALTIME/.}; ` + work + `; echo $((${EPOCHREALTIME/.} - start)); rm -r "$PWD"`)
