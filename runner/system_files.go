@@ -10,9 +10,10 @@ import (
 )
 
 const (
-	// PasswdFile and GroupFile are the files of an image that [Container.SystemFiles] reads.
+	// PasswdFile is one of the two files of an image that [Container.SystemFiles] reads.
 	PasswdFile = "/etc/passwd"
-	GroupFile  = "/etc/group"
+	// GroupFile is the other.
+	GroupFile = "/etc/group"
 	// MaxSystemFileBytes bounds each of them. A longer one is left as it is.
 	MaxSystemFileBytes = 1 << 20
 	// CPUFile is where the C library, and most others, count the processors.

@@ -151,7 +151,10 @@ signal.pause()
 	auditMust(fmt.Fprintf(conn, "POST /v1/sandboxes/%s/ports/8000 HTTP/1.1\r\nHost: gateway\r\nAuthorization: Bearer %s\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\nearly",
 		id, c.Token, client.PortProtocol))
 	reader := bufio.NewReader(conn)
-	if response := auditMust(http.ReadResponse(reader, nil)); response.StatusCode != http.StatusSwitchingProtocols || response.Body.Close() != nil {
+	response, err := http.ReadResponse(reader, nil)
+	gt.Must(t, err)
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusSwitchingProtocols {
 		t.Fatalf("the upgrade got %s", response.Status)
 	}
 	auditMust(io.WriteString(conn, "late"))
