@@ -68,6 +68,9 @@ func TestTheBuiltInFilterIsAskedForOnlyIfTheDefaultIsNone(t *testing.T) {
 			case "info":
 				replaceIn(reply, `"name=seccomp,`, `"name=seccomp,profile=`+profile+`","name=other,`)
 			case "create":
+				if strings.HasSuffix(reply.Request.URL.Path, "/volumes/create") {
+					return
+				}
 				options = must(r.api.ContainerInspect(t.Context(), r.containers()[0].ID)).HostConfig.SecurityOpt
 				replaceIn(reply, `"Warnings":[]`, `"Warnings":["far enough"]`) // Docker 20.10 has no such profile
 			}

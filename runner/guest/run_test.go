@@ -299,7 +299,7 @@ func TestRunsThatDoNotStart(t *testing.T) {
 			"no CPU limit":   {touch.with(func(j *job) { j.Limits.CPUTimeMS = -1 }), fs.ErrInvalid},
 			"long patterns":  {touch.with(func(j *job) { j.Collect = []string{strings.Repeat("**/", 9999)} }), fs.ErrInvalid},
 			"file outside":   {touch.file("a/../../tmp/x", ""), fs.ErrInvalid},
-			"absolute file":  {touch.file("/tmp/x", ""), fs.ErrInvalid},
+			"read-only file": {touch.file("/etc/x", ""), fs.ErrPermission},
 			"file in a file": {touch.file("a", "").file("a/b", ""), runner.ErrFileType},
 			"file too large": {touch.file("big", strings.Repeat("x", 17*mebibyte)), runner.ErrNoSpace},
 		} {
