@@ -19,10 +19,7 @@ print(pwd.getpwuid(os.getuid()).pw_dir, grp.getgrgid(os.getgid()).gr_name, socke
     shm.f_blocks * shm.f_frsize, bool(shm.f_flag & os.ST_NOEXEC), *concurrent.futures.ProcessPoolExecutor(2).map(len, ["a", "bb"]))`
 	eachRuntime(t, launcher.Config{}, func(t *testing.T, r *rig) {
 		t.Parallel()
-		want := "/tmp sandbox 127.0.0.1 1 2097152 True 1 2"
-		if r.tier == runner.IsolationGVisor {
-			want = "/tmp sandbox 127.0.0.1 2 2097152 True 1 2" // runsc shows no fewer CPUs
-		}
+		const want = "/tmp sandbox 127.0.0.1 1 2097152 True 1 2"
 		sandbox := r.start(func(l *runner.Launch) { l.Container.User, l.Container.ShmBytes = "65534:4321", 2<<20 })
 		if got := enginetest.Output(t, sandbox, enginetest.Python(source)); got != want {
 			t.Errorf("got %q, want %q", got, want)

@@ -107,8 +107,7 @@ func (l *launcher) fillBundle(ctx context.Context, b *bundle, c *container, laun
 	if err = errors.Join(err, b.mountImage(image.Root())); err != nil {
 		return err
 	}
-	// runsc has a /sys of its own, and a flag for this.
-	if online := launch.Container.OnlineCPUs(runtime.NumCPU()); online != nil && launch.Container.Isolation != runner.IsolationGVisor {
+	if online := launch.Container.OnlineCPUs(runtime.NumCPU()); online != nil {
 		if err := b.addFile(runner.CPUFile, online, true); err != nil {
 			return err
 		}
