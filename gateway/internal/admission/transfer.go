@@ -11,6 +11,7 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
+	"path"
 	"slices"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
@@ -102,7 +103,11 @@ func (f *Files) Write(ctx context.Context) error {
 			return err
 		}
 	}
-	if f.uploaded, f.sink = true, sandbox.Put; len(p.entries) < 2 {
+	// One entry is written whole or not at all, but the folders above it would stay.
+	nested := func(entry runner.Entry) bool {
+		return entry.Path != p.facts.Path && path.Dir(entry.Path) != p.facts.Path
+	}
+	if f.uploaded, f.sink = true, sandbox.Put; len(p.entries) < 2 && !slices.ContainsFunc(p.entries, nested) {
 		return p.unpack(ctx, p.content(), f.put)
 	}
 	staged := newStagedPut(sandbox)

@@ -75,6 +75,10 @@ func TestOCIDockerAFailedCopyLeavesNothing(t *testing.T) {
 	}
 	d.fails(t, []string{"cp", local + "/.", "box:/app"}, "full")
 	unchanged()
+	for _, name := range []string{"alone", "data.txt", "a/b/alone"} {
+		d.call(t, http.StatusInsufficientStorage, http.MethodPut, "/containers/box/archive?path=/app", dockerTar(t, dockerEntry{Name: name, Content: strings.Repeat("z", 16<<20)}))
+		unchanged()
+	}
 
 	first := []dockerEntry{{Name: "a/new", Content: "new"}, {Name: "data.txt", Content: "replaced"}, {Name: "folder/new"}}
 	for _, last := range []dockerEntry{
