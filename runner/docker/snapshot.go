@@ -1,10 +1,12 @@
 package docker
 
 import (
+	"archive/tar"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"time"
 
@@ -73,11 +75,13 @@ func (e *Engine) commit(ctx context.Context, d keptDisk) (layer, error) {
 	if err != nil {
 		return layer{}, e.wrapError("measuring the disk", err)
 	}
-	// A commit writes out the holes of a sparse file, and this size counts them.
-	if measured.SizeRw == nil || *measured.SizeRw < 0 {
+	if measured.SizeRw == nil || measured.SizeRootFs == nil || *measured.SizeRw < 0 {
 		return layer{}, errors.New("the engine could not measure the disk; try again")
 	} else if *measured.SizeRw > d.SizeBytes {
 		return layer{}, fmt.Errorf("%w: the disk cannot be copied, as its files have %d bytes and its size is %d", runner.ErrNoSpace, *measured.SizeRw, d.SizeBytes)
+	}
+	if err := e.checkHoles(ctx, d, *measured.SizeRootFs+d.SizeBytes); err != nil {
+		return layer{}, err
 	}
 	// The engine finishes a commit that its client has dropped.
 	calls, cancel := context.WithTimeout(context.WithoutCancel(ctx), loadTimeout)
@@ -89,6 +93,27 @@ func (e *Engine) commit(ctx context.Context, d keptDisk) (layer, error) {
 		return layer{}, err
 	}
 	return layer{id: made.ID, tag: tag, bytes: d.LayerBytes + *measured.SizeRw}, nil
+}
+
+// checkHoles fails if the root's files add up to more than maxBytes. A commit writes out
+// the holes of a sparse file, which containerd's store leaves out of the sizes that it reports.
+func (e *Engine) checkHoles(ctx context.Context, d keptDisk, maxBytes int64) error {
+	export, err := e.api.ContainerExport(ctx, d.container.ID)
+	if err != nil {
+		return e.wrapError("measuring the disk", err)
+	}
+	defer export.Close()
+	for entries := tar.NewReader(export); ; {
+		header, err := entries.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return e.wrapError("measuring the disk", err)
+		}
+		if maxBytes -= header.Size; maxBytes < 0 {
+			return fmt.Errorf("%w: the disk cannot be copied, as with %q its files add up to more than its size", runner.ErrNoSpace, header.Name)
+		}
+	}
 }
 
 // removeLayer reports whether it removed the layer. The engine keeps one that a container uses.
