@@ -35,9 +35,10 @@ lint:
 	.ci/tools lint
 	.ci/lint $(TAGS)
 
+# The tests mostly wait for containers, so more of them run at once than a small machine has cores.
 test:
 	.ci/tools tests
-	$(ENGINE) $(GOTEST) ./...
+	$(ENGINE) $(GOTEST) -parallel 4 ./...
 
 # The race detector, on the packages that share state between goroutines, and on a whole gateway under load through every door.
 RACE_PACKAGES := $(addprefix ./gateway/internal/,admission auth connlimit doors/... egress idempotency log/ledger log/access log/forward sandboxes) \
