@@ -63,6 +63,10 @@ func (l *layer) addFolders(c runner.Container, name string) error {
 		failures = append(failures, l.addFile(placeholder, nil))
 		delete(l.own, placeholder)
 	}
+	if c.Isolation == runner.IsolationGVisor {
+		// runsc makes this mount point in the root, though its own /sys then covers it.
+		failures = append(failures, l.addFile(runner.CPUFile, nil))
+	}
 	folders := []string{"/proc", "/sys", "/dev", runner.GuestDir}
 	for _, t := range c.Tmpfs {
 		folders = append(folders, path.Clean(t.Target))
