@@ -65,7 +65,8 @@ func refersToAttestations(e *engine) (bool, error) {
 				continue
 			}
 		}
-		if slices.ContainsFunc(module.Rules, source.IsDeny) && slices.ContainsFunc(inputsOf(e.compiler, path.Append(ast.InternedTerm("deny"))), func(read ast.Ref) bool {
+		reads := slices.Concat(inputsOf(e.compiler, path.Append(ast.InternedTerm("deny"))), inputsOf(e.compiler, path.Append(ast.InternedTerm("ask"))))
+		if slices.ContainsFunc(module.Rules, source.IsEntryPoint) && slices.ContainsFunc(reads, func(read ast.Ref) bool {
 			return read.HasPrefix(attestations) || attestations.HasPrefix(read)
 		}) {
 			return true, nil

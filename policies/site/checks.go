@@ -32,10 +32,10 @@ func checkSiteRules(compiler *ast.Compiler, data ast.Value) error {
 	var problems []error
 	used := map[*ast.Rule]bool{}
 	for _, rule := range rules {
-		if source.IsDeny(rule) {
+		if source.IsEntryPoint(rule) {
 			source.Reach(compiler, rule, used)
 			if rule.Head.RuleKind() != ast.MultiValue || len(rule.Head.Ref()) != 1 {
-				problems = append(problems, source.ErrorAt(rule.Location, `deny must be a set; write "deny contains {...} if ..."`))
+				problems = append(problems, source.ErrorAt(rule.Location, `%[1]v must be a set; write "%[1]v contains {...} if ..."`, rule.Head.Ref()[0]))
 			}
 		}
 		problems = append(problems, missingData(compiler, data, rule)...)
@@ -43,7 +43,7 @@ func checkSiteRules(compiler *ast.Compiler, data ast.Value) error {
 	for _, rule := range rules {
 		if !used[rule] {
 			problems = append(problems, source.ErrorAt(rule.Location,
-				`%v would never be evaluated: the gateway reads only "deny", and no deny rule uses it (tests go in NAME_test.rego)`, rule.Head.Ref()))
+				`%v would never be evaluated: the gateway reads only "deny" and "ask", and neither uses it (tests go in NAME_test.rego)`, rule.Head.Ref()))
 		}
 	}
 	return errors.Join(problems...)

@@ -37,7 +37,7 @@ func traceSiteRules(compiler *ast.Compiler, data ast.Value) (map[string][]string
 			}
 		}
 		for _, rule := range module.Rules {
-			if source.IsDeny(rule) {
+			if source.IsEntryPoint(rule) {
 				flow.readWhole(flow.rule(rule, nil))
 			}
 		}

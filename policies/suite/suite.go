@@ -85,8 +85,8 @@ func Open(dir string) (*Suite, error) {
 func (s *Suite) checkTests() error {
 	for _, module := range source.SiteModules(s.modules) {
 		for _, rule := range module.Rules {
-			if source.KindOf(rule.Location.File) == source.RuleTest && source.IsDeny(rule) {
-				return source.ErrorAt(rule.Location, "the gateway does not load test files, so this deny rule would never be evaluated; move it")
+			if source.KindOf(rule.Location.File) == source.RuleTest && source.IsEntryPoint(rule) {
+				return source.ErrorAt(rule.Location, "the gateway does not load test files, so this %v rule would never be evaluated; move it", rule.Head.Ref()[0])
 			}
 		}
 	}

@@ -98,8 +98,11 @@ func ErrorAt(at *ast.Location, format string, args ...any) error {
 	return fmt.Errorf("%s:%d: %s", at.File, at.Row, fmt.Sprintf(format, args...))
 }
 
-// IsDeny reports whether a rule is named deny.
-func IsDeny(rule *ast.Rule) bool { return rule.Head.Ref()[0].Equal(ast.VarTerm("deny")) }
+// IsEntryPoint reports whether a rule is named deny or ask, which are the sets of findings that the gateway reads.
+func IsEntryPoint(rule *ast.Rule) bool {
+	name := rule.Head.Ref()[0]
+	return name.Equal(ast.VarTerm("deny")) || name.Equal(ast.VarTerm("ask"))
+}
 
 // Reach adds a rule to seen, with every rule that it can lead to.
 func Reach(compiler *ast.Compiler, rule *ast.Rule, seen map[*ast.Rule]bool) {
