@@ -56,6 +56,15 @@ type Input struct {
 	Snapshot *Snapshot `json:"snapshot,omitempty"`
 	// Resume is set for a create that gives a new container to the disk of a sandbox whose container has ended.
 	Resume *Sandbox `json:"resume,omitempty"`
+	// Approval is set when a person has approved exactly this request.
+	Approval *Approval `json:"approval,omitempty"`
+}
+
+// Approval is a person's answer to the rules that asked about a request.
+type Approval struct {
+	ID       string   `json:"id"`
+	Approver string   `json:"approver"`
+	Rules    []string `json:"rules"`
 }
 
 // Forward is a connection that a sandbox's owner asks to make to it.

@@ -16,11 +16,19 @@ type Verdict struct {
 	ProfileReason string      `json:"profile_reason,omitempty"`
 	Violations    []Violation `json:"violations"`
 	Warnings      []Violation `json:"warnings"`
+	// Asks are the findings that a person must approve. They are set only when nothing else stands in the way, and Allow is then false.
+	Asks []Violation `json:"asks,omitempty"`
 	// Exceptions are those that waived a violation.
 	Exceptions []Exception `json:"exceptions"`
 	// Fix is one RFC 6902 patch on the REST request as it was sent.
 	Fix []PatchOp `json:"fix"`
 }
+
+// Asked reports whether the request needs an approval, and nothing more.
+func (v Verdict) Asked() bool { return !v.Allow && len(v.Violations) == 0 && len(v.Asks) > 0 }
+
+// Rules returns the sorted ids of the rules that deny or ask.
+func (v Verdict) Rules() []string { return RuleIDs(slices.Concat(v.Violations, v.Asks)) }
 
 // Violation is one finding of a rule.
 type Violation struct {

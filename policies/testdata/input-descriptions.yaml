@@ -201,6 +201,10 @@ snapshot.time: When it was copied, in RFC 3339 and UTC.
 snapshot.size_bytes: The snapshot's size.
 snapshot.signed: Always false. Programs wrote the content, and no signature of the image's covers it.
 
+input.approval: A person's approval of exactly this request. It is present only when the gateway is about to use one.
+approval.id: The approval's id, which is that of the decision that asked for it.
+approval.approver: The principal who approved.
+approval.rules: The ids of the rules whose `ask` it answers.
 input.resume: The sandbox whose disk gets a new container, as after a restart of the gateway. It is present only for that `create`.
 resume.id: The sandbox's id.
 resume.profile: The profile that it was created with, which is applied again.

@@ -22,12 +22,20 @@ _about_profile := {"profile": input.profile, "profile_reason": _choice.reason} i
 _verdict := {"allow": true, "violations": [], "warnings": [], "exceptions": [], "fix": []} if {
 	count(_findings) == 0
 	not input.spec.container.refused
-} else := {
-	"allow": count(_denials) == 0,
+} else := object.union(_about_asks, {
+	"allow": count(_denials | _unapproved) == 0,
 	"violations": _reported(_denials),
 	"warnings": _reported({finding | some finding in _unwaived; _mode(finding.rule) == "warn"}),
 	"exceptions": sort({exception | some finding in _active; some exception in _exceptions_for(finding.rule)}),
 	"fix": patch.merged({op | some finding in _denials; some op in finding.fix}),
+})
+
+default _about_asks := {}
+
+# Nobody is asked about a request that is denied anyway.
+_about_asks := {"asks": _reported(_unapproved)} if {
+	count(_denials) == 0
+	count(_unapproved) > 0
 }
 
 # METADATA
@@ -42,7 +50,9 @@ never_relaxed := {
 	"privileges.privileged",
 }
 
-_findings := (_builtin | _optional) | _site
+_findings := _deny_findings | _ask_findings
+
+_deny_findings := (_builtin | _optional) | _site
 
 _builtin contains _with_defaults(family, name, finding) if {
 	some family, name, finding
@@ -68,6 +78,12 @@ _site contains _with_defaults("site", name, finding) if {
 	some name, parts in data.config.site_reads
 	some part in parts
 	finding := _incomplete[part]
+}
+
+_ask_findings contains _with_defaults("site", name, worded) if {
+	some name, finding
+	data.sallyport.site[name].ask[finding]
+	worded := object.union({"message": "a site rule asks for a person's approval"}, _as_object(finding))
 }
 
 _incomplete["command"] := lib.truncated_command if input.command.truncated
@@ -132,9 +148,18 @@ _enforced contains finding if {
 }
 
 # What the back end refuses, a rule usually denies too, and with a fix. So its reasons are given only when no rule does.
-_denials := _enforced if {
-	count(_enforced) > 0
+_denials := denials if {
+	denials := _enforced & _deny_findings
+	count(denials) > 0
 } else := {_with_defaults("isolation", "enforced", finding) | some finding in enforced.refusals}
+
+# An approval answers only the rules that its approver was shown.
+_unapproved contains finding if {
+	some finding in (_enforced & _ask_findings)
+	not _approved(finding.rule)
+}
+
+_approved(rule) if rule in input.approval.rules
 
 _reported(findings) := [{"rule": row[0], "field": _short(row[1]), "message": _short(row[2]), "hint": _short(row[3])} |
 	rows := sort({[finding.rule, finding.field, finding.message, finding.hint] | some finding in findings})

@@ -125,3 +125,57 @@ test_denies_what_the_back_end_refuses[title] if {
 		"this gateway's back end cannot start this container: no such network",
 	]]
 }
+
+_asking := {"mine": {"ask": {"why?"}}}
+
+_ask := {"rule": "site.mine", "field": "", "message": "why?", "hint": ""}
+
+_approval(rules) := {"approval": {"id": "a", "approver": "ann", "rules": rules}}
+
+test_an_ask_alone_does_not_allow if {
+	decision := sallyport.decision with input as fixture.run with sallyport.site as _asking
+	decision == object.union(_clean, {"allow": false, "asks": [_ask]})
+}
+
+test_nobody_is_asked_about_a_denied_request if {
+	decision := sallyport.decision with input as _bridge with sallyport.site as _asking
+	_rules(decision) == {"network.none"}
+	not decision.asks
+}
+
+test_nobody_is_asked_about_what_the_back_end_refuses if {
+	given := fixture.changed({"spec": {"container": {"refused": ["no"]}}})
+	decision := sallyport.decision with input as given with sallyport.site as _asking
+	_rules(decision) == {"isolation.enforced"}
+	not decision.asks
+}
+
+test_an_approval_answers_its_rules if {
+	sallyport.decision == _clean with input as fixture.changed(_approval(["site.mine"])) with sallyport.site as _asking
+}
+
+test_an_approval_answers_no_other_rule if {
+	given := fixture.changed(_approval(["site.other"]))
+	decision := sallyport.decision with input as given with sallyport.site as _asking
+	decision == object.union(_clean, {"allow": false, "asks": [_ask]})
+}
+
+test_an_approval_lifts_no_denial if {
+	given := fixture.changed(_approval(["site.mine"]))
+	decision := sallyport.decision with input as given with sallyport.site as {"mine": {"ask": {"why?"}, "deny": {"why?"}}}
+	decision == object.union(_clean, {"allow": false, "violations": [_ask]})
+}
+
+test_an_ask_in_warn_mode_only_warns if {
+	decision := sallyport.decision with input as fixture.run
+		with sallyport.site as _asking
+		with data.config.modes as {"site.mine": "warn"}
+	decision == object.union(_clean, {"warnings": [_ask]})
+}
+
+test_an_exception_waives_an_ask if {
+	decision := sallyport.decision with input as fixture.run
+		with sallyport.site as _asking
+		with data.config.exceptions as [_exception("site.mine")]
+	decision == object.union(_clean, {"exceptions": [_exception("site.mine")]})
+}
