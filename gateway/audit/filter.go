@@ -139,7 +139,7 @@ func (f *Filter) set(name, value string, now time.Time) (err error) {
 		f.Verdict, err = oneOf(value, VerdictAllow, VerdictDeny)
 	case "kind":
 		f.Kind, err = oneOf(value, KindDecision, KindOutcome, KindChunk, KindPredicate, KindRefusal, KindShadow, KindDisk, KindPolicy, KindTrust,
-			KindConfig, KindToken, KindKey, KindContract, KindValidation, KindAccess, KindErasure)
+			KindConfig, KindToken, KindSuspension, KindSandbox, KindKey, KindContract, KindValidation, KindAccess, KindErasure)
 	case "image", "policy":
 		*field, err = parseDigest(value)
 	case "door", "action", "status":

@@ -24,6 +24,8 @@ const (
 	KindTrust      = "trust"      // image trust changed
 	KindConfig     = "config"     // a gateway started with this configuration
 	KindToken      = "token"      // a token was made or revoked
+	KindSuspension = "suspension" // a principal was suspended or resumed
+	KindSandbox    = "sandbox"    // an admin deleted or inspected anyone's sandbox or snapshot; Parent is its decision
 	KindKey        = "key"        // the log began, or its key changed
 	KindContract   = "contract"   // the contracts changed
 	KindValidation = "validation" // a contract's verdict
@@ -50,6 +52,18 @@ const (
 	ActionReplay = "replay" // the inputs of many decisions
 	ActionExport = "export"
 	ActionBackup = "backup"
+)
+
+// The actions of a suspension record.
+const (
+	ActionSuspend = "suspend"
+	ActionResume  = "resume"
+)
+
+// The actions of a sandbox record.
+const (
+	ActionDelete  = "delete"
+	ActionChanges = "changes" // the list follows as the chunks of [PayloadChanges]
 )
 
 // The actions of an erasure.

@@ -55,9 +55,10 @@ type Pool interface {
 	Discard(sandbox runner.Sandbox)
 }
 
-// Tokens says whether a token is still valid.
+// Tokens says who may still act. See [auth.Tokens].
 type Tokens interface {
-	Live(ctx context.Context, tokenID string) error
+	Live(ctx context.Context, who auth.Principal) error
+	Suspensions(ctx context.Context) ([]auth.Suspension, error)
 }
 
 // Options configures a gate.

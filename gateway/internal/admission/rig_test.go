@@ -36,6 +36,8 @@ type rig struct {
 	t        *testing.T
 	revision atomic.Pointer[policies.Revision]
 	revoked  atomic.Bool
+	// suspended names the one principal that is, if any.
+	suspended atomic.Pointer[string]
 	// recorded is what the log says that every principal has added to it.
 	recorded atomic.Int64
 	spool    string
@@ -104,7 +106,17 @@ func (r *rig) Append(_ context.Context, entry ledger.Entry) (audit.Receipt, erro
 	return audit.Receipt{}, nil
 }
 
-func (r *rig) Live(context.Context, string) error {
+func (r *rig) Suspensions(context.Context) ([]auth.Suspension, error) {
+	if name := r.suspended.Load(); name != nil {
+		return []auth.Suspension{{Principal: *name}}, nil
+	}
+	return nil, nil
+}
+
+func (r *rig) Live(_ context.Context, who auth.Principal) error {
+	if name := r.suspended.Load(); name != nil && *name == who.Name {
+		return auth.ErrSuspended
+	}
 	if r.revoked.Load() {
 		return auth.ErrRevoked
 	}

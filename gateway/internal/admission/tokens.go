@@ -2,7 +2,6 @@ package admission
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -13,14 +12,10 @@ import (
 // tokenCheckInterval bounds how long a container outlives its token.
 const tokenCheckInterval = 200 * time.Millisecond
 
-// TokenEnded reports whether a principal's token is revoked or has expired.
+// TokenEnded reports whether a principal's token is revoked or has expired, or the principal is suspended.
 // It is false when the store is down, since nothing new can be admitted then anyway.
 func (g *Gate) TokenEnded(ctx context.Context, who auth.Principal) bool {
-	if who.Token == "" {
-		return false
-	}
-	err := g.options.Tokens.Live(ctx, who.Token)
-	return errors.Is(err, auth.ErrRevoked) || errors.Is(err, auth.ErrExpired) || errors.Is(err, auth.ErrUnknown)
+	return who.Token != "" && auth.Ended(g.options.Tokens.Live(ctx, who))
 }
 
 // endRevoked ends the containers of tokens that were revoked, by this process or another, or that have expired.

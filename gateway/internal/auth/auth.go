@@ -4,9 +4,11 @@
 // revoked in the same transaction as its log record. Nothing is cached, so a
 // revocation by any process applies to the very next request. An OpenID Connect
 // issuer's token is stored nowhere and cannot be revoked; it is valid until it expires.
+// A suspension is stored and read in the same way, and stops a principal whatever token it holds.
 package auth
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/subtle"
@@ -60,11 +62,16 @@ type Tokens struct {
 func New(l *ledger.Ledger) *Tokens { return &Tokens{ledger: l} }
 
 // Authenticate returns the holder of a secret. An error that is not one of this
-// package's means that the store could not be read.
+// package's means that the store could not be read. With [ErrSuspended] it still
+// returns the holder, so that the refusal can be recorded in its name.
 func (t *Tokens) Authenticate(ctx context.Context, secret string) (Principal, error) {
 	rest, ok := strings.CutPrefix(secret, secretPrefix)
 	if !ok {
-		return t.issuers.authenticate(ctx, secret)
+		who, err := t.issuers.authenticate(ctx, secret)
+		if err != nil {
+			return Principal{}, err
+		}
+		return who, t.checkSuspension(ctx, who.Name)
 	}
 	if len(secret) > maxSecretBytes {
 		return Principal{}, ErrUnknown
@@ -84,19 +91,32 @@ func (t *Tokens) Authenticate(ctx context.Context, secret string) (Principal, er
 	if err != nil {
 		return Principal{}, err
 	}
-	return Principal{Name: row.Name, Role: row.Role, Labels: labels, Token: row.ID}, nil
+	return Principal{Name: row.Name, Role: row.Role, Labels: labels, Token: row.ID}, suspensionOf(row)
 }
 
-// Live returns nil if the token with this id has not expired or been revoked.
-func (t *Tokens) Live(ctx context.Context, tokenID string) error {
-	if strings.HasPrefix(tokenID, oidcPrefix) {
-		return checkOIDCExpiry(tokenID, t.ledger.Now())
+// Live returns nil if a principal may still act with the token that it presented: the token has not expired or
+// been revoked, and the principal is not suspended. It reads who.Name and who.Token, and makes one query.
+// A principal with no token, such as a local command's, can only be suspended.
+func (t *Tokens) Live(ctx context.Context, who Principal) error {
+	if who.Token == "" {
+		return t.checkSuspension(ctx, who.Name)
 	}
-	row, err := t.find(ctx, tokenID)
+	if strings.HasPrefix(who.Token, oidcPrefix) {
+		if err := checkOIDCExpiry(who.Token, t.ledger.Now()); err != nil {
+			return err
+		}
+		return t.checkSuspension(ctx, who.Name)
+	}
+	row, err := t.find(ctx, who.Token)
 	if err != nil {
 		return err
 	}
-	return t.live(row)
+	return cmp.Or(t.live(row), suspensionOf(row))
+}
+
+// Ended reports whether an error of [Tokens.Live] is its answer, and not a failure to read the store.
+func Ended(err error) bool {
+	return errors.Is(err, ErrRevoked) || errors.Is(err, ErrExpired) || errors.Is(err, ErrUnknown) || errors.Is(err, ErrSuspended)
 }
 
 func (t *Tokens) find(ctx context.Context, id string) (store.Token, error) {

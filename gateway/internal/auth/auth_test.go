@@ -79,7 +79,7 @@ func TestExpiry(t *testing.T) {
 	secret, token := create(t, tokens, CreateOptions{Name: "ci", Role: RoleAgent, TTL: time.Hour})
 	for after, want := range map[time.Duration]error{time.Hour - time.Microsecond: nil, time.Hour: ErrExpired} {
 		now = token.Created.Add(after)
-		if _, err := tokens.Authenticate(t.Context(), secret); !errors.Is(err, want) || !errors.Is(tokens.Live(t.Context(), token.ID), want) {
+		if _, err := tokens.Authenticate(t.Context(), secret); !errors.Is(err, want) || !errors.Is(tokens.Live(t.Context(), Principal{Name: token.Name, Token: token.ID}), want) {
 			t.Errorf("after %v: got %v, want %v", after, err, want)
 		}
 	}

@@ -197,11 +197,11 @@ func TestIssuedTokenEndsAtItsExpiry(t *testing.T) {
 	token := issuer.Token(object{"exp": r.ledger.Now().Unix() + 60})
 	id := r.expect(token, nil).Token
 	r.pass(59 * time.Second)
-	if err := r.Live(t.Context(), id); err != nil {
+	if err := r.Live(t.Context(), Principal{Token: id}); err != nil {
 		t.Error(err)
 	}
 	r.pass(time.Second)
-	if err := r.Live(t.Context(), id); !errors.Is(err, ErrExpired) {
+	if err := r.Live(t.Context(), Principal{Token: id}); !errors.Is(err, ErrExpired) {
 		t.Error(err)
 	}
 	r.expect(token, ErrExpired)

@@ -17,6 +17,7 @@ var logTables = [][2]string{
 	{"terms", "term, block, bits"},
 	{"unfinished", "id"},
 	{"cursors", "name, seq"},
+	{"suspensions", "principal, reason, suspended_by, since"},
 	{"tokens", "id, hash, name, role, labels, created, expires, revoked"},
 	{"marks", "mark, id, expires"},
 }

@@ -11,13 +11,16 @@ type Token struct {
 	// Labels is a JSON object.
 	Labels                    string
 	Created, Expires, Revoked int64
+	// Suspended says that its principal is. It is read with the token, so that a request needs one query.
+	Suspended bool
 }
 
 func (t *Token) fields() []any {
-	return []any{&t.ID, &t.Hash, &t.Name, &t.Role, &t.Labels, &t.Created, &t.Expires, &t.Revoked}
+	return []any{&t.ID, &t.Hash, &t.Name, &t.Role, &t.Labels, &t.Created, &t.Expires, &t.Revoked, &t.Suspended}
 }
 
-const selectTokens = "SELECT id, hash, name, role, labels, created, expires, revoked FROM tokens "
+const selectTokens = `SELECT id, hash, name, role, labels, created, expires, revoked,
+	EXISTS (SELECT 1 FROM suspensions WHERE principal = tokens.name) FROM tokens `
 
 // Token returns the token with this id, or [ErrNotFound].
 func (q Queries) Token(ctx context.Context, id string) (t Token, err error) {
