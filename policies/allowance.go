@@ -46,6 +46,8 @@ type Allowance struct {
 	Ports bool `json:"ports"`
 	// Strict says that its requests must set their limits and hardening explicitly.
 	Strict bool `json:"strict"`
+	// Budgets are its own, and those that it shares with the other holders of a label. Each must have room.
+	Budgets []Budget `json:"budgets,omitempty"`
 }
 
 // Limits are the quantities of a profile, or the ceilings on them.

@@ -25,7 +25,7 @@ type engine struct {
 	timeout, maxWait time.Duration
 	slots            chan struct{}
 
-	profile, decision, allowance entryPoint
+	profile, decision, allowance, overBudget entryPoint
 }
 
 type entryPoint struct {
@@ -48,6 +48,7 @@ func newEngine(compiler *ast.Compiler, dataJSON string) (*engine, error) {
 		"data.sallyport.profile":         &e.profile,
 		"data.sallyport.decision":        &e.decision,
 		"data.sallyport.terms.allowance": &e.allowance,
+		"data.sallyport.over_budget":     &e.overBudget,
 	} {
 		entry.name = name
 		if entry.query, err = compiler.QueryCompiler().Compile(ast.MustParseBody(name + " = " + string(resultVar))); err != nil {

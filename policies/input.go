@@ -213,6 +213,8 @@ type Usage struct {
 	// Containers counts runs in progress and long-lived sandboxes.
 	Containers  int64 `json:"containers"`
 	MemoryBytes int64 `json:"memory_bytes"`
+	// Budgets has what is spent of each [Budget] that applies. Spending that is not listed is unknown.
+	Budgets []Spent `json:"budgets,omitempty"`
 }
 
 // Host is what policy needs to know about the gateway's machine.

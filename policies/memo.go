@@ -44,10 +44,11 @@ type memoRule struct {
 // worthCaching picks the rules that do much work on few parts of the input. None of them leads to a site's rule.
 func worthCaching(ref ast.Ref) bool {
 	switch strings.TrimPrefix(ref.String(), "data.sallyport.") {
-	case "profile", "_choice", "_defaults", "_builds_by_program", "_builtin", "terms.own", "terms.profiles", "terms.fallback":
+	case "profile", "_choice", "_defaults", "_builds_by_program", "_builtin", "terms.own", "terms.profiles", "terms.fallback", "terms.budgets":
 		return true
 	}
-	return ref[len(ref)-1].Equal(ast.StringTerm("deny"))
+	// What the metered rules read changes with every request, so their values would only push others out.
+	return ref[len(ref)-1].Equal(ast.StringTerm("deny")) && !strings.HasPrefix(ref.String(), "data.sallyport.metered.")
 }
 
 func newMemo(compiler *ast.Compiler) *memo {

@@ -86,7 +86,7 @@ func (r *Revision) FixedRuleIDs() map[string]bool {
 	ids := map[string]bool{RuleError: true, ruleInput: true}
 	for _, module := range r.engine.compiler.Modules {
 		path := strings.TrimPrefix(module.Package.Path.String(), "data.sallyport.")
-		for _, group := range []string{"rules.", "optional."} {
+		for _, group := range []string{"rules.", "optional.", "metered."} {
 			if id, ok := strings.CutPrefix(path, group); ok {
 				ids[id] = true
 			}

@@ -100,6 +100,14 @@ type principalSettings struct {
 	Mounts           []string         `yaml:"mounts" parse:"host path" json:"mounts,omitzero"`
 	Egress           []string         `yaml:"egress" parse:"egress" json:"egress,omitzero"`
 	PrivateAddresses []string         `yaml:"private_addresses" parse:"address range" json:"private_addresses,omitzero"`
+	Budget           *budgetSettings  `yaml:"budget" json:"budget,omitzero"`
+}
+
+type budgetSettings struct {
+	Runs        *int64 `yaml:"runs" parse:"count or 0" json:"runs,omitzero"`
+	CPUTime     *int64 `yaml:"cpu_time" parse:"duration or 0" json:"cpu_time_ms,omitzero"`
+	EgressBytes *int64 `yaml:"egress_bytes" parse:"size or 0" json:"egress_bytes,omitzero"`
+	Per         int64  `yaml:"per" parse:"period" json:"per_ms,omitzero"`
 }
 
 type exceptionSettings struct {
@@ -160,7 +168,7 @@ type knownRules map[string]string
 func (rules knownRules) parseID(id string) (any, error) {
 	lower := strings.ToLower(id)
 	family, name, _ := strings.Cut(lower, ".")
-	for _, folder := range []string{"rules", "optional"} {
+	for _, folder := range []string{"rules", "optional", "metered"} {
 		_, found := rules[fmt.Sprintf("%s%s/%s/%s/%s.rego", source.BuiltinPrefix, folder, family, name, name)]
 		if found || slices.Contains(neverRelaxed(), lower) { // policy.input has no file of its own.
 			return lower, nil

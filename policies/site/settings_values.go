@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -39,6 +40,7 @@ func settingParsers(rules knownRules) map[string]datafile.Parser {
 		"count or 0":    quantity(parseCount, 0),
 		"open files":    quantity(parseCount, 8),
 		"cpus":          quantity(parseCPUs, 10),
+		"period":        parsePeriod,
 		"rate":          parseRate,
 		"text":          datafile.AnyText,
 		"name":          datafile.ParseName,
@@ -78,6 +80,16 @@ func parseDisk(text string) (any, error) {
 		return size, nil
 	}
 	return quantity(policies.ParseSize, 16<<20)(text)
+}
+
+// parsePeriod reads the length of a budget's period.
+func parsePeriod(text string) (any, error) {
+	named := map[string]string{"minute": "1m", "hour": "1h", "day": "1d", "week": "7d"}
+	ms, err := policies.ParseDuration(cmp.Or(named[strings.ToLower(text)], text))
+	if err != nil || ms == 0 || ms%1000 != 0 || ms > (366*24*time.Hour).Milliseconds() {
+		return nil, fmt.Errorf(`%.64q is not a period; write minute, hour, day, week, or whole seconds up to a year, such as "12h" or "30d"`, text)
+	}
+	return ms, nil
 }
 
 // buildCommand is written as "npm run build", or as a list of those words.

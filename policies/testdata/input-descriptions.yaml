@@ -159,6 +159,14 @@ command.truncated: Whether the command is over a parsing limit, so that the list
 input.usage: What the principal is already using, without this request.
 usage.containers: Its runs in progress and its sandboxes.
 usage.memory_bytes: The memory that is reserved for those containers.
+usage.budgets: What is spent of each [budget](budgets.md) that applied to it, in the present period. Spending that is not listed is unknown.
+usage.budgets.label: The `key=value` whose holders share the budget. It is absent for the principal's own.
+usage.budgets.per_ms: The length of the period.
+usage.budgets.runs: The programs that were started.
+usage.budgets.cpu_time_ms: The CPU time that containers used.
+usage.budgets.egress_bytes: The bytes that outbound connections sent and received.
+usage.budgets.since: When the first of this was counted, in RFC 3339 and UTC. Nothing is counted while no budget applies, so earlier spending is unknown.
+usage.budgets.resets: When the period ends, in RFC 3339 and UTC.
 
 input.host: Facts about the gateway's machine and back end.
 host.state_dir: The gateway's state folder, with symbolic links resolved.

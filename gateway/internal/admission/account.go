@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
 )
@@ -36,12 +37,12 @@ type account struct {
 
 	starting sync.Mutex
 	// elsewhere is the principal's usage on other replicas when the current start began.
-	elsewhere policies.Usage
+	elsewhere store.Usage
 	// unpublished says that the last update to the peers failed.
 	unpublished bool
 
 	mu    sync.Mutex
-	usage policies.Usage
+	usage store.Usage
 	// sandboxBytes is the part of the usage's memory that long-lived sandboxes hold.
 	sandboxBytes int64
 	requests     *rate.Limiter
@@ -84,7 +85,7 @@ func (a *account) idle(now time.Time) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	full := func(l *rate.Limiter) bool { return l == nil || l.TokensAt(now) >= float64(l.Burst()) }
-	return a.usage == policies.Usage{} && a.spooledBytes.Load() == 0 && !a.unpublished && full(a.requests) && full(a.refusals)
+	return a.usage == store.Usage{} && a.spooledBytes.Load() == 0 && !a.unpublished && full(a.requests) && full(a.refusals)
 }
 
 // checkRate enforces a principal's rate limit and log budget, and returns its allowance.
@@ -110,7 +111,7 @@ func (g *Gate) checkRate(ctx context.Context, who auth.Principal, a *account) (p
 }
 
 // Usage is a principal's current containers and memory, through every door.
-func (g *Gate) Usage(who auth.Principal) policies.Usage {
+func (g *Gate) Usage(who auth.Principal) store.Usage {
 	return g.account(who.Name).held()
 }
 

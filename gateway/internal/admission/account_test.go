@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
@@ -243,7 +244,7 @@ func TestMemoryQuota(t *testing.T) {
 		refused(600, 429, 0)
 		sandbox.release()
 
-		g.account("agent").elsewhere = policies.Usage{Containers: 1, MemoryBytes: 600 * mib}
+		g.account("agent").elsewhere = store.Usage{Containers: 1, MemoryBytes: 600 * mib}
 		refused(600, 429, 0)
 		if _, err := start(424, false); err != nil {
 			t.Fatal(err)

@@ -11,6 +11,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/signing"
@@ -102,7 +103,7 @@ func (r *evaluation) inherit(c *Container) {
 // It returns false if the gateway has no capacity yet.
 func (g *Gate) decide(ctx context.Context, r *evaluation, claim *claim) (settled bool, err error) {
 	var overloaded error
-	err = claim.account.withUsage(ctx, r.startsContainer(), func(elsewhere policies.Usage) {
+	err = claim.account.withUsage(ctx, r.startsContainer(), func(elsewhere store.Usage) {
 		r.at = g.options.Now().UTC()
 		r.input.Time = r.at.Format(time.RFC3339Nano)
 		here := claim.othersUsage()

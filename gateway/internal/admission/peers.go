@@ -4,23 +4,23 @@ import (
 	"context"
 	"maps"
 
-	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 )
 
 // Peers shares each principal's usage among replicas.
 type Peers interface {
-	UsageElsewhere(ctx context.Context, principal string) (policies.Usage, error)
+	UsageElsewhere(ctx context.Context, principal string) (store.Usage, error)
 	// Reserve publishes what decide returns, under a lock on that principal that all replicas share.
-	Reserve(ctx context.Context, principal string, decide func(elsewhere policies.Usage) (here policies.Usage)) error
-	Publish(principal string, here policies.Usage) error
-	Published(ctx context.Context) (map[string]policies.Usage, error)
+	Reserve(ctx context.Context, principal string, decide func(elsewhere store.Usage) (here store.Usage)) error
+	Publish(principal string, here store.Usage) error
+	Published(ctx context.Context) (map[string]store.Usage, error)
 }
 
 // withUsage calls decide with what the principal holds on other replicas. For a start, no other
 // start of this principal's, here or there, comes between reading its usage and adding to it.
-func (a *account) withUsage(ctx context.Context, starts bool, decide func(elsewhere policies.Usage)) error {
+func (a *account) withUsage(ctx context.Context, starts bool, decide func(elsewhere store.Usage)) error {
 	if !starts {
-		var elsewhere policies.Usage
+		var elsewhere store.Usage
 		if a.peers != nil {
 			var err error
 			if elsewhere, err = a.peers.UsageElsewhere(ctx, a.name); err != nil {
@@ -38,10 +38,10 @@ func (a *account) withUsage(ctx context.Context, starts bool, decide func(elsewh
 	a.starting.Lock()
 	defer a.starting.Unlock()
 	if a.peers == nil {
-		decide(policies.Usage{})
+		decide(store.Usage{})
 		return nil
 	}
-	err := a.peers.Reserve(ctx, a.name, func(elsewhere policies.Usage) policies.Usage {
+	err := a.peers.Reserve(ctx, a.name, func(elsewhere store.Usage) store.Usage {
 		a.elsewhere = elsewhere
 		decide(elsewhere)
 		return a.held()
@@ -50,7 +50,7 @@ func (a *account) withUsage(ctx context.Context, starts bool, decide func(elsewh
 	return err
 }
 
-func (a *account) held() policies.Usage {
+func (a *account) held() store.Usage {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.usage

@@ -7,8 +7,8 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
-	"github.com/sallyport-dev/sallyport/policies"
 )
 
 // waitBehind fills a gateway of one container, and starts a second request. Result returns how that ended, and when.
@@ -45,7 +45,7 @@ func TestAQueuedRequestGivesUpUnrecorded(t *testing.T) {
 		_, result := waitBehind(r)
 		waited, err := result()
 		wantProblem(t, err, 503, "overloaded")
-		if usage := r.gate.Usage(caller("second").Principal); waited != queueWait || usage != (policies.Usage{}) {
+		if usage := r.gate.Usage(caller("second").Principal); waited != queueWait || usage != (store.Usage{}) {
 			t.Errorf("it waited %v, and still uses %+v", waited, usage)
 		}
 		r.want(t)

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
@@ -60,7 +61,7 @@ type claim struct {
 	diskQuota, diskBytes int64
 
 	// usage is what it has added to the account, and held says that room has reserved that much capacity.
-	usage policies.Usage
+	usage store.Usage
 	room  *Reservation
 	held  bool
 	// refusal says why the request must not wait for room.
@@ -69,12 +70,12 @@ type claim struct {
 	turn *Reservation
 }
 
-func (c *claim) othersUsage() policies.Usage {
+func (c *claim) othersUsage() store.Usage {
 	total := c.account.held()
-	return policies.Usage{Containers: total.Containers - c.usage.Containers, MemoryBytes: total.MemoryBytes - c.usage.MemoryBytes}
+	return store.Usage{Containers: total.Containers - c.usage.Containers, MemoryBytes: total.MemoryBytes - c.usage.MemoryBytes}
 }
 
-func (c *claim) setUsage(usage policies.Usage) {
+func (c *claim) setUsage(usage store.Usage) {
 	c.account.mu.Lock()
 	defer c.account.mu.Unlock()
 	c.account.usage.Containers += usage.Containers - c.usage.Containers
@@ -92,11 +93,11 @@ func (c *claim) reserve(memory int64) bool {
 		return true
 	}
 	c.releaseCapacity()
-	c.setUsage(policies.Usage{})
+	c.setUsage(store.Usage{})
 	if c.refusal = c.checkSize(memory); c.refusal != nil {
 		return false
 	}
-	c.setUsage(policies.Usage{Containers: 1, MemoryBytes: memory})
+	c.setUsage(store.Usage{Containers: 1, MemoryBytes: memory})
 	c.room = c.capacity.reservation(c.account.name)
 	// Other replicas count this claim from now on, so together they never pass the quota.
 	c.room.share = amount{unlimited, c.quota - c.account.elsewhere.MemoryBytes}
@@ -138,8 +139,8 @@ func (c *claim) releaseCapacity() {
 func (c *claim) release() {
 	c.releaseCapacity()
 	c.releaseDisk()
-	if c.usage != (policies.Usage{}) {
-		c.setUsage(policies.Usage{})
+	if c.usage != (store.Usage{}) {
+		c.setUsage(store.Usage{})
 		c.account.publish(false)
 	}
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
-	"github.com/sallyport-dev/sallyport/policies"
 )
 
 // Peer is another replica.
@@ -106,30 +105,24 @@ func (r *Replica) SandboxesElsewhere(ctx context.Context, principal string) ([]c
 }
 
 // UsageElsewhere returns what a principal is using on the other replicas.
-func (r *Replica) UsageElsewhere(ctx context.Context, principal string) (policies.Usage, error) {
+func (r *Replica) UsageElsewhere(ctx context.Context, principal string) (store.Usage, error) {
 	elsewhere, err := r.member.UsageElsewhere(ctx, principal)
-	return policies.Usage(elsewhere), unavailable(err)
+	return elsewhere, unavailable(err)
 }
 
 // Reserve calls decide with what a principal is using elsewhere, and publishes what it
 // returns. No other Reserve for that principal, on any replica, comes between.
-func (r *Replica) Reserve(ctx context.Context, principal string, decide func(elsewhere policies.Usage) (here policies.Usage)) error {
-	return unavailable(r.member.UpdateUsage(ctx, principal, func(elsewhere store.Usage) store.Usage {
-		return store.Usage(decide(policies.Usage(elsewhere)))
-	}))
+func (r *Replica) Reserve(ctx context.Context, principal string, decide func(elsewhere store.Usage) (here store.Usage)) error {
+	return unavailable(r.member.UpdateUsage(ctx, principal, decide))
 }
 
 // Publish stores what a principal is using on this replica, for the others to read.
-func (r *Replica) Publish(principal string, here policies.Usage) error {
-	return unavailable(r.member.SetUsage(principal, store.Usage(here)))
+func (r *Replica) Publish(principal string, here store.Usage) error {
+	return unavailable(r.member.SetUsage(principal, here))
 }
 
 // Published returns the usage that this replica last published for each principal.
-func (r *Replica) Published(ctx context.Context) (map[string]policies.Usage, error) {
+func (r *Replica) Published(ctx context.Context) (map[string]store.Usage, error) {
 	stored, err := r.member.UsageByPrincipal(ctx)
-	published := make(map[string]policies.Usage, len(stored))
-	for principal, h := range stored {
-		published[principal] = policies.Usage(h)
-	}
-	return published, unavailable(err)
+	return stored, unavailable(err)
 }

@@ -1,12 +1,13 @@
 # METADATA
 # title: Sallyport
-# description: The two entry points, and how findings become a verdict.
+# description: The entry points, and how findings become a verdict.
 package sallyport
 
 import data.sallyport.exceptions
 import data.sallyport.lib
 import data.sallyport.patch
 import data.sallyport.rules.isolation.enforced
+import data.sallyport.terms
 
 # METADATA
 # description: The second step, which gives the verdict on input.spec.
@@ -52,7 +53,7 @@ never_relaxed := {
 
 _findings := _deny_findings | _ask_findings
 
-_deny_findings := (_builtin | _optional) | _site
+_deny_findings := ((_builtin | _optional) | _metered) | _site
 
 _builtin contains _with_defaults(family, name, finding) if {
 	some family, name, finding
@@ -67,6 +68,22 @@ _optional contains _with_defaults(family, name, finding) if {
 	[family, name] := split(id, ".")
 	some finding in data.sallyport.optional[family][name].deny
 }
+
+# These are apart from _builtin, which is cached as a whole, because what is spent changes with every request.
+_metered contains _with_defaults(family, name, finding) if {
+	count(terms.budgets) > 0
+	some family, name, finding
+	data.sallyport.metered[family][name].deny[finding]
+}
+
+# METADATA
+# description: What the gateway asks about work in progress, which it stops if a budget denies it.
+# entrypoint: true
+over_budget := _reported({finding |
+	some finding in _metered
+	_mode(finding.rule) == "enforce"
+	count(_exceptions_for(finding.rule)) == 0
+})
 
 _site contains _with_defaults("site", name, finding) if {
 	some name, finding

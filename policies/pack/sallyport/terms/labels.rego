@@ -1,6 +1,9 @@
 package sallyport.terms
 
-_labelled := [data.config.labels[concat("=", [key, value])] | some key, value in input.principal.labels]
+_labels := {concat("=", [key, value]) | some key, value in input.principal.labels}
+
+# A label's budget is shared, and so is not among the terms of any one holder.
+_labelled := [object.remove(data.config.labels[label], ["budget"]) | some label in _labels]
 
 # The terms that the principal's labels set. Where several set one, the strictest wins.
 _of_labels := _labelled[0] if {

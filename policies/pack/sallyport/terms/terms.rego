@@ -87,6 +87,7 @@ _isolation_in_data := _strongest(_tiers_in_data(fallback))
 # description: What the gateway tells a principal about itself.
 # entrypoint: true
 allowance := object.union(own, {
+	"budgets": budgets,
 	"profile": fallback,
 	"sandbox_profile": sandbox_fallback,
 	"isolation": _isolation_in_data,
