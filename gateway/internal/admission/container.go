@@ -40,6 +40,7 @@ type Container struct {
 	ctx     context.Context
 	end     context.CancelCauseFunc
 	removed chan struct{}
+	meter   meter
 
 	mu       sync.Mutex
 	calls    int
@@ -147,12 +148,14 @@ func (g *Grant) dropRequest() {
 	r := *g.eval
 	r.req = Request{action: r.req.action}
 	r.env, r.input, r.verdict, r.revision, r.shadow = nil, policies.Input{}, policies.Verdict{}, nil, nil
+	r.budgets.revision, r.budgets.shadow = nil, nil
 	g.eval = &r
 }
 
 // supervise waits for a sandbox to end, then removes it and records why.
 func (g *Grant) supervise(c *Container) {
 	c.end(c.waitForEnd())
+	c.countCPU(lastReadingTimeout, true)
 	if err := c.sandbox.Close(); err != nil {
 		c.gate.options.Logger.Error("a sandbox was not removed; the sweeper will try again", "decision", c.ID, "error", err)
 	}

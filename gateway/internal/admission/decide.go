@@ -32,6 +32,9 @@ type evaluation struct {
 	verdict          policies.Verdict
 	revision, shadow *policies.Revision
 	recorded         audit.Leaf
+	// budgets are the caller's, and runCharges is what the decision adds to them if it starts a program.
+	budgets    budgets
+	runCharges []ledger.Charge
 }
 
 // executes reports whether the request gets a grant.
@@ -102,12 +105,24 @@ func (r *evaluation) inherit(c *Container) {
 // decide evaluates policy and, for an allow, reserves what the container needs.
 // It returns false if the gateway has no capacity yet.
 func (g *Gate) decide(ctx context.Context, r *evaluation, claim *claim) (settled bool, err error) {
+	for {
+		if err := g.readSpending(ctx, r); err != nil {
+			return false, err
+		}
+		// A revision that was loaded meanwhile may have other budgets.
+		if settled, err = g.decideOnUsage(ctx, r, claim); err != nil || r.revision == r.budgets.revision {
+			return settled, err
+		}
+	}
+}
+
+func (g *Gate) decideOnUsage(ctx context.Context, r *evaluation, claim *claim) (settled bool, err error) {
 	var overloaded error
 	err = claim.account.withUsage(ctx, r.startsContainer(), func(elsewhere store.Usage) {
 		r.at = g.options.Now().UTC()
 		r.input.Time = r.at.Format(time.RFC3339Nano)
 		here := claim.othersUsage()
-		r.input.Usage = policies.Usage{Containers: here.Containers + elsewhere.Containers, MemoryBytes: here.MemoryBytes + elsewhere.MemoryBytes}
+		r.input.Usage.Containers, r.input.Usage.MemoryBytes = here.Containers+elsewhere.Containers, here.MemoryBytes+elsewhere.MemoryBytes
 		if overloaded = g.evaluate(ctx, r); overloaded != nil {
 			return
 		}

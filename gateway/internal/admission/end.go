@@ -18,6 +18,8 @@ const (
 	EndRevoked EndReason = "revoked"
 	EndDied    EndReason = "died"
 	EndStopped EndReason = "stopped"
+	// EndBudgetSpent is for a container whose processes went on after a budget of CPU time was used up.
+	EndBudgetSpent EndReason = "budget_spent"
 	// EndSuspended is for the container of a kept disk whose main program has stopped.
 	EndSuspended EndReason = "suspended"
 	// The gateway ends a container for these three; see [runner.EndCause].
@@ -33,6 +35,7 @@ func (r EndReason) Error() string {
 		EndDeleted: "it was deleted", EndExpired: "it reached its ttl", EndIdle: "it was idle for too long",
 		EndRevoked: "its token was revoked or expired", EndDied: "its container died", EndStopped: "the gateway stopped",
 		EndSuspended:     "its main program had stopped",
+		EndBudgetSpent:   "its processes went on after a budget of CPU time was used up",
 		EndLost:          "the replica that ran it was lost",
 		EndUnresponsive:  "it stopped answering the gateway, which removed it",
 		EndProtocolError: "its supervisor broke the protocol, and the gateway removed it",

@@ -20,6 +20,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
@@ -70,7 +71,9 @@ type Options struct {
 	Log    Log
 	// Storage is nil for a gate that only builds policy inputs, and keeps nothing.
 	Storage Storage
-	Backend runner.Backend
+	// Spending is nil for such a gate too. Nothing is then spent of any budget.
+	Spending SpendingStore
+	Backend  runner.Backend
 	// KeptDisks returns [runner.Facts.KeptDisks]. Without Disks, a disk ends with its first container.
 	KeptDisks func() []string
 	Disks     DiskStore
@@ -100,6 +103,7 @@ type Gate struct {
 
 	warnedOfOldGuest sync.Once
 
+	spending   spending
 	diskBudget diskBudget
 	// disksUnchecked says that the back end may have disks that have no record.
 	disksUnchecked atomic.Bool
@@ -128,6 +132,9 @@ func New(options Options) *Gate {
 	g.shadows.room = newScheduler(g.stopping, shadowLimits())
 	g.work.Go(func() { g.every(tokenCheckInterval, g.endRevoked) })
 	g.work.Go(func() { g.every(accountIdleTime, g.dropIdleAccounts) })
+	g.spending.store, g.spending.counters = options.Spending, map[store.Period]*spendingCounter{}
+	g.work.Go(func() { g.every(meterInterval, g.meterContainers) })
+	g.work.Go(func() { g.every(meterInterval, g.syncSpending) })
 	return g
 }
 
@@ -172,6 +179,11 @@ func (g *Gate) Admit(ctx context.Context, who Caller, req Request) (decision.Dec
 	}
 	if err != nil || !e.executes() {
 		claim.release()
+		if errors.Is(err, ledger.ErrNoRunsLeft) {
+			// Nothing was recorded. Policy decides again, and now sees that the runs are spent.
+			claim.turn.Release()
+			return g.Admit(ctx, who, req)
+		}
 		return recorded, nil, err
 	}
 	return recorded, g.grant(e, recorded, claim), nil
@@ -278,17 +290,25 @@ func (g *Gate) problemFor(err error) *problem.Error {
 // Allowance says what policy lets a principal ask for, with the quotas and the least tier that are in effect.
 func (g *Gate) Allowance(ctx context.Context, who auth.Principal) (policies.Allowance, error) {
 	revision, _ := g.options.Policy()
+	allowance, err := allowanceUnder(ctx, revision, who)
+	if err != nil {
+		return allowance, err
+	}
+	allowance.MemoryBytes = cmp.Or(allowance.MemoryBytes, g.options.Capacity.defaultQuota(allowance))
+	allowance.DiskBytes = cmp.Or(allowance.DiskBytes, g.options.Capacity.defaultDiskQuota(allowance))
+	if allowance.Isolation == "" {
+		allowance.Isolation = g.options.Host().Isolation
+	}
+	return allowance, nil
+}
+
+func allowanceUnder(ctx context.Context, revision *policies.Revision, who auth.Principal) (policies.Allowance, error) {
 	allowance, err := revision.Allowance(ctx, principal(who))
 	switch {
 	case errors.Is(err, policies.ErrOverloaded):
 		return allowance, errOverloaded().Because(err)
 	case err != nil:
 		return allowance, problem.New(http.StatusServiceUnavailable, "policy_failed", "policy could not say what this caller may do; tell the gateway's operator").Because(err)
-	}
-	allowance.MemoryBytes = cmp.Or(allowance.MemoryBytes, g.options.Capacity.defaultQuota(allowance))
-	allowance.DiskBytes = cmp.Or(allowance.DiskBytes, g.options.Capacity.defaultDiskQuota(allowance))
-	if allowance.Isolation == "" {
-		allowance.Isolation = g.options.Host().Isolation
 	}
 	return allowance, nil
 }
@@ -299,4 +319,7 @@ func (g *Gate) Close() {
 	g.stop()
 	g.mu.Unlock()
 	g.work.Wait()
+	if err := g.spending.save(g.options.Now()); err != nil {
+		g.options.Logger.Error("the last spending of budgets was not stored", "error", err)
+	}
 }

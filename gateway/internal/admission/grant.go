@@ -135,6 +135,9 @@ func (g *Grant) finish(status string, o outcome) error {
 	gate.options.Metrics.Outcomes.WithLabelValues(r.req.action, status).Inc()
 	entry, payloads := ledger.Entry{Leaf: ledger.Outcome(r.recorded, status), Chunks: o.chunks}, map[string]any{}
 	entry.Leaf.Partial = o.partial
+	if entry.Charges = gate.spending.take(r.budgets, gate.options.Now()); status == audit.StatusNotStarted {
+		entry.Charges = append(entry.Charges, ledger.Refund(r.runCharges)...)
+	}
 	maps.Copy(payloads, o.payloads)
 	// The pool ends a warm container in the background, just before it asks for the next.
 	entry.MayWait = r.req.action == policies.ActionWarm

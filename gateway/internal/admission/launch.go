@@ -52,6 +52,7 @@ func (g *Grant) launch(ctx context.Context, lifetime time.Duration, progress Pro
 	}
 	options.Metrics.Starts.WithLabelValues(kind).Inc()
 	c := g.newContainer(sandbox, warm, lifetime, disk)
+	c.startMeter(true)
 	if err := c.openTunnel(ctx); err != nil {
 		g.abort(c)
 		return nil, err

@@ -32,6 +32,7 @@ func (g *Gate) record(ctx context.Context, r *evaluation) (decision.Decision, er
 	}
 	if r.executes() {
 		entry.IdempotencyKey = r.who.IdempotencyKey
+		entry.Charges = r.runCharges
 	}
 	entry.Leaf.Partial = r.partial()
 	input, err := g.storePredicates(ctx, r.input)
@@ -83,7 +84,7 @@ func (g *Gate) append(ctx context.Context, entry ledger.Entry, payloads map[stri
 		entry.Payloads[name] = data
 	}
 	receipt, err := g.options.Log.Append(context.WithoutCancel(ctx), entry)
-	if err != nil && !errors.Is(err, ledger.ErrDuplicateKey) && !errors.Is(err, ledger.ErrErased) {
+	if err != nil && !errors.Is(err, ledger.ErrDuplicateKey) && !errors.Is(err, ledger.ErrErased) && !errors.Is(err, ledger.ErrNoRunsLeft) {
 		g.options.Metrics.LogFailures.Inc()
 	}
 	return receipt, err
@@ -140,8 +141,9 @@ func (r *evaluation) decision(receipt audit.Receipt) decision.Decision {
 	image, requested := r.input.Image, r.req.Facts
 	return decision.Decision{
 		Verdict: r.verdict, ID: r.id, Action: r.req.action, Policy: r.revision.Digest(), Receipt: receipt.String(),
-		Image:     policies.Image{Repository: image.Repository, Index: image.Index, Manifest: image.Manifest, Config: image.Config},
-		Requested: policies.Request{Limits: requested.Limits, Container: requested.Container},
+		Image:      policies.Image{Repository: image.Repository, Index: image.Index, Manifest: image.Manifest, Config: image.Config},
+		Requested:  policies.Request{Limits: requested.Limits, Container: requested.Container},
+		RetryAfter: r.secondsUntilRoom(),
 	}
 }
 

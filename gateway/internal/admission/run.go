@@ -137,18 +137,23 @@ func (r *Result) addDetail(text string) {
 
 func (c *Container) run(ctx context.Context, program runner.Program, programIO runner.IO) (runner.Result, error) {
 	defer c.gate.options.Metrics.Stage(metrics.StageRun, time.Now())
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	c.startMeter(false)
+	defer c.countCPU(readingTimeout, programIO.Last)
+	defer c.meter.track(cancel)()
 	// When a container dies, the back end reports the cause, such as running out of memory, so do not cancel.
 	defer context.AfterFunc(c.ctx, func() {
 		if !c.Ended().fromBackend() {
-			cancel()
+			cancel(nil)
 		}
 	})()
 	result, err := c.sandbox.Run(ctx, program, programIO)
 	interrupted := result.Status == runner.StatusCancelled || result.Status == runner.StatusFailed
 	if reason := c.Ended(); interrupted && reason != "" && !reason.fromBackend() {
 		result.Status, result.Detail = runner.StatusCancelled, fmt.Sprintf("the sandbox ended, because %v", reason)
+	} else if spent, stopped := errors.AsType[overBudgetError](context.Cause(ctx)); stopped && result.Status == runner.StatusCancelled {
+		result.Status, result.Detail = runner.StatusCPULimit, "the program was stopped by "+spent.Error()
 	}
 	return result, err
 }

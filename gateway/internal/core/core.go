@@ -110,7 +110,7 @@ func (c *Core) openGate(poolSize int, disks admission.DiskStore) error {
 		proxy.Serve(egress.GateOf(gate, container), container.Spec.Program.Egress, listener)
 	}
 	options := admission.Options{
-		Policy: c.policy.current, Host: c.BackendState.current, Images: c.Trust, Log: c.Ledger, Storage: c.Ledger, Backend: c.Backend, Pool: c.pool,
+		Policy: c.policy.current, Host: c.BackendState.current, Images: c.Trust, Log: c.Ledger, Storage: c.Ledger, Spending: c.Ledger, Backend: c.Backend, Pool: c.pool,
 		Tokens: c.Tokens, Tunnel: tunnel, Metrics: c.Metrics, Logger: c.Logger, Now: time.Now,
 		Disks: disks, KeptDisks: func() []string { return c.BackendState.Facts().KeptDisks },
 		Capacity: admission.Capacity{

@@ -14,6 +14,8 @@ const (
 	factsInterval = 5 * time.Second
 	sweepInterval = 30 * time.Second
 	pruneInterval = 6 * time.Hour
+
+	spendingPruneInterval = 10 * time.Minute
 )
 
 // StartHousekeeping starts the background work of a gateway that serves. The process must hold the folder's lock.
@@ -28,6 +30,7 @@ func (c *Core) StartHousekeeping() {
 	c.background.Go(func() { c.reportSweep(c.Backend.RemoveOthers(c.Running)) })
 	c.Every(sweepInterval, func(ctx context.Context) { c.reportSweep(c.Backend.Sweep(ctx, time.Now())) })
 	c.Every(pruneInterval, c.Prune)
+	c.Every(spendingPruneInterval, c.pruneSpending)
 	if c.Replica != nil {
 		c.Every(c.Replica.Interval(), c.Gate.Republish)
 	}
@@ -47,6 +50,12 @@ func (c *Core) Ready(ctx context.Context) error {
 		return errors.Join(runner.ErrUnavailable, err)
 	}
 	return nil
+}
+
+func (c *Core) pruneSpending(ctx context.Context) {
+	if err := c.Ledger.PruneSpending(ctx); err != nil && ctx.Err() == nil {
+		c.Logger.Error("pruning the spending of old periods", "error", err)
+	}
 }
 
 func (c *Core) reportSweep(removed []string, err error) {

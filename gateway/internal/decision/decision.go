@@ -18,6 +18,8 @@ type Decision struct {
 	Image policies.Image
 	// Requested has only the limits and container settings that the caller set. Violations point into them.
 	Requested policies.Request
+	// RetryAfter is the seconds until there is room, for a request that only budgets deny.
+	RetryAfter int
 }
 
 // PinnedImage is a reference to exactly the image that was decided on.

@@ -164,6 +164,8 @@ func (r *rig) Connect(ctx context.Context, connection policies.Connection, relay
 	return nil
 }
 
+func (*rig) Spend(n int) (int, error) { return n, nil }
+
 func (r *rig) Refuse(_ context.Context, refusal *problem.Error) {
 	r.note(&r.records, "refuse %s", refusal.Code)
 }

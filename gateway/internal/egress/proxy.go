@@ -38,6 +38,8 @@ type Gate interface {
 	Preview(ctx context.Context, connection policies.Connection) error
 	// Connect decides and records a connection, and calls relay if it is allowed.
 	Connect(ctx context.Context, connection policies.Connection, relay Relay) error
+	// Spend counts n bytes against the budgets of the container's owner. It returns how many may pass, and an error if no more may.
+	Spend(n int) (int, error)
 	// Refuse records what was turned away before policy saw it.
 	Refuse(ctx context.Context, refusal *problem.Error)
 }
@@ -163,6 +165,8 @@ func (g containerGate) Connect(ctx context.Context, connection policies.Connecti
 	}
 	return grant.Connect(ctx, relay)
 }
+
+func (g containerGate) Spend(n int) (int, error) { return g.container.SpendEgress(n) }
 
 func (g containerGate) Refuse(ctx context.Context, refusal *problem.Error) {
 	_ = g.gate.RefuseIn(ctx, g.container, "egress of "+g.container.ID, refusal) // the program gets its response separately

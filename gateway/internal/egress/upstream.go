@@ -102,23 +102,34 @@ type metered struct {
 
 func (m *metered) Read(p []byte) (int, error) {
 	n, err := m.Conn.Read(p)
-	allowed := m.session.received.take(n)
-	return m.count(&m.received, allowed, allowed < n, err)
+	allowed, refusal := m.take(&m.session.received, n)
+	return m.count(&m.received, allowed, refusal, err)
 }
 
 func (m *metered) Write(p []byte) (int, error) {
-	allowed := m.session.sent.take(len(p))
+	allowed, refusal := m.take(&m.session.sent, len(p))
 	n, err := m.Conn.Write(p[:allowed])
-	return m.count(&m.sent, n, allowed < len(p), err)
+	return m.count(&m.sent, n, refusal, err)
 }
 
-func (m *metered) count(total *atomic.Int64, n int, cut bool, err error) (int, error) {
+// take returns how many of n bytes the container's bound and its owner's budgets let pass, and why the connection must then end.
+func (m *metered) take(bound *byteBudget, n int) (int, error) {
+	within := bound.take(n)
+	allowed, refusal := m.session.gate.Spend(within)
+	bound.left.Add(int64(within - allowed))
+	if refusal == nil && within < n {
+		refusal = errBytesSpent()
+	}
+	return allowed, refusal
+}
+
+func (m *metered) count(total *atomic.Int64, n int, refusal, err error) (int, error) {
 	total.Add(int64(n))
 	if n > 0 {
 		m.idle.Reset(time.Duration(m.session.Settings.Idle))
 	}
-	if cut {
-		err = errBytesSpent()
+	if refusal != nil {
+		err = refusal
 		m.stop(err)
 	}
 	return n, err

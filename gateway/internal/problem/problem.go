@@ -53,7 +53,7 @@ func Denied(d decision.Decision) *Error {
 	for i, violation := range d.Violations {
 		reasons[i] = violation.Rule + ": " + violation.Message
 	}
-	return New(http.StatusForbidden, client.CodeDenied, "policy denied the request: %s", strings.Join(reasons, "; ")).Under(d)
+	return New(http.StatusForbidden, client.CodeDenied, "policy denied the request: %s", strings.Join(reasons, "; ")).Retry(d.RetryAfter).Under(d)
 }
 
 // At names the field at fault.

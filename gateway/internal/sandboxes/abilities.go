@@ -23,6 +23,8 @@ type Abilities struct {
 	// Images are the default one, those signed here, and those that the caller used lately. A registry may have more.
 	Images    []UsableImage      `json:"images"`
 	Allowance policies.Allowance `json:"allowance"`
+	// Usage is what policy sees as input.usage.
+	Usage policies.Usage `json:"usage"`
 }
 
 // UsableImage is an image that verifies, and that policy lets the caller have.
@@ -42,6 +44,9 @@ func (s *Service) Abilities(ctx context.Context, who admission.Caller) (Abilitie
 		Caches:    append([]string{}, slices.Sorted(maps.Keys(s.Parser.Caches))...),
 	}
 	if err != nil || who.Role != auth.RoleAgent && who.Role != auth.RoleAdmin {
+		return abilities, err
+	}
+	if abilities.Usage, err = s.Gate.TotalUsage(ctx, who.Principal); err != nil {
 		return abilities, err
 	}
 	usable, err := s.Gate.UsableImages(ctx, who, s.imageCandidates(who.Name))

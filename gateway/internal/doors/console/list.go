@@ -38,7 +38,7 @@ func choices(query url.Values) []choice {
 		{"door", "Door", "any", []string{"rest", "mcp", "docker", "internal"}},
 		{"status", "Status", "any", []string{
 			"exited", "signaled", "timeout", "cpu_limit", "out_of_memory", "output_limit", "cancelled", "failed", "not_started", audit.StatusUnknown,
-			"done", "deleted", "expired", "idle", "revoked", "died", "unresponsive", "protocol_error", "evicted", "stopped",
+			"done", "deleted", "expired", "idle", "revoked", "died", "unresponsive", "protocol_error", "evicted", "budget_spent", "stopped",
 		}},
 		{"kind", "Kind", audit.KindDecision, []string{
 			anyKind, audit.KindOutcome, audit.KindRefusal, audit.KindShadow, audit.KindDisk, audit.KindValidation, audit.KindPolicy, audit.KindTrust,

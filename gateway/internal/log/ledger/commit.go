@@ -85,6 +85,9 @@ func (l *Ledger) insert(tx *store.Tx, growth *tree.Growth, p *prepared) error {
 	if err := errors.Join(refuseAfterErasure(tx, p), l.refuseDuplicateKey(tx, p)); err != nil || p.refused != nil {
 		return err
 	}
+	if err := refuseOverRunLimit(tx, p); err != nil || p.refused != nil {
+		return err
+	}
 	before := growth.Clone()
 	p.row.Seq = growth.Size()
 	p.row.Hashes = growth.Append(p.hash)
@@ -101,6 +104,9 @@ func (l *Ledger) insert(tx *store.Tx, growth *tree.Growth, p *prepared) error {
 		if err := tx.SetIdempotencyKey(p.idempotencyKey, p.leaf.ID, now.UnixMicro(), now.Add(idempotencyKeyTTL).UnixMicro()); err != nil {
 			return err
 		}
+	}
+	if err := addCharges(tx, p.charges); err != nil {
+		return err
 	}
 	if p.leaf.Executes {
 		err = tx.Start(p.leaf.ID)

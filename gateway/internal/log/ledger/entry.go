@@ -35,6 +35,8 @@ type Entry struct {
 	Payloads map[string][]byte
 	// IdempotencyKey, if set, commits with the record. A later entry with the same key gets [ErrDuplicateKey].
 	IdempotencyKey []byte
+	// Charges commit with the record, or not at all.
+	Charges []Charge
 	// Chunks are committed together with the record, before it.
 	Chunks []Entry
 	// UseReserve lets a record use the disk space reserved for outcomes. It is for the output of runs in progress.
@@ -81,6 +83,7 @@ type prepared struct {
 	hash           tlog.Hash
 	terms          []string
 	idempotencyKey []byte
+	charges        []Charge
 	// useReserve says that a nearly full disk does not refuse it.
 	useReserve bool
 	// refused is set by the writer when it leaves this entry out of a commit.
@@ -96,6 +99,7 @@ func (p *prepared) storedBytes() int {
 
 func (l *Ledger) prepare(e Entry) (p *prepared, err error) {
 	p = &prepared{leaf: e.Leaf, idempotencyKey: e.IdempotencyKey}
+	p.charges = e.Charges
 	leaf := &p.leaf
 	if leaf.Kind == "" {
 		return nil, errors.New("a record needs a kind")

@@ -106,7 +106,7 @@ type pendingOutcomes struct {
 // despite the error. Its caller started nothing, so its outcome is "not started".
 func (o *pendingOutcomes) add(e Entry) {
 	if e.Leaf.Executes {
-		e = Entry{Leaf: Outcome(e.Leaf, audit.StatusNotStarted)}
+		e = Entry{Leaf: Outcome(e.Leaf, audit.StatusNotStarted), Charges: Refund(e.Charges)}
 	} else if e.Leaf.Kind != audit.KindOutcome {
 		return
 	}

@@ -11,6 +11,7 @@ import (
 // logTables are the tables that both databases have, but for head, with their columns.
 var logTables = [][2]string{
 	{"identity", "origin"},
+	{"spending", spendingColumns},
 	{"records", "seq, id, secret, hashes, leaf"},
 	{"payloads", "seq, body"},
 	{"blocks", "block, earliest, latest, summary"},

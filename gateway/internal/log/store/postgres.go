@@ -20,7 +20,7 @@ import (
 
 const (
 	// postgresSchema is the number of PostgreSQL's last migration.
-	postgresSchema = 3
+	postgresSchema = 4
 	connectTimeout = 5 * time.Second
 	// callTimeout bounds one round trip, a wait for the log's lock included.
 	callTimeout = lockTimeout + 5*time.Second
