@@ -8,6 +8,7 @@ import (
 
 	"github.com/labstack/echo/v4"
 
+	"github.com/sallyport-dev/sallyport/gateway/internal/approvals"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/console"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/docker"
@@ -17,6 +18,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/access"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/forward"
 	"github.com/sallyport-dev/sallyport/gateway/internal/state"
+	"github.com/sallyport-dev/sallyport/gateway/internal/webhook"
 )
 
 func (c *server) openDoors(ctx context.Context) (http.Handler, error) {
@@ -24,6 +26,9 @@ func (c *server) openDoors(ctx context.Context) (http.Handler, error) {
 		return nil, err
 	}
 	if err := c.startAudit(); err != nil {
+		return nil, err
+	}
+	if err := c.startApprovals(); err != nil {
 		return nil, err
 	}
 	if err := c.Service.Restore(ctx, docker.DecodeTemplate); err != nil {
@@ -40,11 +45,11 @@ func (c *server) openDoors(ctx context.Context) (http.Handler, error) {
 		}
 	})
 	handler := rest.New(rest.Options{
-		Service: c.Service, Validator: validator, Idempotency: responses, Router: router, Tokens: c.Tokens, Audit: c.audit,
+		Service: c.Service, Validator: validator, Idempotency: responses, Router: router, Tokens: c.Tokens, Approvals: c.Approvals, Audit: c.audit,
 		Metrics: c.Metrics.Handler(), Ready: c.Ready, Version: Version(), Logger: c.Logger,
 	})
 	handler.Add(mcp.Routes(mcp.Options{
-		Service: c.Service, Router: router, Validator: validator, Version: Version(), Settings: c.Config.MCP, Issuers: c.Config.OIDC,
+		Service: c.Service, Approvals: c.Approvals, Router: router, Validator: validator, Version: Version(), Settings: c.Config.MCP, Issuers: c.Config.OIDC,
 	})...)
 	handler.Add(docker.Route(docker.Options{
 		Service: c.Service, Router: router, Version: Version(), Logger: c.Logger, Arch: func() string { return c.BackendState.Facts().Arch },
@@ -56,7 +61,7 @@ func (c *server) openDoors(ctx context.Context) (http.Handler, error) {
 
 func (c *server) consoleRoutes(router rest.Router) []rest.Route {
 	routes := console.Routes(console.Options{
-		Log: c.audit, Logger: c.Logger, Now: time.Now,
+		Log: c.audit, Approvals: c.Approvals, Logger: c.Logger, Now: time.Now,
 		Authenticate: func(r *http.Request, token string) (auth.Principal, error) {
 			asBearer := &http.Request{Header: http.Header{"Authorization": {"Bearer " + token}}}
 			return rest.Authenticate(asBearer.WithContext(r.Context()), c.Tokens)
@@ -97,6 +102,32 @@ func (c *server) startAudit() error {
 	if keep := c.audit.Retention; keep > 0 {
 		c.onOneReplica("retention", func(ctx context.Context) { c.Ledger.RunRetention(ctx, keep) })
 	}
+	return nil
+}
+
+// startApprovals prunes approvals, and announces those that wait if there is a webhook.
+func (c *server) startApprovals() error {
+	c.Every(approvals.PruneInterval, func(ctx context.Context) {
+		if err := c.Approvals.Prune(ctx); err != nil && ctx.Err() == nil {
+			c.Logger.Debug("approvals were not pruned", "error", err)
+		}
+	})
+	settings := c.Config.Approvals
+	if settings.Webhook.URL == "" {
+		return nil
+	}
+	sink, err := webhook.New(settings.Webhook.URL, c.Path(settings.Webhook.TokenFile), c.Path(settings.Webhook.CAFile))
+	if err != nil {
+		return fmt.Errorf("approvals.webhook: %w", err)
+	}
+	c.onOneReplica("approvals webhook", func(ctx context.Context) {
+		sink.Deliver(ctx, time.Second, func(ctx context.Context) (more bool, err error) {
+			if more, err = c.Approvals.Announce(ctx, sink, settings.GatewayURL); err != nil && ctx.Err() == nil {
+				c.Logger.Warn("cannot announce a waiting approval; it will be tried again", "error", err)
+			}
+			return more, err
+		})
+	})
 	return nil
 }
 

@@ -31,6 +31,8 @@ type Filter struct {
 	// Rule matches a rule that denied or warned, and Exception one that was used.
 	Rule      string
 	Exception string
+	// Approval matches each step of an approval: the decisions that asked, the answer and the decision that used it.
+	Approval string
 	// Image and Policy are digests.
 	Image  string
 	Policy string
@@ -65,7 +67,7 @@ func (f *Filter) text() map[string]*string {
 	return map[string]*string{
 		"kind": &f.Kind, "principal": &f.Principal, "door": &f.Door, "action": &f.Action, "verdict": &f.Verdict,
 		"rule": &f.Rule, "exception": &f.Exception, "image": &f.Image, "policy": &f.Policy, "parent": &f.Parent,
-		"status": &f.Status, "cursor": &f.Cursor,
+		"approval": &f.Approval, "status": &f.Status, "cursor": &f.Cursor,
 	}
 }
 
@@ -138,7 +140,7 @@ func (f *Filter) set(name, value string, now time.Time) (err error) {
 	case "verdict":
 		f.Verdict, err = oneOf(value, VerdictAllow, VerdictDeny)
 	case "kind":
-		f.Kind, err = oneOf(value, KindDecision, KindOutcome, KindChunk, KindPredicate, KindRefusal, KindShadow, KindDisk, KindPolicy, KindTrust,
+		f.Kind, err = oneOf(value, KindDecision, KindOutcome, KindChunk, KindPredicate, KindRefusal, KindShadow, KindApproval, KindDisk, KindPolicy, KindTrust,
 			KindConfig, KindToken, KindSuspension, KindSandbox, KindKey, KindContract, KindValidation, KindAccess, KindErasure)
 	case "image", "policy":
 		*field, err = parseDigest(value)

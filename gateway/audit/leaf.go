@@ -8,7 +8,7 @@ import (
 )
 
 // LeafVersion is the format version of new leaves. Version 1 lacks [Leaf.DryRun],
-// [Leaf.Partial], chunks and predicates, and is otherwise the same.
+// [Leaf.Partial], approvals, chunks and predicates, and is otherwise the same.
 const LeafVersion = 2
 
 // The kinds of record.
@@ -19,6 +19,7 @@ const (
 	KindPredicate  = "predicate"  // an attestation's predicate, stored once for all decisions that saw it
 	KindRefusal    = "refusal"    // a known caller's request that never reached policy
 	KindShadow     = "shadow"     // a candidate policy disagreed; Parent is the decision
+	KindApproval   = "approval"   // a person's answer; Parent is the decision that asked for it
 	KindDisk       = "disk"       // a snapshot, or the disk of a suspended sandbox, was removed; Parent is its decision
 	KindPolicy     = "policy"     // a revision became active, or was rejected
 	KindTrust      = "trust"      // image trust changed
@@ -37,6 +38,12 @@ const (
 const (
 	VerdictAllow = "allow"
 	VerdictDeny  = "deny"
+)
+
+// The actions of an approval record.
+const (
+	ActionApprove = "approve"
+	ActionReject  = "reject"
 )
 
 // The actions of a key record.
@@ -137,6 +144,10 @@ type Leaf struct {
 	Executes bool `json:"executes,omitempty"`
 	// DryRun marks a decision that was only a check, so that nothing ran. Read it with [Leaf.IsDryRun].
 	DryRun bool `json:"dry_run,omitempty"`
+	// Asked marks a denial that only lacked an approval. Rules are then the rules that asked.
+	Asked bool `json:"asked,omitempty"`
+	// Approval is the id of the approval that a decision waited for or used, or that a person answered.
+	Approval string `json:"approval,omitempty"`
 	// Partial names what the record leaves out, such as [PartialEnv].
 	Partial []string `json:"partial,omitempty"`
 	// Rules and Warnings are the ids of the rules that denied and warned, and Exceptions those of the exceptions used.

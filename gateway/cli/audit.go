@@ -50,6 +50,7 @@ func auditFilterFlags(cmd *cobra.Command, more ...[2]string) func() (audit.Filte
 		{"principal", "requested by the principal with this `name`"},
 		{"verdict", "this `verdict`: allow or deny"},
 		{"rule", "denied or warned by the rule with this `id`"},
+		{"approval", "a step of the approval with this `id`"},
 		{"exception", "allowed by the exception with this `id`"},
 		{"image", "with the image of this manifest `digest`"},
 		{"policy", "under the policy revision of this `digest`"},

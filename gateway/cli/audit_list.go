@@ -102,6 +102,9 @@ func recordResult(r audit.Record) string {
 	if r.Leaf.Executes && r.Outcome == "" {
 		parts = append(parts, "(no outcome yet)")
 	}
+	if r.Leaf.Asked {
+		parts = append(parts, "(needs approval)")
+	}
 	if r.Leaf.IsDryRun() {
 		parts = append(parts, "(dry run)")
 	}

@@ -89,7 +89,7 @@ func (s shownRecord) print(w io.Writer) {
 	l := s.Leaf
 	for _, field := range [][2]string{
 		{"id", l.ID}, {"index", fmt.Sprint(s.Index)}, {"kind", l.Kind}, {"time", l.Time.Format(time.RFC3339Nano)}, {"principal", l.Principal},
-		{"door", l.Door}, {"action", l.Action}, {"parent", l.Parent}, {"result", recordResult(s.Record)},
+		{"door", l.Door}, {"action", l.Action}, {"parent", l.Parent}, {"approval", l.Approval}, {"result", recordResult(s.Record)},
 		{"warnings", strings.Join(l.Warnings, " ")}, {"exceptions", strings.Join(l.Exceptions, " ")}, {"policy", l.Policy}, {"image", l.Image}, {"key", l.Key},
 	} {
 		if field[1] != "" {
@@ -116,7 +116,6 @@ func (s shownRecord) print(w io.Writer) {
 
 const maxShownPayload = 2 << 20
 
-// printPayloads puts a bar before every line, so that a payload cannot imitate another part of the output.
 func printPayloads(w io.Writer, r audit.Record) {
 	for _, name := range slices.Sorted(maps.Keys(r.Leaf.Payloads)) {
 		payload, present := r.Payloads[name]
@@ -132,8 +131,7 @@ func printPayloads(w io.Writer, r audit.Record) {
 			if indented := new(bytes.Buffer); name != audit.PayloadCode && json.Indent(indented, payload, "", "  ") == nil {
 				payload = indented.Bytes()
 			}
-			text := printableLines(strings.TrimSuffix(string(payload), "\n"))
-			fmt.Fprintf(w, "\n  | %s\n", strings.ReplaceAll(text, "\n", "\n  | "))
+			printBlock(w, string(payload))
 		}
 	}
 }

@@ -75,7 +75,7 @@ func (a *app) evalDecision(cmd *cobra.Command, dir, id string, c suite.Case) (e 
 func printEvaluation(w io.Writer, e admin.Evaluation) {
 	fmt.Fprint(w, "input: ")
 	_ = printJSON(w, e.Input) // it was evaluated as JSON, and a failed write shows at the flush
-	fmt.Fprintf(w, "%s: profile %s, policy %s\n", verdictWord(e.Verdict.Allow), printable(e.Verdict.Profile), e.Policy)
+	fmt.Fprintf(w, "%s: profile %s, policy %s\n", verdictWord(e.Verdict.Allow, e.Verdict.Asked()), printable(e.Verdict.Profile), e.Policy)
 	note := func(label, text string) {
 		if text != "" {
 			fmt.Fprintf(w, "  %s: %s\n", label, printable(text))
@@ -84,6 +84,9 @@ func printEvaluation(w io.Writer, e admin.Evaluation) {
 	note("profile", e.Verdict.ProfileReason)
 	for _, v := range e.Verdict.Violations {
 		note(printable(v.Rule), v.Message)
+	}
+	for _, v := range e.Verdict.Asks {
+		note("ask "+printable(v.Rule), v.Message)
 	}
 	for _, v := range e.Verdict.Warnings {
 		note("warning "+printable(v.Rule), v.Message)

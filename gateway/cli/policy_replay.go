@@ -113,6 +113,9 @@ func withHistory[T any](ctx context.Context, a *app, use func(replay.History) (T
 func printReplay(w io.Writer, r client.ReplayReport) {
 	fmt.Fprintf(w, "replayed %d: %d newly denied, %d newly allowed, %d otherwise changed, %d unchanged\n",
 		r.Replayed, r.NewlyDenied, r.NewlyAllowed, r.Changed, r.Unchanged)
+	if r.NewlyAsked > 0 {
+		fmt.Fprintf(w, "newly in need of an approval: %d\n", r.NewlyAsked)
+	}
 	if r.Erased > 0 {
 		fmt.Fprintf(w, "not replayed: %d whose input was erased\n", r.Erased)
 	} else if r.Replayed == 0 {

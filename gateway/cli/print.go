@@ -88,17 +88,29 @@ func note(stderr io.Writer, format string, args ...any) {
 	fmt.Fprintln(stderr, "sallyport:", printableLines(fmt.Sprintf(format, args...)))
 }
 
-func verdictWord(allow bool) string {
-	if allow {
+// printBlock puts a bar before every line, so that the text cannot imitate another part of the output.
+func printBlock(w io.Writer, text string) {
+	fmt.Fprintf(w, "\n  | %s\n", strings.ReplaceAll(printableLines(strings.TrimSuffix(text, "\n")), "\n", "\n  | "))
+}
+
+func verdictWord(allow, asked bool) string {
+	switch {
+	case allow:
 		return "allowed"
+	case asked:
+		return "needs approval"
 	}
 	return "denied"
 }
 
 func printDecision(w io.Writer, decision client.Decision) {
-	fmt.Fprintf(w, "%s: decision %s, profile %s\n", verdictWord(decision.Allow), printable(decision.ID), printable(decision.Profile))
+	fmt.Fprintf(w, "%s: decision %s, profile %s\n", verdictWord(decision.Allow, len(decision.Asks) > 0), printable(decision.ID), printable(decision.Profile))
 	printViolations(w, "", decision.Violations)
+	printViolations(w, "", decision.Asks)
 	printViolations(w, "warning ", decision.Warnings)
+	if decision.Approval != nil {
+		fmt.Fprintln(w, printable(decision.Approval.Advice()))
+	}
 	if len(decision.Fix) > 0 {
 		patch, _ := json.Marshal(decision.Fix) // it was decoded from JSON
 		fmt.Fprintf(w, "fix: %s\n", printable(string(patch)))

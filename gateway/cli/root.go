@@ -82,7 +82,7 @@ func rootCommand(a *app) *cobra.Command {
 	root.AddCommand(
 		a.initCommand(), a.serveCommand(), a.launcherCommand(), a.tokenCommand(), a.sweepCommand(), a.versionCommand(),
 		a.runCommand(), a.sandboxCommand(), a.forwardCommand(), a.checkCommand(), replayWorkerCommand(), a.imageCommand(), a.auditCommand(),
-		a.doctorCommand(), a.validateCommand(), a.dockerProxyCommand(), a.mcpCommand(), a.policyCommand(),
+		a.approvalCommand(), a.doctorCommand(), a.validateCommand(), a.dockerProxyCommand(), a.mcpCommand(), a.policyCommand(),
 	)
 	return root
 }

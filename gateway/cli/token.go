@@ -23,7 +23,7 @@ func (a *app) tokenCommand() *cobra.Command {
 		}),
 	}
 	create.Flags().StringVar(&request.Name, "name", "", "the principal; tokens with one name share their work and quota")
-	create.Flags().StringVar(&request.Role, "role", "", "agent, author, auditor, monitor or admin")
+	create.Flags().StringVar(&request.Role, "role", "", "agent, author, auditor, approver, monitor or admin")
 	create.Flags().StringVar(&request.TTL, "ttl", "", "how long it lasts, such as 12h or 30d (default: for ever)")
 	create.Flags().StringToStringVar(&request.Labels, "label", nil, "NAME=VALUE for policy to see; may be repeated")
 

@@ -171,7 +171,9 @@ type ReplayReport struct {
 	Unchanged    int `json:"unchanged"`
 	NewlyDenied  int `json:"newly_denied"`
 	NewlyAllowed int `json:"newly_allowed"`
-	Changed      int `json:"changed"`
+	// NewlyAsked counts the decisions that would need an approval, and were allowed or denied.
+	NewlyAsked int `json:"newly_asked"`
+	Changed    int `json:"changed"`
 	// Erased decisions matched the filter, and have no input left to replay.
 	Erased      int          `json:"erased"`
 	Differences []Difference `json:"differences"`
@@ -196,7 +198,7 @@ type Difference struct {
 
 // Passed reports whether nothing flipped or, with no candidate, whether nothing differed at all.
 func (r ReplayReport) Passed() bool {
-	return r.NewlyDenied+r.NewlyAllowed == 0 && (r.Candidate != "" || r.Changed == 0)
+	return r.NewlyDenied+r.NewlyAllowed+r.NewlyAsked == 0 && (r.Candidate != "" || r.Changed == 0)
 }
 
 // AuditReplay has the gateway decide the matching decisions again. The gateway records that.

@@ -41,6 +41,10 @@ type Decision struct {
 	Image      Image       `json:"image"`
 	Violations []Violation `json:"violations"`
 	Warnings   []Violation `json:"warnings"`
+	// Asks are set when the request lacks nothing but a person's approval. Allow is then false.
+	Asks []Violation `json:"asks,omitempty"`
+	// Approval is the one that the request waits for, or used. A check opens none.
+	Approval *Approval `json:"approval,omitempty"`
 	// Exceptions are the ids of the exceptions that lifted a violation.
 	Exceptions []string `json:"exceptions,omitempty"`
 	// Fix is one RFC 6902 patch on the request as it was sent.

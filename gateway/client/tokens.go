@@ -6,7 +6,7 @@ import "time"
 type TokenRequest struct {
 	// Name is the principal. Tokens with one name share their work and their quota.
 	Name string `json:"name"`
-	// Role is agent, author, auditor or admin.
+	// Role is agent, author, auditor, approver, monitor or admin.
 	Role   string            `json:"role"`
 	Labels map[string]string `json:"labels,omitempty"`
 	// TTL is how long it lasts, such as "24h" or "30d". Empty means for ever.

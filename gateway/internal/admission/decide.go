@@ -9,11 +9,13 @@ import (
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/signing"
 )
 
@@ -35,6 +37,12 @@ type evaluation struct {
 	// budgets are the caller's, and runCharges is what the decision adds to them if it starts a program.
 	budgets    budgets
 	runCharges []ledger.Charge
+
+	// approval is the one that the request waits for or uses, and uploaded has a put's files for its approver.
+	approval *client.Approval
+	uploaded []runner.Collected
+	// changes commit with the decision.
+	changes []ledger.Change
 }
 
 // executes reports whether the request gets a grant.

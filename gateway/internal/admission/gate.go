@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/approvals"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
@@ -79,6 +80,8 @@ type Options struct {
 	Disks     DiskStore
 	Pool      Pool
 	Tokens    Tokens
+	// Approvals is nil for a gate that keeps nothing.
+	Approvals *approvals.Service
 	// Peers is nil for a gateway without replicas.
 	Peers Peers
 	// Tunnel serves the connections of a container that was admitted with egress, until the listener closes.
@@ -154,6 +157,9 @@ func (g *Gate) every(interval time.Duration, task func()) {
 // One principal may never take more of them than remain free.
 const maxDeciding = 2048
 
+// maxAttempts is how often a request is decided whose record keeps conflicting with others.
+const maxAttempts = 5
+
 // maxVerificationAge is how long a request may wait for its turn before its image is verified again.
 const maxVerificationAge = 250 * time.Millisecond
 
@@ -166,12 +172,22 @@ func (g *Gate) Admit(ctx context.Context, who Caller, req Request) (decision.Dec
 		return decision.Decision{}, nil, err
 	}
 	defer g.leave(account)
+	for range maxAttempts {
+		// A conflict means that another request opened or used the same approval first, and that nothing was recorded.
+		if recorded, grant, err := g.admitOnce(ctx, who, req, account); !errors.Is(err, ledger.ErrConflict) {
+			return recorded, grant, err
+		}
+	}
+	return decision.Decision{}, nil, errOverloaded()
+}
+
+func (g *Gate) admitOnce(ctx context.Context, who Caller, req Request, account *account) (decision.Decision, *Grant, error) {
 	// The Docker door makes every container with a create, though most run one program and exit.
 	claim := &claim{account: account, capacity: g.capacity, sandbox: req.action == policies.ActionCreate && who.Door != DoorDocker}
 	defer func() { claim.turn.Release() }()
 	e, err := g.decideAndReserve(ctx, who, req, claim)
-	if err == nil && req.preview && e.verdict.Allow {
-		return decision.Decision{Verdict: e.verdict}, nil, nil
+	if err == nil && req.preview && (e.verdict.Allow || e.verdict.Asked()) {
+		return decision.Decision{Verdict: policies.Verdict{Allow: true}}, nil, nil
 	}
 	var recorded decision.Decision
 	if err == nil {
@@ -222,7 +238,7 @@ func (g *Gate) decideAndReserve(ctx context.Context, who Caller, req Request, cl
 		if err != nil {
 			return nil, err
 		}
-		if settled, err := g.decide(ctx, e, claim); settled || err != nil {
+		if settled, err := g.decideWithApproval(ctx, e, claim); settled || err != nil {
 			return e, err
 		}
 		claim.turn.Release()

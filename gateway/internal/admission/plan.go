@@ -301,7 +301,7 @@ func jsonBytes(text string) int {
 
 // Request is the put or get to admit.
 func (p *Plan) Request() Request {
-	return Request{action: p.action, in: p.in, transfer: p.facts, upload: p.upload}
+	return Request{action: p.action, in: p.in, transfer: p.facts, upload: p.upload, unpack: p.unpack}
 }
 
 // Close releases the plan's resources, but not its upload.

@@ -21,7 +21,7 @@ import (
 // the log then has an allow that never ran, and gives it that outcome.
 func (g *Gate) record(ctx context.Context, r *evaluation) (decision.Decision, error) {
 	start := time.Now()
-	entry := ledger.Entry{Leaf: r.leaf(audit.KindDecision, r.revision, r.verdict)}
+	entry := ledger.Entry{Leaf: r.leaf(audit.KindDecision, r.revision, r.verdict), Changes: r.changes}
 	entry.Leaf.ID, entry.Leaf.Time, entry.Leaf.Executes = r.id, r.at, r.executes()
 	// A preview that is recorded is the denial of a real attempt.
 	entry.Leaf.DryRun = r.req.dryRun && !r.req.preview
@@ -33,6 +33,9 @@ func (g *Gate) record(ctx context.Context, r *evaluation) (decision.Decision, er
 	if r.executes() {
 		entry.IdempotencyKey = r.who.IdempotencyKey
 		entry.Charges = r.runCharges
+	}
+	if r.approval != nil {
+		entry.Leaf.Approval = r.approval.ID
 	}
 	entry.Leaf.Partial = r.partial()
 	input, err := g.storePredicates(ctx, r.input)
@@ -84,7 +87,7 @@ func (g *Gate) append(ctx context.Context, entry ledger.Entry, payloads map[stri
 		entry.Payloads[name] = data
 	}
 	receipt, err := g.options.Log.Append(context.WithoutCancel(ctx), entry)
-	if err != nil && !errors.Is(err, ledger.ErrDuplicateKey) && !errors.Is(err, ledger.ErrErased) && !errors.Is(err, ledger.ErrNoRunsLeft) {
+	if err != nil && !errors.Is(err, ledger.ErrDuplicateKey) && !errors.Is(err, ledger.ErrErased) && !errors.Is(err, ledger.ErrNoRunsLeft) && !errors.Is(err, ledger.ErrConflict) {
 		g.options.Metrics.LogFailures.Inc()
 	}
 	return receipt, err
@@ -93,7 +96,7 @@ func (g *Gate) append(ctx context.Context, entry ledger.Entry, payloads map[stri
 func (r *evaluation) leaf(kind string, revision *policies.Revision, verdict policies.Verdict) audit.Leaf {
 	leaf := audit.Leaf{
 		Kind: kind, Principal: r.who.Name, Door: r.who.Door, Action: r.req.action, Verdict: audit.VerdictDeny,
-		Rules: policies.RuleIDs(verdict.Violations), Warnings: policies.RuleIDs(verdict.Warnings), Exceptions: decision.ExceptionIDs(verdict),
+		Asked: verdict.Asked(), Rules: verdict.Rules(), Warnings: policies.RuleIDs(verdict.Warnings), Exceptions: decision.ExceptionIDs(verdict),
 		Policy: revision.Digest(), Image: r.input.Image.Manifest,
 	}
 	if verdict.Allow {
@@ -127,8 +130,8 @@ func (r *evaluation) payloads(input *policies.Input) map[string]any {
 	if len(r.req.Script) > 0 {
 		payloads[audit.PayloadCode] = r.req.Script
 	}
-	if len(r.req.Stdin) > 0 || len(r.req.Files) > 0 {
-		var files []runner.Collected
+	if len(r.req.Stdin) > 0 || len(r.req.Files) > 0 || len(r.uploaded) > 0 {
+		files := r.uploaded
 		for _, file := range r.req.Facts.Program.Files {
 			files = append(files, runner.Collected{Path: file.Path, Content: r.req.Files[file.Path]})
 		}
@@ -143,15 +146,19 @@ func (r *evaluation) decision(receipt audit.Receipt) decision.Decision {
 		Verdict: r.verdict, ID: r.id, Action: r.req.action, Policy: r.revision.Digest(), Receipt: receipt.String(),
 		Image:      policies.Image{Repository: image.Repository, Index: image.Index, Manifest: image.Manifest, Config: image.Config},
 		Requested:  policies.Request{Limits: requested.Limits, Container: requested.Container},
-		RetryAfter: r.secondsUntilRoom(),
+		RetryAfter: r.secondsUntilRoom(), Approval: r.approval,
 	}
 }
 
 func (g *Gate) count(leaf audit.Leaf) {
 	m := g.options.Metrics
 	m.Decisions.WithLabelValues(leaf.Door, leaf.Action, leaf.Verdict).Inc()
+	effect := "deny"
+	if leaf.Asked {
+		effect = "ask"
+	}
 	for _, rule := range leaf.Rules {
-		m.Violations.WithLabelValues(rule, "deny").Inc()
+		m.Violations.WithLabelValues(rule, effect).Inc()
 	}
 	for _, rule := range leaf.Warnings {
 		m.Violations.WithLabelValues(rule, "warn").Inc()

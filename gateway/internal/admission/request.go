@@ -30,6 +30,8 @@ type Request struct {
 	request.Parsed
 	action          string
 	dryRun, preview bool
+	precheck        bool
+	unpack          Unpacker
 	in              *Container
 	transfer        *policies.Transfer
 	upload          *Upload
@@ -94,7 +96,13 @@ func (r Request) DryRun() Request {
 	return r
 }
 
-// Preview is a dry run that leaves an allow out of the log. It is for a request that is
+// Precheck is a dry run for a request that its caller is about to make. It opens an approval if policy asks for one.
+func (r Request) Precheck() Request {
+	r.dryRun, r.precheck = true, true
+	return r
+}
+
+// Preview is a dry run that leaves an allow or an ask out of the log. It is for a request that is
 // completed and decided again before anything is done. A denial is final, and is recorded.
 func (r Request) Preview() Request {
 	r.dryRun, r.preview = true, true

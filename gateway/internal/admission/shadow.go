@@ -41,7 +41,7 @@ func (g *Gate) compareShadow(r *evaluation) {
 		switch verdict, ok := g.evaluateShadow(queued); {
 		case !ok:
 			g.options.Metrics.ShadowSkipped.Inc()
-		case verdict.Allow != queued.verdict.Allow || !slices.Equal(policies.RuleIDs(verdict.Violations), policies.RuleIDs(queued.verdict.Violations)):
+		case verdict.Allow != queued.verdict.Allow || verdict.Asked() != queued.verdict.Asked() || !slices.Equal(verdict.Rules(), queued.verdict.Rules()):
 			g.recordDisagreement(queued, verdict)
 		}
 	})

@@ -23,11 +23,12 @@ import (
 
 // The roles.
 const (
-	RoleAgent   = "agent"
-	RoleAuthor  = "author"
-	RoleAuditor = "auditor"
-	RoleAdmin   = "admin"
-	RoleMonitor = "monitor" // reads /metrics, and nothing else
+	RoleAgent    = "agent"
+	RoleAuthor   = "author"
+	RoleAuditor  = "auditor"
+	RoleApprover = "approver" // answers approvals, and nothing else
+	RoleAdmin    = "admin"
+	RoleMonitor  = "monitor" // reads /metrics, and nothing else
 )
 
 // A secret is "sp_", the token's id, "_" and 130 random bits.

@@ -135,7 +135,7 @@ func revoke(tx *store.Tx, by string, now time.Time, rows []store.Token) (revoked
 		if err != nil {
 			return nil, nil, err
 		}
-		if err := tx.RevokeToken(row.ID, row.Revoked); err != nil {
+		if err := errors.Join(tx.RevokeToken(row.ID, row.Revoked), tx.CancelApprovalsOfToken(row.ID)); err != nil {
 			return nil, nil, err
 		}
 		revoked, entries = append(revoked, token), append(entries, entry)
@@ -195,8 +195,8 @@ func (o CreateOptions) validate() error {
 		return invalid(`names that begin with "system:" belong to the gateway; choose another`)
 	case len(o.Name) > maxNameBytes || !namePattern.MatchString(o.Name):
 		return invalid("the name %.80q must be 1 to %d letters, digits or any of . _ @ -, and begin with a letter or digit", o.Name, maxNameBytes)
-	case !slices.Contains([]string{RoleAgent, RoleAuthor, RoleAuditor, RoleAdmin, RoleMonitor}, o.Role):
-		return invalid("the role %.80q must be agent, author, auditor, monitor or admin", o.Role)
+	case !slices.Contains([]string{RoleAgent, RoleAuthor, RoleAuditor, RoleApprover, RoleAdmin, RoleMonitor}, o.Role):
+		return invalid("the role %.80q must be agent, author, auditor, approver, monitor or admin", o.Role)
 	case o.TTL < 0 || o.TTL > maxTTL:
 		return invalid("the lifetime must be positive and under 100 years; leave it out for a token that does not expire")
 	case len(o.Labels) > maxLabels:

@@ -60,7 +60,7 @@ func (t *Tokens) Suspend(ctx context.Context, by, principal, reason string) (Sus
 			return nil, err
 		}
 		entry, err := suspensionRecord(by, audit.ActionSuspend, principal, row.Reason)
-		return []ledger.Entry{entry}, errors.Join(err, tx.SetSuspension(row))
+		return []ledger.Entry{entry}, errors.Join(err, tx.SetSuspension(row), tx.CancelApprovalsOf(principal))
 	})
 	if err != nil {
 		return Suspension{}, err

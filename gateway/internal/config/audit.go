@@ -11,7 +11,7 @@ type Audit struct {
 	Forward Forward `yaml:"forward"`
 }
 
-// Forward names an HTTP sink for the log's records and checkpoints.
+// Forward names an HTTP sink.
 type Forward struct {
 	URL       string `yaml:"url"`
 	TokenFile string `yaml:"token_file"`

@@ -30,6 +30,7 @@ type Config struct {
 	Replica    Replica             `yaml:"replica"`
 	Audit      Audit               `yaml:"audit"`
 	Egress     Egress              `yaml:"egress"`
+	Approvals  Approvals           `yaml:"approvals"`
 }
 
 // TLS names the server's certificate chain and key, in PEM.
@@ -101,8 +102,9 @@ func Default() Config {
 			"shell":      {Command: []string{"sh"}, File: "main.sh"},
 			"javascript": {Command: []string{"node"}, File: "main.js"},
 		},
-		Policy:  Policy{BundleKey: "keys/bundle.pub"},
-		Egress:  Egress{Concurrent: maxConcurrent, Connections: 5000, Sent: 256 << 20, Received: 4 << 30, Idle: Duration(5 * time.Minute)},
-		Replica: Replica{Address: "127.0.0.1:0", Lease: Duration(15 * time.Second)},
+		Policy:    Policy{BundleKey: "keys/bundle.pub"},
+		Egress:    Egress{Concurrent: maxConcurrent, Connections: 5000, Sent: 256 << 20, Received: 4 << 30, Idle: Duration(5 * time.Minute)},
+		Approvals: Approvals{TTL: Duration(time.Hour)},
+		Replica:   Replica{Address: "127.0.0.1:0", Lease: Duration(15 * time.Second)},
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/approvals"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
 	"github.com/sallyport-dev/sallyport/gateway/internal/diskstore"
@@ -41,6 +42,7 @@ type Core struct {
 	// Replica is nil unless the log is shared.
 	Replica      *replica.Replica
 	Tokens       *auth.Tokens
+	Approvals    *approvals.Service
 	Backend      runner.Backend
 	Metrics      *metrics.Metrics
 	BackendState *BackendWatch
@@ -78,6 +80,7 @@ func OpenToServe(ctx context.Context, s *state.Folder, log *ledger.Ledger) (*Cor
 
 func openOn(ctx context.Context, s *state.Folder, log *ledger.Ledger, poolSize int, disks admission.DiskStore) (_ *Core, err error) {
 	c := &Core{Folder: s, Ledger: log, Tokens: auth.New(log), Metrics: metrics.New()}
+	c.Approvals = approvals.New(log, c.Tokens, time.Duration(c.Config.Approvals.TTL))
 	c.Running, c.stop = context.WithCancel(context.Background())
 	defer func() {
 		if err != nil {
@@ -111,7 +114,7 @@ func (c *Core) openGate(poolSize int, disks admission.DiskStore) error {
 	}
 	options := admission.Options{
 		Policy: c.policy.current, Host: c.BackendState.current, Images: c.Trust, Log: c.Ledger, Storage: c.Ledger, Spending: c.Ledger, Backend: c.Backend, Pool: c.pool,
-		Tokens: c.Tokens, Tunnel: tunnel, Metrics: c.Metrics, Logger: c.Logger, Now: time.Now,
+		Tokens: c.Tokens, Approvals: c.Approvals, Tunnel: tunnel, Metrics: c.Metrics, Logger: c.Logger, Now: time.Now,
 		Disks: disks, KeptDisks: func() []string { return c.BackendState.Facts().KeptDisks },
 		Capacity: admission.Capacity{
 			DiskBytes: func() int64 {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/policies"
 )
 
@@ -20,6 +21,8 @@ type Decision struct {
 	Requested policies.Request
 	// RetryAfter is the seconds until there is room, for a request that only budgets deny.
 	RetryAfter int
+	// Approval is the one that the request waits for, or used.
+	Approval *client.Approval
 }
 
 // PinnedImage is a reference to exactly the image that was decided on.

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -97,8 +98,8 @@ func (s *session) reply(w http.ResponseWriter, to destination, err error) {
 	if p.Decision != nil {
 		text += "decision " + p.Decision.ID + "\n"
 	}
-	if p.Decision != nil && len(p.Decision.Violations) > 0 {
-		cause = p.Decision.Violations[0].Rule
+	if p.Decision != nil && !p.Decision.Allow {
+		cause = cmp.Or(p.Decision.Rules()...)
 	}
 	conn, _, err := http.NewResponseController(w).Hijack()
 	if err != nil {

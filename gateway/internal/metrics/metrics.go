@@ -62,7 +62,7 @@ func New() *Metrics {
 			Name: prefix + "stage_seconds", Help: "Time spent in each stage of a request.", Buckets: prometheus.ExponentialBuckets(0.0001, 3, 14),
 		}, []string{"stage"}),
 		Decisions:    counter("decisions_total", "Recorded decisions.", "door", "action", "verdict"),
-		Violations:   counter("violations_total", "Rules that fired, by effect: deny or warn.", "rule", "effect"),
+		Violations:   counter("violations_total", "Rules that fired, by effect: deny, ask or warn.", "rule", "effect"),
 		Refusals:     counter("refusals_total", "Requests refused before policy, by problem code.", "code"),
 		Outcomes:     counter("outcomes_total", "How admitted work ended.", "action", "status"),
 		Starts:       counter("starts_total", "Containers handed to callers: warm or cold.", "kind"),

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -49,11 +50,17 @@ func Invalid(field, format string, args ...any) *Error {
 
 // Denied is the 403 of a denial. Its detail has every violation, for clients that show nothing else.
 func Denied(d decision.Decision) *Error {
-	reasons := make([]string, len(d.Violations))
-	for i, violation := range d.Violations {
-		reasons[i] = violation.Rule + ": " + violation.Message
+	verdict, reasons := "policy denied the request", []string{}
+	for _, violation := range slices.Concat(d.Violations, d.Asks) {
+		reasons = append(reasons, violation.Rule+": "+violation.Message)
 	}
-	return New(http.StatusForbidden, client.CodeDenied, "policy denied the request: %s", strings.Join(reasons, "; ")).Retry(d.RetryAfter).Under(d)
+	if d.Asked() {
+		verdict = "the request needs a person's approval"
+	}
+	if d.Approval != nil {
+		reasons = append(reasons, d.Approval.Advice())
+	}
+	return New(http.StatusForbidden, client.CodeDenied, "%s: %s", verdict, strings.Join(reasons, "; ")).Retry(d.RetryAfter).Under(d)
 }
 
 // At names the field at fault.

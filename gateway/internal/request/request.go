@@ -28,6 +28,8 @@ type Parsed struct {
 	Stdin  []byte
 	Env    map[string]string
 	Files  map[string][]byte
+	// Nonce is the random part of the script's name, if it has one. It differs each time the same request is sent.
+	Nonce string
 	// TTYSize is zero where the request gives none.
 	TTYSize client.TerminalSize
 }
@@ -99,7 +101,8 @@ func (p Parser) parseCode(r *Parsed, action string, body client.Request) error {
 	file := language.File
 	if action == policies.ActionExec || r.occupies(file) {
 		// The script must replace none of the caller's files, nor the script of another exec.
-		file = "." + strings.ToLower(rand.Text()[:8]) + "-" + file
+		r.Nonce = strings.ToLower(rand.Text()[:8])
+		file = "." + r.Nonce + "-" + file
 	}
 	program.Script = runner.Workspace + "/" + file
 	program.Args = append(program.Args, program.Script)

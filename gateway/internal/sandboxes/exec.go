@@ -89,7 +89,7 @@ func (sb *Sandbox) CreateExec(ctx context.Context, who admission.Caller, config 
 	}
 	req, err := build.request(ctx, s.Container, config.Stdin)
 	if err == nil {
-		_, err = t.service.Gate.Require(ctx, who, req.DryRun())
+		_, err = t.service.Gate.Require(ctx, who, req.Precheck())
 	}
 	if err != nil {
 		return nil, err

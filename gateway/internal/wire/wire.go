@@ -45,6 +45,7 @@ func Decision(d decision.Decision) client.Decision {
 	return client.Decision{
 		ID: d.ID, Allow: d.Allow, Policy: d.Policy, Receipt: d.Receipt, Profile: d.Profile, ProfileReason: d.ProfileReason, Image: Image(d.Image),
 		Violations: convert(d.Violations, violation), Warnings: convert(d.Warnings, violation), Exceptions: decision.ExceptionIDs(d.Verdict),
+		Asks: convert(d.Asks, violation), Approval: d.Approval,
 		Fix: convert(d.Fix, func(op policies.PatchOp) client.PatchOp { return client.PatchOp(op) }),
 	}
 }

@@ -1,6 +1,6 @@
-// Package console shows the audit log in a browser. It is read-only, rendered on the
-// server, and has no script: its content security policy allows none. It reads the
-// log only through [access.View], so each role sees what it would see over REST.
+// Package console shows the audit log in a browser, and lets approvers answer. It is rendered
+// on the server, and has no script: its content security policy allows none. It goes through
+// [access.View] and [approvals.Service], so each role sees and does what it would over REST.
 package console
 
 import (
@@ -17,6 +17,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/approvals"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/access"
@@ -37,7 +38,8 @@ const (
 
 // Options has the console's dependencies.
 type Options struct {
-	Log access.Log
+	Log       access.Log
+	Approvals *approvals.Service
 	// Authenticate returns the holder of a token. It is asked again for every page.
 	Authenticate func(r *http.Request, token string) (auth.Principal, error)
 	Logger       *slog.Logger
@@ -60,6 +62,7 @@ type page struct {
 // pageRequest is a signed-in request.
 type pageRequest struct {
 	echo.Context
+	who  auth.Principal
 	view access.View
 }
 
@@ -89,7 +92,7 @@ func Routes(options Options) []rest.Route {
 	}
 	const html = "text/html"
 	return []rest.Route{
-		route(http.MethodGet, "", "the overview", html, c.signedIn(c.overview)),
+		route(http.MethodGet, "", "the overview", html, c.signedIn(c.home)),
 		route(http.MethodGet, "/", "leads to the overview", html, func(e echo.Context) error { return e.Redirect(http.StatusSeeOther, root) }),
 		route(http.MethodGet, "/records", "the list of records", html, c.signedIn(c.list)),
 		route(http.MethodGet, "/records/{id}", "one record", html, c.signedIn(c.record)),
@@ -97,6 +100,9 @@ func Routes(options Options) []rest.Route {
 		route(http.MethodGet, "/records/{id}/payloads/{name}", "a payload's raw bytes", "application/octet-stream", c.signedIn(c.payload)),
 		route(http.MethodGet, "/policies", "the policy revisions", html, c.signedIn(c.revisions)),
 		route(http.MethodGet, "/policies/{digest}", "one revision, and what it changed", html, c.signedIn(c.revision)),
+		route(http.MethodGet, "/approvals", "the approvals", html, c.signedIn(c.approvalList)),
+		route(http.MethodGet, "/approvals/{id}", "one approval, with its request", html, c.signedIn(c.approval)),
+		route(http.MethodPost, "/approvals/{id}", "approve or reject", html, c.signedIn(c.answer)),
 		route(http.MethodGet, "/sign-in", "the sign-in form", html, func(e echo.Context) error { return c.signInForm(e, http.StatusOK, e.QueryParam("next"), "") }),
 		route(http.MethodPost, "/sign-in", "sign in with a token", html, c.signIn),
 		route(http.MethodPost, "/sign-out", "sign out", html, c.signOut),
@@ -109,7 +115,7 @@ func Routes(options Options) []rest.Route {
 // A handler that has written its own response returns a page with no template.
 func (c *console) signedIn(show func(pageRequest) (page, error)) func(echo.Context) error {
 	return func(e echo.Context) error {
-		who, err := c.authorize(e.Request(), c.sessionToken(e.Request()))
+		who, err := c.authorize(e.Request(), c.session(e.Request()).token)
 		if err != nil && problem.From(err).Status < http.StatusInternalServerError {
 			return e.Redirect(http.StatusSeeOther, root+"/sign-in?"+url.Values{"next": {e.Request().URL.RequestURI()}}.Encode())
 		}
@@ -120,7 +126,7 @@ func (c *console) signedIn(show func(pageRequest) (page, error)) func(echo.Conte
 		}
 		if err == nil {
 			defer end()
-			p, err = show(pageRequest{e, c.Log.As(who, door)})
+			p, err = show(pageRequest{e, who, c.Log.As(who, door)})
 		}
 		if err != nil {
 			return c.fail(e, who, err)

@@ -20,6 +20,7 @@ const maxShownBytes = 256 << 10
 func formats() template.FuncMap {
 	return template.FuncMap{
 		"text":    escapeInvisible,
+		"whole":   func(text string) string { return escapeUpTo(text, len(text)) },
 		"json":    prettyJSON,
 		"command": commandLine,
 		"count":   humanize.Comma,
@@ -55,11 +56,13 @@ func duration(milliseconds int64) string {
 
 // escapeInvisible spells out the characters that would hide or reorder text, so that a
 // reader sees what the program saw. The templates do the escaping of HTML.
-func escapeInvisible(text string) string {
+func escapeInvisible(text string) string { return escapeUpTo(text, maxShownBytes) }
+
+func escapeUpTo(text string, limit int) string {
 	var shown strings.Builder
 	for i, r := range text {
 		switch {
-		case i >= maxShownBytes:
+		case i >= limit:
 			return shown.String() + fmt.Sprintf("\n… and %d more bytes; \"sallyport audit show\" has them", len(text)-i)
 		case r == '\r' && strings.HasPrefix(text[i:], "\r\n"):
 		case r == '\n' || r == '\t' || unicode.IsGraphic(r):

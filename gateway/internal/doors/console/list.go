@@ -41,7 +41,7 @@ func choices(query url.Values) []choice {
 			"done", "deleted", "expired", "idle", "revoked", "died", "unresponsive", "protocol_error", "evicted", "budget_spent", "stopped",
 		}},
 		{"kind", "Kind", audit.KindDecision, []string{
-			anyKind, audit.KindOutcome, audit.KindRefusal, audit.KindShadow, audit.KindDisk, audit.KindValidation, audit.KindPolicy, audit.KindTrust,
+			anyKind, audit.KindOutcome, audit.KindRefusal, audit.KindShadow, audit.KindApproval, audit.KindDisk, audit.KindValidation, audit.KindPolicy, audit.KindTrust,
 			audit.KindToken, audit.KindKey, audit.KindConfig, audit.KindContract, audit.KindAccess, audit.KindErasure, audit.KindChunk, audit.KindPredicate,
 		}},
 	}
@@ -61,7 +61,7 @@ func (c *console) list(v pageRequest) (page, error) {
 		return page{}, v.Redirect(http.StatusSeeOther, listURL(query))
 	}
 	data := listData{Query: query, Selects: choices(query), Kept: map[string]string{}}
-	for _, name := range []string{"action", "parent", "policy", "exception"} {
+	for _, name := range []string{"action", "parent", "policy", "exception", "approval"} {
 		if query.Has(name) {
 			data.Kept[name] = query.Get(name)
 		}

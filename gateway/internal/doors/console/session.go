@@ -10,6 +10,7 @@ import (
 
 	"github.com/labstack/echo/v4"
 
+	"github.com/sallyport-dev/sallyport/gateway/internal/approvals"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
@@ -27,16 +28,18 @@ const (
 type session struct {
 	token   string
 	expires time.Time
+	// formKey is in each form that changes something. Another site cannot read it, so it cannot make such a form.
+	formKey string
 }
 
-// sessionToken returns the token behind a request's cookie, or "".
-func (c *console) sessionToken(r *http.Request) string {
+// session returns the session behind a request's cookie, or the zero value.
+func (c *console) session(r *http.Request) session {
 	if cookie, err := r.Cookie(cookieName); err == nil {
 		if found, ok := c.sessions.Get(cookie.Value); ok && c.Now().Before(found.expires) {
-			return found.token
+			return found
 		}
 	}
-	return ""
+	return session{}
 }
 
 // replaceSession ends the request's session, and begins a new one unless token is empty.
@@ -47,7 +50,7 @@ func (c *console) replaceSession(e echo.Context, token string) {
 	cookie := &http.Cookie{Name: cookieName, Path: root, HttpOnly: true, SameSite: http.SameSiteLaxMode, Secure: e.Scheme() == "https", MaxAge: -1}
 	if token != "" {
 		cookie.Value, cookie.MaxAge = rand.Text(), 0
-		c.sessions.Add(cookie.Value, session{token: token, expires: c.Now().Add(sessionLength)})
+		c.sessions.Add(cookie.Value, session{token: token, expires: c.Now().Add(sessionLength), formKey: rand.Text()})
 	}
 	e.SetCookie(cookie)
 }
@@ -58,8 +61,8 @@ func (c *console) authorize(r *http.Request, token string) (auth.Principal, erro
 		return auth.Principal{}, problem.New(http.StatusUnauthorized, "token_missing", "paste a token to sign in")
 	}
 	who, err := c.Authenticate(r, token)
-	if err == nil && who.Role != auth.RoleAuthor && who.Role != auth.RoleAuditor && who.Role != auth.RoleAdmin {
-		return auth.Principal{}, problem.New(http.StatusForbidden, "role_forbidden", "the %s role does not open the console; use an auditor's, an author's or an admin's token", who.Role)
+	if err == nil && who.Role != auth.RoleAuthor && who.Role != auth.RoleAuditor && !approvals.MayAnswer(who) {
+		return auth.Principal{}, problem.New(http.StatusForbidden, "role_forbidden", "the %s role does not open the console; use an auditor's, an author's, an approver's or an admin's token", who.Role)
 	}
 	return who, err
 }

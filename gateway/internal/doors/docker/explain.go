@@ -84,7 +84,7 @@ func message(p *problem.Error) string {
 		hinted.Detail += "; copy to /workspace or /tmp, or add a folder with --tmpfs"
 		return hinted.Text()
 	}
-	if p.Code != client.CodeDenied {
+	if p.Code != client.CodeDenied || d.Asked() {
 		return p.Text()
 	}
 	text := "Sallyport's policy denied this request (decision " + d.ID + "):"

@@ -14,6 +14,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/approvals"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
 	"github.com/sallyport-dev/sallyport/gateway/internal/contracts"
@@ -35,6 +36,7 @@ const envelopeBytes = 16 << 10
 // Options configures the door.
 type Options struct {
 	Service   *sandboxes.Service
+	Approvals *approvals.Service
 	Router    rest.Router
 	Validator *contracts.Validator
 	Version   string

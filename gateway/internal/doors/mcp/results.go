@@ -58,13 +58,20 @@ func refusal(problem client.Problem) *sdk.CallToolResult {
 // explain tells a model what policy said, and what to do about it.
 func explain(decision client.Decision) string {
 	var text strings.Builder
-	if decision.Allow {
+	switch {
+	case decision.Allow:
 		fmt.Fprintf(&text, "Allowed, under the %s profile (decision %s).\n", decision.Profile, decision.ID)
-	} else {
+	case len(decision.Asks) > 0:
+		fmt.Fprintf(&text, "This needs a person's approval; nothing ran (decision %s).\n", decision.ID)
+	default:
 		fmt.Fprintf(&text, "Denied by policy; nothing ran (decision %s).\n", decision.ID)
 	}
 	list(&text, "- ", decision.Violations)
+	list(&text, "- ", decision.Asks)
 	list(&text, "- warning: ", decision.Warnings)
+	if approval := decision.Approval; approval != nil && !decision.Allow {
+		text.WriteString(advise(*approval))
+	}
 	if len(decision.Fix) > 0 {
 		fmt.Fprintf(&text, "Apply this JSON Patch to the arguments and call again: %s\n", asJSON(decision.Fix))
 	}

@@ -56,6 +56,9 @@ func (d *door) addTools() {
 		Name:        "run_cell",
 		Description: "Run Python in a sandbox's interpreter, which keeps its variables between calls as a notebook does. The last expression and any figures come back.",
 	}, slices.Concat(fixedFields, processFields, []string{"language", "command", "cwd", "user", "stdin", "stdin_encoding", "env"}), d.cell)
+	add(d, sdk.Tool{
+		Name: "wait_approval", Description: "Wait for a person's answer to a request that needs approval. If it is approved, make the same call again.", Annotations: readOnly(),
+	}, nil, d.waitForApproval)
 	d.addFileTools()
 	d.addProcessTools()
 	d.addDiskTools()

@@ -87,7 +87,7 @@ func filterParameters(more map[string]string) map[string]string {
 	maps.Copy(more, map[string]string{
 		"since": "a time, a date, or a span before now such as 7d; inclusive", "until": "likewise; exclusive",
 		"kind": "the kind of record, such as decision", "principal": "who asked", "door": "such as rest, mcp or docker", "action": "such as run or exec",
-		"verdict": "allow or deny", "rule": "a rule that denied or warned", "exception": "an exception that was used",
+		"verdict": "allow or deny", "rule": "a rule that denied or warned", "exception": "an exception that was used", "approval": "an approval's id",
 		"image": "a manifest's digest", "policy": "a revision's digest", "parent": "the id of the record to which these belong",
 		"status": "an outcome's status or a refusal's code; with kind=decision, the status of the decision's outcome",
 	})

@@ -20,6 +20,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/approvals"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/contracts"
 	"github.com/sallyport-dev/sallyport/gateway/internal/idempotency"
@@ -36,6 +37,7 @@ type Options struct {
 	Idempotency *idempotency.Store
 	Router      Router
 	Tokens      *auth.Tokens
+	Approvals   *approvals.Service
 	Audit       access.Log
 	Metrics     http.Handler
 	// Ready returns nil when the gateway can run code.
@@ -89,7 +91,7 @@ type Server struct {
 func New(options Options) *Server {
 	s := &Server{options: options, echo: echo.New()}
 	s.echo.HTTPErrorHandler = s.unrouted
-	s.Add(slices.Concat(s.runRoutes(), s.sandboxRoutes(), s.tokenRoutes(), s.auditRoutes(), s.statusRoutes())...)
+	s.Add(slices.Concat(s.runRoutes(), s.sandboxRoutes(), s.approvalRoutes(), s.tokenRoutes(), s.auditRoutes(), s.statusRoutes())...)
 	return s
 }
 

@@ -37,6 +37,7 @@ func permissionsOf(role string) permissions {
 		return permissions{overview: true, replay: true, payloads: map[string][]string{
 			audit.KindDecision:   nil,
 			audit.KindShadow:     nil,
+			audit.KindApproval:   nil,
 			audit.KindPolicy:     {audit.PayloadRevision, audit.PayloadDetail},
 			audit.KindOutcome:    nil,
 			audit.KindRefusal:    nil,

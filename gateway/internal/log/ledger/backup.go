@@ -52,7 +52,8 @@ func (l *Ledger) copyTo(ctx context.Context, by, to string) (c audit.Checkpoint,
 		if err := key.install(to); err != nil {
 			return err
 		}
-		return copied.db.Write(func(tx *store.Tx) error { return tx.SetBackup(true) })
+		// An approval must not be used again after a restore, and holds values that the log must not.
+		return copied.db.Write(func(tx *store.Tx) error { return errors.Join(tx.DeleteApprovals(), tx.SetBackup(true)) })
 	})
 	if err != nil {
 		return c, err

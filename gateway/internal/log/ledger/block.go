@@ -79,6 +79,7 @@ func leafTerms(l *audit.Leaf) []string {
 	add("rule=", l.Rules...)
 	add("rule=", l.Warnings...)
 	add("exception=", l.Exceptions...)
+	add("approval=", l.Approval)
 	add("policy=", l.Policy)
 	add("image=", l.Image)
 	add("status=", l.Status)

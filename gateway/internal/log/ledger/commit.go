@@ -82,7 +82,7 @@ func (l *Ledger) extend(tx *store.Tx, h *head, entries []*prepared) (c *commit, 
 
 // insert adds one entry, or sets its refused field and leaves the tree as it was.
 func (l *Ledger) insert(tx *store.Tx, growth *tree.Growth, p *prepared) error {
-	if err := errors.Join(refuseAfterErasure(tx, p), l.refuseDuplicateKey(tx, p)); err != nil || p.refused != nil {
+	if err := errors.Join(refuseAfterErasure(tx, p), l.refuseDuplicateKey(tx, p), refuseConflict(tx, p)); err != nil || p.refused != nil {
 		return err
 	}
 	if err := refuseOverRunLimit(tx, p); err != nil || p.refused != nil {
@@ -108,6 +108,11 @@ func (l *Ledger) insert(tx *store.Tx, growth *tree.Growth, p *prepared) error {
 	if err := addCharges(tx, p.charges); err != nil {
 		return err
 	}
+	for _, change := range p.changes {
+		if err := change.Apply(tx); err != nil {
+			return err
+		}
+	}
 	if p.leaf.Executes {
 		err = tx.Start(p.leaf.ID)
 	} else if p.leaf.Kind == audit.KindOutcome {
@@ -123,6 +128,20 @@ func (l *Ledger) insert(tx *store.Tx, growth *tree.Growth, p *prepared) error {
 	full := l.open
 	l.open = newBlock(full.number + 1)
 	return tx.InsertBlock(full.stored())
+}
+
+func refuseConflict(tx *store.Tx, p *prepared) error {
+	for _, change := range p.changes {
+		if p.refused != nil {
+			break
+		}
+		if holds, err := change.Holds(tx); err != nil {
+			return err
+		} else if !holds {
+			p.refused = ErrConflict
+		}
+	}
+	return nil
 }
 
 // refuseAfterErasure keeps a shadow verdict or an egress refusal, which may be written

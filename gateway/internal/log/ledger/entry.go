@@ -37,6 +37,8 @@ type Entry struct {
 	IdempotencyKey []byte
 	// Charges commit with the record, or not at all.
 	Charges []Charge
+	// Changes commit with the record, or refuse it.
+	Changes []Change
 	// Chunks are committed together with the record, before it.
 	Chunks []Entry
 	// UseReserve lets a record use the disk space reserved for outcomes. It is for the output of runs in progress.
@@ -44,6 +46,16 @@ type Entry struct {
 	// MayWait lets a record that holds up no caller wait a moment for another's commit, which saves a sync and a signature.
 	MayWait bool
 }
+
+// Change is a write to another table, which depends on what that table holds when the record commits.
+type Change struct {
+	// Holds reports whether the change can still be made. If not, the entry gets [ErrConflict].
+	Holds func(*store.Tx) (bool, error)
+	Apply func(*store.Tx) error
+}
+
+// ErrConflict comes with [ErrUnavailable] when an entry is refused by one of its [Entry.Changes].
+var ErrConflict = errors.New("another request came first")
 
 // NewID returns an id of 28 characters that sorts by time and has 80 random bits.
 func NewID() string {
@@ -84,6 +96,7 @@ type prepared struct {
 	terms          []string
 	idempotencyKey []byte
 	charges        []Charge
+	changes        []Change
 	// useReserve says that a nearly full disk does not refuse it.
 	useReserve bool
 	// refused is set by the writer when it leaves this entry out of a commit.
@@ -98,8 +111,7 @@ func (p *prepared) storedBytes() int {
 }
 
 func (l *Ledger) prepare(e Entry) (p *prepared, err error) {
-	p = &prepared{leaf: e.Leaf, idempotencyKey: e.IdempotencyKey}
-	p.charges = e.Charges
+	p = &prepared{leaf: e.Leaf, idempotencyKey: e.IdempotencyKey, charges: e.Charges, changes: e.Changes}
 	leaf := &p.leaf
 	if leaf.Kind == "" {
 		return nil, errors.New("a record needs a kind")

@@ -54,7 +54,7 @@ func (l *Ledger) Erase(ctx context.Context, id string, o EraseOptions) (audit.Er
 			return audit.Erasure{}, err
 		}
 		if len(indexes) == 0 {
-			return result, l.scrub(ctx)
+			return result, l.Scrub(ctx)
 		}
 		if err := l.erase(ctx, entry, indexes); err != nil {
 			return audit.Erasure{}, err
@@ -132,7 +132,7 @@ func (l *Ledger) erase(ctx context.Context, entry Entry, indexes []int64) error 
 					return nil, unavailable(err)
 				}
 			}
-			return []Entry{entry}, nil
+			return []Entry{entry}, unavailable(tx.DeleteErasedApprovals())
 		})
 		if err != nil {
 			return err
@@ -165,7 +165,8 @@ func ranges(sorted []int64) (spans [][2]int64) {
 	return spans
 }
 
-func (l *Ledger) scrub(ctx context.Context) error {
+// Scrub removes the old copies of what was deleted from SQLite's files.
+func (l *Ledger) Scrub(ctx context.Context) error {
 	if err := l.db.Scrub(context.WithoutCancel(ctx)); err != nil {
 		return unavailable(fmt.Errorf("the erasure is recorded, but old pages still hold the payloads; repeat it: %w", err))
 	}

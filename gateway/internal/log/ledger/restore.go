@@ -100,7 +100,7 @@ func (o RestoreOptions) prepareDraft(ctx context.Context, draft string, next *si
 }
 
 func (o RestoreOptions) newOrigin(ctx context.Context, l *Ledger, tx *store.Tx, next *signer) error {
-	if err := tx.SetBackup(false); err != nil {
+	if err := errors.Join(tx.DeleteApprovals(), tx.SetBackup(false)); err != nil {
 		return err
 	}
 	stored, err := tx.Head(ctx)

@@ -54,7 +54,7 @@ func (l *Ledger) Expire(ctx context.Context, cutoff time.Time) (int, error) {
 		return erased, err
 	}
 	// The cursor moves after the scrub, so a crash before it has the scrub done again.
-	if err := l.scrub(ctx); err != nil {
+	if err := l.Scrub(ctx); err != nil {
 		return erased, err
 	}
 	return erased, l.SetCursor(ctx, retentionCursor, next)

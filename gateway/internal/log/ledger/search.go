@@ -20,7 +20,7 @@ type query struct {
 func newQuery(f audit.Filter) query {
 	q := query{since: math.MinInt64, until: math.MaxInt64, terms: leafTerms(&audit.Leaf{
 		Kind: f.Kind, Principal: f.Principal, Door: f.Door, Action: f.Action, Parent: f.Parent, Verdict: f.Verdict,
-		Rules: []string{f.Rule}, Exceptions: []string{f.Exception}, Policy: f.Policy, Image: f.Image, Status: f.Status,
+		Rules: []string{f.Rule}, Exceptions: []string{f.Exception}, Approval: f.Approval, Policy: f.Policy, Image: f.Image, Status: f.Status,
 	})}
 	if !f.Since.IsZero() {
 		q.since = f.Since.UnixMicro()

@@ -13,10 +13,11 @@ import (
 
 const replayExamples = 3
 
-// The ways in which a decision can differ on replay, most serious first. The first two change the verdict.
+// The ways in which a decision can differ on replay, most serious first. The first three change the verdict.
 const (
 	changeAllowed = "newly_allowed"
 	changeDenied  = "newly_denied"
+	changeAsked   = "newly_asked"
 	changeWarned  = "newly_warned"
 	changeSpec    = "other_spec"
 	changeReasons = "other_reasons"
@@ -59,12 +60,14 @@ type replayed struct {
 
 // difference returns the most serious way in which the two differ, or "", and the rules behind it.
 func (r replayed) difference() (change string, rules []string) {
-	wasAllowed, denying := r.leaf.Verdict == audit.VerdictAllow, policies.RuleIDs(r.verdict.Violations)
+	wasAllowed, denying := r.leaf.Verdict == audit.VerdictAllow, r.verdict.Rules()
 	warned := notIn(policies.RuleIDs(r.verdict.Warnings), r.leaf.Warnings)
 	switch {
 	case r.verdict.Allow && !wasAllowed:
 		return changeAllowed, r.leaf.Rules
-	case wasAllowed && !r.verdict.Allow:
+	case r.verdict.Asked() && !r.leaf.Asked:
+		return changeAsked, denying
+	case (wasAllowed || r.leaf.Asked) && len(r.verdict.Violations) > 0:
 		return changeDenied, denying
 	case len(warned) > 0:
 		return changeWarned, warned
@@ -107,6 +110,8 @@ func (b *reportBuilder) add(r replayed) {
 		b.report.NewlyAllowed++
 	case changeDenied:
 		b.report.NewlyDenied++
+	case changeAsked:
+		b.report.NewlyAsked++
 	default:
 		b.report.Changed++
 	}
@@ -125,7 +130,7 @@ func (b *reportBuilder) add(r replayed) {
 }
 
 func (b *reportBuilder) finish() client.ReplayReport {
-	order := []string{changeAllowed, changeDenied, changeWarned, changeSpec, changeReasons}
+	order := []string{changeAllowed, changeDenied, changeAsked, changeWarned, changeSpec, changeReasons}
 	b.report.Differences = slices.AppendSeq([]client.Difference{}, maps.Values(b.groups))
 	slices.SortFunc(b.report.Differences, func(a, b client.Difference) int {
 		return cmp.Or(slices.Index(order, a.Change)-slices.Index(order, b.Change),
