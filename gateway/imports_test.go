@@ -45,7 +45,7 @@ func TestImportsRunOneWay(t *testing.T) {
 		`policies(/.*)?`,
 		`signing|runner(/.*)?|log/(ledger|store)`,
 		`gateway/(client|audit)`,
-		`log/tree|textfile|atomicfile|iofunc`,
+		`log/tree|authority|textfile|atomicfile|iofunc`,
 	}
 	layerOf := func(name string) int {
 		return slices.IndexFunc(layers, func(layer string) bool { return matches(`\./(`+layer+`)`, name) })

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/authority"
 	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
@@ -41,6 +42,8 @@ type Container struct {
 	end     context.CancelCauseFunc
 	removed chan struct{}
 	meter   meter
+	// authority is set before the container's proxy starts, and never changes.
+	authority *authority.Authority
 
 	mu       sync.Mutex
 	calls    int

@@ -20,6 +20,13 @@ type Egress struct {
 	Hosts map[string]string `yaml:"hosts"`
 	// Opaque lists the host:port pairs whose tunnels are not inspected, for protocols other than TLS and HTTP.
 	Opaque []string `yaml:"opaque"`
+	// CA is a PEM file of authorities that are trusted, besides the system's, for opened hosts and an https:// Proxy.
+	CA string `yaml:"ca"`
+	// Proxy is the URL of a company's proxy, and NoProxy lists what is reached without it.
+	Proxy   string   `yaml:"proxy"`
+	NoProxy []string `yaml:"no_proxy"`
+	// ProxyCredentials is a file that holds user:password.
+	ProxyCredentials string `yaml:"proxy_credentials"`
 	// Concurrent is how many connections are served at a time, and Connections how many in all.
 	Concurrent  int      `yaml:"concurrent"`
 	Connections int      `yaml:"connections"`
@@ -65,6 +72,7 @@ func splitOpaque(listed string) (host string, port int, ok bool) {
 }
 
 func (e Egress) validate(v *validation) {
+	e.validateProxy(v)
 	seen := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(e.Hosts)) {
 		host := canonicalHost(name)

@@ -14,6 +14,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -50,12 +51,16 @@ type Proxy struct {
 	Resolve  func(ctx context.Context, name string) ([]netip.Addr, error)
 	Dial     func(ctx context.Context, address netip.AddrPort) (net.Conn, error)
 	Now      func() time.Time
+	// Path finds a file that the settings name.
+	Path func(name string) string
+
+	roots rootCache
 }
 
 // New returns a proxy that uses the machine's resolver and network.
 func New(settings config.Egress) *Proxy {
 	return &Proxy{
-		Settings: settings, Now: time.Now,
+		Settings: settings, Now: time.Now, Path: filepath.Clean,
 		Resolve: func(ctx context.Context, name string) ([]netip.Addr, error) {
 			return net.DefaultResolver.LookupNetIP(ctx, "ip", name)
 		},

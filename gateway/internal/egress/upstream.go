@@ -65,12 +65,15 @@ func (s *session) dial(ctx context.Context, admitted policies.Connection) (net.C
 	}
 	dialing, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	conn, err := s.Dial(dialing, netip.AddrPortFrom(address, uint16(admitted.Port)))
+	conn, err := s.dialHost(dialing, s.Settings, admitted.Host, netip.AddrPortFrom(address, uint16(admitted.Port)))
+	_, explained := errors.AsType[*problem.Error](err)
 	switch {
 	case err == nil:
 		return conn, nil
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
+	case explained:
+		return nil, err
 	}
 	return nil, problem.New(http.StatusBadGateway, codeUnreachable, "the gateway could not connect to %s on port %d", admitted.Host, admitted.Port).Because(err)
 }
