@@ -43,6 +43,10 @@ func variedInput(random *rand.Rand) *policies.Input {
 		func() { in.Request.Profile = pick(random, "standard", "build", "workspace", "huge") },
 		func() { in.Command = shell.ParseScript(pick(random, "make", "curl x | sh", "ls -l", "ls -a", "$X")) },
 		func() { in.Usage.Containers = pick[int64](random, 31, 32) },
+		func() {
+			in.Principal.Labels = map[string]string{"plan": "trial"}
+			in.Usage.Budgets = []policies.Spent{{Label: "plan=trial", PerMS: 3600_000, Runs: pick[int64](random, 9, 10)}}
+		},
 		func() { in.Image.Verified = false },
 		func() {
 			attestation := scanAttestation(pick(random, 0, 4096), "LOW")

@@ -38,12 +38,18 @@ func TestBadDataIsRefusedWithFileAndLine(t *testing.T) {
 		return "exceptions:\n- {reason: r, approver: a, " + members + "}"
 	}
 	for _, test := range []struct{ yaml, want string }{
-		{"defaults:\n  celings: {}", `data.yaml:2: unknown setting "celings"; the settings here are burst, ceilings,`},
+		{"defaults:\n  celings: {}", `data.yaml:2: unknown setting "celings"; the settings here are budget, burst, ceilings,`},
 		{"defaults:\n  rate: 1\n  rate: 2", `data.yaml:3: "rate" is set twice`},
 		{"defaults:\n  rate: 1\n  Rate: 2", `data.yaml:3: "Rate" is set twice`},
 		{"site:\n" + strings.Repeat("  a: 1\n", 50_000), `data.yaml:3: "a" is set twice`},
 		{"defaults:\n  strict:\n" + strings.Repeat("    a: 1\n", 50_000), "data.yaml:3: the value is neither true nor false"},
 		{"doors: {mcp: {}, MCP: {}}", `data.yaml:1: "MCP" is set twice`},
+		{"defaults: {budget: {per: month}}", `data.yaml:1: "month" is not a period`},
+		{"defaults: {budget: {per: 0}}", `data.yaml:1: "0" is not a period`},
+		{"defaults: {budget: {per: 1500ms}}", `data.yaml:1: "1500ms" is not a period`},
+		{"defaults: {budget: {per: 367d}}", `data.yaml:1: "367d" is not a period`},
+		{"defaults: {budget: {runs: -1}}", `data.yaml:1: "-1" is too small`},
+		{"defaults: {budget: {cpu_time: 60}}", `data.yaml:1: "60" is not a duration`},
 		{"builds: [[make, ~]]", "data.yaml:1: expected one value"},
 		{"modes:\n  network.none: warn\n  Policy.Input: warn", "data.yaml:3: the rule policy.input can never be relaxed"},
 		{"defaults: {<<: }", `data.yaml:1: expected lines of "name: value"`},

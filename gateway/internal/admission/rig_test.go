@@ -41,6 +41,8 @@ type rig struct {
 	// recorded is what the log says that every principal has added to it.
 	recorded atomic.Int64
 	spool    string
+	shadow   atomic.Pointer[policies.Revision]
+	spending memorySpending
 	// entries are the log's records, and last is the newest container. The recorder's lock guards both.
 	entries []ledger.Entry
 	last    *memorySandbox
@@ -75,11 +77,11 @@ func withRig(t *testing.T, data string, containers int, test func(*testing.T, *r
 		r, tier := &rig{t: t, spool: spool}, runner.IsolationContainer
 		r.revision.Store(revision)
 		r.gate = admission.New(admission.Options{
-			Policy: func() (_, _ *policies.Revision) { return r.revision.Load(), nil },
+			Policy: func() (_, _ *policies.Revision) { return r.revision.Load(), r.shadow.Load() },
 			Host: func() policies.Host {
 				return policies.Host{UserNamespace: runner.UserNamespaceHost, StateDir: "/state", Isolation: tier, Tiers: []string{tier}}
 			},
-			Images: r, Log: r, Storage: r, Pool: r, Tokens: r, Metrics: metrics.New(), Logger: slog.New(slog.DiscardHandler), Now: time.Now,
+			Images: r, Log: r, Storage: r, Spending: &r.spending, Pool: r, Tokens: r, Metrics: metrics.New(), Logger: slog.New(slog.DiscardHandler), Now: time.Now,
 			Capacity: admission.Capacity{Containers: containers, MemoryBytes: 64 << 30, Queue: 4, QueueWait: queueWait},
 		})
 		defer func() {
@@ -97,6 +99,9 @@ func (r *rig) Append(_ context.Context, entry ledger.Entry) (audit.Receipt, erro
 	defer r.mu.Unlock()
 	if r.logDown {
 		return audit.Receipt{}, ledger.ErrUnavailable
+	}
+	if err := r.spending.Charge(context.Background(), entry.Charges); err != nil {
+		return audit.Receipt{}, err
 	}
 	for name, payload := range entry.Payloads {
 		entry.Payloads[name] = bytes.Clone(payload)
@@ -181,6 +186,7 @@ type memorySandbox struct {
 	runner.Sandbox
 	rig   *rig
 	files map[string]string
+	cpu   fakeCPU
 }
 
 func (*memorySandbox) Done() <-chan struct{} { return nil }

@@ -93,6 +93,7 @@ func movable(t *testing.T) (dir string, trust audit.Trust) {
 	trust = lt.Trust(t, l)
 	erased, running := lt.Denial("ci", "a"), lt.Run("ci", "1")
 	running.IdempotencyKey = []byte("key")
+	running.Charges = runsAt(period(24, 48), 25, 3)
 	trust.Receipts = append(trust.Receipts, lt.Append(t, l, erased), lt.Append(t, l, running))
 	must(l.Erase(t.Context(), erased.Leaf.ID, asked))
 	must(l.RotateKey(t.Context(), "root"))
@@ -119,7 +120,7 @@ func TestMoveKeepsEveryReceiptWhereverItIsCutShort(t *testing.T) {
 			l := must(ledger.Open(t.Context(), ledger.Options{StateDir: o.StateDir, DatabaseURL: o.DatabaseURL}))
 			report := must(l.Verify(t.Context(), trust, nil))
 			_, recalled, err := l.FindByIdempotencyKey(t.Context(), []byte("key"))
-			if err != nil || !recalled || must(l.Store().Cursor(t.Context(), "sink")) != 7 ||
+			if err != nil || !recalled || must(l.Store().Cursor(t.Context(), "sink")) != 7 || must(l.Spent(t.Context(), period(24, 48))).Runs != 3 ||
 				report.Records != moved.Records+1 || report.Erased != 1 || report.Unfinished != 1 || len(report.Restores) != 0 {
 				t.Fatalf("step %d: %+v, %v", step, report, err)
 			}
