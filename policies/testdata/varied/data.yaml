@@ -1,5 +1,7 @@
 defaults: {mounts: [/srv/in], egress: [pkg.example.org]}
-labels: {team=ml: {ceilings: {pids: 10000}, isolation: gvisor}}
+labels:
+  team=ml: {ceilings: {pids: 10000}, isolation: gvisor}
+  plan=trial: {budget: {runs: 10, cpu_time: 1m, egress_bytes: 1MiB, per: hour}}
 principals: {strict: {strict: true}}
 modes: {user.non_root: warn, command.pipe_to_shell: enforce, command.opaque: warn, image.attestation_age: warn}
 exceptions:
