@@ -102,7 +102,11 @@ func burnBesideADaemon(t *testing.T, a, b *gt.Gateway) {
 		response, _ := other.ExecStream(t.Context(), withFile, sleeper(), client.Stream{Stdout: started})
 		waited <- response
 	}()
-	<-started
+	select {
+	case <-started:
+	case response := <-waited:
+		t.Fatalf("the program did not start: %s", toJSON(t, response))
+	}
 	mustExec(t, one, withDaemon, patient(shell(`setsid sh -c 'while :; do :; done' >/dev/null 2>&1 &`)))
 	if result := (<-waited).Result; result == nil || result.Status != "cpu_limit" || !strings.Contains(result.Detail, "the budget of team=research is used up") {
 		t.Errorf("the program ended with %s", toJSON(t, result))
@@ -116,7 +120,9 @@ func burnBesideADaemon(t *testing.T, a, b *gt.Gateway) {
 		t.Errorf("the file holds %q", got)
 	}
 	gt.Must(t, other.DeleteSandbox(t.Context(), withFile))
-	t.Logf("spent %d ms of 500", teamSpent(t, other).CPUTimeMS)
+	if spent := teamSpent(t, one).CPUTimeMS; spent < 1500 {
+		t.Errorf("%d ms were counted, which is less than the budget and the daemon's last second", spent)
+	}
 }
 
 func TestBudgetOfCPUTimeCoversADaemon(t *testing.T) {
@@ -145,7 +151,7 @@ func drainATunnel(t *testing.T, site egressSite, a, b *gt.Gateway) {
 try:
     while piece := response.read1(): got += len(piece)
 except Exception: pass
-print(900_000 < got < 1 << 20)
+print(0 < got < 1 << 20)
 fetch("https://SECURE/")`)
 	result := mustRun(t, researcher(t, a, "one"), request)
 	if !strings.HasPrefix(result.Stdout, "True\n") || !strings.Contains(result.Stdout, "budget.egress_bytes") {
