@@ -37,6 +37,7 @@ type Revision struct {
 	bytes        []byte
 	digest       string
 	serial       int64
+	warnings     []string
 	engine       *engine
 	knowsDisks   bool
 	codec        codec
@@ -78,6 +79,9 @@ func (r *Revision) Bytes() []byte { return slices.Clone(r.bytes) }
 
 // Serial orders bundles: a later one has a higher serial. It is 0 for a folder.
 func (r *Revision) Serial() int64 { return r.serial }
+
+// Warnings says what in the site's files has no effect. A restored revision has none.
+func (r *Revision) Warnings() []string { return slices.Clone(r.warnings) }
 
 // FixedRuleIDs returns the rule ids that the revision's source has literally: those of
 // its packages, and string literals given as a finding's "rule". Any other id in a
@@ -123,8 +127,9 @@ func parseStored(text []byte) (stored, error) {
 
 // NewRevision returns the revision of files, laid out as [Sources] describes, which compiler has compiled.
 // It does not check a site's rules: package site does, and then calls this.
-func NewRevision(files map[string]string, serial int64, compiler *ast.Compiler) (r *Revision, err error) {
+func NewRevision(files map[string]string, serial int64, compiler *ast.Compiler, warnings ...string) (r *Revision, err error) {
 	r = &Revision{serial: serial, codec: newCodec(), knowsDisks: knowsDisks(compiler)}
+	r.warnings = warnings
 	if r.engine, err = newEngine(compiler, files[source.DataFile]); err != nil {
 		return nil, err
 	}

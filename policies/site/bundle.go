@@ -49,16 +49,19 @@ func Bundle(revision *policies.Revision, serial int64, privateKeyPEM []byte) ([]
 	}
 	b := bundle.Bundle{Manifest: bundle.Manifest{
 		Revision: strconv.FormatInt(serial, 10),
-		Roots:    &[]string{"config", "sallyport"},
 		Metadata: map[string]any{serialKey: strconv.FormatInt(serial, 10)},
 	}}
 	b.Manifest.SetRegoVersion(ast.RegoV1)
 	if err := source.DecodeJSON(files[source.DataFile], &b.Data); err != nil {
 		return nil, err
 	}
+	roots := slices.Collect(maps.Keys(b.Data))
 	for _, name := range slices.Sorted(maps.Keys(modules)) {
+		roots = append(roots, source.RootOf(modules[name]))
 		b.Modules = append(b.Modules, bundle.ModuleFile{URL: name, Path: name, Raw: []byte(files[name]), Parsed: modules[name]})
 	}
+	slices.Sort(roots)
+	b.Manifest.Roots = new(slices.Compact(roots))
 	if privateKeyPEM != nil {
 		algorithm, err := signingAlgorithm(privateKeyPEM)
 		if err != nil {
@@ -144,9 +147,6 @@ func unpackBundle(b *bundle.Bundle) (sources map[string]string, serial int64, er
 	maps.DeleteFunc(theirs, func(name, _ string) bool { return strings.HasPrefix(name, source.SitePrefix) })
 	if !maps.Equal(theirs, builtin) {
 		return nil, 0, errors.New("its built-in rules are not those of this gateway")
-	}
-	if len(b.Data) != 1 || b.Data["config"] == nil {
-		return nil, 0, errors.New("its data is not all under config")
 	}
 	sources[source.DataFile], err = source.EncodeData(b.Data)
 	return sources, serial, err

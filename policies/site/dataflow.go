@@ -20,6 +20,8 @@ type origin struct {
 	path ast.Ref
 	// sample is a literal, or a value of the type that a builtin returns.
 	sample ast.Value
+	// object is an object that a rule spells out.
+	object *ast.Term
 	// nesting counts the collections that rules have built around the value.
 	nesting int
 }
@@ -99,7 +101,7 @@ func nest(value origins) origins {
 func (f *dataflow) union(a, b origins) origins {
 	for _, o := range b {
 		if !slices.ContainsFunc(a, func(p origin) bool {
-			return p.nesting == o.nesting && p.path.Equal(o.path) && ast.Compare(p.sample, o.sample) == 0
+			return p.nesting == o.nesting && p.object == o.object && p.path.Equal(o.path) && ast.Compare(p.sample, o.sample) == 0
 		}) {
 			a = append(slices.Clip(a), o)
 		}
@@ -221,6 +223,9 @@ func (f *dataflow) term(term *ast.Term, vars bindings) origins {
 	switch value := term.Value.(type) {
 	case ast.Null, ast.Boolean, ast.Number, ast.String:
 		return origins{{sample: value}}
+	case ast.Object:
+		f.readAllIn(term, vars)
+		return origins{{object: term}}
 	case ast.Var:
 		return f.ref(ast.Ref{term}, vars)
 	case ast.Ref:
@@ -288,7 +293,8 @@ func (f *dataflow) member(value origins, key *ast.Term, vars bindings) (members 
 		switch {
 		case o.nesting > 0:
 			o.nesting--
-			keys = append(keys, o) // In a set, a member is its own key.
+			// In a set, a member is its own key. An object's keys are not its values, so nothing may be refused on that guess.
+			keys = append(keys, origin{path: o.path, sample: o.sample, nesting: o.nesting})
 		case o.path != nil:
 			o.path = append(slices.Clip(o.path), part)
 			f.read(o.path, false)

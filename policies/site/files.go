@@ -36,7 +36,8 @@ func (f Files) WithoutTests() Files {
 }
 
 func isLoaded(name string) bool {
-	return source.KindOf(name) == source.Rule || source.KindOf(name) == source.Settings
+	kind := source.KindOf(name)
+	return kind == source.Rule || kind == source.Settings || kind == source.Data
 }
 
 // Fingerprint changes whenever the site folder or the bundle file at path does.

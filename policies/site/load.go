@@ -1,11 +1,12 @@
 // Package site turns a site's own rules and data, from a folder or a signed bundle, into a [policies.Revision].
-// It refuses whatever would make a rule silently do nothing. An error names the file and the line.
+// It refuses a rule in use that cannot work, and warns of one that is never evaluated. An error names the file and the line.
 package site
 
 import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 
@@ -67,8 +68,15 @@ func compile(sources map[string]string, serial int64) (*policies.Revision, error
 	if err != nil {
 		return nil, err
 	}
-	var document map[string]map[string]any
+	var document map[string]any
 	if err := source.DecodeJSON(sources[source.DataFile], &document); err != nil {
+		return nil, err
+	}
+	config, isObject := document[source.SettingsRoot].(map[string]any)
+	if !isObject {
+		return nil, errors.New("the policy's data has no settings under config")
+	}
+	if err := checkOverlaps(compiler, document); err != nil {
 		return nil, err
 	}
 	data, err := ast.InterfaceToValue(document)
@@ -76,12 +84,14 @@ func compile(sources map[string]string, serial int64) (*policies.Revision, error
 		return nil, err
 	}
 	reads, mismatches := traceSiteRules(compiler, data)
-	if err := errors.Join(checkSiteRules(compiler, data), mismatches); err != nil {
+	used := usedRules(compiler)
+	if err := errors.Join(checkSiteRules(compiler, data, used), mismatches); err != nil {
 		return nil, err
 	}
-	document["config"]["site_reads"] = reads
+	config["site_reads"] = reads
 	if sources[source.DataFile], err = source.EncodeData(document); err != nil {
 		return nil, err
 	}
-	return policies.NewRevision(sources, serial, compiler)
+	warnings := slices.Concat(unevaluatedRules(compiler, used), unknownRuleIDs(sources, config), unreadData(compiler, document))
+	return policies.NewRevision(sources, serial, compiler, warnings...)
 }

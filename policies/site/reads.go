@@ -22,11 +22,15 @@ func incompleteParts() map[string][]ast.Ref {
 }
 
 // traceSiteRules returns the incomplete parts that each of a site's packages reads,
-// and an error for each comparison whose result cannot be what its author meant.
+// and an error for each comparison or finding that cannot be what its author meant.
 func traceSiteRules(compiler *ast.Compiler, data ast.Value) (map[string][]string, error) {
-	parts, comparisons := incompleteParts(), comparisonChecker{data: data, problems: map[string]error{}}
+	found := map[string]error{}
+	parts, comparisons := incompleteParts(), comparisonChecker{data: data, problems: found}
 	reads := map[string][]string{}
 	for _, module := range source.SiteModules(compiler.Modules) {
+		if !source.InSitePackage(module) {
+			continue // A helper is followed from the rules that use it.
+		}
 		name := string(module.Package.Path[len(module.Package.Path)-1].Value.(ast.String))
 		flow := dataflow{compiler: compiler, compare: comparisons.check, results: map[*ast.Rule]origins{}}
 		flow.read = func(path ast.Ref, whole bool) {
@@ -37,13 +41,22 @@ func traceSiteRules(compiler *ast.Compiler, data ast.Value) (map[string][]string
 			}
 		}
 		for _, rule := range module.Rules {
-			if source.IsEntryPoint(rule) {
-				flow.readWhole(flow.rule(rule, nil))
+			if !source.IsEntryPoint(rule) {
+				continue
+			}
+			findings := flow.rule(rule, nil)
+			flow.readWhole(findings)
+			for _, finding := range findings {
+				if finding.object != nil && finding.nesting == 1 {
+					for _, problem := range checkFinding(finding.object, rule) {
+						found[problem.Error()] = problem
+					}
+				}
 			}
 		}
 		slices.Sort(reads[name])
 	}
-	problems := slices.SortedFunc(maps.Values(comparisons.problems), func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
+	problems := slices.SortedFunc(maps.Values(found), func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
 	return reads, errors.Join(problems...)
 }
 

@@ -15,8 +15,8 @@ import (
 //go:embed scaffold
 var scaffold embed.FS
 
-// Scaffold writes a rule called name into dir, with a Rego test and request cases,
-// and returns their paths. It changes no file that exists. With warnOnly a data
+// Scaffold writes a rule called name into dir, with a Rego test, request cases and Regal's
+// configuration, and returns their paths. It changes no file that exists. With warnOnly a data
 // file sets the rule to warn, for a folder that a gateway is enforcing.
 func Scaffold(dir, name string, warnOnly bool) ([]string, error) {
 	name = strings.ReplaceAll(name, "-", "_")
@@ -27,11 +27,11 @@ func Scaffold(dir, name string, warnOnly bool) ([]string, error) {
 		return nil, err
 	}
 	endings := []string{".rego", "_test.rego", "_test.yaml"}
-	fill := strings.NewReplacer("NAME", name, "EXPECTATION", "allow: false\n    rules:")
+	fill := strings.NewReplacer("NAME", name, "EXPECTATION", "allow: false\n        rules:")
 	if warnOnly {
 		// The mode comes first, so that a gateway never loads the rule without it.
 		endings = append([]string{".yaml"}, endings...)
-		fill = strings.NewReplacer("NAME", name, "EXPECTATION", "allow: true\n    warnings:")
+		fill = strings.NewReplacer("NAME", name, "EXPECTATION", "allow: true\n        warnings:")
 	}
 	var written []string
 	for _, ending := range endings {
@@ -48,7 +48,25 @@ func Scaffold(dir, name string, warnOnly bool) ([]string, error) {
 		}
 		written = append(written, path)
 	}
-	return written, nil
+	return addRegalConfig(dir, written)
+}
+
+// addRegalConfig tells Regal about the folder's layout, unless the folder has a configuration already.
+func addRegalConfig(dir string, written []string) ([]string, error) {
+	for _, name := range []string{".regal", ".regal.yaml"} {
+		if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
+			return written, nil
+		}
+	}
+	text, err := scaffold.ReadFile("scaffold/regal.yaml.txt")
+	if err == nil {
+		err = os.Mkdir(filepath.Join(dir, ".regal"), 0o755)
+	}
+	if err != nil {
+		return written, err
+	}
+	path := filepath.Join(dir, ".regal", "config.yaml")
+	return append(written, path), writeNew(path, string(text))
 }
 
 func writeNew(path, text string) error {

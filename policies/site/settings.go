@@ -15,26 +15,19 @@ import (
 	"github.com/sallyport-dev/sallyport/policies/internal/source"
 )
 
-// settings returns the document that Rego knows as data: the site's data files
-// merged over the built-in settings.
+// settings returns the document that Rego knows as data: under config the site's settings
+// merged over the built-in ones, and beside that the site's own data.
 func (f Files) settings(rules knownRules) (string, error) {
-	own, d := map[string]any{}, &datafile.Decoder{Parsers: settingParsers(rules), Noun: "setting"}
+	own, data := map[string]any{}, map[string]any{}
+	d := &datafile.Decoder{Parsers: settingParsers(rules), Noun: "setting"}
 	for _, name := range source.Names(f, source.Settings) {
-		roots := d.Documents(name, f[name])
-		if len(roots) == 0 {
-			return "", cmp.Or(d.Err(), fmt.Errorf("%s: the file is empty; fill it, remove it, or write {} if it is to set nothing", name))
+		if err := addSettings(d, name, f[name], nil, own); err != nil {
+			return "", err
 		}
-		for _, root := range roots {
-			var document settingsDocument
-			if d.Decode(root, &document) {
-				document.check(d)
-			}
-			if err := d.Err(); err != nil {
-				return "", err
-			}
-			if err := document.addTo(own); err != nil {
-				return "", fmt.Errorf("%s: %w", name, err)
-			}
+	}
+	for _, name := range source.Names(f, source.Data) {
+		if err := addDataFile(d, name, f[name], own, data); err != nil {
+			return "", err
 		}
 	}
 	var config map[string]any
@@ -53,7 +46,39 @@ func (f Files) settings(rules knownRules) (string, error) {
 	if err := checkMerged(config); err != nil {
 		return "", err
 	}
-	return source.EncodeData(map[string]any{"config": config})
+	data[source.SettingsRoot] = config
+	return source.EncodeData(data)
+}
+
+// documents is [datafile.Decoder.Documents] for a file that must not be empty.
+func documents(d *datafile.Decoder, name, text string) ([]*yaml.Node, error) {
+	roots := d.Documents(name, text)
+	if len(roots) == 0 {
+		return nil, cmp.Or(d.Err(), fmt.Errorf("%s: the file is empty; fill it, remove it, or write {} if it is to set nothing", name))
+	}
+	return roots, nil
+}
+
+// addSettings checks a file, whose content belongs below these keys of the settings, and adds it to the others.
+func addSettings(d *datafile.Decoder, name, text string, below []string, into map[string]any) error {
+	roots, err := documents(d, name, text)
+	for _, root := range roots {
+		for _, key := range slices.Backward(below) {
+			keyNode := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: key, Line: root.Line}
+			root = &yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{keyNode, root}, Line: root.Line}
+		}
+		var document settingsDocument
+		if d.Decode(root, &document) {
+			document.check(d)
+		}
+		if err := d.Err(); err != nil {
+			return err
+		}
+		if err := document.addTo(into); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return err
 }
 
 func (s *settingsDocument) addTo(into map[string]any) error {

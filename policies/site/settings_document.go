@@ -6,11 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/sallyport-dev/sallyport/policies/datafile"
-	"github.com/sallyport-dev/sallyport/policies/internal/source"
 )
 
 // settingsDocument is what a site's data file may hold. Its YAML names and units are those of the
@@ -159,26 +156,4 @@ const cannotRelax = "the rule %s can never be relaxed; remove this setting"
 
 func neverRelaxed() []string {
 	return []string{"image.verified", "isolation.enforced", "mounts.engine_socket", "mounts.state_folder", "namespaces.host", "policy.input", "privileges.privileged"}
-}
-
-// knownRules is the Rego of a revision, by path: the built-in rules and the site's.
-type knownRules map[string]string
-
-// parseID accepts the id of a built-in rule, or one that a site's rule could report.
-func (rules knownRules) parseID(id string) (any, error) {
-	lower := strings.ToLower(id)
-	family, name, _ := strings.Cut(lower, ".")
-	for _, folder := range []string{"rules", "optional", "metered"} {
-		_, found := rules[fmt.Sprintf("%s%s/%s/%s/%s.rego", source.BuiltinPrefix, folder, family, name, name)]
-		if found || slices.Contains(neverRelaxed(), lower) { // policy.input has no file of its own.
-			return lower, nil
-		}
-	}
-	own, prefixed := strings.CutPrefix(id, "site.")
-	for file, text := range rules {
-		if strings.HasPrefix(file, source.SitePrefix) && (strings.Contains(text, strconv.Quote(id)) || prefixed && strings.Contains(text, own)) {
-			return id, nil
-		}
-	}
-	return nil, fmt.Errorf("there is no rule %q, built in or in this folder; check its spelling, or remove this setting", id)
 }

@@ -54,6 +54,9 @@ func Compile(modules map[string]*ast.Module, inputSchema []byte) (*ast.Compiler,
 		if err := json.Unmarshal(inputSchema, &schema); err != nil {
 			return nil, err
 		}
+		for _, module := range SiteModules(modules) {
+			dropUnusedImports(module)
+		}
 		schemas := ast.NewSchemaSet()
 		schemas.Put(ast.SchemaRootRef, schema)
 		compiler.WithStrict(true).WithSchemas(schemas)
@@ -102,6 +105,29 @@ func ErrorAt(at *ast.Location, format string, args ...any) error {
 func IsEntryPoint(rule *ast.Rule) bool {
 	name := rule.Head.Ref()[0]
 	return name.Equal(ast.VarTerm("deny")) || name.Equal(ast.VarTerm("ask"))
+}
+
+// InSitePackage reports whether a module is in a package whose entry points the gateway evaluates, and not in a helper package.
+func InSitePackage(module *ast.Module) bool {
+	return module.Package.Path.HasPrefix(ast.MustParseRef(SitePackage))
+}
+
+// RootOf returns the first part of a module's package name.
+func RootOf(module *ast.Module) string { return string(module.Package.Path[1].Value.(ast.String)) }
+
+// dropUnusedImports lets a rule be deleted without the import that only it used, which a strict compiler would refuse.
+func dropUnusedImports(module *ast.Module) {
+	used := ast.NewVarSet()
+	for _, rule := range module.Rules {
+		ast.WalkVars(rule, func(name ast.Var) bool {
+			used.Add(name)
+			return false
+		})
+	}
+	module.Imports = slices.DeleteFunc(module.Imports, func(i *ast.Import) bool {
+		path, _ := i.Path.Value.(ast.Ref)
+		return len(path) > 0 && ast.RootDocumentNames.Contains(path[0]) && !used.Contains(i.Name())
+	})
 }
 
 // Reach adds a rule to seen, with every rule that it can lead to.

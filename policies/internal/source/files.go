@@ -24,6 +24,12 @@ const (
 // SitePackage is the parent of every package that a site may define.
 const SitePackage = "data.sallyport.site"
 
+// The members of data that are the gateway's. A site's helper packages and data may have any other.
+const (
+	RulesRoot    = "sallyport"
+	SettingsRoot = "config"
+)
+
 // Kind is what a file is for.
 type Kind int
 
@@ -33,11 +39,14 @@ const (
 	Rule
 	RuleTest
 	Settings
+	// Data is a data.json or data.yaml in a subfolder, whose path says where in data its content goes.
+	Data
 	Cases
 )
 
 // KindOf tells a file's kind from its name.
 func KindOf(name string) Kind {
+	folder := path.Dir(name)
 	name = strings.ToLower(name)
 	extension := path.Ext(name)
 	test := strings.HasSuffix(strings.TrimSuffix(name, extension), "_test")
@@ -49,6 +58,8 @@ func KindOf(name string) Kind {
 		return Rule
 	case data && test:
 		return Cases
+	case data && path.Base(name) == "data"+extension && folder != "." && folder != SettingsRoot:
+		return Data
 	case data:
 		return Settings
 	}
