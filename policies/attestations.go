@@ -65,6 +65,9 @@ func refersToAttestations(e *engine) (bool, error) {
 				continue
 			}
 		}
+		if source.RootOf(module) != source.RulesRoot {
+			continue // A helper package counts only through the rules that use it.
+		}
 		reads := slices.Concat(inputsOf(e.compiler, path.Append(ast.InternedTerm("deny"))), inputsOf(e.compiler, path.Append(ast.InternedTerm("ask"))))
 		if slices.ContainsFunc(module.Rules, source.IsEntryPoint) && slices.ContainsFunc(reads, func(read ast.Ref) bool {
 			return read.HasPrefix(attestations) || attestations.HasPrefix(read)

@@ -3,6 +3,7 @@ package policies
 import "slices"
 
 // RuleError is the rule id of the only violation in a verdict when evaluation failed.
+// The built-in rules also give it, beside any others, to a site's finding that has an unknown member.
 const RuleError = "policy.error"
 
 // ruleInput is the rule id for an input that the rules cannot check.

@@ -149,6 +149,14 @@ func (i *Image) predicateBytes() (total int64) {
 
 // time is when the predicate says that it was made, or else its time in a transparency log or a signed timestamp.
 func (c claim) time() string {
+	if own := PredicateTime(c.predicate); own != "" || c.timestamp.IsZero() {
+		return own
+	}
+	return c.timestamp.UTC().Format(time.RFC3339)
+}
+
+// PredicateTime returns when a predicate says that it was made, in RFC 3339 and UTC, or "" if it does not.
+func PredicateTime(predicate []byte) string {
 	type span struct{ FinishedOn, BuildFinishedOn, ScanFinishedOn, StartedOn, BuildStartedOn string }
 	var p struct {
 		RunDetails              struct{ Metadata span } // SLSA provenance 1
@@ -156,7 +164,7 @@ func (c claim) time() string {
 		Timestamp, TimeVerified string                  // cosign's custom type, OpenVEX, SLSA summaries
 		CreationInfo            struct{ Created string }
 	}
-	_ = json.Unmarshal(c.predicate, &p) // a member of another shape stays empty
+	_ = json.Unmarshal(predicate, &p) // a member of another shape stays empty
 	for _, text := range []string{
 		p.RunDetails.Metadata.FinishedOn, p.Metadata.BuildFinishedOn, p.Metadata.ScanFinishedOn,
 		p.RunDetails.Metadata.StartedOn, p.Metadata.BuildStartedOn, p.Timestamp, p.TimeVerified, p.CreationInfo.Created,
@@ -165,8 +173,5 @@ func (c claim) time() string {
 			return at.UTC().Format(time.RFC3339)
 		}
 	}
-	if c.timestamp.IsZero() {
-		return ""
-	}
-	return c.timestamp.UTC().Format(time.RFC3339)
+	return ""
 }

@@ -61,23 +61,35 @@ func (a *app) policyInitCommand() *cobra.Command {
 }
 
 func (a *app) policyCheckCommand() *cobra.Command {
-	return &cobra.Command{
+	var strict bool
+	cmd := &cobra.Command{
 		Use:   "check [DIR]",
 		Short: "Compile rules, data and tests strictly; fails on an expired exception too",
-		Long:  "Compile rules, data and tests strictly, as a gateway would. Fails on an expired exception too.\n" + policyDirHelp,
-		Args:  cobra.MaximumNArgs(1),
+		Long: "Compile rules, data and tests strictly, as a gateway would. Fails on an expired exception too.\n" +
+			"Warns of a rule that is never evaluated, and of a policy that would stop the warm pool or doctor.\n" + policyDirHelp,
+		Args: cobra.MaximumNArgs(1),
 		RunE: a.onFolder(func(cmd *cobra.Command, args []string, local *admin.Admin) error {
-			check, err := local.CheckPolicy(optional(args), time.Now())
+			check, err := local.CheckPolicy(cmd.Context(), optional(args), time.Now())
 			if err != nil {
 				return a.policyFailure(cmd, err)
 			}
-			var expired []error
+			var failures []error
 			for _, e := range check.Expired {
-				expired = append(expired, fmt.Errorf("the exception %s to %s expired at %s and no longer applies; remove it, or have it renewed", e.ID, e.Rule, e.Expires))
+				failures = append(failures, fmt.Errorf("the exception %s to %s expired at %s and no longer applies; remove it, or have it renewed", e.ID, e.Rule, e.Expires))
 			}
-			return errors.Join(append(expired, a.print(cmd, check, func(w io.Writer) { fmt.Fprintln(w, "compiles as", check.Policy) }))...)
+			if strict && len(check.Warnings) > 0 {
+				failures = append(failures, errors.New("there are warnings, and --strict is set"))
+			}
+			return errors.Join(append(failures, a.print(cmd, check, func(w io.Writer) {
+				for _, warning := range check.Warnings {
+					fmt.Fprintln(w, "warning:", printable(warning))
+				}
+				fmt.Fprintln(w, "compiles as", check.Policy)
+			}))...)
 		}),
 	}
+	cmd.Flags().BoolVar(&strict, "strict", false, "fail on a warning too")
+	return cmd
 }
 
 // policyFailure gives a reader of --json the reason why a folder does not load.

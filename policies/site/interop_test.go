@@ -25,3 +25,19 @@ func TestInteropStockOPAReadsSiteDataAlike(t *testing.T) {
 		t.Error(diff)
 	}
 }
+
+func TestInteropStockOPAPutsDataFilesInTheSamePlaces(t *testing.T) {
+	out, err := exec.CommandContext(t.Context(), "opa", "eval", "--data", policytest.Folder(t, ownData()...), "--format", "raw", "data").Output()
+	if err != nil {
+		t.Fatalf("opa eval: %v\n%s", err, out)
+	}
+	var want map[string]any
+	if err := source.DecodeJSON(string(out), &want); err != nil {
+		t.Fatal(err)
+	}
+	got := dataOf(t, load(t, ownData()...))
+	got["config"] = map[string]any{"site": got["config"].(map[string]any)["site"]}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}

@@ -22,7 +22,7 @@ func (rules knownRules) builtinIDs() []string {
 	ids := neverRelaxed() // policy.input has no file of its own.
 	for file := range rules {
 		parts := strings.Split(file, "/")
-		if len(parts) == 5 && parts[0] == source.RulesRoot && (parts[1] == "rules" || parts[1] == "optional") {
+		if len(parts) == 5 && parts[0] == source.RulesRoot {
 			ids = append(ids, parts[2]+"."+parts[3])
 		}
 	}

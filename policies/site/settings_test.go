@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -99,7 +100,9 @@ func TestBadDataIsRefusedWithFileAndLine(t *testing.T) {
 		{"labels: {team: {}}", "is not a label"},
 		{"commands: {deny: [/usr/bin/curl]}", `such as "curl"`},
 		{"modes: {network.non: warn}", `there is no rule "network.non"`},
-		{"modes: {site.no_crul: warn}", `there is no rule "site.no_crul"`},
+		{"modes: {comand.deny_list: enforce}", `there is no rule "comand.deny_list"`},
+		{"modes: {deny_list: enforce}", `there is no rule "deny_list"`},
+		{"modes: {policy.error: off}", `there is no rule "policy.error"`},
 		{"modes: {network.none: audit}", "is not one of enforce, warn, off"},
 		{"modes: {Privileges.Privileged: warn}", "can never be relaxed"},
 		{exception("rule: image.verified, principal: p, expires: 2027-01-01"), "data.yaml:2: the rule image.verified can never be relaxed"},
@@ -227,8 +230,8 @@ func TestEachBuiltinRuleIsWhereDataFilesLookForIt(t *testing.T) {
 	}
 	for file, text := range files {
 		if parts := strings.Split(ast.MustParseModule(text).Package.Path.String(), "."); len(parts) == 5 {
-			if _, err := (knownRules{file: ""}).parseID(parts[3] + "." + parts[4]); err != nil {
-				t.Errorf("%s: %v", file, err)
+			if ids := (knownRules{file: ""}).builtinIDs(); !slices.Contains(ids, parts[3]+"."+parts[4]) {
+				t.Errorf("%s: got %v", file, ids)
 			}
 		}
 	}

@@ -16,9 +16,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/policies/internal/source"
-	"github.com/sallyport-dev/sallyport/policies/shell"
 	"github.com/sallyport-dev/sallyport/policies/site"
-	"github.com/sallyport-dev/sallyport/runner"
 )
 
 // testTimeout is the wall time that one Rego test may take.
@@ -85,7 +83,7 @@ func Open(dir string) (*Suite, error) {
 func (s *Suite) checkTests() error {
 	for _, module := range source.SiteModules(s.modules) {
 		for _, rule := range module.Rules {
-			if source.KindOf(rule.Location.File) == source.RuleTest && source.IsEntryPoint(rule) {
+			if source.KindOf(rule.Location.File) == source.RuleTest && source.IsEntryPoint(rule) && len(rule.Head.Args) == 0 {
 				return source.ErrorAt(rule.Location, "the gateway does not load test files, so this %v rule would never be evaluated; move it", rule.Head.Ref()[0])
 			}
 		}
@@ -97,27 +95,6 @@ func (s *Suite) checkTests() error {
 // Evaluate is [policies.Revision.Evaluate], and counts towards the coverage.
 func (s *Suite) Evaluate(ctx context.Context, in *policies.Input) (policies.Verdict, error) {
 	return s.Revision.EvaluateWithTracer(ctx, in, s.cover)
-}
-
-// EvaluateCase decides the input of a case's request, and then the action that the case takes in that sandbox, if it has one.
-func (s *Suite) EvaluateCase(ctx context.Context, c Case, in *policies.Input) (policies.Verdict, error) {
-	verdict, err := s.Evaluate(ctx, in)
-	if err != nil || c.InSandbox == "" {
-		return verdict, err
-	}
-	if !verdict.Allow {
-		return verdict, fmt.Errorf("there is no sandbox for the %s, since its request is denied by %v", c.InSandbox, policies.RuleIDs(verdict.Violations))
-	}
-	next := *in
-	next.Action, next.Sandbox, next.Command = c.InSandbox, &policies.Sandbox{ID: "case", Profile: in.Profile}, shell.Command{}
-	next.Request = policies.Request{
-		Program:     runner.Program{Egress: in.Spec.Program.Egress, Ports: in.Spec.Program.Ports},
-		DefaultUser: in.Spec.Program.User,
-	}
-	if c.InSandbox == policies.ActionForward {
-		next.Forward = &policies.Forward{Port: int(c.Port)}
-	}
-	return s.Evaluate(ctx, &next)
 }
 
 // RunRego runs the Rego tests, with the data and the builtins that a gateway has.

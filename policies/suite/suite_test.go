@@ -59,7 +59,19 @@ func TestBadTestsAreRefused(t *testing.T) {
 		{"a_test.yaml", "- name: a\n  door: ftp\n  request: {}\n  expect: {allow: true}", `a_test.yaml:2: "ftp" is not one of`},
 		{"a_test.yaml", "{name: a, action: forward, request: {}, expect: {allow: true}}", `a_test.yaml:1: a case has a "port"`},
 		{"a_test.yaml", "{name: a, port: 80, request: {}, expect: {allow: true}}", `a_test.yaml:1: a case has a "port"`},
-		{"a_test.yaml", "- name: a\n  requets: {}", `a_test.yaml:2: unknown setting "requets"; the settings here are action, containers, door, expect,`},
+		{"a_test.yaml", "cases: {a: [], b: }", "a_test.yaml:1: expected a list of cases"},
+		{"a_test.yaml", "cases: []\nmodes: {}", `a_test.yaml:2: unknown setting "modes"`},
+		{"a_test.yaml", "{name: a, action: exec, expect: {allow: true}}", `a case needs a "name", a "request"`},
+		{"a_test.yaml", "{name: a, action: connect, expect: {allow: true}}", `a case has a "destination"`},
+		{"a_test.yaml", "{name: a, action: put, expect: {allow: true}}", `a case has a "transfer"`},
+		{"a_test.yaml", "{name: a, action: get, transfer: {size: -1}, expect: {allow: true}}", `"-1"`},
+		{"a_test.yaml", "{name: a, sandbox: {}, request: {}, expect: {allow: true}}", "this action is not taken in a sandbox"},
+		{"a_test.yaml", "{name: a, action: snapshot, sandbox: {}, request: {}, expect: {allow: true}}", "a snapshot has no request of its own"},
+		{"a_test.yaml", "{name: a, request: {}, usage: {memroy_bytes: 1}, expect: {allow: true}}", `unknown field "memroy_bytes"`},
+		{"a_test.yaml", "{name: a, request: {}, usage: {containers: 1}, containers: 2, expect: {allow: true}}", "usage sets containers too"},
+		{"a_test.yaml", "{name: a, request: {}, attestations: [{type: t}], expect: {allow: true}}", `an attestation needs a "type", and either`},
+		{"a_test.yaml", "{name: a, request: {}, unverified: true, attestations: [{type: t, unread: true}], expect: {allow: true}}", "has no attestations"},
+		{"a_test.yaml", "- name: a\n  requets: {}", `a_test.yaml:2: unknown setting "requets"; the settings here are action, attestations, containers, destination,`},
 	} {
 		_, err := Open(policytest.Folder(t, test.file, test.content))
 		policytest.WantError(t, err, test.want)
@@ -74,6 +86,7 @@ func TestACaseChecksEachThingThatItExpects(t *testing.T) {
 		"allow: true":                                               "allow is false, expected true (denied by [a b])",
 		"rules: [a]":                                                "rules are [a b], expected [a]",
 		"warnings: []":                                              "warnings are [w], expected []",
+		"asks: [q]":                                                 "asks are [], expected [q]",
 		"profile: build":                                            "profile is default, expected build",
 	} {
 		cases, err := readCases(site.Files{"a_test.yaml": "{name: a, Request: {command: [ls]}, Expect: {" + expect + "}}"})
@@ -86,30 +99,28 @@ func TestACaseChecksEachThingThatItExpects(t *testing.T) {
 	}
 }
 
-func TestACaseCanActInItsSandbox(t *testing.T) {
-	suite, err := Open(policytest.Folder(t, "a_test.yaml", `
-- {name: named, action: forward, port: 8000, request: {}, expect: {allow: true}}
-- {name: not named, action: forward, port: 22, request: {}, expect: {rules: [ports.admitted]}}
-- {name: copied, action: snapshot, request: {}, expect: {allow: true, profile: workspace}}
-`))
-	if err != nil || len(suite.Cases) != 3 {
-		t.Fatal(suite, err)
-	}
-	for _, c := range suite.Cases {
-		in := &policies.Input{
-			Version: policies.InputVersion, Action: c.Action, Image: policies.Image{Verified: true},
-			Principal: policies.Principal{Labels: map[string]string{"workspace": "true"}},
-			Host:      policies.Host{Isolation: "container", Tiers: []string{"container"}, DiskLimit: "own"},
+func TestEveryLayoutOfACaseFileIsRead(t *testing.T) {
+	const one = "{name: a, request: {}, expect: {allow: true}}"
+	for layout, want := range map[string]int{
+		"@": 1, "[@, @]": 2, "@\n---\n[@]": 2, "cases: [@, @]": 2, "Cases: {a: [@], b: [@, @], c: []}": 3, "cases: {cases: [@], name: [@]}": 2,
+	} {
+		if cases, err := readCases(site.Files{"a_test.yaml": strings.ReplaceAll(layout, "@", one)}); err != nil || len(cases) != want {
+			t.Errorf("%s: %d cases, %v", layout, len(cases), err)
 		}
-		in.Request.Program.Ports = []int{8000}
-		verdict, err := suite.EvaluateCase(t.Context(), c, in)
-		if result := c.Check(verdict); err != nil || !result.Passed {
-			t.Errorf("%+v, %v", result, err)
-		}
-		in.Principal.Labels = nil
-		_, err = suite.EvaluateCase(t.Context(), c, in)
-		policytest.WantError(t, err, "its request is denied by [ports.granted]")
 	}
+}
+
+func FuzzCases(f *testing.F) {
+	f.Add("cases: {a: [{name: a, action: put, transfer: {path: a, entries: [{path: b, size: 1k}]}, usage: {containers: 1}, expect: {allow: true}}]}")
+	f.Add("- {name: a, request: {command: [ls]}, attestations: [{type: t, predicate: {a: [1]}, time: 2027-01-01}], expect: {asks: []}}")
+	f.Fuzz(func(t *testing.T, text string) {
+		cases, err := readCases(site.Files{"a_test.yaml": text})
+		for _, c := range cases {
+			if err == nil && (c.Name == "" || c.Request == nil && c.Sandbox == nil) {
+				t.Errorf("an incomplete case was read: %+v", c)
+			}
+		}
+	})
 }
 
 const noCurl = `package sallyport.site.no_curl

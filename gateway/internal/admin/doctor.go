@@ -8,8 +8,6 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admin/doctor"
-	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
-	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/core"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/state"
@@ -83,8 +81,7 @@ func (a *Admin) runChecks(ctx context.Context, add func(...doctor.Finding) (pass
 		return
 	}
 	defer c.Close()
-	prober := doctor.Prober{Service: c.Service, Image: c.Trust.SandboxImage(),
-		Caller: admission.Caller{Principal: auth.Principal{Name: "system:doctor", Role: auth.RoleAgent}, Door: admission.DoorInternal}}
+	prober := doctor.Prober{Service: c.Service, Image: c.Trust.SandboxImage(), Caller: doctor.Caller()}
 	imageWorks := add(checkImage(ctx, c, "image", prober.Image, `run "sallyport init" again, and check that trust/local.yaml names keys/image.pub`))
 	if ref := a.Config.Image.Default; ref != "" {
 		add(checkImage(ctx, c, "image.default", ref, `sign it, or change image.default in config.yaml; "sallyport image verify" says more`))

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
@@ -74,21 +75,28 @@ type PolicyCheck struct {
 	Policy  string               `json:"policy"`
 	Cases   int                  `json:"cases"`
 	Expired []policies.Exception `json:"expired"`
+	// Warnings say what has no effect, and which of the gateway's own requests would not run.
+	Warnings []string `json:"warnings"`
 }
 
 // CheckPolicy compiles a folder and its tests as a gateway would; "" means the state folder's policies/.
-func (a *Admin) CheckPolicy(dir string, now time.Time) (PolicyCheck, error) {
+func (a *Admin) CheckPolicy(ctx context.Context, dir string, now time.Time) (PolicyCheck, error) {
 	folder, err := a.openSuite(dir)
 	if err != nil {
 		return PolicyCheck{}, err
 	}
 	for _, c := range folder.Cases {
-		if _, err := a.parseCase(c); err != nil {
+		if err := a.checkCase(c); err != nil {
 			return PolicyCheck{}, fmt.Errorf("%s:%d: %w", c.File, c.Line, err)
 		}
 	}
+	stopped, err := a.checkOwnRequests(ctx, folder.Revision, now)
+	if err != nil {
+		stopped = append(stopped, "the requests of the warm pool and of doctor could not be decided: "+err.Error())
+	}
+	warnings := append([]string{}, slices.Concat(folder.Revision.Warnings(), stopped)...)
 	expired, err := folder.Expired(now)
-	return PolicyCheck{Policy: folder.Revision.Digest(), Cases: len(folder.Cases), Expired: expired}, err
+	return PolicyCheck{Policy: folder.Revision.Digest(), Cases: len(folder.Cases), Expired: expired, Warnings: warnings}, cmp.Or(err, ctx.Err())
 }
 
 // PolicyTests is the result of a folder's tests.
@@ -117,19 +125,6 @@ func (a *Admin) TestPolicy(ctx context.Context, dir string, now time.Time) (test
 	}
 	tests.Coverage, err = folder.Coverage()
 	return tests, cmp.Or(err, ctx.Err())
-}
-
-// testCase fails a case whose evaluation ends in an error, even one that expects a denial.
-func (a *Admin) testCase(ctx context.Context, folder *suite.Suite, c suite.Case, now time.Time) suite.Result {
-	in, err := a.buildCaseInput(ctx, folder.Revision, c, now, assumeVerified)
-	var verdict policies.Verdict
-	if err == nil {
-		verdict, err = folder.EvaluateCase(ctx, c, in)
-	}
-	if err != nil {
-		return suite.Result{Name: c.Name, File: c.File, Line: c.Line, Detail: err.Error()}
-	}
-	return c.Check(verdict)
 }
 
 const (

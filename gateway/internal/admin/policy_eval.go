@@ -12,14 +12,11 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
-	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
-	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/predicate"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/replay"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
-	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/policies/site"
 	"github.com/sallyport-dev/sallyport/policies/suite"
@@ -58,7 +55,7 @@ func (a *Admin) EvalRequest(ctx context.Context, dir string, c suite.Case, now t
 	if assumed {
 		verify = assumeVerified
 	}
-	in, err := a.buildCaseInput(ctx, revision, c, now, verify)
+	in, err := a.buildCaseInput(ctx, revision, c, nil, now, verify)
 	if err != nil {
 		return Evaluation{}, err
 	}
@@ -130,29 +127,9 @@ func (r *inputCapture) Append(_ context.Context, entry ledger.Entry) (audit.Rece
 	return audit.Receipt{}, json.Unmarshal(entry.Payloads[audit.PayloadInput], &r.input)
 }
 
-func (a *Admin) parseCase(c suite.Case) (admission.Request, error) {
-	var body client.Request
-	var parsed request.Parsed
-	err := request.Decode(c.Request, &body)
-	if err == nil {
-		parsed, err = a.Parser().Parse(cmp.Or(c.Action, policies.ActionRun), body)
-	}
-	switch {
-	case err != nil:
-		return admission.Request{}, fmt.Errorf("a gateway would refuse this request before policy saw it: %w", err)
-	case c.Action == policies.ActionCreate:
-		return admission.NewCreate(parsed, nil), nil
-	}
-	return admission.NewRun(parsed), nil
-}
-
-// buildCaseInput returns the policy input that a gateway would build for a case. A real
+// buildInput returns the policy input that a gateway would build for a request. A real
 // gate builds it, so that the two cannot drift apart.
-func (a *Admin) buildCaseInput(ctx context.Context, revision *policies.Revision, c suite.Case, now time.Time, verify verifyFunc) (*policies.Input, error) {
-	req, err := a.parseCase(c)
-	if err != nil {
-		return nil, err
-	}
+func (a *Admin) buildInput(ctx context.Context, revision *policies.Revision, who admission.Caller, req admission.Request, now time.Time, verify verifyFunc) (*policies.Input, error) {
 	r := &inputCapture{verify: verify}
 	gate := admission.New(admission.Options{
 		Policy: func() (active, shadow *policies.Revision) { return revision, nil },
@@ -160,13 +137,8 @@ func (a *Admin) buildCaseInput(ctx context.Context, revision *policies.Revision,
 		Metrics: metrics.New(), Logger: slog.New(slog.DiscardHandler), Now: func() time.Time { return now },
 	})
 	defer gate.Close()
-	who := auth.Principal{Name: cmp.Or(c.Principal, "agent"), Role: auth.RoleAgent, Labels: c.Labels}
-	if _, _, err := gate.Admit(ctx, admission.Caller{Principal: who, Door: cmp.Or(c.Door, admission.DoorREST)}, req.DryRun()); err != nil {
+	if _, _, err := gate.Admit(ctx, who, req.DryRun()); err != nil {
 		return nil, err
-	}
-	r.input.Time, r.input.Usage.Containers = cmp.Or(c.Time, r.input.Time), c.Containers
-	if c.Unverified {
-		r.input.Image = policies.Image{Repository: r.input.Image.Repository, Manifest: r.input.Image.Manifest}
 	}
 	return &r.input, nil
 }

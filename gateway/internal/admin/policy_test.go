@@ -33,6 +33,7 @@ func policySite(t testing.TB, files map[string]string) (*Admin, string) {
 	t.Helper()
 	dir := t.TempDir()
 	for name, content := range files {
+		policyMust(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
 		policyMust(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}
 	local, err := OpenForPolicy(filepath.Join(t.TempDir(), "none"), nil)
@@ -42,7 +43,7 @@ func policySite(t testing.TB, files map[string]string) (*Admin, string) {
 
 func policyDecide(t testing.TB, a *Admin, revision *policies.Revision, c suite.Case) Evaluation {
 	t.Helper()
-	in, err := a.buildCaseInput(t.Context(), revision, c, time.Now(), assumeVerified)
+	in, err := a.buildCaseInput(t.Context(), revision, c, nil, time.Now(), assumeVerified)
 	if err != nil {
 		t.Fatalf("%s: %v", c.Request, err)
 	}
@@ -63,7 +64,7 @@ func TestThePolicyPagesExamplesPassTheirOwnTests(t *testing.T) {
 	delete(files, state.ConfigFile)
 	local, dir := policySite(t, files)
 	tests, err := local.TestPolicy(t.Context(), dir, time.Now())
-	if err != nil || len(tests.Results) != 3 || tests.Failed > 0 || tests.Coverage.Percent != 100 {
+	if err != nil || len(tests.Results) != 6 || tests.Failed > 0 || tests.Coverage.Percent != 100 {
 		t.Errorf("got %+v, %v", tests, err)
 	}
 }
@@ -81,7 +82,7 @@ func TestACaseFailsWhenPolicyOrTheRequestIsBroken(t *testing.T) {
 	if r := tests.Results; tests.Failed != 2 || !strings.Contains(r[0].Detail, "bad.rego:3") || !strings.Contains(r[1].Detail, "/comand is not a field") || !r[2].Passed {
 		t.Errorf("got %+v", tests)
 	}
-	if _, err := local.CheckPolicy(dir, time.Now()); err == nil || !strings.HasPrefix(err.Error(), "bad_test.yaml:3: a gateway would refuse") {
+	if _, err := local.CheckPolicy(t.Context(), dir, time.Now()); err == nil || !strings.HasPrefix(err.Error(), "bad_test.yaml:3: a gateway would refuse") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -97,6 +97,12 @@ _site contains _with_defaults("site", name, finding) if {
 	finding := _incomplete[part]
 }
 
+# No approval lifts an error.
+_site contains finding if {
+	some finding in _ask_findings
+	finding.rule == "policy.error"
+}
+
 _ask_findings contains _with_defaults("site", name, worded) if {
 	some name, finding
 	data.sallyport.site[name].ask[finding]
@@ -123,7 +129,11 @@ _well_formed if {
 }
 
 # Whatever a rule puts in its deny set denies, be it an object, a bare message or anything else.
-_with_defaults(family, name, finding) := object.union(
+_with_defaults(family, name, finding) := _malformed(name, unknown) if {
+	family == "site"
+	unknown := object.keys(_as_object(finding)) - {"rule", "field", "message", "hint", "fix"}
+	count(unknown) > 0
+} else := object.union(
 	{
 		"rule": concat(".", [family, name]),
 		"field": "",
@@ -134,9 +144,20 @@ _with_defaults(family, name, finding) := object.union(
 	_as_object(finding),
 )
 
-_as_object(finding) := finding if {
-	is_object(finding)
-} else := {"message": sprintf("%v", [finding])}
+# A member with a misspelt name may be the id that a mode or an exception goes by, so none of them applies.
+_malformed(name, unknown) := {
+	"rule": "policy.error",
+	"field": "",
+	"message": sprintf("a finding of site.%s has the unknown members %v, so the request is denied", [name, sort(unknown)]),
+	"hint": "tell the operator; the members of a finding are rule, field, message (or msg), hint and fix",
+	"fix": [],
+}
+
+_as_object(finding) := {"message": sprintf("%v", [finding])} if {
+	not is_object(finding)
+} else := object.union(object.remove(finding, ["msg"]), {"message": finding.msg}) if {
+	object.keys(finding) & {"message", "msg"} == {"msg"}
+} else := finding
 
 _mode(rule) := data.config.modes[rule] if {
 	not rule in never_relaxed

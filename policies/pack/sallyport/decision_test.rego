@@ -179,3 +179,18 @@ test_an_exception_waives_an_ask if {
 		with data.config.exceptions as [_exception("site.mine")]
 	decision == object.union(_clean, {"exceptions": [_exception("site.mine")]})
 }
+
+test_msg_is_taken_for_message if {
+	decision := sallyport.decision with input as fixture.run with sallyport.site as {"mine": {"deny": {{"msg": "no"}}}}
+	decision.violations == [{"rule": "site.mine", "field": "", "message": "no", "hint": ""}]
+}
+
+test_an_unknown_member_denies_whatever_the_mode if {
+	every site in [{"deny": {{"mesage": "no"}}}, {"ask": {{"hnit": "no"}}}, {"deny": {{"msg": "a", "message": "b"}}}] {
+		decision := sallyport.decision with input as fixture.run
+			with sallyport.site as {"mine": site}
+			with data.config.modes as {"site.mine": "warn"}
+
+		[violation.rule | some violation in decision.violations] == ["policy.error"]
+	}
+}

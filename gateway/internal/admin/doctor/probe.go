@@ -152,14 +152,19 @@ func (p Prober) env(tier, name, value string) map[string]string {
 	return env
 }
 
+func (p Prober) confinementRequest(tier string, allowed policies.Allowance, port int) client.Request {
+	request := p.request(tier, probeSource, allowed)
+	request.Env = p.env(tier, "DOCTOR_PORT", strconv.Itoa(port))
+	return request
+}
+
 func (p Prober) confinement(ctx context.Context, tier string, allowed policies.Allowance) ([]Finding, error) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
 		return nil, err
 	}
 	defer listener.Close()
-	request := p.request(tier, probeSource, allowed)
-	request.Env = p.env(tier, "DOCTOR_PORT", strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
+	request := p.confinementRequest(tier, allowed, listener.Addr().(*net.TCPAddr).Port)
 	result, err := p.Service.Run(ctx, p.Caller, request, sandboxes.Observer{})
 	if err != nil {
 		return nil, err
@@ -201,8 +206,15 @@ func parseProbeOutput(prefix string, checks []probeCheck, result sandboxes.Resul
 	return found
 }
 
-// checkFatalLimits exceeds, by a bounded amount, each limit that kills a program.
-func (p Prober) checkFatalLimits(ctx context.Context, tier string, allowed policies.Allowance) (found []Finding) {
+// fatalLimit is a request that should be killed for exceeding a limit.
+type fatalLimit struct {
+	status  runner.Status
+	limit   string
+	request client.Request
+}
+
+// fatalLimits exceed, by a bounded amount, each limit that kills a program.
+func (p Prober) fatalLimits(tier string, allowed policies.Allowance) (probes []fatalLimit) {
 	memory := (64<<20 + runner.DefaultOverhead(tier).MemoryBytes) * 3 / 2
 	output := allowed.Profiles[allowed.Profile].OutputBytes>>16 + 2
 	for _, kill := range []struct {
@@ -216,11 +228,19 @@ func (p Prober) checkFatalLimits(ctx context.Context, tier string, allowed polic
 		{runner.StatusCPULimit, "CPU time", "import time\nwhile time.process_time() < 5: pass",
 			func(l *client.Limits) { l.CPUTime = milliseconds(min(300, allowed.Ceilings.CPUTimeMS)) }},
 	} {
-		check, request := tier+"."+string(kill.status), p.request(tier, kill.code, allowed)
+		request := p.request(tier, kill.code, allowed)
 		if kill.edit != nil {
 			kill.edit(&request.Limits)
 		}
-		switch result, err := p.Service.Run(ctx, p.Caller, request, sandboxes.Observer{}); {
+		probes = append(probes, fatalLimit{kill.status, kill.limit, request})
+	}
+	return probes
+}
+
+func (p Prober) checkFatalLimits(ctx context.Context, tier string, allowed policies.Allowance) (found []Finding) {
+	for _, kill := range p.fatalLimits(tier, allowed) {
+		check := tier + "." + string(kill.status)
+		switch result, err := p.Service.Run(ctx, p.Caller, kill.request, sandboxes.Observer{}); {
 		case err != nil:
 			found = append(found, Failed(check, "the probe did not run: "+explain(err), "fix that, and run doctor again"))
 		case result.Status != kill.status:

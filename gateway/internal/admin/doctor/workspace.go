@@ -34,7 +34,7 @@ func containment() []probeCheck {
 // workspace tests what root in a workspace can reach, as a caller with the label workspace=true.
 func (p Prober) workspace(ctx context.Context, tier string, required bool) []Finding {
 	check := tier + ".workspace"
-	p.Caller.Labels = map[string]string{"workspace": "true"}
+	p.Caller.Labels = WorkspaceLabels()
 	var result sandboxes.Result
 	err := p.withWorkspace(ctx, tier, func(neighbour string) (err error) {
 		result, err = p.probeBeside(ctx, tier, neighbour)
@@ -62,10 +62,7 @@ func (p Prober) withWorkspace(ctx context.Context, tier string, use func(id stri
 	if err != nil {
 		return err
 	}
-	request := p.request(tier, "", allowed)
-	request.Language, request.Profile, request.Limits.Disk = "", "workspace", "16MiB"
-	request.TTL = milliseconds(min(300_000, allowed.Ceilings.TTLMS))
-	created, err := p.Service.Create(ctx, p.Caller, request)
+	created, err := p.Service.Create(ctx, p.Caller, p.workspaceRequest(tier, allowed))
 	if err != nil {
 		return err
 	}
@@ -75,7 +72,7 @@ func (p Prober) withWorkspace(ctx context.Context, tier string, use func(id stri
 
 // probeBeside plants a canary in a workspace and one on the host, and runs the probe in a second workspace.
 func (p Prober) probeBeside(ctx context.Context, tier, neighbour string) (result sandboxes.Result, err error) {
-	planting, err := p.Service.Exec(ctx, p.Caller, neighbour, callProbe("plant(sys.argv[1])", newCanaryName()), sandboxes.Observer{})
+	planting, err := p.Service.Exec(ctx, p.Caller, neighbour, plantRequest(), sandboxes.Observer{})
 	if err != nil {
 		return result, err
 	}
@@ -85,14 +82,28 @@ func (p Prober) probeBeside(ctx context.Context, tier, neighbour string) (result
 	}
 	err = withHostCanary(func(host canary) error {
 		canaries, _ := json.Marshal(map[string]canary{"host": host, "neighbour": planted}) // it holds only strings and numbers
-		request := callProbe("probe()")
-		request.Env = p.env(tier, "DOCTOR_CANARIES", string(canaries))
+		request := p.containmentRequest(tier, string(canaries))
 		return p.withWorkspace(ctx, tier, func(id string) (err error) {
 			result, err = p.Service.Exec(ctx, p.Caller, id, request, sandboxes.Observer{})
 			return err
 		})
 	})
 	return result, err
+}
+
+func (p Prober) workspaceRequest(tier string, allowed policies.Allowance) client.Request {
+	request := p.request(tier, "", allowed)
+	request.Language, request.Profile, request.Limits.Disk = "", "workspace", "16MiB"
+	request.TTL = milliseconds(min(300_000, allowed.Ceilings.TTLMS))
+	return request
+}
+
+func plantRequest() client.Request { return callProbe("plant(sys.argv[1])", newCanaryName()) }
+
+func (p Prober) containmentRequest(tier, canaries string) client.Request {
+	request := callProbe("probe()")
+	request.Env = p.env(tier, "DOCTOR_CANARIES", canaries)
+	return request
 }
 
 // callProbe calls a function of workspace_probe.py.

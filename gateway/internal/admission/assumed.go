@@ -1,0 +1,32 @@
+package admission
+
+import (
+	"context"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
+	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/signing"
+)
+
+// AssumeContainer returns the container that a create would have started, given its evaluated input. Nothing is behind
+// it, so it serves only to build the input of a dry run in it, as a policy's tests do.
+func AssumeContainer(owner auth.Principal, create Request, in *policies.Input) *Container {
+	return &Container{
+		ID: "assumed", Owner: owner, Spec: in.Spec, Decision: decision.Decision{Verdict: policies.Verdict{Profile: in.Profile}},
+		image:  &signing.Image{Repository: in.Image.Repository, Index: in.Image.Index, Manifest: in.Image.Manifest},
+		limits: create.Facts.Limits, env: create.Env, ctx: context.Background(),
+	}
+}
+
+// AssumeTransfer is a dry run of a put or a get that would move these entries.
+func AssumeTransfer(in *Container, action string, facts policies.Transfer, entries []runner.Entry) Request {
+	for _, entry := range entries {
+		described := describeEntry(entry)
+		if facts.Entries = append(facts.Entries, described); facts.Operation == "" {
+			facts.SizeBytes += described.SizeBytes
+		}
+	}
+	return Request{action: action, in: in, transfer: &facts}.DryRun()
+}
