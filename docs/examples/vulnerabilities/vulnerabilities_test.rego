@@ -11,27 +11,28 @@ _scan(at, id, severity) := {
 	}}},
 }
 
-_messages(attestations) := {finding.msg | some finding in findings} if {
-	findings := vulnerabilities.deny with input.time as "2027-03-10T00:00:00Z"
-		with input.image.repository as "registry.example/team/app"
-		with input.image.attestations as attestations
+_request(attestations) := {
+	"time": "2027-03-10T00:00:00Z",
+	"image": {"repository": "registry.example/team/app", "attestations": attestations},
 }
 
 test_a_serious_vulnerability_denies if {
-	_messages([_scan("2027-03-09T00:00:00Z", "CVE-2027-0001", "HIGH")]) == {"the image has CVE-2027-0001, which is HIGH"}
+	found := vulnerabilities.deny with input as _request([_scan("2027-03-09T00:00:00Z", "CVE-2027-0001", "HIGH")])
+	{finding.msg | some finding in found} == {"the image has CVE-2027-0001, which is HIGH"}
 }
 
 test_an_accepted_one_does_not if {
-	_messages([_scan("2027-03-09T00:00:00Z", "CVE-2027-0002", "HIGH")]) == set()
+	vulnerabilities.deny == set() with input as _request([_scan("2027-03-09T00:00:00Z", "CVE-2027-0002", "HIGH")])
 }
 
 test_only_the_latest_scan_counts if {
-	_messages([
+	vulnerabilities.deny == set() with input as _request([
 		_scan("2027-03-08T00:00:00Z", "CVE-2027-0001", "HIGH"),
 		_scan("2027-03-09T00:00:00Z", "CVE-2027-0001", "LOW"),
-	]) == set()
+	])
 }
 
 test_an_image_needs_a_scan if {
-	_messages([]) == {"the image has no vulnerability scan from the last 168h"}
+	found := vulnerabilities.deny with input as _request([])
+	{finding.msg | some finding in found} == {"the image has no vulnerability scan from the last 168h"}
 }

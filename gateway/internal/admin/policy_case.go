@@ -96,7 +96,7 @@ func (a *Admin) buildCaseInput(ctx context.Context, revision *policies.Revision,
 		return nil, err
 	}
 	if c.Usage != nil {
-		if err := json.Unmarshal(c.Usage, &in.Usage); err != nil {
+		if err := addUsage(&in.Usage, c.Usage); err != nil {
 			return nil, err
 		}
 	}
@@ -109,6 +109,29 @@ func (a *Admin) buildCaseInput(ctx context.Context, revision *policies.Revision,
 
 func allowanceOf(ctx context.Context, revision *policies.Revision, who admission.Caller) (policies.Allowance, error) {
 	return revision.Allowance(ctx, policies.Principal{Name: who.Name, Role: who.Role, Labels: who.Labels})
+}
+
+// addUsage sets the members that a case gives. Each of its budgets changes the one that applies with the same label.
+func addUsage(usage *policies.Usage, given json.RawMessage) error {
+	written := struct {
+		*policies.Usage
+		Budgets []json.RawMessage `json:"budgets"`
+	}{Usage: usage}
+	if err := json.Unmarshal(given, &written); err != nil {
+		return err
+	}
+	for _, text := range written.Budgets {
+		var spent policies.Spent
+		if err := json.Unmarshal(text, &spent); err != nil {
+			return err
+		}
+		i := slices.IndexFunc(usage.Budgets, func(applies policies.Spent) bool { return applies.Label == spent.Label })
+		if i < 0 {
+			return fmt.Errorf(`usage has a budget with the label %q, and none such applies to this principal; a shared one needs its "label", as in team=a`, spent.Label)
+		}
+		_ = json.Unmarshal(text, &usage.Budgets[i]) // it has just been decoded
+	}
+	return nil
 }
 
 func addAttestations(image *policies.Image, given []suite.Attestation) error {

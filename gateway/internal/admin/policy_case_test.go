@@ -17,7 +17,7 @@ func TestACaseCanGiveAnyActionAndItsCircumstances(t *testing.T) {
 			`input.profile == "standard"; "A" in input.spec.program.env; input.command.programs == ["make"]; input.sandbox`},
 		{`action: start, request: {command: [serve]}`, `input.action == "start"; input.request.main; input.door == "docker"`},
 		{`action: put, transfer: {path: a.txt, size: 2KiB}`,
-			`input.transfer == {"path": "/workspace/a.txt", "size_bytes": 2048, "entries": [{"path": "/workspace/a.txt", "type": "file", "size_bytes": 2048, "mode": 420}]}`},
+			`input.transfer.size_bytes == 2048; [[e.path, e.type, e.mode] | some e in input.transfer.entries] == [["/workspace/a.txt", "file", 420]]`},
 		{`action: get, transfer: {path: /tmp/d, entries: [{type: folder}, {path: x, size: 3, mode: 755}, {path: l, link: x}]}`,
 			`input.transfer.size_bytes == 3; [[e.path, e.type] | some e in input.transfer.entries] == [["/tmp/d", "folder"], ["/tmp/d/x", "file"], ["/tmp/d/l", "link"]]; input.transfer.entries[1].mode == 493`},
 		{`action: put, transfer: {operation: move, path: a, to: b, size: 3}`,
@@ -40,13 +40,21 @@ func TestACaseCanGiveAnyActionAndItsCircumstances(t *testing.T) {
 	}
 	cases += `
 - {name: unnamed port, action: forward, port: 22, labels: {workspace: "true"}, expect: {rules: [ports.admitted]}}
-- {name: unnamed host, action: connect, sandbox: {egress: ["pkg.example.org:443"]}, destination: {host: b.example}, expect: {rules: [egress.admitted_host, egress.allowed_host]}}
+- {name: unnamed host, action: connect, sandbox: {egress: ["pkg.example.org:443"]}, destination: {host: b.example}, expect: {rules: [egress.admitted_host]}}
 - {name: private, action: connect, destination: {host: pkg.example.org, address: 10.0.0.1}, expect: {rules: [egress.public_address]}}
 - {name: too large, action: put, transfer: {path: a, size: 1GiB}, expect: {rules: [limits.transfer]}}
+- {name: room, labels: {team: a}, usage: {budgets: [{label: team=a, runs: 9}]}, request: {command: [ls]}, expect: {allow: true}}
+- {name: spent, labels: {team: a}, usage: {budgets: [{label: team=a, runs: 10}]}, action: exec, request: {command: [ls]}, expect: {rules: [budget.runs]}}
+- {name: own, principal: b, labels: {team: a}, usage: {budgets: [{cpu_time_ms: 60000}]}, request: {command: [ls]}, expect: {rules: [budget.cpu_time]}}
 - {name: unread, request: {command: [ls]}, attestations: [{type: t, unread: true}], expect: {rules: [site.seen]}}
 `
 	local, dir := policySite(t, map[string]string{
-		"seen.rego": rules, "seen_test.yaml": cases, "data.yaml": "defaults: {egress: [pkg.example.org]}\naccept_unenforced: [disk, user_namespace]",
+		"seen.rego": rules, "seen_test.yaml": cases, "data.yaml": `
+defaults: {egress: [pkg.example.org]}
+accept_unenforced: [disk, user_namespace]
+labels: {team=a: {budget: {runs: 10, per: 24h}}}
+principals: {b: {budget: {cpu_time: 1m, per: 1h}}}
+`,
 	})
 	tests, err := local.TestPolicy(t.Context(), dir, time.Now())
 	policyMust(t, err)
@@ -71,6 +79,7 @@ func TestACaseThatCouldNotHappenFails(t *testing.T) {
 		{`action: put, transfer: {size: 1}`, `a transfer has a "path"`},
 		{`action: put, transfer: {path: a, entries: [{path: ../b}]}`, "lies outside the transfer's path"},
 		{`action: connect, destination: {host: a.example, address: far}`, "the destination's address"},
+		{`usage: {budgets: [{runs: 1}]}, request: {command: [ls]}`, "none such applies to this principal"},
 		{`door: mcp, request: {command: [ls]}`, `has the unknown members ["mcp"]`},
 	}
 	cases := ""

@@ -122,5 +122,8 @@ func (w *policyWatch) activate(ctx context.Context, source *policySource, revisi
 		w.core.drain()
 	}
 	w.core.Logger.Info("policy loaded", "source", source.name, "revision", revision.Digest())
+	for _, warning := range revision.Warnings() {
+		w.core.Logger.Warn("part of the policy has no effect", "source", source.name, "warning", warning)
+	}
 	return nil
 }

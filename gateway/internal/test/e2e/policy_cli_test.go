@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"strings"
@@ -76,6 +77,16 @@ func TestPolicyInitInTheLiveFolderOnlyWarns(t *testing.T) {
 	if d := policyAsk(t, g, "curl"); !d.Allow || len(d.Warnings) != 1 {
 		t.Errorf("got %+v", d)
 	}
+	policyWant(t, policyCommand(t, g.Dir, "check", "--strict"), 0, "compiles as")
+
+	// Deleting the rule takes it out of force, though its mode stays behind.
+	gt.Must(t, errors.Join(os.Remove(g.Dir+"/policies/no_curl.rego"), os.Remove(g.Dir+"/policies/no_curl_test.rego")))
+	const warning = "there is no rule"
+	gt.Eventually(t, "the rule to go", func() bool {
+		return len(policyAsk(t, g, "curl").Warnings) == 0 && strings.Contains(g.OperatorLog(), warning)
+	})
+	policyWant(t, policyCommand(t, g.Dir, "check"), 0, "warning: "+warning)
+	policyWant(t, policyCommand(t, g.Dir, "check", "--strict"), 1, "--strict is set")
 }
 
 func TestPolicyEvalSeesWhatTheGatewaySaw(t *testing.T) {
