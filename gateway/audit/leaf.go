@@ -188,7 +188,7 @@ func ParseLeaf(data []byte) (Leaf, error) {
 // those that hold what a caller sent, or what its program printed.
 func (l Leaf) Erasable() bool {
 	switch l.Kind {
-	case KindDecision, KindOutcome, KindChunk, KindRefusal, KindShadow, KindValidation, KindDisk:
+	case KindDecision, KindOutcome, KindChunk, KindRefusal, KindShadow, KindValidation, KindSandbox, KindDisk:
 		return true
 	}
 	return false

@@ -80,7 +80,7 @@ func rootCommand(a *app) *cobra.Command {
 	flags.StringVar(&a.url, "url", "", "gateway to call, with the token in $SALLYPORT_TOKEN (default $SALLYPORT_URL for remote commands)")
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
 	root.AddCommand(
-		a.initCommand(), a.serveCommand(), a.launcherCommand(), a.tokenCommand(), a.sweepCommand(), a.versionCommand(),
+		a.initCommand(), a.serveCommand(), a.launcherCommand(), a.tokenCommand(), a.principalCommand(), a.sweepCommand(), a.versionCommand(),
 		a.runCommand(), a.sandboxCommand(), a.forwardCommand(), a.checkCommand(), replayWorkerCommand(), a.imageCommand(), a.auditCommand(),
 		a.approvalCommand(), a.doctorCommand(), a.validateCommand(), a.dockerProxyCommand(), a.mcpCommand(), a.policyCommand(),
 	)

@@ -135,11 +135,16 @@ func (a *app) createCommand() *cobra.Command {
 }
 
 func (a *app) listCommand() *cobra.Command {
-	return &cobra.Command{
+	var asAdmin bool
+	var principal string
+	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List your sandboxes that are running or suspended",
 		Args:  arguments(0, 0),
 		RunE: a.onSandboxes(func(cmd *cobra.Command, _ []string, gateway *sandboxClient) error {
+			if asAdmin || principal != "" {
+				return a.listAllSandboxes(cmd, gateway, principal)
+			}
 			list, err := gateway.Sandboxes(cmd.Context())
 			return a.printResult(cmd, client.SandboxList{Sandboxes: list}, err, func(w io.Writer) {
 				fmt.Fprintln(w, "ID\tSTATE\tPROFILE\tISOLATION\tEXPIRES\tPORTS")
@@ -149,6 +154,8 @@ func (a *app) listCommand() *cobra.Command {
 			})
 		}),
 	}
+	cmd.Flags().StringVar(&principal, "principal", "", "as --admin, but only those of the principal with this `name`")
+	return adminFlag(cmd, &asAdmin)
 }
 
 func (a *app) showCommand() *cobra.Command {
@@ -193,12 +200,17 @@ func portList(ports []int) string {
 }
 
 func (a *app) deleteCommand() *cobra.Command {
-	return &cobra.Command{
+	var asAdmin bool
+	return adminFlag(&cobra.Command{
 		Use:   "delete SANDBOX...",
 		Short: "End sandboxes, and remove their files",
 		Args:  arguments(1, -1),
 		RunE: a.onSandboxes(func(cmd *cobra.Command, args []string, gateway *sandboxClient) error {
-			return a.removeEach(cmd, args, func(id string) error { return gateway.DeleteSandbox(cmd.Context(), id) })
+			remove := gateway.DeleteSandbox
+			if asAdmin {
+				remove = gateway.DeleteAnySandbox
+			}
+			return a.removeEach(cmd, args, func(id string) error { return remove(cmd.Context(), id) })
 		}),
-	}
+	}, &asAdmin)
 }

@@ -14,12 +14,17 @@ import (
 )
 
 func (a *app) changesCommand() *cobra.Command {
-	return &cobra.Command{
+	var asAdmin bool
+	return adminFlag(&cobra.Command{
 		Use:   "changes SANDBOX",
 		Short: "List what was added, changed and deleted on a sandbox's disk; --json adds digests",
 		Args:  arguments(1, 0),
 		RunE: a.onSandboxes(func(cmd *cobra.Command, args []string, gateway *sandboxClient) error {
-			list, err := gateway.Changes(cmd.Context(), args[0])
+			changes := gateway.Changes
+			if asAdmin {
+				changes = gateway.AnyChanges
+			}
+			list, err := changes(cmd.Context(), args[0])
 			if list.Truncated {
 				defer note(cmd.ErrOrStderr(), "the list was cut: there are more than these %d changes", len(list.Changes))
 			}
@@ -35,7 +40,7 @@ func (a *app) changesCommand() *cobra.Command {
 				}
 			})
 		}),
-	}
+	}, &asAdmin)
 }
 
 func (a *app) snapshotCommand() *cobra.Command {

@@ -122,7 +122,7 @@ type Sandbox struct {
 	ID string `json:"id"`
 	// State is "running", "ended", or "suspended": it has no container, and the next call in it gives its disk a new one.
 	State string `json:"state"`
-	// EndReason says why its container ended: deleted, expired, idle, revoked, died, unresponsive, protocol_error, evicted, budget_spent, stopped, or lost with its replica.
+	// EndReason says why its container ended: deleted, deleted_by_admin, expired, idle, revoked, principal_suspended, died, unresponsive, protocol_error, evicted, budget_spent, stopped, or lost with its replica.
 	EndReason string    `json:"end_reason,omitempty"`
 	Profile   string    `json:"profile"`
 	Isolation string    `json:"isolation"`

@@ -155,6 +155,8 @@ type Restored struct {
 	Origin        string `json:"origin"`
 	Key           string `json:"key"`
 	RevokedTokens int    `json:"revoked_tokens"`
+	// SuspensionsKept says that the log which was replaced could be read, so that suspensions made since the backup still hold.
+	SuspensionsKept bool `json:"suspensions_kept"`
 	// Aside is the folder that keeps the log which was replaced, if there was one.
 	Aside string `json:"aside,omitempty"`
 }
@@ -168,16 +170,18 @@ func RestoreLog(ctx context.Context, dir, backup string, o RestoreOptions) (Rest
 		return Restored{}, err
 	}
 	options := ledger.RestoreOptions{StateDir: dir, From: backup, FromURL: url, By: state.LocalPrincipal(), Trust: o.Trust, Progress: o.Progress}
+	suspensions, unread := presentSuspensions(ctx, dir)
 	var revocations []ledger.Entry
-	if !o.UnsafeKeepTokens {
-		options.ExtraChanges = func(tx *store.Tx) (_ []ledger.Entry, err error) {
+	options.ExtraChanges = func(tx *store.Tx) ([]ledger.Entry, error) {
+		kept, err := auth.KeepSuspensions(ctx, tx, options.By, suspensions)
+		if err == nil && !o.UnsafeKeepTokens {
 			revocations, err = auth.RevokeAll(ctx, tx, options.By, time.Now())
-			return revocations, err
 		}
+		return append(kept, revocations...), err
 	}
 	done, err := ledger.Restore(ctx, options)
 	if err != nil {
 		return Restored{}, err
 	}
-	return Restored{Records: done.Records, Origin: done.Key.Origin(), Key: done.Key.String(), RevokedTokens: len(revocations), Aside: done.Aside}, nil
+	return Restored{Records: done.Records, Origin: done.Key.Origin(), Key: done.Key.String(), RevokedTokens: len(revocations), SuspensionsKept: unread == nil, Aside: done.Aside}, nil
 }

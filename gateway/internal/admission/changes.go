@@ -83,20 +83,38 @@ func (g *Grant) recordLastChanges(d *Disk, secrets []string, o *outcome, preview
 	return nil
 }
 
-// recordChangesUnder records the list as chunks that follow a record of the kind [audit.KindDisk].
-func (d *Disk) recordChangesUnder(leaf audit.Leaf) error {
-	var record diskRecord
-	if err := d.gate.options.Disks.Load(d.ID, &record); err != nil {
-		return err
+// recordLastChangesUnder records the list as chunks that follow a record of the kind [audit.KindDisk].
+func (d *Disk) recordLastChangesUnder(leaf audit.Leaf) error {
+	ctx, cancel := context.WithTimeout(context.Background(), diskTimeout)
+	defer cancel()
+	_, err := d.recordChangesUnder(ctx, leaf, nil)
+	return err
+}
+
+// recordChangesUnder records the list as chunks that follow a record, while it passes it, masked, to each. each may be nil.
+func (d *Disk) recordChangesUnder(ctx context.Context, leaf audit.Leaf, each func(runner.Change) error) (truncated bool, err error) {
+	record, err := d.load()
+	if err != nil {
+		return false, err
 	}
 	// This grant permits nothing. It gives the chunks their parent and their memory.
 	g, o := &Grant{gate: d.gate, eval: &evaluation{recorded: leaf}, memory: d.gate.recording.reservation(d.Owner.Name)}, outcome{}
 	defer g.memory.Release()
-	err := g.recordLastChanges(d, record.secrets(), &o, 0)
+	secrets := newMatcher(record.secrets())
+	err = d.recordChanges(ctx, g.changesWriter(0), secrets, &o, func(change runner.Change) error {
+		if each == nil {
+			return nil
+		}
+		change.Path, change.Link = secrets.mask(change.Path), secrets.mask(change.Link)
+		return each(change)
+	})
 	for _, chunk := range o.chunks {
 		if _, err := d.gate.append(context.Background(), chunk, nil); err != nil {
-			return err
+			return false, err
 		}
 	}
-	return err
+	if errors.Is(err, runner.ErrChangesCut) {
+		return true, nil
+	}
+	return false, err
 }

@@ -62,7 +62,7 @@ func (g *Grant) newContainer(sandbox runner.Sandbox, warm string, lifetime time.
 		removed: make(chan struct{}), lastCall: now, env: r.req.Env, secrets: slices.Collect(maps.Values(r.req.Env)),
 	}
 	if disk != nil {
-		c.Disk, c.ID, c.Created, c.Expires = disk, disk.ID, disk.Created, disk.Expires
+		c.Disk, c.ID, c.Created, c.Expires = disk, disk.ID, disk.Created, disk.Expiry()
 	}
 	c.ctx, c.end = context.WithCancelCause(g.gate.stopping)
 	g.gate.mu.Lock()
@@ -195,6 +195,9 @@ func (c *Container) waitForEnd() EndReason {
 		case <-c.sandbox.Done():
 			return EndReason(c.sandbox.EndCause())
 		case <-ttl.C:
+			if c.Disk != nil && c.gate.isSuspended(c.Owner.Name) {
+				return EndPrincipalSuspended // the next round would have been too late for the disk
+			}
 			return EndExpired
 		case <-idle.C:
 			left := idleLimit - c.idleFor()
@@ -223,10 +226,12 @@ func (c *Container) idleFor() time.Duration {
 }
 
 // Delete ends a long-lived sandbox, and returns when it and its disk are gone and that is recorded.
-func (c *Container) Delete() {
-	c.end(EndDeleted)
+func (c *Container) Delete() { c.delete(EndDeleted) }
+
+func (c *Container) delete(reason EndReason) {
+	c.end(reason)
 	if <-c.removed; c.Disk != nil {
-		c.Disk.Delete()
+		c.Disk.delete(reason)
 	}
 }
 

@@ -71,7 +71,7 @@ func (g *Gate) prepare(ctx context.Context, who Caller, req Request) (*evaluatio
 		r.inherit(req.in)
 	case req.resumes != nil:
 		r.input.Resume, r.input.Snapshot = &policies.Sandbox{ID: req.resumes.ID, Profile: req.Facts.Profile}, req.resumes.Disk.Snapshot
-		r.req.Facts.Limits.TTLMS = new(max(req.resumes.Expires.Sub(g.options.Now()).Milliseconds(), 1))
+		r.req.Facts.Limits.TTLMS = new(max(req.resumes.Expiry().Sub(g.options.Now()).Milliseconds(), 1))
 	case req.snapshot != nil:
 		r.input.Snapshot = req.snapshot.Snapshot
 	}

@@ -36,13 +36,15 @@ type Disk struct {
 	ended EndReason
 	// charged is what it counts as in the budget, beside the claim of a container that has it.
 	charged int64
+	hold    diskHold
 }
 
 // diskDescription is the part of a disk's stored record that is also kept in memory.
 type diskDescription struct {
 	Owner   auth.Principal `json:"owner"`
 	Created time.Time      `json:"created"`
-	Expires time.Time      `json:"expires"`
+	// Expires is the end of its ttl, before any suspension has put it off; see [Disk.Expiry].
+	Expires time.Time `json:"expires"`
 	// Decision is the one that admitted the first container, or the snapshot.
 	Decision  decision.Decision `json:"decision"`
 	SizeBytes int64             `json:"size_bytes"`
@@ -146,9 +148,11 @@ func (d *Disk) Ended() EndReason {
 func (d *Disk) Removed() <-chan struct{} { return d.removed }
 
 // Delete removes a disk that has no container, and returns when it is gone.
-func (d *Disk) Delete() {
-	if d.claimForRemoval(EndDeleted) {
-		d.remove(EndDeleted)
+func (d *Disk) Delete() { d.delete(EndDeleted) }
+
+func (d *Disk) delete(reason EndReason) {
+	if d.claimForRemoval(reason) {
+		d.remove(reason)
 	} else if d.Ended() != "" {
 		<-d.removed
 	}
@@ -170,7 +174,7 @@ func (d *Disk) remove(reason EndReason) {
 	leaf := audit.Leaf{Kind: audit.KindDisk, ID: ledger.NewID(), Principal: d.Owner.Name, Parent: d.ID, Status: string(reason), Image: d.Decision.Image.Manifest}
 	_, err := g.append(context.Background(), ledger.Entry{Leaf: leaf, UseReserve: true}, nil)
 	if err == nil && !d.IsSnapshot() {
-		err = d.recordChangesUnder(leaf)
+		err = d.recordLastChangesUnder(leaf)
 	}
 	if err != nil {
 		g.options.Logger.Error("the removal of a disk was not recorded whole", "disk", d.ID, "error", err)

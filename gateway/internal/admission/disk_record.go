@@ -28,7 +28,8 @@ type diskRecord struct {
 	// Secrets are the values to mask in the log, since programs may have left them in the disk's files.
 	Secrets [][]byte `json:"secrets"`
 	// Settings are those of [Request.Keeping].
-	Settings []byte `json:"settings"`
+	Settings []byte   `json:"settings"`
+	Hold     diskHold `json:"hold,omitzero"`
 }
 
 func (r *diskRecord) setSecrets(values []string) {
@@ -162,6 +163,7 @@ func (g *Gate) RestoreDisks(ctx context.Context) (suspended []*Container, err er
 		d := g.addDisk(id, record.diskDescription, false)
 		d.mu.Lock()
 		d.charge(d.SizeBytes)
+		d.hold = record.Hold
 		d.mu.Unlock()
 		if !d.IsSnapshot() {
 			suspended = append(suspended, d.endedContainer(record))
@@ -229,9 +231,19 @@ func (g *Gate) listDisks() map[string]*Disk {
 	return maps.Clone(g.disks)
 }
 
+// expireDisks removes none while it cannot tell who is suspended.
 func (g *Gate) expireDisks() {
-	for _, d := range g.listDisks() {
-		if !g.options.Now().Before(d.Expires) && d.claimForRemoval(EndExpired) {
+	disks := g.listDisks()
+	if len(disks) == 0 {
+		return
+	}
+	suspended, err := g.suspendedSince()
+	if err != nil {
+		return
+	}
+	for _, d := range disks {
+		since, held := suspended[d.Owner.Name]
+		if d.setHeld(held, since); !held && !g.options.Now().Before(d.Expiry()) && d.claimForRemoval(EndExpired) {
 			g.work.Go(func() { d.remove(EndExpired) })
 		}
 	}

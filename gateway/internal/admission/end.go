@@ -3,6 +3,7 @@ package admission
 import (
 	"net/http"
 
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/runner"
 )
@@ -22,6 +23,9 @@ const (
 	EndBudgetSpent EndReason = "budget_spent"
 	// EndSuspended is for the container of a kept disk whose main program has stopped.
 	EndSuspended EndReason = "suspended"
+	// EndPrincipalSuspended keeps a disk, and EndDeletedByAdmin removes it.
+	EndPrincipalSuspended EndReason = client.CodeSuspended
+	EndDeletedByAdmin     EndReason = "deleted_by_admin"
 	// The gateway ends a container for these three; see [runner.EndCause].
 	EndUnresponsive  = EndReason(runner.EndUnresponsive)
 	EndProtocolError = EndReason(runner.EndProtocolError)
@@ -34,17 +38,21 @@ func (r EndReason) Error() string {
 	return map[EndReason]string{
 		EndDeleted: "it was deleted", EndExpired: "it reached its ttl", EndIdle: "it was idle for too long",
 		EndRevoked: "its token was revoked or expired", EndDied: "its container died", EndStopped: "the gateway stopped",
-		EndSuspended:     "its main program had stopped",
-		EndBudgetSpent:   "its processes went on after a budget of CPU time was used up",
-		EndLost:          "the replica that ran it was lost",
-		EndUnresponsive:  "it stopped answering the gateway, which removed it",
-		EndProtocolError: "its supervisor broke the protocol, and the gateway removed it",
-		EndEvicted:       "its node was lost, or its network was no longer known to be closed",
+		EndSuspended:          "its main program had stopped",
+		EndBudgetSpent:        "its processes went on after a budget of CPU time was used up",
+		EndPrincipalSuspended: "its owner was suspended",
+		EndDeletedByAdmin:     "an admin deleted it",
+		EndLost:               "the replica that ran it was lost",
+		EndUnresponsive:       "it stopped answering the gateway, which removed it",
+		EndProtocolError:      "its supervisor broke the protocol, and the gateway removed it",
+		EndEvicted:            "its node was lost, or its network was no longer known to be closed",
 	}[r]
 }
 
 // removesDisk reports whether a container that ends for this reason takes its kept disk with it.
-func (r EndReason) removesDisk() bool { return r == EndDeleted || r == EndExpired }
+func (r EndReason) removesDisk() bool {
+	return r == EndDeleted || r == EndDeletedByAdmin || r == EndExpired
+}
 
 // fromBackend reports whether the back end ended the container. Its programs' results then say why.
 func (r EndReason) fromBackend() bool {

@@ -97,8 +97,9 @@ type Gate struct {
 	options  Options
 	capacity *scheduler
 	resources
-	turns   turns
-	shadows shadowQueue
+	turns       turns
+	shadows     shadowQueue
+	suspensions suspensionWatch
 	// stopping is cancelled when the gate closes, and work counts what must finish before Close returns.
 	stopping context.Context
 	stop     context.CancelFunc
@@ -134,6 +135,7 @@ func New(options Options) *Gate {
 	g.turns = newTurns(g.stopping)
 	g.shadows.room = newScheduler(g.stopping, shadowLimits())
 	g.work.Go(func() { g.every(tokenCheckInterval, g.endRevoked) })
+	g.work.Go(func() { g.every(tokenCheckInterval, g.EnforceSuspensions) })
 	g.work.Go(func() { g.every(accountIdleTime, g.dropIdleAccounts) })
 	g.spending.store, g.spending.counters = options.Spending, map[store.Period]*spendingCounter{}
 	g.work.Go(func() { g.every(meterInterval, g.meterContainers) })
@@ -235,6 +237,9 @@ func (g *Gate) decideAndReserve(ctx context.Context, who Caller, req Request, cl
 		if err == nil && time.Since(verified) > maxVerificationAge {
 			e, err = g.prepare(ctx, who, req)
 		}
+		if err == nil {
+			err = g.refuseSuspended(ctx, who.Principal)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -245,8 +250,8 @@ func (g *Gate) decideAndReserve(ctx context.Context, who Caller, req Request, cl
 		if err := g.queue(ctx, claim); err != nil {
 			return nil, err
 		}
-		if g.TokenEnded(ctx, who.Principal) {
-			return nil, problem.New(http.StatusUnauthorized, "token_revoked", "the token ended while the request waited")
+		if err := g.checkAfterWait(ctx, who.Principal); err != nil {
+			return nil, err
 		}
 	}
 }

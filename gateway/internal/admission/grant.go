@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
@@ -37,10 +38,14 @@ type Grant struct {
 	memory *Reservation
 	used   atomic.Bool
 	expiry *time.Timer
+	// live is cancelled when the gate closes or the principal is suspended. unwatch ends that watch.
+	live    context.Context
+	unwatch func()
 }
 
 func (g *Gate) grant(r *evaluation, recorded decision.Decision, claim *claim) *Grant {
 	grant := &Grant{gate: g, eval: r, decision: recorded, claim: claim, memory: g.recording.reservation(r.who.Name)}
+	grant.live, grant.unwatch = g.untilSuspended(g.stopping, r.who.Name)
 	g.work.Add(1)
 	if r.req.in != nil {
 		r.req.in.addCalls(1)
@@ -70,7 +75,9 @@ func (g *Grant) use(actions ...string) error {
 	if !g.used.CompareAndSwap(false, true) {
 		return problem.New(http.StatusServiceUnavailable, "grant_expired", "the decision was not acted on in time").Retry(1).Under(g.decision)
 	}
-	g.expiry.Stop()
+	if g.expiry.Stop(); endedBySuspension(g.live) {
+		return g.finishWith(Suspended(), outcome{})
+	}
 	return nil
 }
 
@@ -128,6 +135,9 @@ func (g *Grant) finish(status string, o outcome) error {
 	defer gate.work.Done()
 	defer gate.options.Metrics.Stage(metrics.StageOutcome, time.Now())
 	defer g.memory.Release()
+	if g.unwatch(); endedBySuspension(g.live) {
+		o.set("code", client.CodeSuspended)
+	}
 	g.claim.release()
 	if r.req.in != nil {
 		r.req.in.addCalls(-1)
@@ -160,6 +170,9 @@ func (g *Grant) finishWith(err error, o outcome) error {
 	if err == nil {
 		return g.finish(statusDone, o)
 	}
+	if endedBySuspension(g.live) {
+		err = Suspended().Because(context.Canceled)
+	}
 	// A program or a sandbox that ends here never began, whatever the reason, so a retry may run it.
 	p, status := g.gate.problemFor(err).Under(g.decision), audit.StatusNotStarted
 	if r := g.eval; r.req.transfer != nil || r.req.connection != nil || r.req.forward != nil || r.req.action == policies.ActionPull || r.req.action == policies.ActionSnapshot {
@@ -181,7 +194,7 @@ func (g *Grant) Pull(ctx context.Context, progress Progress) error {
 	if err := g.use(policies.ActionPull); err != nil {
 		return err
 	}
-	ctx, cancel := cancelWith(ctx, g.gate.stopping)
+	ctx, cancel := cancelWith(ctx, g.live)
 	defer cancel()
 	_, err := g.provide(ctx, progress)
 	return g.finishWith(err, outcome{})

@@ -28,7 +28,7 @@ const (
 func (g *Grant) launch(ctx context.Context, lifetime time.Duration, progress Progress) (*Container, error) {
 	options := g.gate.options
 	defer options.Metrics.Stage(metrics.StageStart, time.Now())
-	ctx, cancel := cancelWith(ctx, g.gate.stopping)
+	ctx, cancel := cancelWith(ctx, g.live)
 	defer cancel()
 	image, err := g.runnerImage(ctx, nil)
 	if err = cmp.Or(err, ctx.Err()); err != nil {

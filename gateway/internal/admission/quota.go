@@ -151,8 +151,12 @@ func (g *Gate) queue(ctx context.Context, c *claim) error {
 		return c.refusal
 	}
 	defer g.options.Metrics.Stage(metrics.StageQueue, time.Now())
+	ctx, stop := g.untilSuspended(ctx, c.account.name)
+	defer stop()
 	err := c.room.grow(ctx, amount{1, c.usage.MemoryBytes})
 	switch c.held = err == nil; {
+	case endedBySuspension(ctx):
+		return Suspended()
 	case errors.Is(err, errOverShare):
 		return c.errOverQuota(c.usage.MemoryBytes)
 	case errors.Is(err, errNoRoom):

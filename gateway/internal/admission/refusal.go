@@ -35,6 +35,9 @@ func (g *Gate) RefuseIn(ctx context.Context, c *Container, route string, err err
 
 func (g *Gate) refuse(ctx context.Context, who auth.Principal, leaf audit.Leaf, route string, err error) *problem.Error {
 	p := g.problemFor(err)
+	if endedBySuspension(ctx) && p.Decision == nil {
+		p = Suspended() // any other error is only what cutting the call off caused
+	}
 	if p.Decision != nil {
 		if p.Cause != nil && p.Status >= http.StatusInternalServerError && !errors.Is(err, runner.ErrNotListening) {
 			g.options.Logger.Error("admitted work failed", "decision", p.Decision.ID, "code", p.Code, "error", p.Cause)

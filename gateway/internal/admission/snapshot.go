@@ -3,6 +3,7 @@ package admission
 import (
 	"cmp"
 	"context"
+	"maps"
 	"net/http"
 	"slices"
 	"time"
@@ -92,6 +93,9 @@ func (g *Grant) copyDisk(ctx context.Context) (*Disk, error) {
 	d.release()
 	return d, nil
 }
+
+// Disks returns every kept disk, of sandboxes and of snapshots.
+func (g *Gate) Disks() []*Disk { return slices.Collect(maps.Values(g.listDisks())) }
 
 // Snapshots returns an owner's snapshots, oldest first.
 func (g *Gate) Snapshots(owner string) []*Disk {

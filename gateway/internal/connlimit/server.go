@@ -61,6 +61,13 @@ func Identify(ctx context.Context, principal string) error {
 	return nil
 }
 
+// Close closes the connection of the request with this context, even one that its handler has taken over.
+func Close(ctx context.Context) {
+	if c, _ := ctx.Value(connKey{}).(*conn); c != nil {
+		_ = c.Close() // it may be closed already
+	}
+}
+
 // Identified reports whether the request with this context counts against a principal.
 func Identified(ctx context.Context) bool {
 	c, _ := ctx.Value(connKey{}).(*conn)

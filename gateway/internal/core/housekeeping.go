@@ -33,6 +33,7 @@ func (c *Core) StartHousekeeping() {
 	c.Every(spendingPruneInterval, c.pruneSpending)
 	if c.Replica != nil {
 		c.Every(c.Replica.Interval(), c.Gate.Republish)
+		c.Every(sandboxes.ExpiryInterval, c.Service.PublishExpiries)
 	}
 }
 

@@ -13,8 +13,9 @@ import (
 
 // The outcomes of a container that takes its disk with it.
 const (
-	statusDeleted = "deleted"
-	statusExpired = "expired"
+	statusDeleted        = "deleted"
+	statusExpired        = "expired"
+	statusDeletedByAdmin = "deleted_by_admin"
 )
 
 // Disk is what the replicas know of a kept disk. Its keeper publishes it when it gets a container, and
@@ -81,7 +82,7 @@ func (r *Replica) readEnd(ctx context.Context, disk *Disk) (err error) {
 		}
 	}
 	switch {
-	case disk.Outcome == statusDeleted || disk.Outcome == statusExpired:
+	case disk.Outcome == statusDeleted || disk.Outcome == statusDeletedByAdmin || disk.Outcome == statusExpired:
 		disk.Removed = disk.Outcome
 	case disk.Decision == "" || disk.Outcome != "":
 		// The removal of a disk that has no container gets a record of its own.

@@ -66,7 +66,7 @@ func (s *Service) Snapshot(ctx context.Context, who admission.Caller, id string,
 func (s *Service) Snapshots(ctx context.Context, owner string) (client.SnapshotList, error) {
 	list := client.SnapshotList{Snapshots: []client.Snapshot{}}
 	for _, disk := range s.Gate.Snapshots(owner) {
-		if s.Now().Before(disk.Expires) { // its removal comes a little later
+		if s.Now().Before(disk.Expiry()) { // its removal comes a little later
 			list.Snapshots = append(list.Snapshots, describeSnapshot(disk))
 		}
 	}
@@ -95,6 +95,6 @@ func (s *Service) DeleteSnapshot(owner, id string) error {
 func describeSnapshot(d *admission.Disk) client.Snapshot {
 	return client.Snapshot{
 		ID: d.ID, Sandbox: d.Snapshot.Sandbox, Image: wire.Image(d.Decision.Image), SizeBytes: d.Snapshot.SizeBytes,
-		CreatedAt: d.Created.UTC(), ExpiresAt: d.Expires.UTC(),
+		CreatedAt: d.Created.UTC(), ExpiresAt: d.Expiry().UTC(),
 	}
 }

@@ -39,7 +39,7 @@ func (s *Service) publish(c *admission.Container) error {
 	if c.Disk == nil {
 		return s.Peers.AddSandbox(c.Owner.Name, sandbox)
 	}
-	disk := replica.Disk{ID: c.ID, Expires: c.Expires, Sandbox: &sandbox}
+	disk := replica.Disk{ID: c.ID, Expires: publishedExpiry(c.Disk), Sandbox: &sandbox}
 	if sandbox.State != stateSuspended {
 		disk.Decision = c.Decision.ID
 	}
@@ -51,7 +51,7 @@ func (s *Service) publishWithMain(c *admission.Container) error {
 	if s.Peers == nil || c.Disk == nil {
 		return nil
 	}
-	if err := s.Peers.PublishDisk(c.Owner.Name, replica.Disk{ID: c.ID, Expires: c.Expires}); err != nil {
+	if err := s.Peers.PublishDisk(c.Owner.Name, replica.Disk{ID: c.ID, Expires: publishedExpiry(c.Disk)}); err != nil {
 		c.Delete()
 		return problem.From(err).Under(c.Decision)
 	}
@@ -62,7 +62,7 @@ func (s *Service) publishSnapshot(d *admission.Disk) error {
 	if s.Peers == nil {
 		return nil
 	}
-	return s.Peers.PublishDisk(d.Owner.Name, replica.Disk{ID: d.ID, Expires: d.Expires, Snapshot: new(describeSnapshot(d))})
+	return s.Peers.PublishDisk(d.Owner.Name, replica.Disk{ID: d.ID, Expires: publishedExpiry(d), Snapshot: new(describeSnapshot(d))})
 }
 
 // announce publishes the restored disks under this replica's new id. After a failure it goes on trying in the background.
@@ -114,7 +114,7 @@ func (s *Service) republish(c *admission.Container) error {
 	if err := s.Peers.ClaimDocker(s.Running, owner, c.ID); err != nil {
 		return err
 	}
-	return s.Peers.PublishDisk(owner, replica.Disk{ID: c.ID, Expires: c.Expires})
+	return s.Peers.PublishDisk(owner, replica.Disk{ID: c.ID, Expires: publishedExpiry(c.Disk)})
 }
 
 // elsewhere describes a sandbox that this replica does not have.

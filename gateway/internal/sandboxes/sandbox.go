@@ -66,7 +66,7 @@ type State struct {
 	Main              *Process
 	Exit              Exit
 	Started, Finished time.Time
-	// Interrupted says that the gateway's stop ended the main program, and that the disk is kept.
+	// Interrupted says that the gateway's stop or the owner's suspension ended the main program, and that the disk is kept.
 	// An exec then resumes the container without that program, which only its owner may choose to run again.
 	Interrupted bool
 }
@@ -121,7 +121,7 @@ func (sb *Sandbox) endRun(exit Exit) {
 	s.Main.finish(exit)
 	sb.output.endRun()
 	s.Status, s.Exit, s.Finished, s.Main = StatusExited, exit, sb.tenant.service.Now(), sb.tenant.newProcess(context.Background())
-	s.Interrupted = s.hasDisk() && s.Container.Ended() == admission.EndStopped
+	s.Interrupted = s.hasDisk() && (s.Container.Ended() == admission.EndStopped || s.Container.Ended() == admission.EndPrincipalSuspended)
 }
 
 // forget unlists the sandbox, and frees what is kept of its processes.

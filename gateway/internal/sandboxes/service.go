@@ -38,6 +38,9 @@ type Service struct {
 
 	mu      sync.Mutex
 	tenants map[string]*Tenant
+
+	// expiries has what [Service.PublishExpiries] last published for each disk. Only it uses them.
+	expiries map[string]time.Time
 }
 
 // New returns a service with no sandboxes.

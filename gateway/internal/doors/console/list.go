@@ -38,11 +38,11 @@ func choices(query url.Values) []choice {
 		{"door", "Door", "any", []string{"rest", "mcp", "docker", "internal"}},
 		{"status", "Status", "any", []string{
 			"exited", "signaled", "timeout", "cpu_limit", "out_of_memory", "output_limit", "cancelled", "failed", "not_started", audit.StatusUnknown,
-			"done", "deleted", "expired", "idle", "revoked", "died", "unresponsive", "protocol_error", "evicted", "budget_spent", "stopped",
+			"done", "deleted", "deleted_by_admin", "expired", "idle", "revoked", "principal_suspended", "died", "unresponsive", "protocol_error", "evicted", "budget_spent", "stopped",
 		}},
 		{"kind", "Kind", audit.KindDecision, []string{
 			anyKind, audit.KindOutcome, audit.KindRefusal, audit.KindShadow, audit.KindApproval, audit.KindDisk, audit.KindValidation, audit.KindPolicy, audit.KindTrust,
-			audit.KindToken, audit.KindKey, audit.KindConfig, audit.KindContract, audit.KindAccess, audit.KindErasure, audit.KindChunk, audit.KindPredicate,
+			audit.KindToken, audit.KindSuspension, audit.KindSandbox, audit.KindKey, audit.KindConfig, audit.KindContract, audit.KindAccess, audit.KindErasure, audit.KindChunk, audit.KindPredicate,
 		}},
 	}
 	for i, c := range list {

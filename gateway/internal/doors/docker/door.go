@@ -57,7 +57,7 @@ func (d *door) serve(c echo.Context) {
 	header.Set("Api-Version", apiVersion)
 	header.Set("Ostype", "linux")
 	who, err := d.Authenticate(r)
-	if err != nil {
+	if err != nil && who.Name == "" {
 		p := problem.From(err)
 		if p.Cause != nil {
 			d.Logger.Error("request failed", "route", prefix, "code", p.Code, "error", p.Cause)
@@ -66,7 +66,10 @@ func (d *door) serve(c echo.Context) {
 		return
 	}
 	k := &call{Context: c, ctx: r.Context(), who: admission.Caller{Principal: who, Door: admission.DoorDocker}}
-	route, err := d.dispatch(k)
+	route := prefix
+	if err == nil {
+		route, err = d.dispatch(k)
+	}
 	if err == nil {
 		return
 	}

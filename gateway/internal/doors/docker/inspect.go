@@ -91,7 +91,7 @@ func inspectContainer(k *call) error {
 		"HostConfig":      describeHost(r, spec),
 		"Mounts":          describeMounts(spec.Container),
 		"NetworkSettings": object{"Ports": describePorts(r.publishedIn(s)), "IPAddress": "", "Networks": object{spec.Container.Network: object{}}},
-		"Sallyport":       object{"Decision": decision.ID, "Profile": decision.Profile, "Isolation": spec.Container.Isolation, "ExpiresAt": s.Container.Expires.UTC()},
+		"Sallyport":       object{"Decision": decision.ID, "Profile": decision.Profile, "Isolation": spec.Container.Isolation, "ExpiresAt": s.Container.Expiry().UTC()},
 	})
 }
 

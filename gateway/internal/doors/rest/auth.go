@@ -6,24 +6,37 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/connlimit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 )
 
-// Authenticate returns the holder of a request's bearer token. Its error is a problem.
-func Authenticate(r *http.Request, tokens *auth.Tokens) (auth.Principal, error) {
+func bearer(r *http.Request) string {
 	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if secret = strings.TrimSpace(secret); !strings.EqualFold(scheme, "Bearer") || secret == "" {
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(secret)
+}
+
+// Authenticate returns the holder of a request's bearer token, and has the request cut off if that principal is suspended meanwhile.
+// Its error is a problem. One that is suspended already is returned with the error, so that its refusal can be recorded.
+func Authenticate(r *http.Request, tokens *auth.Tokens) (auth.Principal, error) {
+	secret := bearer(r)
+	if secret == "" {
 		return auth.Principal{}, problem.New(http.StatusUnauthorized, "token_missing", `send "Authorization: Bearer TOKEN"; "sallyport token create" makes one`)
 	}
 	who, err := tokens.Authenticate(r.Context(), secret)
 	switch {
 	case err == nil:
 		if err = connlimit.Identify(r.Context(), who.Name); err == nil {
+			watchForSuspension(r.Context(), who.Name)
 			return who, nil
 		}
+	case errors.Is(err, auth.ErrSuspended):
+		return who, admission.Suspended()
 	case errors.Is(err, auth.ErrUnknown):
 		err = problem.New(http.StatusUnauthorized, "token_unknown", "this gateway does not know that token")
 	case errors.Is(err, auth.ErrExpired):

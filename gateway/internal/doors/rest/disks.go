@@ -39,17 +39,23 @@ func (s *Server) diskRoutes() []Route {
 	}
 }
 
-// listChanges writes a [client.ChangeList] as it is read, since it may be far larger than a response that is held whole.
 func (s *Server) listChanges(c echo.Context, who auth.Principal) error {
 	sandbox, err := s.sandbox(c, who)
 	if err != nil {
 		return err
 	}
+	return writeChanges(c, func(each func(runner.Change) error) (bool, error) {
+		return sandbox.Changes(c.Request().Context(), caller(who), each)
+	})
+}
+
+// writeChanges writes a [client.ChangeList] as it is read, since it may be far larger than a response that is held whole.
+func writeChanges(c echo.Context, read func(each func(runner.Change) error) (truncated bool, err error)) error {
 	c.Response().Header().Set("Content-Type", "application/json")
 	// The buffer also lets an early failure be reported as an error. Its last write reports those before it.
 	list, separator := bufio.NewWriterSize(c.Response(), writeChunk), ""
 	_, _ = list.WriteString(`{"changes":[`)
-	truncated, err := sandbox.Changes(c.Request().Context(), caller(who), func(change runner.Change) error {
+	truncated, err := read(func(change runner.Change) error {
 		_, _ = list.WriteString(separator)
 		separator = ","
 		return wire.Encode(list, wire.Change(change))

@@ -91,7 +91,7 @@ type Server struct {
 func New(options Options) *Server {
 	s := &Server{options: options, echo: echo.New()}
 	s.echo.HTTPErrorHandler = s.unrouted
-	s.Add(slices.Concat(s.runRoutes(), s.sandboxRoutes(), s.approvalRoutes(), s.tokenRoutes(), s.auditRoutes(), s.statusRoutes())...)
+	s.Add(slices.Concat(s.runRoutes(), s.sandboxRoutes(), s.approvalRoutes(), s.tokenRoutes(), s.adminRoutes(), s.auditRoutes(), s.statusRoutes())...)
 	return s
 }
 
@@ -122,7 +122,9 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	writer := &deadlineWriter{ResponseWriter: w, control: http.NewResponseController(w)}
 	defer writer.finish()
-	withLinger(s.echo, writer, r)
+	ctx, cutOff := newCutOff(r.Context(), s.options.Service.Gate)
+	defer cutOff.finish()
+	withLinger(s.echo, writer, r.WithContext(ctx))
 }
 
 func (s *Server) serve(c echo.Context, route Route) {

@@ -71,9 +71,9 @@ func activityOf(leaf audit.Leaf) enum {
 	switch {
 	case leaf.IsDryRun():
 		return enum{99, "Dry run"}
-	case leaf.Kind == audit.KindAccess, leaf.Kind == audit.KindDecision && leaf.Action == "get":
+	case leaf.Kind == audit.KindAccess, leaf.Kind == audit.KindSandbox && leaf.Action == audit.ActionChanges, leaf.Kind == audit.KindDecision && leaf.Action == "get":
 		return enum{2, "Read"}
-	case leaf.Kind == audit.KindErasure, leaf.Kind == audit.KindToken && leaf.Action == "revoke":
+	case leaf.Kind == audit.KindErasure, leaf.Kind == audit.KindSandbox, leaf.Kind == audit.KindToken && leaf.Action == "revoke":
 		return enum{4, "Delete"}
 	case leaf.Kind == audit.KindDecision, leaf.Kind == audit.KindToken, leaf.Kind == audit.KindPredicate:
 		return enum{1, "Create"}

@@ -208,3 +208,8 @@ func scanRows(ctx context.Context, q store.Queries, first, end int64, bodies boo
 	}
 	return nil
 }
+
+// Suspensions returns the stored suspensions, also of a log that takes no more records.
+func (r *Reader) Suspensions(ctx context.Context) ([]store.Suspension, error) {
+	return r.db.Suspensions(ctx)
+}

@@ -152,6 +152,11 @@ func (m *Member) Replica(ctx context.Context, id string) (r Replica, err error) 
 	return r, err
 }
 
+// Others returns the other replicas that serve callers.
+func (m *Member) Others(ctx context.Context) ([]Replica, error) {
+	return all(ctx, m.reads, (*Replica).fields, "SELECT id, address FROM replicas WHERE id <> $1 AND address <> '' ORDER BY id", m.id)
+}
+
 // ReplicaByIdempotencyKey returns the replica that stored an idempotency key, or [ErrNotFound] if it is gone.
 func (m *Member) ReplicaByIdempotencyKey(ctx context.Context, key []byte) (r Replica, err error) {
 	err = m.reads.one(ctx, "SELECT r.id, address FROM marks m JOIN replicas r ON r.id = m.replica WHERE mark = $1", []any{key}, r.fields()...)
