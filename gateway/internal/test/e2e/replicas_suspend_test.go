@@ -5,6 +5,7 @@ package e2e
 import (
 	"net/http"
 	"testing"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -45,18 +46,27 @@ func TestReplicasLetAnAdminEndSandboxesOnAnyOfThem(t *testing.T) {
 func TestReplicasKeepASuspendedPrincipalsDisks(t *testing.T) {
 	t.Parallel()
 	one, other := replicaFolders(t, gt.Options{Config: "replica: {lease: 10m}\n", Files: map[string]string{"policies/data.yaml": acceptWorkspaces}})
+	dockerSign(t, one, dockerImage, dockerBusybox(t, v1.Config{Cmd: []string{"sh"}}, nil))
 	ctx, a, b := t.Context(), gt.Spawn(t, one, "--pool", "0"), serveCold(t, other)
 	admin, coder := b.Client("root", "admin"), workspaceUser(t, a, "coder")
-	kept, snapshot := wantHeldPastItsTTL(t, a, admin, coder)
-	dockerWantText(t, toJSON(t, auditMust(admin.AnyChanges(ctx, kept.id))), "/etc/note")
+	kept, snapshot := suspendOwner(t, a, admin, coder)
+	dockerWantText(t, toJSON(t, auditMust(admin.AnyChanges(ctx, kept.id))), "/note")
 
+	// The other replica must not take the disks for gone when their first ttl ends.
+	db := replicaDatabase(t, b)
+	published := func() (expires time.Time) {
+		gt.Must(t, db.QueryRow("SELECT expires FROM sandboxes WHERE id = $1", "disk/"+snapshot.ID).Scan(&expires))
+		return expires
+	}
+	gt.Eventually(t, "a later expiry", func() bool { return published().Sub(snapshot.ExpiresAt) >= time.Hour })
 	coder.URL = b.URL
 	auditMust(admin.ResumePrincipal(ctx, suspension("coder")))
-	if list := auditMust(coder.Snapshots(ctx)); len(list) != 1 || list[0].ID != snapshot {
+	if list := auditMust(coder.Snapshots(ctx)); len(list) != 1 || !list[0].ExpiresAt.After(snapshot.ExpiresAt) {
 		t.Errorf("after the resume the other replica lists %+v", list)
 	}
-	kept.prints("cat /etc/note", "evidence\n")
-	gt.Eventually(t, "the snapshot to expire", func() bool { return len(listAll(t, admin, client.SandboxFilter{})) == 1 })
+	kept.prints("cat /note", "evidence\n")
+	gt.Eventually(t, "the true expiry", func() bool { return published().Sub(snapshot.ExpiresAt) < time.Hour })
+	gt.Must(t, admin.DeleteAnySandbox(ctx, snapshot.ID))
 	gt.Must(t, admin.DeleteAnySandbox(ctx, kept.id))
 	_, err := coder.Exec(ctx, kept.id, shell("true"))
 	dockerWantText(t, gt.Problem(t, err, http.StatusGone, "sandbox_ended").Detail, "an admin deleted it")

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -27,8 +28,8 @@ func suspension(name string) client.SuspensionRequest {
 	return client.SuspensionRequest{Principal: name, Reason: "INC-7"}
 }
 
-// rawCall sends the start of a request, and leaves its connection open.
-func rawCall(t *testing.T, c *client.Client, line, headers, body string) *bufio.Reader {
+// openCall sends the start of a request, and leaves its connection open.
+func openCall(t *testing.T, c *client.Client, line, headers, body string) *bufio.Reader {
 	t.Helper()
 	conn := auditMust(net.Dial("tcp", strings.TrimPrefix(c.URL, "http://")))
 	t.Cleanup(func() { _ = conn.Close() })
@@ -75,14 +76,14 @@ fetch("https://SECURE/")`)
 	tool := `{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "exec_in_sandbox", "_meta": {"progressToken": 1},
 		"arguments": {"sandbox_id": "` + id + `", "command": ["sh", "-c", "touch began; sleep 300"]}}}`
 	calls := map[string]*bufio.Reader{
-		"upload": rawCall(t, c, "PUT /v1/sandboxes/"+id+"/files/stalled", "Content-Length: 9000000\r\n", "the start"),
-		"body":   rawCall(t, c, "POST /v1/runs", "Content-Length: 100\r\n", "{"),
-		"wait":   rawCall(t, c, "POST /v1/sandboxes/"+id+"/processes/"+process+"/wait", last, ""),
-		"port":   rawCall(t, c, "POST /v1/sandboxes/"+id+"/ports/8000", upgrade+client.PortProtocol+"\r\n", ""),
-		"attach": rawCall(t, c, "POST /docker/containers/"+container+"/attach?stream=1&stdout=1&logs=1", upgrade+"tcp\r\n", ""),
-		"logs":   rawCall(t, c, "GET /docker/containers/"+container+"/logs?follow=1&stdout=1", last, ""),
-		"gone":   rawCall(t, c, "POST /docker/containers/"+container+"/wait?condition=removed", last, ""),
-		"mcp":    rawCall(t, c, "POST /mcp", fmt.Sprintf("%sContent-Type: application/json\r\nAccept: application/json, text/event-stream\r\nContent-Length: %d\r\n", last, len(tool)), tool),
+		"upload": openCall(t, c, "PUT /v1/sandboxes/"+id+"/files/stalled", "Content-Length: 9000000\r\n", "the start"),
+		"body":   openCall(t, c, "POST /v1/runs", "Content-Length: 100\r\n", "{"),
+		"wait":   openCall(t, c, "POST /v1/sandboxes/"+id+"/processes/"+process+"/wait", last, ""),
+		"port":   openCall(t, c, "POST /v1/sandboxes/"+id+"/ports/8000", upgrade+client.PortProtocol+"\r\n", ""),
+		"attach": openCall(t, c, "POST /docker/containers/"+container+"/attach?stream=1&stdout=1&logs=1", upgrade+"tcp\r\n", ""),
+		"logs":   openCall(t, c, "GET /docker/containers/"+container+"/logs?follow=1&stdout=1", last, ""),
+		"gone":   openCall(t, c, "POST /docker/containers/"+container+"/wait?condition=removed", last, ""),
+		"mcp":    openCall(t, c, "POST /mcp", fmt.Sprintf("%sContent-Type: application/json\r\nAccept: application/json, text/event-stream\r\nContent-Length: %d\r\n", last, len(tool)), tool),
 	}
 	readUpTo(t, calls["port"], "hello")
 	readUpTo(t, calls["attach"], "up\n")
@@ -128,7 +129,7 @@ fetch("https://SECURE/")`)
 }
 
 func suspendPolicy(site egressSite) string {
-	return fmt.Sprintf("defaults: {egress: [%q], private_addresses: [127.0.0.1/32], ports: [8000]}", site.secure)
+	return fmt.Sprintf("defaults: {egress: [%q], private_addresses: [127.0.0.1/32], ports: true}", site.secure)
 }
 
 func TestSuspendCutsOffAnIssuedPrincipalAtEveryDoor(t *testing.T) {
@@ -174,19 +175,27 @@ func listAll(t *testing.T, admin *client.Client, filter client.SandboxFilter) (l
 	return lines
 }
 
-// wantHeldPastItsTTL suspends the owner of a workspace and of a snapshot with a short ttl, and returns when that has passed.
-func wantHeldPastItsTTL(t *testing.T, g *gt.Gateway, admin, coder *client.Client) (b box, snapshot string) {
+// tinyWorkspace has an image whose disk is quick to compare and to copy.
+func tinyWorkspace() client.Request {
+	request := smallWorkspace()
+	request.Image = dockerImage
+	return request
+}
+
+// suspendOwner suspends the owner of a workspace and of its snapshot, and returns when their ttl has stopped.
+func suspendOwner(t *testing.T, g *gt.Gateway, admin, coder *client.Client) (box, client.Snapshot) {
 	t.Helper()
-	ctx := t.Context()
-	first := newBox(t, coder, smallWorkspace())
-	first.prints("echo evidence > /etc/note", "")
-	brief := auditMust(coder.CreateSnapshot(ctx, first.id, client.SnapshotRequest{TTL: "8s"})).Snapshot
+	ctx, b := t.Context(), newBox(t, coder, tinyWorkspace())
+	b.prints("echo evidence > /note", "")
+	snapshot := *auditMust(coder.CreateSnapshot(ctx, b.id, client.SnapshotRequest{})).Snapshot
 	auditMust(admin.SuspendPrincipal(ctx, suspension("coder")))
-	if status := g.Outcome(first.id); status != "principal_suspended" {
+	if status := g.Outcome(b.id); status != "principal_suspended" {
 		t.Errorf("the workspace's container ended as %s", status)
 	}
-	time.Sleep(time.Until(brief.ExpiresAt) + 1500*time.Millisecond) // disks expire once a second
-	return first, brief.ID
+	gt.Eventually(t, "the snapshot's ttl to stop", func() bool {
+		return auditMust(admin.AllSandboxes(ctx, client.SandboxFilter{ID: snapshot.ID})).Sandboxes[0].ExpiresAt.After(snapshot.ExpiresAt)
+	})
+	return b, snapshot
 }
 
 func TestSuspendKeepsDisksForInspection(t *testing.T) {
@@ -196,7 +205,7 @@ func TestSuspendKeepsDisksForInspection(t *testing.T) {
 	door := dockerProxy(t, g, coder)
 	door.must(t, "run", "--detach", "--rm", "--name", "job", "--memory", "128m", dockerImage, "sleep", "300")
 	door.must(t, "exec", "job", "touch", "/left")
-	b, snapshot := wantHeldPastItsTTL(t, g, admin, coder)
+	b, snapshot := suspendOwner(t, g, admin, coder)
 	g.Stop()
 
 	g = serveCold(t, g.Dir)
@@ -207,29 +216,25 @@ func TestSuspendKeepsDisksForInspection(t *testing.T) {
 	if diff := cmp.Diff(want, listAll(t, admin, client.SandboxFilter{})); diff != "" {
 		t.Fatal(diff)
 	}
-	for _, id := range []string{b.id, snapshot} {
-		dockerWantText(t, toJSON(t, auditMust(admin.AnyChanges(ctx, id))), "/etc/note", sumOf("evidence\n"))
+	for _, id := range []string{b.id, snapshot.ID} {
+		dockerWantText(t, toJSON(t, auditMust(admin.AnyChanges(ctx, id))), "/note", sumOf("evidence\n"))
 		record := g.Records(audit.Filter{Kind: audit.KindSandbox, Action: "changes", Principal: "root", Parent: id})[0]
 		var recorded strings.Builder
 		gt.Must(t, admin.AuditPayload(ctx, &recorded, record.Leaf.ID, audit.PayloadChanges))
-		dockerWantText(t, recorded.String(), "/etc/note")
+		dockerWantText(t, recorded.String(), "/note")
 	}
 
-	// The snapshot has again what was left of its ttl, and then expires.
 	auditMust(admin.ResumePrincipal(ctx, suspension("coder")))
-	if kept := auditMust(coder.Snapshots(ctx)); len(kept) != 1 {
+	if kept := auditMust(coder.Snapshots(ctx)); len(kept) != 1 || !kept[0].ExpiresAt.After(snapshot.ExpiresAt) {
 		t.Errorf("after the resume its snapshots are %+v", kept)
 	}
-	if b.prints("cat /etc/note", "evidence\n").Resumed == nil {
+	if b.prints("cat /note", "evidence\n").Resumed == nil {
 		t.Error("the answer does not say that the sandbox was resumed")
 	}
 	dockerProxy(t, g, coder).must(t, "exec", "job", "ls", "/left")
-	for _, id := range []string{b.id, auditMust(admin.AllSandboxes(ctx, client.SandboxFilter{})).Sandboxes[0].ID} {
+	for _, id := range []string{b.id, snapshot.ID, auditMust(admin.AllSandboxes(ctx, client.SandboxFilter{})).Sandboxes[0].ID} {
 		gt.Must(t, admin.DeleteAnySandbox(ctx, id))
 	}
-	gt.Eventually(t, "the snapshot to expire", func() bool {
-		return len(g.Records(audit.Filter{Kind: audit.KindDisk, Parent: snapshot, Status: "expired"})) == 1
-	})
 	waitForNoContainers(t, g)
 }
 
@@ -284,11 +289,11 @@ func TestAdminEndsAnyonesSandboxes(t *testing.T) {
 
 func TestSuspendFromTheCommandLine(t *testing.T) {
 	t.Parallel()
-	g := gt.Start(t, gt.Options{SQLite: true, Config: "backend: docker\n", Files: map[string]string{"policies/data.yaml": acceptWorkspaces}})
-	b := newBox(t, workspaceUser(t, g, "coder"), smallWorkspace())
-	b.prints("touch /etc/note", "")
+	g := serveCold(t, dockerStateWith(t, "backend: docker\n", acceptWorkspaces))
+	b := newBox(t, workspaceUser(t, g, "coder"), tinyWorkspace())
+	b.prints("touch /note", "")
 	sh := newAuditShell(t, g, "ID="+b.id)
-	sh.want(docExample(t, "identity.md", "sh", "principal suspend"), 0, "suspended coder in "+g.Dir, "sends source code", "/etc/note", "resumed coder")
+	sh.want(docExample(t, "identity.md", "sh", "principal suspend"), 0, "suspended coder in "+g.Dir, "sends source code", "/note", "resumed coder")
 	sh.want(docExample(t, "identity.md", "sh", "sandbox delete --admin"), 0, b.id)
 	sh.want(`sallyport principal suspend coder`, 1, "--reason")
 	sh.want(`sallyport principal resume coder`, 1, "not suspended")
