@@ -42,6 +42,10 @@ type Allowance struct {
 	Isolation string `json:"isolation"`
 	// Egress holds "host:port" and "*.domain:port" patterns.
 	Egress []string `json:"egress"`
+	// RequestRules limit the requests to some of those hosts. All that are for a host must allow a request.
+	RequestRules []RequestRules `json:"request_rules,omitempty"`
+	// Secrets are the names that its requests may give as secrets.
+	Secrets []string `json:"secrets,omitempty"`
 	// Ports says that its sandboxes may name ports.
 	Ports bool `json:"ports"`
 	// Strict says that its requests must set their limits and hardening explicitly.

@@ -50,6 +50,9 @@ type Input struct {
 	// Transfer is set for put and get, and Connection for connect.
 	Transfer   *Transfer   `json:"transfer,omitempty"`
 	Connection *Connection `json:"connection,omitempty"`
+	// HTTP is set for a connect that is one HTTP request. HostSecrets are the secrets that are for a connect's host.
+	HTTP        *HTTP        `json:"http,omitempty"`
+	HostSecrets []HostSecret `json:"host_secrets,omitempty"`
 	// Forward is set for forward.
 	Forward *Forward `json:"forward,omitempty"`
 	// Snapshot is set when the container's disk began as a copy of one, for its create and for all that is done in it.
@@ -102,6 +105,8 @@ type Request struct {
 	Container RequestContainer `json:"container"`
 	// Caches has one mount for each cache named. One that the operator never declared has no source.
 	Caches []runner.Mount `json:"caches,omitempty"`
+	// Secrets has an entry for each of Program.Secrets, in a run or a create.
+	Secrets []NamedSecret `json:"secrets,omitempty"`
 	// Main marks the main process of a container, which lives as long as the sandbox does.
 	Main bool `json:"main,omitempty"`
 	// Background marks an exec that its caller does not wait for. It may live as long as the sandbox does.
@@ -222,6 +227,8 @@ type Host struct {
 	// StateDir and Sockets, the engine's, have their symbolic links resolved.
 	StateDir string   `json:"state_dir"`
 	Sockets  []string `json:"sockets"`
+	// SecretFiles are the files of secrets that lie outside StateDir. It is set only for a container that has mounts.
+	SecretFiles []string `json:"secret_files,omitempty"`
 	// Isolation is the default tier, and Tiers are those that the engine has.
 	Isolation string   `json:"isolation"`
 	Tiers     []string `json:"tiers"`
@@ -298,6 +305,8 @@ type Connection struct {
 	Address string `json:"address"`
 	// ServerName is the server name (SNI) in the TLS ClientHello, if the program sent one.
 	ServerName string `json:"server_name"`
+	// Opened says that the gateway reads the requests in this tunnel, and has each decided on.
+	Opened bool `json:"opened,omitempty"`
 }
 
 // fillEmpty replaces each nil list and map, which JSON would store as null, with
@@ -313,6 +322,9 @@ func (in *Input) fillEmpty() {
 		transfer := *in.Transfer
 		transfer.Entries = []TransferEntry{}
 		in.Transfer = &transfer
+	}
+	if in.HTTP != nil {
+		in.HTTP = in.HTTP.filled()
 	}
 	fillProgram(&in.Request.Program)
 	fillProgram(&in.Spec.Program)

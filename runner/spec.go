@@ -134,6 +134,8 @@ type Program struct {
 	TTY     bool     `json:"tty"`
 	// Egress holds the "host:port" pairs that the program may ask the gateway to reach.
 	Egress []string `json:"egress"`
+	// Secrets names the secrets for which the program has a placeholder.
+	Secrets []string `json:"secrets,omitempty"`
 	// Ports holds the TCP ports, on the container's loopback, to which its owner may connect.
 	Ports []int `json:"ports,omitempty"`
 	// Preload holds the Python modules that a warm container imports before its program is known.

@@ -34,6 +34,7 @@ func (f *requestFlags) bindContainer(cmd *cobra.Command) {
 	flags.StringVar(&r.Profile, "profile", "", "default, standard, build or workspace")
 	flags.StringVar(&f.isolation, "isolation", "", "container, gvisor or microvm")
 	flags.StringArrayVar(&r.Egress, "egress", nil, "HOST:PORT to reach through the gateway; may be repeated")
+	flags.StringArrayVar(&r.Secrets, "secret", nil, "a secret that the program may use and cannot read; may be repeated")
 	flags.StringArrayVar(&r.Caches, "cache", nil, "a package cache to mount; may be repeated")
 	flags.StringVar((*string)(&r.Limits.Memory), "memory", "", "memory limit, such as 128MiB")
 	flags.StringVar((*string)(&r.Limits.Disk), "disk", "", "size of the disk, in a profile that has one, such as 2GiB")

@@ -38,6 +38,7 @@ type Request struct {
 	Egress        []string          `json:"egress,omitempty" jsonschema:"host:port pairs to reach through the gateway's proxy"`
 	Ports         []int             `json:"ports,omitempty" jsonschema:"TCP ports inside a new sandbox that may be forwarded"`
 	Snapshot      string            `json:"snapshot,omitempty" jsonschema:"id of a snapshot from which a new sandbox starts"`
+	Secrets       []string          `json:"secrets,omitempty" jsonschema:"secrets to use; each sets a variable to a placeholder that works as the key at the secret's hosts, and adds those hosts to egress"`
 	Caches        []string          `json:"caches,omitempty" jsonschema:"package caches to mount read-only"`
 	Limits        Limits            `json:"limits,omitzero" jsonschema:"limits that replace the profile's"`
 	Container     Container         `json:"container,omitzero" jsonschema:"container settings that replace the profile's"`

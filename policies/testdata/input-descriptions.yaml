@@ -38,6 +38,10 @@ caches.target: The path inside the container.
 caches.read_only: Whether it is read-only. In `spec` a cache always is.
 caches.kind: "What the source was at the decision: `folder`, `file`, `other` or `missing`."
 caches.cache: The name of the cache.
+request.secrets: One entry for each secret that a `run` or a `create` names.
+secrets.name: The secret's name.
+secrets.declared: Whether the gateway's configuration has it.
+secrets.egress: The secret's `host:port` pairs, which naming it added to the end of `program.egress`. It is absent if the request named one of them itself.
 
 input.spec: The request with the profile's defaults filled in. This is exactly what runs if the request is allowed.
 spec.container: The container. For an action in a sandbox, it is the container that the sandbox was created with.
@@ -114,6 +118,7 @@ program.stdin_streamed: Whether standard input arrives while the program runs, a
 program.collect: Patterns of the files to return afterwards, relative to the workspace.
 program.tty: Whether the program gets a terminal.
 program.egress: The `host:port` pairs that the program may ask the gateway to connect to.
+program.secrets: The names of the secrets for which the program has a placeholder. In a sandbox they are the sandbox's.
 program.ports: The TCP ports, on the container's loopback, to which its owner may connect.
 program.preload: The Python modules that a warm container imports while it waits. Only the action `warm` has any.
 program.limits: The limits on this program, and on its sandbox's lifetime.
@@ -171,6 +176,7 @@ usage.budgets.resets: When the period ends, in RFC 3339 and UTC.
 input.host: Facts about the gateway's machine and back end.
 host.state_dir: The gateway's state folder, with symbolic links resolved.
 host.sockets: The container engine's sockets, with symbolic links resolved.
+host.secret_files: The files of secrets that lie outside the state folder, and the links to them. It is present only for a container with mounts.
 host.isolation: The gateway's default isolation tier.
 host.tiers: The isolation tiers that are available.
 host.user_namespace: "The user namespace that the back end gives: `private` (one for each container), `shared` (one for all of the engine's containers) or `host` (none, or not known). Only inputs recorded by an earlier release lack it."
@@ -198,6 +204,24 @@ connection.host: The host name or address that the program asked for.
 connection.port: The port.
 connection.address: The IP address that the host resolved to, which is the one dialled. It is empty if the request's `egress` does not name the host, since such a name is never looked up.
 connection.server_name: The server name (SNI) in the TLS ClientHello, or empty if there is none.
+connection.opened: True if the gateway reads the requests in this tunnel, and has each decided on.
+
+input.http: The HTTP request that a `connect` is for. It is absent for a tunnel as a whole. It has no header's value, no query value and no body.
+http.scheme: "`https` or `http`."
+http.method: The method, in the letter case in which the program wrote it.
+http.path: The canonical path, which is the one that the host gets. It has no query, and `%2F` in it is not a `/`.
+http.query: The sorted names of the query's parameters.
+http.headers: The sorted names of the headers, in lower case.
+http.size_bytes: The size of the body, or its upper bound if it is `streamed`.
+http.streamed: Whether the size of what the program sends is unknown in advance.
+http.websocket: Whether the request asks for a WebSocket.
+http.secrets: The secrets whose values the gateway will put into the request.
+http.misplaced: The secrets whose placeholders are anywhere else than in one of their headers, over TLS, to one of their hosts.
+http.own_credentials: The headers, in lower case, that carry a credential other than a placeholder.
+
+input.host_secrets: The secrets that are for the host of a `connect`, whether or not the container has them.
+host_secrets.name: The secret's name.
+host_secrets.own_credentials: Whether the secret lets a program send credentials of its own to the host.
 
 input.forward: The connection that a sandbox's owner asks to make to it. It is present only for `forward`.
 forward.port: The port on the container's loopback.

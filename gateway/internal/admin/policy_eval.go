@@ -133,7 +133,7 @@ func (a *Admin) buildInput(ctx context.Context, revision *policies.Revision, who
 	r := &inputCapture{verify: verify}
 	gate := admission.New(admission.Options{
 		Policy: func() (active, shadow *policies.Revision) { return revision, nil },
-		Host:   func() policies.Host { return a.Host(a.AssumedFacts()) }, Images: r, Log: r,
+		Host:   func() policies.Host { return a.Host(a.AssumedFacts()) }, Settings: a.Live, Images: r, Log: r,
 		Metrics: metrics.New(), Logger: slog.New(slog.DiscardHandler), Now: func() time.Time { return now },
 	})
 	defer gate.Close()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/authority"
+	"github.com/sallyport-dev/sallyport/gateway/internal/config"
 	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/policies"
@@ -30,6 +31,14 @@ type Container struct {
 	Created, Expires time.Time
 	// Disk is nil unless the back end keeps the container's disk.
 	Disk *Disk
+	// Placeholders has the placeholder of each of its secrets, by the secret's name.
+	Placeholders map[string]string
+	// Opened holds the host:port pairs, among its egress, whose TLS was to be opened when it started.
+	Opened []string
+
+	secretVariables map[string]secretVariable
+	// sentLimit is egress.sent as it was at the start.
+	sentLimit config.Size
 
 	gate     *Gate
 	sandbox  runner.Sandbox

@@ -28,6 +28,8 @@ type evaluation struct {
 	image *signing.Image
 	// env has the value of every variable that input names.
 	env map[string]string
+	// secretVariables are those of env that will hold a placeholder. Here they are empty.
+	secretVariables map[string]secretVariable
 
 	at               time.Time
 	input            policies.Input
@@ -62,7 +64,7 @@ func (g *Gate) prepare(ctx context.Context, who Caller, req Request) (*evaluatio
 	r := &evaluation{id: ledger.NewID(), who: who, req: req}
 	r.input = policies.Input{
 		Version: policies.InputVersion, Action: req.action, Door: who.Door, Principal: principal(who.Principal),
-		Host: g.options.Host(), Transfer: req.transfer, Connection: req.connection, Forward: req.forward,
+		Host: g.options.Host(), Transfer: req.transfer, Connection: req.connection, HTTP: req.http, Forward: req.forward,
 	}
 	ref := req.Facts.Image
 	switch {
@@ -82,6 +84,9 @@ func (g *Gate) prepare(ctx context.Context, who Caller, req Request) (*evaluatio
 		if err := req.fromImage(&r.req.Parsed, r.image.Settings); err != nil {
 			return nil, err
 		}
+	}
+	if err := r.addSecrets(g.Settings()); err != nil {
+		return nil, err
 	}
 	r.env = r.environment()
 	r.input.Request, r.input.Command = r.req.Facts, r.req.Command

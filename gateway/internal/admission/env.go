@@ -102,6 +102,9 @@ func (r *evaluation) environment() map[string]string {
 	for name := range r.derivedVariables(given, runner.Spec{}) {
 		env[name] = given[name]
 	}
+	for name := range r.secretVariables {
+		env[name] = ""
+	}
 	return env
 }
 

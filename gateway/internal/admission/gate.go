@@ -19,6 +19,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/approvals"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/config"
 	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
@@ -68,8 +69,10 @@ type Options struct {
 	// Policy returns the active revision, and the shadow candidate or nil.
 	Policy func() (active, shadow *policies.Revision)
 	Host   func() policies.Host
-	Images Images
-	Log    Log
+	// Settings returns the settings that reload. Nil means the defaults.
+	Settings func() *config.Live
+	Images   Images
+	Log      Log
 	// Storage is nil for a gate that only builds policy inputs, and keeps nothing.
 	Storage Storage
 	// Spending is nil for such a gate too. Nothing is then spent of any budget.

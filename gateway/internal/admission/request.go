@@ -36,6 +36,7 @@ type Request struct {
 	transfer        *policies.Transfer
 	upload          *Upload
 	connection      *policies.Connection
+	http            *policies.HTTP
 	forward         *policies.Forward
 	fromImage       func(*request.Parsed, signing.Settings) error
 	// A create may resume an ended container's disk, or copy a snapshot. settings are stored with a new disk.

@@ -80,7 +80,7 @@ func (g *Grant) Run(ctx context.Context, streams Streams) (Result, error) {
 	collect := &collectTurn{gate: g.gate, principal: g.eval.who.Name}
 	defer collect.release()
 	programIO := runner.IO{
-		Script: g.eval.req.Script, Env: g.eval.env, Files: g.eval.req.Files,
+		Script: g.eval.req.Script, Env: c.withPlaceholders(g.eval.env), Files: g.eval.req.Files,
 		Stdout: stdout, Stderr: stderr, Controls: streams.Controls, Started: streams.Started,
 		Last: fresh, Main: g.eval.req.Facts.Main,
 		Collecting: func(size int64) error {

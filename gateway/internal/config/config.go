@@ -25,6 +25,7 @@ type Config struct {
 	Capacity   Capacity            `yaml:"capacity"`
 	Languages  map[string]Language `yaml:"languages"`
 	Caches     map[string]Cache    `yaml:"caches"`
+	Secrets    map[string]Secret   `yaml:"secrets"`
 	Policy     Policy              `yaml:"policy"`
 	Database   Database            `yaml:"database"`
 	Replica    Replica             `yaml:"replica"`

@@ -64,6 +64,7 @@ func (c *Config) Validate() error {
 	c.Replica.validate(&v)
 	c.Audit.validate(&v)
 	c.Egress.validate(&v)
+	c.validateSecrets(&v)
 	c.Approvals.validate(&v)
 	c.Database.validate(&v)
 	return errors.Join(v.problems...)

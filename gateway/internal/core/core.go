@@ -115,7 +115,7 @@ func (c *Core) openGate(poolSize int, disks admission.DiskStore) error {
 	}
 	options := admission.Options{
 		Policy: c.policy.current, Host: c.BackendState.current, Images: c.Trust, Log: c.Ledger, Storage: c.Ledger, Spending: c.Ledger, Backend: c.Backend, Pool: c.pool,
-		Tokens: c.Tokens, Approvals: c.Approvals, Tunnel: tunnel, Metrics: c.Metrics, Logger: c.Logger, Now: time.Now,
+		Tokens: c.Tokens, Approvals: c.Approvals, Settings: c.Live, Tunnel: tunnel, Metrics: c.Metrics, Logger: c.Logger, Now: time.Now,
 		Disks: disks, KeptDisks: func() []string { return c.BackendState.Facts().KeptDisks },
 		Capacity: admission.Capacity{
 			DiskBytes: func() int64 {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/policies"
 )
 
 func item(field string, i int) string { return field + "/" + strconv.Itoa(i) }
@@ -158,6 +159,24 @@ func (r *Parsed) SetEgress(addresses []string) error {
 		}
 		r.Facts.Program.Egress = append(r.Facts.Program.Egress, net.JoinHostPort(host, strconv.Itoa(port)))
 	}
+	return nil
+}
+
+// SetSecrets names the secrets that the program may use. The gate looks them up.
+func (r *Parsed) SetSecrets(names []string) error {
+	if err := checkList("/secrets", names); err != nil {
+		return err
+	}
+	for i, name := range names {
+		switch {
+		case !policies.ValidSecretName(name):
+			// It is not quoted, since it may be a key that was sent by mistake.
+			return problem.Invalid(item("/secrets", i), "want the name of one of the operator's secrets, in lower case, and not a value")
+		case slices.Contains(names[:i], name):
+			return problem.Invalid(item("/secrets", i), "the name is given twice")
+		}
+	}
+	r.Facts.Program.Secrets = slices.Clone(names)
 	return nil
 }
 

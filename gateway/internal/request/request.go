@@ -61,7 +61,7 @@ func (p Parser) Parse(action string, body client.Request) (Parsed, error) {
 		r.SetProfile(body.Profile), r.SetImage(body.Image), p.SetCaches(&r, body.Caches), r.SetEnv(body.Env),
 		parseFiles(&r, body), parseStdin(&r, body), parseCollect(&r, body), r.SetEgress(body.Egress),
 		parseLimits(&r.Facts.Limits, body.Limits), r.SetTTL(body.TTL), parseContainer(&r, body.Container),
-		parseProcess(&r, body), r.SetPorts(body.Ports),
+		parseProcess(&r, body), r.SetPorts(body.Ports), r.SetSecrets(body.Secrets),
 	)
 	switch {
 	case err != nil:

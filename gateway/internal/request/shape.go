@@ -32,7 +32,7 @@ func checkShape(action string, body client.Request) error {
 	sandbox := []field{{"/ttl", body.TTL != ""}, {"/ports", len(body.Ports) > 0}, {"/snapshot", body.Snapshot != ""}}
 	fixed := refuse("this is fixed when the sandbox is created", append([]field{
 		{"/image", body.Image != ""}, {"/profile", body.Profile != ""}, {"/egress", len(body.Egress) > 0},
-		{"/caches", len(body.Caches) > 0}, {"/container", !reflect.ValueOf(body.Container).IsZero()},
+		{"/secrets", len(body.Secrets) > 0}, {"/caches", len(body.Caches) > 0}, {"/container", !reflect.ValueOf(body.Container).IsZero()},
 		{"/limits/memory", limits.Memory != ""}, {"/limits/swap", limits.Swap != ""}, {"/limits/disk", limits.Disk != ""},
 		{"/limits/cpus", limits.CPUs != nil}, {"/limits/pids", limits.PIDs != nil},
 	}, sandbox...)...)

@@ -14,6 +14,7 @@ import (
 	"os/user"
 	"path/filepath"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/atomicfile"
@@ -48,7 +49,20 @@ type Folder struct {
 	Dir    string
 	Config config.Config
 	Logger *slog.Logger
+
+	live atomic.Pointer[config.Live]
 }
+
+// Live returns the settings that reload, as they are now. Config keeps those with which the folder was opened.
+func (f *Folder) Live() *config.Live {
+	if f.live.Load() == nil {
+		f.live.CompareAndSwap(nil, f.Config.Live(f.Dir))
+	}
+	return f.live.Load()
+}
+
+// SetLive puts reloaded settings into effect.
+func (f *Folder) SetLive(live *config.Live) { f.live.Store(live) }
 
 // DefaultDir is SALLYPORT_DIR, or else "sallyport" in the user's XDG state folder.
 func DefaultDir() (string, error) {

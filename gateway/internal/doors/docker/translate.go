@@ -106,11 +106,13 @@ func (t *translation) readLabels() (err error) {
 			err = t.to.SetTTL(value)
 		case "sallyport.egress":
 			err = t.to.SetEgress(items(value))
+		case "sallyport.secrets":
+			err = t.to.SetSecrets(items(value))
 		case "sallyport.caches":
 			err = t.parser.SetCaches(&t.to, items(value))
 		default:
 			if strings.HasPrefix(strings.ToLower(name), "sallyport.") {
-				err = problem.Invalid("--label", "%q is not one of sallyport.profile, sallyport.ttl, sallyport.disk, sallyport.egress and sallyport.caches", problem.Shorten(name))
+				err = problem.Invalid("--label", "%q is not one of sallyport.profile, sallyport.ttl, sallyport.disk, sallyport.egress, sallyport.secrets and sallyport.caches", problem.Shorten(name))
 			}
 		}
 		if err != nil {
