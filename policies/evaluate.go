@@ -67,9 +67,7 @@ func (r *Revision) profileAndDecide(ctx context.Context, in *Input, tracer topdo
 	input.Insert(ast.InternedTerm("spec"), r.codec.encode(reflect.ValueOf(&in.Spec)))
 	input.Insert(ast.InternedTerm("profile"), ast.InternedTerm(in.Profile))
 	err = r.query(s, s.decision, input, &verdict)
-	if !r.knowsDisks {
-		denyUnchecked(in, &verdict)
-	}
+	denyUnchecked(r.gaps, in, &verdict)
 	return verdict, err
 }
 

@@ -44,7 +44,7 @@ type memoRule struct {
 // worthCaching picks the rules that do much work on few parts of the input. None of them leads to a site's rule.
 func worthCaching(ref ast.Ref) bool {
 	switch strings.TrimPrefix(ref.String(), "data.sallyport.") {
-	case "profile", "_choice", "_defaults", "_builds_by_program", "_builtin", "terms.own", "terms.profiles", "terms.fallback", "terms.budgets":
+	case "profile", "_choice", "_defaults", "_builds_by_program", "_builtin", "terms.own", "terms.profiles", "terms.fallback", "terms.budgets", "terms.request_rules":
 		return true
 	}
 	// What the metered rules read changes with every request, so their values would only push others out.

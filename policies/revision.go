@@ -39,7 +39,7 @@ type Revision struct {
 	serial       int64
 	warnings     []string
 	engine       *engine
-	knowsDisks   bool
+	gaps         []uncheckedParts
 	codec        codec
 	attestations *attestationCache
 	allowances   *lru.Cache[string, Allowance]
@@ -128,7 +128,7 @@ func parseStored(text []byte) (stored, error) {
 // NewRevision returns the revision of files, laid out as [Sources] describes, which compiler has compiled.
 // It does not check a site's rules: package site does, and then calls this.
 func NewRevision(files map[string]string, serial int64, compiler *ast.Compiler, warnings ...string) (r *Revision, err error) {
-	r = &Revision{serial: serial, codec: newCodec(), knowsDisks: knowsDisks(compiler)}
+	r = &Revision{serial: serial, codec: newCodec(), gaps: gapsOf(compiler)}
 	r.warnings = warnings
 	if r.engine, err = newEngine(compiler, files[source.DataFile]); err != nil {
 		return nil, err

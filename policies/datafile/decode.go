@@ -18,7 +18,8 @@ const wantText = `expected text here; put it in quotes if it holds ": "`
 //
 // A struct's keys are its "yaml" tags, in any letter case. A map's keys stay as they are written,
 // unless a "keys" tag names their parser. A "parse" tag names the parser of the field's value, or
-// of each value in its list or map. A field of type *yaml.Node gets the node as it is.
+// of each value in its list or map. A single value in the place of a struct sets the
+// field that has the tag short:"true", if there is one. A field of type *yaml.Node gets the node as it is.
 func (d *Decoder) Decode(node *yaml.Node, into any) bool {
 	d.decode(node, reflect.ValueOf(into).Elem(), "")
 	return d.err == nil
@@ -91,6 +92,10 @@ func (d *Decoder) decodeStruct(node *yaml.Node, v reflect.Value) {
 	for _, field := range reflect.VisibleFields(v.Type()) {
 		if key := field.Tag.Get("yaml"); key != "" {
 			fields[key] = field
+			if field.Tag.Get("short") != "" && node.Kind == yaml.ScalarNode {
+				d.decode(node, v.FieldByIndex(field.Index), field.Tag)
+				return
+			}
 		} else if field.Type == reflect.TypeFor[Position]() {
 			v.FieldByIndex(field.Index).Set(reflect.ValueOf(Position{node}))
 		}

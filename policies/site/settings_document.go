@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/policies/datafile"
 )
 
@@ -95,9 +96,12 @@ type principalSettings struct {
 	Ports            *bool            `yaml:"ports" json:"ports,omitzero"`
 	Isolation        string           `yaml:"isolation" parse:"tier" json:"isolation,omitzero"`
 	Mounts           []string         `yaml:"mounts" parse:"host path" json:"mounts,omitzero"`
-	Egress           []string         `yaml:"egress" parse:"egress" json:"egress,omitzero"`
+	Egress           egressSettings   `yaml:"egress" json:"egress,omitzero"`
+	Secrets          []string         `yaml:"secrets" parse:"secret" json:"secrets,omitzero"`
 	PrivateAddresses []string         `yaml:"private_addresses" parse:"address range" json:"private_addresses,omitzero"`
 	Budget           *budgetSettings  `yaml:"budget" json:"budget,omitzero"`
+	// RequestRules are made from Egress.
+	RequestRules []policies.RequestRules `json:"request_rules,omitzero"`
 }
 
 type budgetSettings struct {
@@ -123,6 +127,14 @@ func (s *settingsDocument) check(d *datafile.Decoder) {
 	for _, id := range neverRelaxed() {
 		if mode, set := s.Modes[id]; set && mode != "enforce" {
 			d.Fail(s.At("modes", id), cannotRelax, id)
+		}
+	}
+	s.Defaults.RequestRules = s.Defaults.Egress.requestRules(d)
+	for _, group := range []map[string]principalSettings{s.Labels, s.Principals} {
+		for _, name := range slices.Sorted(maps.Keys(group)) {
+			terms := group[name]
+			terms.RequestRules = terms.Egress.requestRules(d)
+			group[name] = terms
 		}
 	}
 	for i := range s.Exceptions {

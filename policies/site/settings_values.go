@@ -52,6 +52,9 @@ func settingParsers(rules knownRules) map[string]datafile.Parser {
 		"host path":     parseHostPath,
 		"image":         parseImageScope,
 		"egress":        parseEgress,
+		"method":        parseMethod,
+		"path pattern":  parsePathPattern,
+		"secret":        parseSecretName,
 		"address range": parseAddressRange,
 		"tier":          datafile.OneOf("container", "gvisor", "microvm"),
 		"mode":          datafile.OneOf("enforce", "warn", "off"),
@@ -174,7 +177,10 @@ func parseEgress(text string) (any, error) {
 	}
 	host = strings.TrimSuffix(host, ".")
 	number, portErr := strconv.ParseUint(cmp.Or(port, "443"), 10, 16)
-	_, addressErr := netip.ParseAddr(host)
+	address, addressErr := netip.ParseAddr(host)
+	if addressErr == nil {
+		host = address.Unmap().String()
+	}
 	named := regexp.MustCompile(`^(\*\.)?([a-z0-9_-]+\.)*[a-z][a-z0-9-]*$`).MatchString(host)
 	if portErr != nil || number == 0 || !named && addressErr != nil {
 		return nil, fmt.Errorf("%q is not a host and port; write one like pkg.example.org:443 or *.example.org:443", text)

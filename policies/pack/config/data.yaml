@@ -82,7 +82,8 @@ defaults:
   burst: 10000
   strict: false
   mounts: []
-  egress: []
+  egress: [] # hosts only; what a site says about their requests is beside it, as request_rules
+  secrets: []
   private_addresses: []
 labels:
   workspace=true: {workspace: true, ports: true}

@@ -52,6 +52,7 @@ func flagFor(field string) (flagInfo, bool) {
 		{"/ttl", "--label sallyport.ttl=", ""},
 		{"/profile", "--label sallyport.profile=", ""},
 		{"/egress", "--label sallyport.egress=", ""},
+		{"/secrets", "--label sallyport.secrets=", ""},
 		{"/caches", "--label sallyport.caches=", ""},
 		{"/env", "--env", ""},
 		{"/command", "the command", ""},
@@ -122,6 +123,8 @@ func fixFor(v policies.Violation, d *decision.Decision) string {
 		return statedFix(s, value)
 	case s.field == "/container/read_only" && asked.ReadOnly != nil:
 		return "leave out --storage-opt size and --label " + diskLabel
+	case s.field == "/secrets":
+		return s.name() + ": " + strings.Replace(v.Hint, "name in egress", "name in --label sallyport.egress", 1)
 	case s.field == "/container/mounts":
 		if m, ok := itemAt(asked.Mounts, v.Field, s.field); ok {
 			return mountFix(v, m)

@@ -50,4 +50,10 @@ clear_of_state(mounted) if {
 	startswith(input.host.state_dir, "/")
 	is_string(mounted.source)
 	not overlap(mounted.source, input.host.state_dir)
+	not _has_secret(mounted.source)
+}
+
+_has_secret(source) if {
+	some file in input.host.secret_files
+	overlap(source, file)
 }

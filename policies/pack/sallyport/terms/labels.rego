@@ -2,8 +2,8 @@ package sallyport.terms
 
 _labels := {concat("=", [key, value]) | some key, value in input.principal.labels}
 
-# A label's budget is shared, and so is not among the terms of any one holder.
-_labelled := [object.remove(data.config.labels[label], ["budget"]) | some label in _labels]
+# A label's budget is shared, and so is not among the terms of any one holder. Request rules combine in their own way.
+_labelled := [object.remove(data.config.labels[label], ["budget", "request_rules"]) | some label in _labels]
 
 # The terms that the principal's labels set. Where several set one, the strictest wins.
 _of_labels := _labelled[0] if {

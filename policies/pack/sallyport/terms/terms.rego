@@ -88,6 +88,7 @@ _isolation_in_data := _strongest(_tiers_in_data(fallback))
 # entrypoint: true
 allowance := object.union(own, {
 	"budgets": budgets,
+	"request_rules": request_rules,
 	"profile": fallback,
 	"sandbox_profile": sandbox_fallback,
 	"isolation": _isolation_in_data,

@@ -3,7 +3,7 @@
 # description: >-
 #   Each `host:port` in `egress` is listed for the principal; none is by default.
 #   `*.example.org` matches names below `example.org`, and neither that name itself nor
-#   `badexample.org`.
+#   `badexample.org`. The hosts that a secret adds to `egress` must be listed too.
 # custom:
 #   example: >-
 #     `"egress": ["other.example:443"]`
@@ -21,8 +21,26 @@ deny contains {
 } if {
 	some index, destination in input.spec.program.egress
 	not _listed(lower(destination))
+	not destination in {added | some secret in input.request.secrets; some added in secret.egress}
 	field := sprintf("/egress/%d", [index])
 }
+
+deny contains {
+	"field": field,
+	"message": sprintf("the secret %q is for %s, which you may not reach", [secret.name, _shown(secret, destination)]),
+	"hint": "name in egress those of its hosts that you may reach, or ask the operator to list this one",
+	"fix": [patch.remove(field)],
+} if {
+	some index, secret in input.request.secrets
+	some destination in secret.egress
+	not _listed(lower(destination))
+	field := sprintf("/secrets/%d", [index])
+}
+
+# Only a principal that may use a secret learns its hosts.
+_shown(secret, destination) := destination if {
+	secret.name in terms.own.secrets
+} else := "a host"
 
 _listed(destination) if {
 	not contains(destination, "*")

@@ -37,3 +37,16 @@ test_denies[host] if {
 
 	fixture.brief(found) == {["/egress/0", [["remove", "/egress/0"]]]}
 }
+
+test_a_secret_grants_no_host if {
+	found := rule.deny with input as fixture.naming({"egress": ["git.example.org:443"]})
+		with data.config.defaults.secrets as ["forge"]
+
+	fixture.brief(found) == {["/secrets/0", [["remove", "/secrets/0"]]]}
+	fixture.messages(found) == {`the secret "forge" is for git.example.org:443, which you may not reach`}
+}
+
+test_hides_the_hosts_of_an_unlisted_secret if {
+	found := rule.deny with input as fixture.naming({"egress": ["git.example.org:443"]})
+	fixture.messages(found) == {`the secret "forge" is for a host, which you may not reach`}
+}

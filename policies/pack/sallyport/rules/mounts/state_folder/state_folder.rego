@@ -2,7 +2,7 @@
 # title: No access to the gateway's state
 # description: >-
 #   The state folder holds the keys, the policy and the log. Nothing in it, and no folder above
-#   it, is mounted.
+#   it, is mounted. The same holds for the file of a secret, wherever it is.
 # custom:
 #   example: >-
 #     `"container": {"mounts": [{"type": "bind", "source": "/var/lib/sallyport/keys", "target": "/in",

@@ -25,3 +25,10 @@ test_denies_when_the_folder_is_unknown if {
 	found := rule.deny with input as given
 	fixture.brief(found) == {["/container/mounts/0", [["remove", "/container/mounts/0"]]]}
 }
+
+test_denies_a_secret_elsewhere[source] if {
+	some source in ["/etc/keys/forge", "/etc/keys", "/etc"]
+	mounting := fixture.asking({"mounts": [fixture.bind(source)]})
+	found := rule.deny with input as object.union(mounting, {"host": {"secret_files": ["/etc/keys/forge"]}})
+	count(found) == 1
+}

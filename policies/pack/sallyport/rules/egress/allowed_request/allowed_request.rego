@@ -1,0 +1,67 @@
+# METADATA
+# title: Only listed methods and paths
+# description: >-
+#   An HTTP request to a host that has [request rules](secrets.md#request-rules) matches one of them, for each pattern
+#   that covers the host. A request that asks the host to take another method or path, as with
+#   `X-HTTP-Method-Override` or `X-Original-URL`, matches no list of methods or of paths.
+# custom:
+#   example: >-
+#     A `PUT` to a host that is listed with `methods: [GET, HEAD]`
+#   settings: egress
+package sallyport.rules.egress.allowed_request
+
+import data.sallyport.lib
+
+deny contains {
+	"field": "/egress",
+	"message": sprintf("no request rule for %s allows this method and path", [rules.host]),
+	"hint": sprintf("it allows %s", [concat("; ", [_described(rule) | some rule in rules.allow])]),
+} if {
+	input.http
+	some rules in lib.connection_rules
+	not _allowed(rules)
+}
+
+_described(rule) := sprintf("%s on %s", [
+	concat(", ", object.get(rule, "methods", ["any method"])),
+	concat(", ", object.get(rule, "paths", ["any path"])),
+])
+
+_allowed(rules) if {
+	some rule in rules.allow
+	_method_matches(rule)
+	_path_matches(rule)
+}
+
+_method_matches(rule) if not rule.methods
+
+_method_matches(rule) if {
+	input.http.method in rule.methods
+	_lacks_headers({"x-http-method", "x-http-method-override", "x-method-override"})
+	every name in input.http.query {
+		name != "_method"
+	}
+}
+
+_path_matches(rule) if not rule.paths
+
+_path_matches(rule) if {
+	_lacks_headers({"x-original-url", "x-rewrite-url"})
+
+	# A host that decodes a path before it resolves it would find a dot segment here.
+	not regex.match(`(?i)(/|\\|%2F|%5C)(\.|%2E){1,2}($|/|\\|;|%2F|%5C|%3B|%00)`, input.http.path)
+
+	some pattern in rule.paths
+	regex.match(_expression(pattern), input.http.path)
+}
+
+# Some servers read "_" in a header's name as "-".
+_lacks_headers(names) if {
+	every name in input.http.headers {
+		not replace(name, "_", "-") in names
+	}
+}
+
+_expression(pattern) := concat("", ["^", strings.replace_n({"/**": "(/.*)?", "*": "[^/]*"}, quoted), "$"]) if {
+	quoted := regex.replace(pattern, `[\\.+?()|\[\]{}^$]`, `\$0`)
+}
