@@ -149,7 +149,7 @@ func TestApprovalCoversNoOtherRequest(t *testing.T) {
 		"limit":           func(r *client.Request) { r.Limits.Timeout = "3m" },
 		"collected files": func(r *client.Request) { r.Collect = []string{"*"} },
 		"profile":         func(r *client.Request) { r.Profile = "standard" },
-		"image":           func(r *client.Request) { r.Image = "sallyport.local/" + dockerImage },
+		"image":           func(r *client.Request) { r.Image = dockerImage },
 	} {
 		changed := original()
 		if change(&changed); askToRun(t, g.Agent, changed).ID == id {
@@ -176,7 +176,7 @@ func TestApprovalOfAnImageEndsWhenItsNameMoves(t *testing.T) {
 	g := gt.Start(t, askOptions(""))
 	dockerSign(t, g.Dir, dockerImage, dockerBusybox(t, v1.Config{}, nil))
 	request := askable("true")
-	request.Image = "sallyport.local/" + dockerImage
+	request.Image = dockerImage
 	id := askToRun(t, g.Agent, request).ID
 	approve(t, g.Client("ann", "approver"), id)
 	dockerSign(t, g.Dir, dockerImage, dockerBusybox(t, v1.Config{}, map[string]string{"new": "file"}))
