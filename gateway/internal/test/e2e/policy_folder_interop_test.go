@@ -85,7 +85,7 @@ func TestInteropTheVulnerabilityExampleReadsWhatCosignAttests(t *testing.T) {
 		cosign, image := signingtest.NewCosign(t, program), newMottoImage(t, v1.Config{})
 		rig.trust(host, "keys: ["+cosign.PublicKey+"]")
 		for severity, want := range map[string][]string{"LOW": nil, "CRITICAL": {"the image has CVE-2027-0001, which is CRITICAL"}} {
-			tag, err := name.NewTag(host + "/" + program + "/" + strings.ToLower(severity) + ":v1")
+			tag, err := name.NewTag(host + "/team/" + program + "-" + strings.ToLower(severity) + ":v1")
 			gt.Must(t, err)
 			gt.Must(t, remote.Write(tag, image))
 			pinned := tag.Digest(image.manifest).String()
