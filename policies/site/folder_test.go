@@ -140,6 +140,25 @@ func TestDeletingAnyRuleStillLoads(t *testing.T) {
 	}
 }
 
+func TestAnImportThatIsUsedAnywhereIsKept(t *testing.T) {
+	load(t, "lib/data.yaml", "name: a", "util.rego", "package util\n\nsame(x) := x\n", "a.rego", `package a
+
+import data.lib as in_head
+import data.lib as in_else
+import data.lib as in_every
+import data.lib as in_with
+import data.lib as in_template
+import data.util.same
+
+head[in_head.name].b := 1
+other := 1 if input.door else := in_else.name
+all_of if every x in ["a"] { x == in_every.name }
+replaced if other with input.door as in_with.name
+text := $"{in_template.name}"
+called := same(1)
+`)
+}
+
 func TestWhatHasNoEffectIsWarnedOf(t *testing.T) {
 	got := load(t,
 		"main.rego", "package main\n\ndeny contains \"x\"\nviolation contains 1\nnames contains 1\nask(x) := x\n",

@@ -118,11 +118,13 @@ func RootOf(module *ast.Module) string { return string(module.Package.Path[1].Va
 // dropUnusedImports lets a rule be deleted without the import that only it used, which a strict compiler would refuse.
 func dropUnusedImports(module *ast.Module) {
 	used := ast.NewVarSet()
+	note := func(name ast.Var) bool {
+		used.Add(name)
+		return false
+	}
 	for _, rule := range module.Rules {
-		ast.WalkVars(rule, func(name ast.Var) bool {
-			used.Add(name)
-			return false
-		})
+		ast.WalkVars(rule, note)
+		ast.WalkVars(rule.Head.Ref()[1:], note)
 	}
 	module.Imports = slices.DeleteFunc(module.Imports, func(i *ast.Import) bool {
 		path, _ := i.Path.Value.(ast.Ref)

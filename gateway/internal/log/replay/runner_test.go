@@ -119,3 +119,20 @@ func TestReplayInGatewayIsBounded(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAuthorsCandidateMayHaveHelpersAndData(t *testing.T) {
+	t.Parallel()
+	l := newReplayLog(t)
+	for _, name := range []string{"listed", "other"} {
+		ledgertest.Append(t, l.log, l.entry(t, l.input(t, name, `{"command": ["ls"]}`)))
+	}
+	log := access.Log{Ledger: l.log, Limits: access.NewLimits(), Replayer: testReplayRunner()}
+	got, err := log.As(auth.Principal{Name: "writer", Role: auth.RoleAuthor}, "rest").Replay(t.Context(), audit.Filter{}, &client.Candidate{Files: map[string]string{
+		"lib/data.json": `{"blocked": ["listed"]}`,
+		"util.rego":     "package util\n\nblocked if input.principal.name in data.lib.blocked\n",
+		"probe.rego":    "package sallyport.site.probe\n\ndeny contains {\"msg\": \"no\"} if data.util.blocked\n",
+	}})
+	if err != nil || len(got.Differences) != 1 || got.Differences[0].Principal != "listed" || got.Differences[0].Rule != "site.probe" {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
