@@ -88,14 +88,16 @@ func (d *Decoder) decodeMap(node *yaml.Node, v reflect.Value, tag reflect.Struct
 }
 
 func (d *Decoder) decodeStruct(node *yaml.Node, v reflect.Value) {
+	for field, value := range v.Fields() {
+		if field.Tag.Get("short") != "" && node.Kind == yaml.ScalarNode {
+			d.decode(node, value, field.Tag)
+			return
+		}
+	}
 	fields := map[string]reflect.StructField{}
 	for _, field := range reflect.VisibleFields(v.Type()) {
 		if key := field.Tag.Get("yaml"); key != "" {
 			fields[key] = field
-			if field.Tag.Get("short") != "" && node.Kind == yaml.ScalarNode {
-				d.decode(node, v.FieldByIndex(field.Index), field.Tag)
-				return
-			}
 		} else if field.Type == reflect.TypeFor[Position]() {
 			v.FieldByIndex(field.Index).Set(reflect.ValueOf(Position{node}))
 		}

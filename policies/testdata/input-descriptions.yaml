@@ -217,7 +217,7 @@ http.streamed: Whether the size of what the program sends is unknown in advance.
 http.websocket: Whether the request asks for a WebSocket.
 http.secrets: The secrets whose values the gateway will put into the request.
 http.misplaced: The secrets whose placeholders are anywhere else than in one of their headers, over TLS, to one of their hosts.
-http.own_credentials: The headers, in lower case, that carry a credential other than a placeholder.
+http.own_credentials: The headers, in lower case, that carry a credential other than a placeholder. A query parameter that does has `?` before its name.
 
 input.host_secrets: The secrets that are for the host of a `connect`, whether or not the container has them.
 host_secrets.name: The secret's name.
