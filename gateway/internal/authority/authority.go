@@ -85,8 +85,11 @@ func constrain(template *x509.Certificate, hosts []string) error {
 			template.PermittedDNSDomains = append(template.PermittedDNSDomains, host)
 		}
 	}
-	if len(template.PermittedIPRanges) == 0 {
-		template.ExcludedIPRanges = []*net.IPNet{network(netip.IPv4Unspecified(), 0), network(netip.IPv6Unspecified(), 0)}
+	// GnuTLS counts IPv4 and IPv6 as two kinds.
+	for _, family := range []*net.IPNet{network(netip.IPv4Unspecified(), 0), network(netip.IPv6Unspecified(), 0)} {
+		if !slices.ContainsFunc(template.PermittedIPRanges, func(n *net.IPNet) bool { return len(n.IP) == len(family.IP) }) {
+			template.ExcludedIPRanges = append(template.ExcludedIPRanges, family)
+		}
 	}
 	if len(template.PermittedDNSDomains) == 0 {
 		template.PermittedDNSDomains = []string{noName}
@@ -102,6 +105,9 @@ func network(address netip.Addr, bits int) *net.IPNet {
 
 // Certificate is what a sandbox must trust. The caller must not change it.
 func (a *Authority) Certificate() *x509.Certificate { return a.certificate }
+
+// PEM is the certificate as a file.
+func (a *Authority) PEM() []byte { return encodePEM(a.certificate.Raw) }
 
 // Covers reports whether the authority was made for a host.
 func (a *Authority) Covers(host string) bool { return slices.Contains(a.hosts, host) }
