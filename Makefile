@@ -64,7 +64,7 @@ fuzz:
 test-interop:
 	.ci/tools clients
 	PYTHONS=$(CURDIR)/.tools/pythons $(ENGINE) $(GOTEST) -tags interop -run '^TestInterop' \
-		./policies/... ./signing ./runner/guest ./gateway/internal/admin/doctor $(E2E)
+		./policies/... ./signing ./runner/guest ./gateway/internal/admin/doctor ./gateway/internal/authority $(E2E)
 
 test-gvisor:
 	.ci/tools gvisor

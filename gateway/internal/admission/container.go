@@ -84,6 +84,9 @@ func (c *Container) openTunnel(ctx context.Context) error {
 	if len(c.Spec.Program.Egress) == 0 {
 		return nil
 	}
+	if err := c.trustAuthority(ctx); err != nil {
+		return err
+	}
 	if err := c.placeNodeProxy(ctx); err != nil {
 		return err
 	}

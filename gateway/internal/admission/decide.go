@@ -30,6 +30,8 @@ type evaluation struct {
 	env map[string]string
 	// secretVariables are those of env that will hold a placeholder. Here they are empty.
 	secretVariables map[string]secretVariable
+	// opened holds the host:port pairs, among the egress, whose TLS is opened.
+	opened []string
 
 	at               time.Time
 	input            policies.Input
@@ -86,6 +88,9 @@ func (g *Gate) prepare(ctx context.Context, who Caller, req Request) (*evaluatio
 		}
 	}
 	if err := r.addSecrets(g.Settings()); err != nil {
+		return nil, err
+	}
+	if err := g.findOpened(ctx, r); err != nil {
 		return nil, err
 	}
 	r.env = r.environment()

@@ -128,6 +128,10 @@ func (r *evaluation) derivedVariables(given map[string]string, spec runner.Spec)
 	if len(r.req.Facts.Program.Egress) > 0 {
 		maps.Copy(env, proxyOptions(given, spec.Container))
 	}
+	if len(r.opened) > 0 {
+		maps.Copy(env, trustVariables(r.imageEnvironment(), given))
+		env["JAVA_TOOL_OPTIONS"] = javaTrustOption + " " + env["JAVA_TOOL_OPTIONS"]
+	}
 	return env
 }
 
@@ -165,12 +169,17 @@ func (r *evaluation) callerEnvironment() map[string]string {
 }
 
 func (r *evaluation) imageEnvironment() map[string]string {
+	if r.image == nil {
+		return map[string]string{}
+	}
+	return parseEnvironment(r.image.Settings.Env)
+}
+
+func parseEnvironment(pairs []string) map[string]string {
 	env := map[string]string{}
-	if r.image != nil {
-		for _, pair := range r.image.Settings.Env {
-			if name, value, ok := strings.Cut(pair, "="); ok && name != "" {
-				env[name] = value
-			}
+	for _, pair := range pairs {
+		if name, value, ok := strings.Cut(pair, "="); ok && name != "" {
+			env[name] = value
 		}
 	}
 	return env

@@ -53,10 +53,8 @@ func (g *Grant) launch(ctx context.Context, lifetime time.Duration, progress Pro
 	options.Metrics.Starts.WithLabelValues(kind).Inc()
 	c := g.newContainer(sandbox, warm, lifetime, disk)
 	c.startMeter(true)
-	if err = g.prepareSecrets(ctx, c); err == nil {
-		err = c.openTunnel(ctx)
-	}
-	if err != nil {
+	g.prepareSecrets(c)
+	if err := c.openTunnel(ctx); err != nil {
 		g.abort(c)
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
@@ -109,18 +110,27 @@ func secretFiles(settings *config.Live) (files []string) {
 }
 
 // prepareSecrets gives a new container its placeholders, and notes the hosts whose TLS is to be opened.
-func (g *Grant) prepareSecrets(ctx context.Context, c *Container) error {
+func (g *Grant) prepareSecrets(c *Container) {
+	c.Opened = g.eval.opened
 	c.secretVariables, c.Placeholders, c.sentLimit = g.eval.secretVariables, map[string]string{}, g.gate.Settings().Egress.Sent
 	for _, secret := range c.secretVariables {
 		c.Placeholders[secret.name] = newPlaceholder(secret.prefix)
 	}
-	for _, destination := range c.Spec.Program.Egress {
-		open, err := c.MustOpen(ctx, destination)
+}
+
+// findOpened notes the hosts whose TLS is opened for a request. That comes before the decision, because they add variables.
+func (g *Gate) findOpened(ctx context.Context, r *evaluation) error {
+	if c := r.req.in; c != nil {
+		r.opened = c.Opened
+		return nil
+	}
+	for _, destination := range r.req.Facts.Program.Egress {
+		open, err := g.mustOpen(ctx, r.who.Principal, destination)
 		if err != nil {
 			return err
 		}
-		if open && !slices.Contains(c.Opened, destination) {
-			c.Opened = append(c.Opened, destination)
+		if open && !slices.Contains(r.opened, destination) {
+			r.opened = append(r.opened, destination)
 		}
 	}
 	return nil
@@ -128,11 +138,15 @@ func (g *Grant) prepareSecrets(ctx context.Context, c *Container) error {
 
 // MustOpen reports whether a host:port pair has a secret, or a request rule of the container's owner, now.
 func (c *Container) MustOpen(ctx context.Context, destination string) (bool, error) {
-	if len(c.gate.Settings().SecretsFor(destination)) > 0 {
+	return c.gate.mustOpen(ctx, c.Owner, destination)
+}
+
+func (g *Gate) mustOpen(ctx context.Context, who auth.Principal, destination string) (bool, error) {
+	if len(g.Settings().SecretsFor(destination)) > 0 {
 		return true, nil
 	}
-	revision, _ := c.gate.options.Policy()
-	allowance, err := allowanceUnder(ctx, revision, c.Owner)
+	revision, _ := g.options.Policy()
+	allowance, err := allowanceUnder(ctx, revision, who)
 	return allowance.Opens(destination), err
 }
 

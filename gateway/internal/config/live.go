@@ -52,5 +52,8 @@ func (l *Live) SecretFiles() (files []string) {
 	for _, secret := range l.Secrets {
 		files = append(files, secret.File)
 	}
+	if l.Egress.ProxyCredentials != "" {
+		files = append(files, l.Path(l.Egress.ProxyCredentials))
+	}
 	return files
 }

@@ -32,7 +32,8 @@ var (
 	placeholderPrefix = regexp.MustCompile(`^[A-Za-z0-9_.-]{0,32}$`)
 	// reservedVariable matches the variables that the gateway sets, and those that change what a command runs.
 	reservedVariable = regexp.MustCompile(`(?i)^(PATH|HOME|LANG|TERM|HOSTNAME|ENV|BASH_ENV|IFS|LD_.*|PYTHON.*|(HTTPS?|NO|ALL)_PROXY|NODE_OPTIONS|JAVA_TOOL_OPTIONS|` +
-		`.*_THREADS|GOMAXPROCS|SSL_CERT_(FILE|DIR)|.*_CA_BUNDLE|.*_CAINFO|.*_CAFILE|.*_CA_CERTS|(PIP|DENO)_CERT)$`)
+		`.*_THREADS|GOMAXPROCS|SSL_CERT_(FILE|DIR)|.*_CA_BUNDLE|.*_CAINFO|.*_CAFILE|.*_CA_CERTS|(PIP|DENO)_CERT|` +
+		`NIX_SSL_CERT_FILE|GRPC_DEFAULT_SSL_ROOTS_FILE_PATH|APT_CONFIG|SYSTEM_WGETRC)$`)
 	// unsafeHeader matches the headers that route or frame a request, and those that hosts commonly log or send back.
 	unsafeHeader = regexp.MustCompile(`(?i)^(Host|Connection|Keep-Alive|Upgrade|TE|Trailer|Transfer-Encoding|Expect|Range|Via|Forwarded|Origin|Referer|User-Agent|` +
 		`Accept(-.*)?|(Content|Proxy|X-Forwarded|If)-.*|Sec-WebSocket-(Key|Version|Extensions))$`)

@@ -33,6 +33,7 @@ func TestTheDeployedGateway(t *testing.T) {
 			"a private image":   s.privateImage,
 			"a shared sandbox":  s.sharedSandbox,
 			"egress":            s.egress,
+			"a secret":          s.secret,
 			"a service account": s.serviceAccount,
 			"from outside":      s.fromOutside,
 			"the Docker door":   s.dockerDoor,

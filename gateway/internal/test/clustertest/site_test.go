@@ -35,7 +35,9 @@ type site struct {
 	// replicas are the addresses of the ready Pods behind the Service.
 	replicas []string
 	// upstream is a host and port that policy lets sandboxes reach.
-	upstream       string
+	upstream string
+	// keyed is another, for which the gateway has the secret whose value is key.
+	keyed, key     string
 	agent, auditor string
 	http           *http.Client
 	// nodePulled says that a node has asked the private registry for the sandbox image, with its password.
@@ -103,9 +105,10 @@ func deploy(t testing.TB) *site {
 	s.makeCertificate(t)
 	s.write(t, "config.yaml", example(t, "kubernetes.md", "sandbox_image:")+
 		strings.TrimPrefix(example(t, "kubernetes.md", "image_pull_secrets:"), "kubernetes:\n")+example(t, "identity.md", "name: cluster")+
-		fmt.Sprintf("pool: 1\negress: {hosts: {upstream.test: %s}}\n", os.Getenv("CLUSTER_ADDRESS")))
+		s.serveKeyed(t)+fmt.Sprintf("pool: 1\negress: {ca: keys/upstream.pem, hosts: {upstream.test: %s}}\n", os.Getenv("CLUSTER_ADDRESS")))
 	s.write(t, "policies/data.yaml", "accept_unenforced: []\n")
-	s.write(t, "kustomization.yaml", s.withCredentials(t, example(t, "kubernetes.md", "secretGenerator:"))+withoutDNS)
+	overlay := strings.Replace(example(t, "kubernetes.md", "secretGenerator:"), "keys/log.key, ", "keys/log.key, keys/forge.token, keys/upstream.pem, ", 1)
+	s.write(t, "kustomization.yaml", s.withCredentials(t, overlay)+withoutDNS)
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(shell(t, `kubectl get pods -A -o wide; kubectl -n sallyport get events | tail -n 20
@@ -143,16 +146,22 @@ func (s *site) makeCertificate(t testing.TB) {
 }
 
 func serveUpstream(t testing.TB) string {
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server, name := newUpstream(t, func(w http.ResponseWriter, r *http.Request) {
 		caller, _, _ := net.SplitHostPort(r.RemoteAddr)
 		fmt.Fprint(w, caller)
-	}))
+	})
+	server.Start()
+	return name
+}
+
+// newUpstream returns a server that is yet to be started, and the host and port by which the gateway reaches it.
+func newUpstream(t testing.TB, handler http.HandlerFunc) (*httptest.Server, string) {
+	server := httptest.NewUnstartedServer(handler)
 	listener, err := net.Listen("tcp", os.Getenv("CLUSTER_ADDRESS")+":0")
 	gt.Must(t, cmp.Or(err, server.Listener.Close()))
 	server.Listener = listener
-	server.Start()
 	t.Cleanup(server.Close)
-	return fmt.Sprint("upstream.test:", listener.Addr().(*net.TCPAddr).Port)
+	return server, fmt.Sprint("upstream.test:", listener.Addr().(*net.TCPAddr).Port)
 }
 
 func (s *site) at(replica int, token string) *client.Client {
@@ -166,7 +175,7 @@ func python(code string) client.Request {
 // accept changes the policy of the running replicas. The test cluster may have cgroup v1.
 func (s *site) accept(t testing.TB) {
 	s.write(t, "policies/data.yaml", strings.Replace(example(t, "kubernetes.md", "accept_unenforced:"), "[", "[cgroup_namespace, ", 1)+
-		fmt.Sprintf("defaults: {egress: [%q], private_addresses: [%s/32]}\n", s.upstream, os.Getenv("CLUSTER_ADDRESS")))
+		fmt.Sprintf("defaults: {secrets: [forge], egress: [%q, %q], private_addresses: [%s/32]}\n", s.upstream, s.keyed, os.Getenv("CLUSTER_ADDRESS")))
 	shell(t, `kubectl apply -k "$SALLYPORT_DIR"`)
 	eventually(t, "both replicas have the new policy", func() bool {
 		// A change to a Pod has its node update the ConfigMaps at once.

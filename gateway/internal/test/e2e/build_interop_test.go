@@ -101,7 +101,7 @@ func TestInteropPipInstallsOfflineFromACache(t *testing.T) {
 	dir := t.TempDir()
 	gt.Must(t, os.Chmod(dir, 0o755))
 	gt.Must(t, os.WriteFile(filepath.Join(dir, buildWheelName), buildWheel(t), 0o644))
-	g := gt.Start(t, gt.Options{Config: strings.Replace(contractExamples(t, "egress.md", "yaml")[2], "/srv/caches/wheels", dir, 1) + buildPipCache(t)})
+	g := gt.Start(t, gt.Options{Config: strings.Replace(docExample(t, "egress.md", "yaml", "caches:"), "/srv/caches/wheels", dir, 1) + buildPipCache(t)})
 	decision := buildInstall(t, g, fromJSON[client.Request](t, contractExamples(t, "egress.md", "json")[1]))
 	if records, _ := egressLog(t, g, decision.ID); len(records) != 0 {
 		t.Errorf("the log has %+v", records)
