@@ -18,9 +18,9 @@ import (
 type codec map[reflect.Type][]jsonField
 
 type jsonField struct {
-	index     int
-	name      *ast.Term
-	omitEmpty bool
+	index               int
+	name                *ast.Term
+	omitEmpty, omitZero bool
 }
 
 func newCodec() codec {
@@ -41,7 +41,7 @@ func (c codec) register(t reflect.Type) {
 		var fields []jsonField
 		for i := range t.NumField() {
 			if name, options, _ := strings.Cut(t.Field(i).Tag.Get("json"), ","); name != "-" {
-				fields = append(fields, jsonField{index: i, name: ast.StringTerm(name), omitEmpty: options == "omitempty"})
+				fields = append(fields, jsonField{index: i, name: ast.StringTerm(name), omitEmpty: options == "omitempty", omitZero: options == "omitzero"})
 				c.register(t.Field(i).Type)
 			}
 		}
@@ -94,7 +94,7 @@ func (c codec) encodeStruct(v reflect.Value, except ...ast.String) ast.Object {
 	items := make([][2]*ast.Term, 0, len(fields))
 	for _, field := range fields {
 		value := v.Field(field.index)
-		if field.omitEmpty && isEmpty(value) || slices.Contains(except, field.name.Value.(ast.String)) {
+		if field.omitEmpty && isEmpty(value) || field.omitZero && value.IsZero() || slices.Contains(except, field.name.Value.(ast.String)) {
 			continue
 		}
 		items = append(items, ast.Item(field.name, c.encode(value)))

@@ -7,6 +7,8 @@ import (
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/topdown"
+
+	"github.com/sallyport-dev/sallyport/policies/content"
 )
 
 // Evaluate decides a request. It chooses the profile, builds in.Spec from the two, and
@@ -22,6 +24,9 @@ func (r *Revision) Evaluate(ctx context.Context, in *Input) (Verdict, error) {
 func (r *Revision) EvaluateWithTracer(ctx context.Context, in *Input, tracer topdown.QueryTracer) (Verdict, error) {
 	in.Profile = ""
 	in.fillEmpty()
+	if r.contentReads.Any && in.Content == nil {
+		r.ReadContent(in, content.Sent{})
+	}
 	verdict, err := r.profileAndDecide(ctx, in, tracer)
 	if err == nil {
 		return verdict, nil
@@ -51,7 +56,7 @@ func (r *Revision) profileAndDecide(ctx context.Context, in *Input, tracer topdo
 	s.tracer = tracer
 
 	// The spec and the profile are not known yet, and the attestations are converted already.
-	input := r.codec.encodeStruct(reflect.ValueOf(in).Elem(), "spec", "profile", "image")
+	input := r.codec.encodeStruct(reflect.ValueOf(in).Elem(), "spec", "profile", "image", "content")
 	image := r.codec.encodeStruct(reflect.ValueOf(in.Image), "attestations")
 	image.Insert(ast.InternedTerm("attestations"), attestations)
 	input.Insert(ast.InternedTerm("image"), ast.NewTerm(image))
@@ -63,6 +68,9 @@ func (r *Revision) profileAndDecide(ctx context.Context, in *Input, tracer topdo
 	if in.Request.Program.StdinStreamed {
 		// Applying the profile has set the request's stdin_bytes.
 		input.Insert(ast.InternedTerm("request"), r.codec.encode(reflect.ValueOf(&in.Request)))
+	}
+	if in.Content = content.WithUnknownSize(in.Content, chosen.Limits.TransferBytes); r.contentReads.Any {
+		input.Insert(ast.InternedTerm("content"), r.codec.encode(reflect.ValueOf(in.Content)))
 	}
 	input.Insert(ast.InternedTerm("spec"), r.codec.encode(reflect.ValueOf(&in.Spec)))
 	input.Insert(ast.InternedTerm("profile"), ast.InternedTerm(in.Profile))

@@ -3,6 +3,7 @@ package policies
 import (
 	"encoding/json"
 
+	"github.com/sallyport-dev/sallyport/policies/content"
 	"github.com/sallyport-dev/sallyport/policies/shell"
 	"github.com/sallyport-dev/sallyport/runner"
 )
@@ -26,8 +27,8 @@ const (
 	ActionSnapshot = "snapshot"
 )
 
-// Input is the document that Rego sees and that the log stores. It never holds
-// code, the content of a file, or the value of a variable.
+// Input is the document that Rego sees and that the log stores. It never holds the value
+// of a variable. Code and files are only in Content, whose text the log leaves out.
 type Input struct {
 	Version int    `json:"version"`
 	Action  string `json:"action"`
@@ -53,6 +54,8 @@ type Input struct {
 	// HTTP is set for a connect that is one HTTP request. HostSecrets are the secrets that are for a connect's host.
 	HTTP        *HTTP        `json:"http,omitempty"`
 	HostSecrets []HostSecret `json:"host_secrets,omitempty"`
+	// Content is nil unless a rule in force, or in shadow, refers to it.
+	Content []content.Item `json:"content,omitzero"`
 	// Forward is set for forward.
 	Forward *Forward `json:"forward,omitempty"`
 	// Snapshot is set when the container's disk began as a copy of one, for its create and for all that is done in it.

@@ -63,8 +63,11 @@ func newMemo(compiler *ast.Compiler) *memo {
 			ref := rule.Ref().GroundPrefix()
 			name, named := ref[len(ref)-1].Value.(ast.String)
 			if named && len(rule.Head.Args) == 0 && worthCaching(ref) && m.find(ref) == nil {
-				id++
-				m.rules[name] = append(m.rules[name], &memoRule{ref: ref, reads: inputsOf(compiler, ref), id: id})
+				// Content is seldom the same twice, and a key would keep a caller's text in memory.
+				if reads := inputsOf(compiler, ref); !readsContent(reads) {
+					id++
+					m.rules[name] = append(m.rules[name], &memoRule{ref: ref, reads: reads, id: id})
+				}
 			}
 		}
 	}

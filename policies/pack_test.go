@@ -77,7 +77,7 @@ verdict, and neither can be relaxed: ` + "`policy.error`" + ` (a rule failed or 
 }
 
 func TestRuleIDsBeginWithAFamily(t *testing.T) {
-	families := strings.Fields("mounts network capabilities privileges user filesystem namespaces devices limits image isolation command egress secrets ports quota budget")
+	families := strings.Fields("mounts network capabilities privileges user filesystem namespaces devices limits image isolation command content egress secrets ports quota budget")
 	for _, rule := range builtinRules(t) {
 		if family, _, _ := strings.Cut(rule.id, "."); !slices.Contains(families, family) {
 			t.Errorf("%s is in no family", rule.id)

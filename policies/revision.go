@@ -17,6 +17,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/open-policy-agent/opa/v1/ast"
 
+	"github.com/sallyport-dev/sallyport/policies/content"
 	"github.com/sallyport-dev/sallyport/policies/internal/source"
 )
 
@@ -42,6 +43,8 @@ type Revision struct {
 	gaps         []uncheckedParts
 	codec        codec
 	attestations *attestationCache
+	content      content.Reader
+	contentReads ContentReads
 	allowances   *lru.Cache[string, Allowance]
 }
 
@@ -134,6 +137,10 @@ func NewRevision(files map[string]string, serial int64, compiler *ast.Compiler, 
 		return nil, err
 	}
 	if r.attestations, err = newAttestationCache(r.codec, r.engine); err != nil {
+		return nil, err
+	}
+	r.content = content.NewReader()
+	if r.contentReads, err = contentReadsOf(r.engine); err != nil {
 		return nil, err
 	}
 	r.allowances, _ = lru.New[string, Allowance](allowanceEntries) // it fails only for a size below 1

@@ -102,10 +102,10 @@ func (b *schemaBuilder) schemaOf(t reflect.Type, path string) map[string]any {
 			continue
 		}
 		row, description := len(b.fields), b.describe(path+"."+name)
-		b.fields = append(b.fields, inputField{path: path + "." + name, description: description, optional: options == "omitempty"})
+		b.fields = append(b.fields, inputField{path: path + "." + name, description: description, optional: options != ""})
 		property := b.schemaOf(field.Type, path+"."+name)
 		properties[name], property["description"], b.fields[row].kind = property, description, typeName(property)
-		if options != "omitempty" {
+		if options == "" {
 			required = append(required, name)
 		}
 	}
@@ -155,7 +155,7 @@ func TestInputReferenceIsGeneratedFromTheSchema(t *testing.T) {
 		switch {
 		case strings.Contains(path, "."):
 			fmt.Fprintf(&sections, "| `%s` | %s | %s |\n", path, field.kind, field.description)
-		case strings.HasPrefix(field.kind, "object"):
+		case strings.HasPrefix(strings.TrimPrefix(field.kind, "array of "), "object"):
 			fmt.Fprintf(&top, "| [`%s`](#%[1]s) | %s | %s |\n", path, field.kind, field.description)
 			fmt.Fprintf(&sections, "\n## %s\n%s", path, tableHead)
 		default:
@@ -170,8 +170,8 @@ These are the fields of the input that a [rule](policy.md#your-own-rules) reads 
 Rules are compiled against the same fields as a [JSON Schema](../policies/input.schema.json).
 
 Quantities are bytes, milliseconds and millicores. An optional field is absent when it is not set; any other list is
-present even when it is empty. The input has the names of environment variables but not their values. It has no code or
-file content, except for the arguments of commands. [Incomplete input](policy.md#incomplete-input) says what happens
+present even when it is empty. The input has the names of environment variables but not their values. Apart from the arguments of
+commands, code and files are only in [content](content.md). [Incomplete input](policy.md#incomplete-input) says what happens
 when a limit cuts a part short.
 `+tableHead+top.String()+sections.String())
 }

@@ -56,13 +56,17 @@ type Redirection struct {
 
 // ParseArgs reads a command that is started without a shell.
 func ParseArgs(argv []string) Command {
+	r := newCommandParser()
+	r.call(literalWords(argv), scope{})
+	return r.finish()
+}
+
+func literalWords(argv []string) []word {
 	words := make([]word, len(argv))
 	for i, arg := range argv {
 		words[i] = word{text: arg}
 	}
-	r := newCommandParser()
-	r.call(words, scope{})
-	return r.finish()
+	return words
 }
 
 // ParseScript reads a script for sh.
@@ -96,11 +100,16 @@ type scope struct {
 	depth int
 	piped bool
 	bash  bool
+	// stdin is what a call reads as its standard input, or nil if that is the whole command's.
+	stdin *Source
 }
 
 type commandParser struct {
 	Command
 	setsHome bool
+	// sources are kept only if findsSources is set. replacesStdin says that exec gives the shell another standard input.
+	findsSources, replacesStdin bool
+	sources                     []Source
 	// These count towards the limits.
 	facts, bytes, programBytes, words, syntaxCost int
 }
@@ -185,6 +194,9 @@ func (r *commandParser) call(words []word, in scope) string {
 	}
 	started, known := r.startedBy(call.Program, args)
 	r.Opaque = r.Opaque || !known
+	if r.findsSources {
+		r.callSources(words, source, slices.ContainsFunc(started, func(inner []word) bool { return len(inner) > 0 }), in)
+	}
 	innermost := call.Program
 	for _, inner := range started {
 		if name := r.call(inner, in); name != "" && call.Program != "find" {

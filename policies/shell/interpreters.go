@@ -11,6 +11,9 @@ type script struct {
 	bash bool
 	// unknown says that the shell may run more than text. piped says that another program writes the script.
 	unknown, piped bool
+	// file names the script, or else stdin says that it is read from standard input.
+	file  *word
+	stdin bool
 }
 
 // shells says how each shell's scripts are read. A shell with a syntax of its own is parsed as Bash, and may run more than that shows.
@@ -92,9 +95,9 @@ func scriptText(source word) script {
 // scriptFile is a script in the file that args names, or else on standard input.
 func scriptFile(args []word, piped bool) script {
 	if len(args) == 0 {
-		return script{unknown: true, piped: piped}
+		return script{unknown: true, piped: piped, stdin: true}
 	}
 	file := args[0]
 	stdin := file.computed || strings.HasPrefix(file.text, "/dev/") || strings.HasPrefix(file.text, "/proc/")
-	return script{unknown: true, piped: piped && stdin || strings.HasPrefix(file.text, "<(")}
+	return script{unknown: true, piped: piped && stdin || strings.HasPrefix(file.text, "<("), file: &args[0]}
 }

@@ -109,6 +109,9 @@ func (r *scriptWalker) walk(node syntax.Node, in scope) (first string) {
 	r.depth++
 	defer func() { r.depth-- }()
 	r.assignments(node)
+	if r.findsSources {
+		in.stdin = r.redirectedInput(node, in)
+	}
 	switch node := node.(type) {
 	case *syntax.Stmt:
 		in.piped = in.piped || slices.ContainsFunc(node.Redirs, r.feedsOutput)
@@ -188,7 +191,9 @@ func (r *scriptWalker) pipeline(last *syntax.BinaryCmd, in scope) string {
 	programs := make([]string, len(stages))
 	for i, stage := range stages {
 		programs[i] = r.walk(stage, in)
-		in.piped = true
+		if in.piped = true; r.findsSources {
+			in.stdin = computed()
+		}
 	}
 	if r.reserveFact(programs...) {
 		r.Pipelines = append(r.Pipelines, programs)

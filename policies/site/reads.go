@@ -18,6 +18,12 @@ func incompleteParts() map[string][]ast.Ref {
 		"command":      {ref("input.command.programs"), ref("input.command.calls"), ref("input.command.pipelines"), ref("input.command.redirections")},
 		"attestations": {ref("input.image.attestations")},
 		"predicates":   {ref("input.image.attestations[_].predicate")},
+
+		source.ReadsContent:  {ref("input.content")},
+		source.ReadsText:     {ref("input.content[_].text"), ref("input.content[_].command")},
+		source.ReadsFindings: {ref("input.content[_].imports"), ref("input.content[_].from_imports"), ref("input.content[_].secrets")},
+		source.ReadsDigests:  {ref("input.content[_].sha256")},
+		source.ReadsUnread:   {ref("input.content[_].unread"), ref("input.content[_].unread_reason")},
 	}
 }
 

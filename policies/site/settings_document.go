@@ -29,6 +29,9 @@ type settingsDocument struct {
 		Allow []string `yaml:"allow" parse:"program" json:"allow,omitzero"`
 		Deny  []string `yaml:"deny" parse:"program" json:"deny,omitzero"`
 	} `yaml:"commands" json:"commands,omitzero"`
+	Content struct {
+		DenyImports []string `yaml:"deny_imports" parse:"module" json:"deny_imports,omitzero"`
+	} `yaml:"content" json:"content,omitzero"`
 	Attestations struct {
 		Builders []string `yaml:"builders" parse:"text" json:"builders,omitzero"`
 		MaxAge   int64    `yaml:"max_age" parse:"duration" json:"max_age_ms,omitzero"`

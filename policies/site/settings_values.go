@@ -49,6 +49,7 @@ func settingParsers(rules knownRules) map[string]datafile.Parser {
 		"rule":          rules.parseID,
 		"label":         parseLabel,
 		"program":       parseProgram,
+		"module":        parseModule,
 		"host path":     parseHostPath,
 		"image":         parseImageScope,
 		"egress":        parseEgress,
@@ -140,6 +141,13 @@ func parseProgram(text string) (any, error) {
 		return nil, fmt.Errorf("%q would never match; programs go by their base name, such as %q", text, path.Base(text))
 	}
 	return datafile.ParseName(text)
+}
+
+func parseModule(text string) (any, error) {
+	if !regexp.MustCompile(`^[\pL_][\pL\pN_]*(\.[\pL_][\pL\pN_]*)*$`).MatchString(text) {
+		return nil, fmt.Errorf("%q would never match; write a module's name as Python imports it, such as socket or urllib.request, which covers all below it", text)
+	}
+	return text, nil
 }
 
 func parseLabel(text string) (any, error) {

@@ -161,6 +161,21 @@ redirections.target: The file. It is empty for a here-document, whose text is le
 command.opaque: Whether the command may start something that is not listed.
 command.truncated: Whether the command is over a parsing limit, so that the lists are incomplete. It is then `opaque` too.
 
+input.content: The code, input, files and uploads of the request. It is present only if a rule in force, or in shadow, refers to it.
+content.kind: "`code`, `stdin`, `file`, `upload`, or `command` for a command's own arguments. Code that is found inside a command or a script, as after `python3 -c`, is `code` too."
+content.path: The absolute path in the container, or for a file that a script writes, the path as it is written there. It is empty for what is not a file.
+content.bytes: The size. For a stream or computed code, whose size is not known, it is the profile's `transfer` limit.
+content.sha256: The digest of the bytes, in hex. It is absent if the gateway does not have them.
+content.text: The bytes as they were sent. It is absent if the item is `unread`. The log does not store it in the input.
+content.unread: Whether the item could not be read. It then has no `text`, `imports`, `from_imports` or `command`.
+content.unread_reason: "`binary`, `too_large`, `streamed`, `computed` or `not_recorded`."
+content.language: "`python`, `shell`, or empty for anything else."
+content.imports: For Python, the sorted modules of its `import X` and `from X import Y` statements. A relative one begins with its dots.
+content.from_imports: For Python, `X.Y` for each `from X import Y`, sorted.
+content.opaque: Whether Python may import, or a shell script may start, something that is not listed. It is true for all that is `unread`.
+content.command: For a shell script, what parsing it shows, as in `input.command`. The log does not store it in the input.
+content.secrets: The sorted kinds of credential that were found, such as `aws-access-token`. An `unread` item has it only if some were found.
+
 input.usage: What the principal is already using, without this request.
 usage.containers: Its runs in progress and its sandboxes.
 usage.memory_bytes: The memory that is reserved for those containers.

@@ -130,6 +130,8 @@ builds:
 commands:
   allow: []
   deny: []
+content:
+  deny_imports: []
 attestations:
   builders: []
   max_age_ms: 7776000000 # 90 days
@@ -137,5 +139,5 @@ attestations:
 site: {}
 
 # Computed when a site is loaded: for each of its packages, the parts of the input that its rule
-# reads and that can be incomplete ("command", "attestations", "predicates").
+# reads and that can be incomplete ("command", "attestations", "predicates", and those of "content").
 site_reads: {}

@@ -118,6 +118,12 @@ _incomplete["predicates"] := lib.unread_attestation if {
 	attestation.unread
 }
 
+_site contains _with_defaults("site", name, finding) if {
+	some name, parts in data.config.site_reads
+	"content" in parts
+	some finding in lib.unchecked_content(parts)
+}
+
 # A rule that walks a list finds nothing in a missing one, so their presence is checked here.
 _well_formed if {
 	input.version == 1

@@ -1,0 +1,80 @@
+package content
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"io"
+	"slices"
+)
+
+// Upload collects as much of an upload's regular files as is within the limits, while they pass by.
+type Upload struct {
+	// Files has one element for each of the first [Request.Uploads].
+	Files []UploadedFile `json:"files"`
+	// NotRecorded says that the log keeps only the upload's digest.
+	NotRecorded bool `json:"not_recorded,omitempty"`
+
+	bytes  int64
+	buffer []byte
+}
+
+// UploadedFile has no Data if it is over a limit.
+type UploadedFile struct {
+	Path   string `json:"path"`
+	SHA256 string `json:"sha256"`
+	Data   []byte `json:"data,omitempty"`
+}
+
+// Bytes is the size of what has been kept. It is 0 for nil.
+func (u *Upload) Bytes() int64 {
+	if u == nil {
+		return 0
+	}
+	return u.bytes
+}
+
+// Keeps reports whether the next file will be held in memory, if it has that size.
+func (u *Upload) Keeps(size int64) bool {
+	return len(u.Files) < MaxUploadItems && size <= MaxItemBytes && u.bytes+size <= MaxTotalBytes
+}
+
+// Add takes the next file. It is a hard link to an earlier one if linkTo is not empty, and data is then not read.
+func (u *Upload) Add(path string, size int64, linkTo string, data io.Reader) error {
+	if len(u.Files) == MaxUploadItems {
+		return nil
+	}
+	file, keeps, digest := UploadedFile{}, u.Keeps(size), sha256.New()
+	switch {
+	case linkTo != "":
+		for _, earlier := range slices.Backward(u.Files) {
+			if earlier.Path == linkTo {
+				file = earlier
+				break
+			}
+		}
+	case keeps:
+		file.Data = make([]byte, size)
+		if _, err := io.ReadFull(data, file.Data); err != nil {
+			return err
+		}
+		file.SHA256 = digestOf(file.Data)
+	default:
+		if u.buffer == nil {
+			u.buffer = make([]byte, 32<<10)
+		}
+		if _, err := io.CopyBuffer(digest, io.LimitReader(data, size), u.buffer); err != nil {
+			return err
+		}
+		file.SHA256 = hex.EncodeToString(digest.Sum(nil))
+	}
+	if file.Path = path; !keeps {
+		file.Data = nil
+	}
+	u.Files, u.bytes = append(u.Files, file), u.bytes+int64(len(file.Data))
+	return nil
+}
+
+func digestOf(data []byte) string {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:])
+}
