@@ -14,7 +14,7 @@ CLUSTER := ./runner/kube ./gateway/internal/test/clustertest
 IN_CLUSTER := $(ENGINE) .ci/cluster .ci/with-postgres .ci/cluster-test
 TAGS := interop,gvisor,corpus,cluster,postgres,package,oci
 
-.PHONY: build dist test-package demo serve lint test build-race test-race fuzz test-interop test-gvisor test-oci test-corpus test-postgres test-cluster test-platforms test-soak test-kill bench bench-workspace bench-cluster cluster-modules clean
+.PHONY: build dist test-package demo serve lint test build-race test-race fuzz test-interop test-gvisor test-oci test-corpus test-postgres test-cluster test-platforms test-soak test-kill bench bench-content bench-workspace bench-cluster cluster-modules clean
 
 build:
 	go build -o bin/sallyport ./cmd/sallyport
@@ -121,11 +121,15 @@ test-soak:
 test-kill:
 	SALLYPORT_KILL_ROUNDS=200 $(ENGINE) $(GOTEST) -v -run '^TestAuditKill' $(E2E)
 
-bench:
+bench: bench-content
 	.ci/tools bench
 	$(GOTEST) -run '^$$' -bench Replay -benchtime 1x ./gateway/internal/log/replay
 	SALLYPORT_BENCH_RECORDS=1000000 $(GOTEST) -timeout 0 -run '^$$' -bench LargeLog -benchtime 1x ./gateway/internal/log/access
 	HUMANEVAL=$(abspath $(HUMANEVAL)) $(ENGINE) $(GOTEST) -timeout 1h -run '^$$' -bench . -benchtime 1x ./gateway/internal/test/bench
+
+# The part of "make bench" that measures the rules about content.
+bench-content:
+	HUMANEVAL=$(abspath $(HUMANEVAL)) $(GOTEST) -run '^$$' -bench Content -benchtime 1x ./policies
 
 # The part of "make bench" that measures workspaces.
 bench-workspace:

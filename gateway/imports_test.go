@@ -39,13 +39,13 @@ func TestImportsRunOneWay(t *testing.T) {
 		`contracts|egress`,
 		`sandboxes|idempotency`,
 		`admission`,
-		`approvals|state|wire|replica|request|connlimit|log/(access|replay|export|forward|predicate)`,
+		`approvals|state|wire|replica|request|connlimit|log/(access|replay|export|forward|predicate|sent)`,
 		`auth|config|webhook|problem|metrics|diskstore|portforward`,
 		`decision`,
 		`policies(/.*)?`,
 		`signing|runner(/.*)?|log/(ledger|store)`,
 		`gateway/(client|audit)`,
-		`log/tree|authority|textfile|atomicfile|iofunc`,
+		`log/tree|authority|textfile|atomicfile|iofunc|decompress`,
 	}
 	layerOf := func(name string) int {
 		return slices.IndexFunc(layers, func(layer string) bool { return matches(`\./(`+layer+`)`, name) })

@@ -67,6 +67,9 @@ func (r *Revision) ReadContent(in *Input, sent content.Sent) {
 // ContentRequest returns what the rest of the input says about its content.
 func (in *Input) ContentRequest() content.Request {
 	request := content.Request{Program: in.Request.Program}
+	if in.Request.GatewayCode {
+		request.Program.ScriptBytes = 0
+	}
 	switch transfer := in.Transfer; {
 	case transfer == nil || in.Action != ActionPut:
 	case transfer.Operation == OperationMove:

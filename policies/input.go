@@ -114,6 +114,8 @@ type Request struct {
 	Main bool `json:"main,omitempty"`
 	// Background marks an exec that its caller does not wait for. It may live as long as the sandbox does.
 	Background bool `json:"background,omitempty"`
+	// GatewayCode says that the code is the gateway's own, which checks a contract. It is then no part of the content.
+	GatewayCode bool `json:"gateway_code,omitempty"`
 	// DefaultUser is who runs the program if the container has root and the request names no user:
 	// the image's user for a create at the Docker door, and the sandbox's for all that is done in one.
 	DefaultUser string `json:"default_user,omitempty"`

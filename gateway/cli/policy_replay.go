@@ -116,9 +116,12 @@ func printReplay(w io.Writer, r client.ReplayReport) {
 	if r.NewlyAsked > 0 {
 		fmt.Fprintf(w, "newly in need of an approval: %d\n", r.NewlyAsked)
 	}
+	if r.WithoutContent > 0 {
+		fmt.Fprintf(w, "not replayed: %d whose upload the policy reads and the log does not have\n", r.WithoutContent)
+	}
 	if r.Erased > 0 {
 		fmt.Fprintf(w, "not replayed: %d whose input was erased\n", r.Erased)
-	} else if r.Replayed == 0 {
+	} else if r.Replayed+r.WithoutContent == 0 {
 		fmt.Fprintln(w, "no decision matched, so this shows nothing about the policy")
 	}
 	if len(r.Differences) > 0 {

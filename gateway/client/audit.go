@@ -101,18 +101,36 @@ func (c *Client) AuditRevision(ctx context.Context, digest string) ([]byte, erro
 // AuditInputs calls fn for every decision that matches, with its input and
 // messages unless they were erased. The filter's limit is ignored.
 func (c *Client) AuditInputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
-	return c.inputs(ctx, f, "full", fn)
+	return c.inputs(ctx, f, "full", ContentNone, fn)
 }
 
-// AuditStoredInputs is [Client.AuditInputs] with each input as it is stored, which names attestation predicates by digest.
+// AuditStoredInputs is [Client.AuditInputs] with each input as it is stored, which names attestation predicates
+// by digest, and has no text in its content.
 func (c *Client) AuditStoredInputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
-	return c.inputs(ctx, f, "digest", fn)
+	return c.inputs(ctx, f, "digest", ContentNone, fn)
 }
 
-func (c *Client) inputs(ctx context.Context, f audit.Filter, predicates string, fn func(audit.Record) error) error {
+// ContentScope says which decisions come with the bytes from which their input.content is worked out.
+type ContentScope string
+
+// The scopes. ContentListed is the decisions whose stored input lists content.
+const (
+	ContentNone   ContentScope = ""
+	ContentListed ContentScope = "listed"
+	ContentAll    ContentScope = "all"
+)
+
+// AuditInputsWithContent is [Client.AuditStoredInputs], and gives the decisions in a scope the payload "content", which is for a replay.
+func (c *Client) AuditInputsWithContent(ctx context.Context, f audit.Filter, which ContentScope, fn func(audit.Record) error) error {
+	return c.inputs(ctx, f, "digest", which, fn)
+}
+
+func (c *Client) inputs(ctx context.Context, f audit.Filter, predicates string, which ContentScope, fn func(audit.Record) error) error {
 	f.Limit = 0
 	query := f.Query()
-	query.Set("predicates", predicates)
+	if query.Set("predicates", predicates); which != ContentNone {
+		query.Set("content", string(which))
+	}
 	response, err := c.send(ctx, http.MethodGet, "/v1/audit/inputs?"+query.Encode(), nil)
 	if err != nil {
 		return err
@@ -177,6 +195,8 @@ type ReplayReport struct {
 	// Erased decisions matched the filter, and have no input left to replay.
 	Erased      int          `json:"erased"`
 	Differences []Difference `json:"differences"`
+	// WithoutContent decisions were not replayed, because the policy reads an upload that the log does not have.
+	WithoutContent int `json:"without_content,omitempty"`
 	// Omitted counts the differences that a gateway left off the end of a long list.
 	Omitted int `json:"omitted,omitempty"`
 	// Failure is one of the errors on which policy failed, if it did. From a gateway it only names the decision.

@@ -106,13 +106,14 @@ func Restore(items []Item, request Request, sent Sent) (missing []int) {
 	type key struct{ kind, path, sha256 string }
 	again := map[key]Item{}
 	for _, item := range read(request, sent, nil) {
-		again[key{item.Kind, item.Path, item.SHA256}] = item
+		// The log has a path that is not UTF-8 as JSON spells it.
+		again[key{item.Kind, string([]rune(item.Path)), item.SHA256}] = item
 	}
 	for i, item := range items {
 		if item.Unread {
 			continue
 		}
-		same := again[key{item.Kind, item.Path, item.SHA256}]
+		same := again[key{item.Kind, string([]rune(item.Path)), item.SHA256}]
 		if items[i].Text, items[i].Command = same.Text, same.Command; same.Text == nil {
 			missing = append(missing, i)
 		}

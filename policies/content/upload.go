@@ -1,6 +1,7 @@
 package content
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"io"
@@ -62,8 +63,8 @@ func (u *Upload) Add(path string, size int64, linkTo string, data io.Reader) err
 		if u.buffer == nil {
 			u.buffer = make([]byte, 32<<10)
 		}
-		if _, err := io.CopyBuffer(digest, io.LimitReader(data, size), u.buffer); err != nil {
-			return err
+		if n, err := io.CopyBuffer(digest, io.LimitReader(data, size), u.buffer); n < size {
+			return cmp.Or(err, io.ErrUnexpectedEOF)
 		}
 		file.SHA256 = hex.EncodeToString(digest.Sum(nil))
 	}

@@ -19,6 +19,7 @@ request.profile: The profile that the caller named.
 request.image: The image reference, as the caller wrote it.
 request.main: True for a container's main process, which may run for as long as its sandbox lives.
 request.background: True for an exec that its caller does not wait for, which may also run for as long as its sandbox lives.
+request.gateway_code: Whether the code is the gateway's own, which checks a module against a [contract](contracts.md). It is then not listed in `content`; the module is.
 request.default_user: "Who runs the program if the container has root and the request names no user: the image's user for a create at the Docker door, and the sandbox's user for an action in one."
 request.no_workspace: True if the profile's tmpfs at `/workspace` is left out, because the image keeps its own files there.
 request.program: The program as the caller sent it. Apart from `limits` and `user`, it equals `spec.program`.

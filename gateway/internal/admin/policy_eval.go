@@ -16,6 +16,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/predicate"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/replay"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/sent"
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/policies/site"
@@ -101,6 +102,15 @@ func EvalDecision(ctx context.Context, history replay.History, dir, id string) (
 	if err != nil {
 		return Evaluation{}, err
 	}
+	if in.Content != nil || revision.ContentReads().Any {
+		bytes, err := sent.Load(ctx, record, in, history.AuditPayload)
+		if err != nil {
+			return Evaluation{}, err
+		}
+		if !bytes.Complete(in, revision) {
+			return Evaluation{}, fmt.Errorf("the policy reads the upload of decision %s, which the log does not have, so it cannot be decided again", id)
+		}
+	}
 	e := evaluate(ctx, revision, in)
 	e.Recorded = record.Leaf.Verdict
 	return e, nil
@@ -123,8 +133,12 @@ func (r *inputCapture) GuestSource(context.Context, *signing.Image) (*signing.Im
 	return nil, nil
 }
 
-func (r *inputCapture) Append(_ context.Context, entry ledger.Entry) (audit.Receipt, error) {
-	return audit.Receipt{}, json.Unmarshal(entry.Payloads[audit.PayloadInput], &r.input)
+func (r *inputCapture) Append(ctx context.Context, entry ledger.Entry) (audit.Receipt, error) {
+	input, _, err := sent.RestoreJSON(ctx, audit.Record{Leaf: entry.Leaf, Payloads: entry.Payloads}, nil) // a dry run records no upload
+	if err != nil {
+		return audit.Receipt{}, err
+	}
+	return audit.Receipt{}, json.Unmarshal(input, &r.input)
 }
 
 // buildInput returns the policy input that a gateway would build for a request. A real

@@ -85,6 +85,7 @@ func (g *Gate) openApproval(ctx context.Context, r *evaluation, digest []byte) e
 func (g *Gate) digest(r *evaluation, rules []string) ([]byte, error) {
 	in := r.input
 	in.Time, in.Usage, in.Host, in.Approval, in.Request.Image = "", policies.Usage{}, policies.Host{}, nil, ""
+	in.Content = nil // it is worked out from the bytes below
 	in.Image = policies.Image{Repository: in.Image.Repository, Manifest: in.Image.Manifest, Config: in.Image.Config}
 	if in.Resume != nil {
 		in.Request.Limits.TTLMS, in.Spec.Program.Limits.TTLMS = nil, 0 // it is what is left of the sandbox's

@@ -98,6 +98,7 @@ func (g *Gate) prepare(ctx context.Context, who Caller, req Request) (*evaluatio
 	if len(r.req.Facts.Program.Args) > 0 {
 		r.input.Command = r.req.Command.WithEnv(r.env, r.imageEnvironment())
 	}
+	r.input.Request.GatewayCode = who.GatewayCode
 	r.input.Request.Program.Env = slices.Sorted(maps.Keys(r.env))
 	return r, nil
 }
@@ -135,6 +136,11 @@ func (g *Gate) decide(ctx context.Context, r *evaluation, claim *claim) (settled
 }
 
 func (g *Gate) decideOnUsage(ctx context.Context, r *evaluation, claim *claim) (settled bool, err error) {
+	// This can take long, so it comes before the principal's usage is locked.
+	active, shadow := g.options.Policy()
+	if err := g.readContent(ctx, r, active, shadow); err != nil {
+		return false, err
+	}
 	var overloaded error
 	err = claim.account.withUsage(ctx, r.startsContainer(), func(elsewhere store.Usage) {
 		r.at = g.options.Now().UTC()
@@ -157,7 +163,10 @@ func (g *Gate) decideOnUsage(ctx context.Context, r *evaluation, claim *claim) (
 func (g *Gate) evaluate(ctx context.Context, r *evaluation) error {
 	defer g.options.Metrics.Stage(metrics.StagePolicy, time.Now())
 	r.revision, r.shadow = g.options.Policy()
-	var err error
+	err := g.readContent(ctx, r, r.revision, r.shadow) // the policy may be a new one
+	if err != nil {
+		return err
+	}
 	// Evaluation has its own timeout. A caller's disconnect must not look like a broken policy.
 	if r.verdict, err = r.revision.Evaluate(context.WithoutCancel(ctx), &r.input); errors.Is(err, policies.ErrOverloaded) {
 		return errOverloaded().Because(err)

@@ -16,6 +16,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/content"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -48,6 +49,8 @@ type Plan struct {
 
 	upload *Upload
 	unpack Unpacker
+	// uploadContent is nil unless policy reads the content of an upload.
+	uploadContent *content.Upload
 	// opened is the root of a get, if that is a file. It is opened first, so that it cannot change size.
 	opened io.ReadCloser
 	// failure is why nothing can be moved. The caller learns it only if policy allows the transfer.
@@ -96,7 +99,15 @@ func (g *Gate) PlanPut(ctx context.Context, who auth.Principal, in *Container, r
 		return nil, err
 	}
 	p.upload, p.unpack = upload, unpack
-	list := func(_ context.Context, entry runner.Entry, _ io.Reader) error { return p.add(ctx, entry) }
+	if upload != nil && contentReader(g.options.Policy()) != nil {
+		p.uploadContent = &content.Upload{NotRecorded: upload.digestOnly}
+	}
+	list := func(_ context.Context, entry runner.Entry, data io.Reader) error {
+		if err := p.add(ctx, entry); err != nil {
+			return err
+		}
+		return p.addContent(ctx, entry, data)
+	}
 	if err := unpack(ctx, p.content(), list); err != nil {
 		p.Close()
 		return nil, err
@@ -301,7 +312,7 @@ func jsonBytes(text string) int {
 
 // Request is the put or get to admit.
 func (p *Plan) Request() Request {
-	return Request{action: p.action, in: p.in, transfer: p.facts, upload: p.upload, unpack: p.unpack}
+	return Request{action: p.action, in: p.in, transfer: p.facts, upload: p.upload, unpack: p.unpack, uploadContent: p.uploadContent}
 }
 
 // Close releases the plan's resources, but not its upload.

@@ -14,6 +14,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/metrics"
 	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/content"
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
@@ -42,6 +43,7 @@ func (g *Gate) record(ctx context.Context, r *evaluation) (decision.Decision, er
 	if err != nil {
 		return decision.Decision{}, err
 	}
+	input.Content = content.Stored(input.Content)
 	receipt, err := g.append(ctx, entry, r.payloads(&input))
 	if err != nil {
 		return decision.Decision{}, err
@@ -52,6 +54,7 @@ func (g *Gate) record(ctx context.Context, r *evaluation) (decision.Decision, er
 	if r.shadow != nil {
 		g.compareShadow(r)
 	}
+	r.input.Content = nil // a grant can outlive the request's share of memory
 	return r.decision(receipt), nil
 }
 

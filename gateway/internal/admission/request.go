@@ -4,6 +4,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/content"
 	"github.com/sallyport-dev/sallyport/policies/shell"
 	"github.com/sallyport-dev/sallyport/signing"
 )
@@ -22,6 +23,8 @@ type Caller struct {
 	Door string
 	// IdempotencyKey, if not nil, is stored with a decision that starts work, so that a retry can find it.
 	IdempotencyKey []byte
+	// GatewayCode says that the gateway wrote the code that it runs for this caller. No door sets it.
+	GatewayCode bool
 }
 
 // Request is one action to decide. Each action has a constructor that takes exactly
@@ -35,6 +38,7 @@ type Request struct {
 	in              *Container
 	transfer        *policies.Transfer
 	upload          *Upload
+	uploadContent   *content.Upload
 	connection      *policies.Connection
 	http            *policies.HTTP
 	forward         *policies.Forward
@@ -119,8 +123,8 @@ func (r *Request) Size() int64 {
 	for name, value := range r.Env {
 		size += len(name) + len(value)
 	}
-	for path, content := range r.Files {
-		size += elementBytes + len(path) + len(content)
+	for path, data := range r.Files {
+		size += elementBytes + len(path) + len(data)
 	}
 	for _, arg := range r.Facts.Program.Args {
 		size += elementBytes/4 + len(arg)
@@ -130,7 +134,7 @@ func (r *Request) Size() int64 {
 			size += elementBytes + len(entry.Path) + len(entry.Link)
 		}
 	}
-	return int64(size) + CommandSize(r.Command)
+	return int64(size) + r.uploadContent.Bytes() + CommandSize(r.Command)
 }
 
 // CommandSize estimates the memory that a parsed command takes.

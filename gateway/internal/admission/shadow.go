@@ -9,6 +9,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/content"
 )
 
 // shadowLimits bound the decisions that wait for the candidate policy, each with its whole input.
@@ -30,11 +31,12 @@ type shadowQueue struct {
 // for which the queue has no room is counted as skipped; a replay can still cover it.
 func (g *Gate) compareShadow(r *evaluation) {
 	room := g.shadows.room.reservation(r.who.Name)
-	if !room.tryGrow(amount{1, r.req.Size()}) {
+	lacksContent := r.shadow.ContentReads().Any && r.input.Content == nil
+	if lacksContent || !room.tryGrow(amount{1, r.req.Size() + content.Size(r.input.Content)}) {
 		g.options.Metrics.ShadowSkipped.Inc()
 		return
 	}
-	// The copy leaves the request's code and files behind.
+	// The copy leaves the request's code and files behind, but for their text in the input.
 	queued := &evaluation{id: r.id, who: r.who, req: Request{action: r.req.action}, input: r.input, verdict: r.verdict, shadow: r.shadow}
 	g.work.Go(func() {
 		defer room.Release()

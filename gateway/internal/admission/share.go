@@ -55,6 +55,7 @@ type Share struct {
 	principal                   string
 	request, response           *Reservation
 	requestBytes, responseBytes atomic.Int64
+	contentBytes                atomic.Int64
 }
 
 type shareKey struct{}
@@ -104,6 +105,20 @@ func (s *Share) coverCommand(command shell.Command) error {
 	}
 	if excess := CommandSize(command) - s.requestBytes.Load() - requestOverhead; excess > 0 && !s.request.TryGrow(excess) {
 		return shareProblem(errOverShare, s.principal, "memory for requests")
+	}
+	return nil
+}
+
+// coverContent is [Share.coverCommand] for what was worked out of a request's content. A request that is decided again pays once.
+func (s *Share) coverContent(bytes int64) error {
+	if s == nil {
+		return nil
+	}
+	if excess := bytes - max(s.contentBytes.Load(), requestOverhead); excess > 0 {
+		if !s.request.TryGrow(excess) {
+			return shareProblem(errOverShare, s.principal, "memory for requests")
+		}
+		s.contentBytes.Store(bytes)
 	}
 	return nil
 }

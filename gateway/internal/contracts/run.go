@@ -46,7 +46,10 @@ func (t *validation) runConclusively(ctx context.Context, request client.Request
 
 func (t *validation) runPython(ctx context.Context, request client.Request) (sandboxes.Result, error) {
 	request.Language, request.Image, request.Profile = "python", t.contract.Image, t.contract.Profile
-	result, err := t.runs.Run(ctx, t.caller, request, sandboxes.Observer{})
+	// Rules about content see the caller's module among the files, and not the code that loads it.
+	caller := t.caller
+	caller.GatewayCode = true
+	result, err := t.runs.Run(ctx, caller, request, sandboxes.Observer{})
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return sandboxes.Result{}, err
 	}

@@ -3,9 +3,6 @@ package sandboxes
 import (
 	"archive/tar"
 	"bufio"
-	"bytes"
-	"compress/bzip2"
-	"compress/gzip"
 	"context"
 	"errors"
 	"io"
@@ -18,6 +15,7 @@ import (
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/decompress"
 	"github.com/sallyport-dev/sallyport/gateway/internal/iofunc"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/runner"
@@ -35,18 +33,6 @@ func archiveError(err error) error {
 	return errBadArchive("the upload is not a whole tar archive, plain or compressed with gzip or bzip2")
 }
 
-// decompress reads gzip and bzip2, and passes anything else on.
-func decompress(from io.Reader) (io.Reader, error) {
-	buffered := bufio.NewReader(from)
-	switch start, _ := buffered.Peek(10); { // an error comes again at the next read
-	case bytes.HasPrefix(start, []byte("\x1f\x8b\x08")):
-		return gzip.NewReader(buffered)
-	case bytes.HasPrefix(start, []byte("BZh")) && bytes.HasSuffix(start, []byte("1AY&SY")):
-		return bzip2.NewReader(buffered), nil
-	}
-	return buffered, nil
-}
-
 // framingBytes is the most that an archive needs beside its files' content.
 const framingBytes = admission.MaxTransferEntries*4*512 + admission.MaxTransferNamesBytes
 
@@ -58,7 +44,7 @@ type unpacker struct {
 }
 
 func (u unpacker) unpack(ctx context.Context, upload io.Reader, put admission.Sink) error {
-	plain, err := decompress(u.bounded(ctx, upload))
+	plain, err := decompress.Reader(u.bounded(ctx, upload))
 	if err != nil {
 		return archiveError(err)
 	}

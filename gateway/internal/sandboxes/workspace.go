@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/decompress"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/runner"
@@ -121,7 +122,7 @@ func archiveHas(archive io.Reader, image *signing.Image) (bool, error) {
 
 func layerHas(blob io.Reader) (bool, error) {
 	buffered := bufio.NewReaderSize(blob, 64<<10)
-	plain, err := decompress(buffered)
+	plain, err := decompress.Reader(buffered)
 	if start, _ := buffered.Peek(4); plain == io.Reader(buffered) && bytes.Equal(start, []byte("\x28\xb5\x2f\xfd")) {
 		var decoder *zstd.Decoder
 		if decoder, err = zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(128<<20)); err == nil {

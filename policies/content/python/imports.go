@@ -29,10 +29,7 @@ type Imports struct {
 
 // Scan reads the source of a module.
 func Scan(source string) Imports {
-	source = strings.TrimPrefix(source, "\uFEFF")
-	if strings.Contains(source, "\r") {
-		source = strings.ReplaceAll(strings.ReplaceAll(source, "\r\n", "\n"), "\r", "\n")
-	}
+	source = normalized(source)
 	statements, dynamic := statementReader{modules: map[string]bool{}, names: map[string]bool{}}, dynamicImports{}
 	emit := func(t token) {
 		statements.next(t)
@@ -43,6 +40,11 @@ func Scan(source string) Imports {
 	found := Imports{Modules: sorted(statements.modules), Names: sorted(statements.names)}
 	found.Opaque = !wellFormed || statements.incomplete || dynamic.possible(found) || !readsAsUTF8(source) || strings.Contains(source, "\x00")
 	return found
+}
+
+// normalized drops a byte order mark, and gives each line the same end, as Python does before it reads a token.
+func normalized(source string) string {
+	return strings.ReplaceAll(strings.ReplaceAll(strings.TrimPrefix(source, "\uFEFF"), "\r\n", "\n"), "\r", "\n")
 }
 
 // Module is what "python3 -m name" imports.

@@ -38,7 +38,8 @@ type tokenizer struct {
 // code reads tokens to the end of the source or, if nesting is above 0, to the ":" or "}"
 // that ends the expression in a formatted string. It reports whether they were well formed.
 func (t *tokenizer) code(nesting int) bool {
-	for brackets := 0; t.rest != ""; {
+	brackets := 0
+	for t.rest != "" {
 		switch c := t.rest[0]; {
 		case c == ' ' || c == '\t' || c == '\f':
 			t.take(1)
@@ -55,6 +56,8 @@ func (t *tokenizer) code(nesting int) bool {
 			if !t.wordOrString(nesting) {
 				return false
 			}
+		case c == '!' && nesting == 0 && !strings.HasPrefix(t.rest, "!="):
+			return false
 		case nesting > 0 && brackets == 0 && (c == ':' || c == '}'):
 			return true
 		case strings.IndexByte("()[]{}+-*/%@&|^~<>=!.,:;", c) < 0:
@@ -69,11 +72,8 @@ func (t *tokenizer) code(nesting int) bool {
 				return false
 			}
 		}
-		if t.rest == "" && brackets > 0 {
-			return false
-		}
 	}
-	return nesting == 0
+	return nesting == 0 && brackets == 0
 }
 
 func (t *tokenizer) take(n int) (taken string) {

@@ -75,7 +75,8 @@ func (s *Server) auditRoutes() []Route {
 		route(Route{ID: "listInputs", Path: "/v1/audit/inputs", Summary: "Stream decisions with their policy inputs and verdicts, for replay; this is recorded", Roles: auditors,
 			Reply: Raw(export.LinesMediaType), Query: filterParameters(map[string]string{
 				"order": "newest (the default) or oldest", "predicates": "full (the default), or digest for the input as it is stored",
-			})}, limited(limits.BeginScan, filtered(auditCall.inputs, "predicates"))),
+				"content": "with predicates=digest, adds the code, files and upload that policy reads: to all decisions, or to those whose content is listed",
+			})}, limited(limits.BeginScan, filtered(auditCall.inputs, "predicates", "content"))),
 		route(Route{ID: "replay", Method: http.MethodPost, Path: "/v1/audit/replay", Summary: "Decide recorded inputs again in the gateway, and report what flips; this is recorded",
 			Roles: readers, Body: client.ReplayRequest{}, Reply: client.ReplayReport{}, Query: filterParameters(map[string]string{})}, filtered(auditCall.replay)),
 		route(Route{ID: "exportLog", Path: "/v1/audit/export", Summary: "Export the log; this is recorded", Roles: auditors,

@@ -120,11 +120,16 @@ func (c auditCall) overview(f audit.Filter) error {
 }
 
 func (c auditCall) inputs(f audit.Filter) error {
-	inputs := c.view.FullInputs
+	inputs, which := c.view.FullInputs, client.ContentScope(c.QueryParam("content"))
+	if which != client.ContentNone && (c.QueryParam("predicates") != "digest" || which != client.ContentListed && which != client.ContentAll) {
+		return fmt.Errorf(`%w: "content" must be listed or all, and goes with predicates=digest`, audit.ErrBadFilter)
+	}
 	switch c.QueryParam("predicates") {
 	case "", "full":
 	case "digest":
-		inputs = c.view.Inputs
+		inputs = func(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
+			return c.view.InputsWithContent(ctx, f, which, fn)
+		}
 	default:
 		return fmt.Errorf(`%w: "predicates" must be full or digest`, audit.ErrBadFilter)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/export"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/predicate"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/sent"
 )
 
 // detail is the payload of an access record.
@@ -20,6 +21,8 @@ type detail struct {
 	Payloads []string `json:"payloads,omitempty"`
 	Format   string   `json:"format,omitempty"`
 	Filter   string   `json:"filter,omitempty"`
+	// Content says of which decisions a scan also read the code, files and uploads.
+	Content client.ContentScope `json:"content,omitempty"`
 	// Candidate is the policy of a replay in the gateway.
 	Candidate *client.Candidate `json:"candidate,omitempty"`
 }
@@ -36,39 +39,72 @@ func (v View) recordAccess(ctx context.Context, leaf audit.Leaf, d detail) error
 // Inputs calls fn for each decision that matches, with its stored input and messages
 // unless they were erased. One record covers the whole scan. It ignores the filter's limit.
 func (v View) Inputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
+	return v.InputsWithContent(ctx, f, client.ContentNone, fn)
+}
+
+// InputsWithContent is [View.Inputs], and gives some of the decisions a [sent.Payload] too.
+func (v View) InputsWithContent(ctx context.Context, f audit.Filter, which client.ContentScope, fn func(audit.Record) error) error {
 	if err := requireRole(v.mayRead(audit.KindDecision, audit.PayloadInput), "auditor or admin"); err != nil {
 		return err
 	}
-	f.Kind = audit.KindDecision
-	return v.scanInputs(ctx, f, "", detail{Payloads: []string{audit.PayloadInput, audit.PayloadMessages}}, fn)
+	d := detail{Payloads: []string{audit.PayloadInput, audit.PayloadMessages}, Content: which}
+	return v.scanInputs(ctx, f, "", d, v.withContent(ctx, which, fn))
 }
 
-// FullInputs is [View.Inputs] with the attestation predicates put back. An input that
-// gains one is no longer the stored text, so it comes without its salt.
+// FullInputs is [View.Inputs] with the attestation predicates and the text of the content put back.
+// An input that gains either is no longer the stored text, so it comes without its salt.
 func (v View) FullInputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
+	if err := requireRole(v.mayRead(audit.KindDecision, audit.PayloadInput), "auditor or admin"); err != nil {
+		return err
+	}
 	predicates := predicate.NewCache(v.log.Ledger.Predicate)
-	return v.Inputs(ctx, f, func(record audit.Record) error {
-		stored := record.Payloads[audit.PayloadInput]
-		full, err := predicates.RestoreJSON(ctx, stored)
+	d := detail{Payloads: []string{audit.PayloadInput, audit.PayloadMessages}, Content: client.ContentListed}
+	return v.scanInputs(ctx, f, "", d, func(record audit.Record) error {
+		full, _, err := sent.RestoreJSON(ctx, record, v.log.Ledger.WritePayload)
+		if err == nil {
+			full, err = predicates.RestoreJSON(ctx, full)
+		}
 		if err != nil {
 			return err
 		}
-		if !bytes.Equal(full, stored) {
+		if !bytes.Equal(full, record.Payloads[audit.PayloadInput]) {
 			record.Payloads[audit.PayloadInput] = full
 			delete(record.Salts, audit.PayloadInput)
 		}
-		return fn(record)
+		return fn(inputAndMessages(record))
 	})
 }
 
-// scanInputs records a replay under the policy with this digest, if any, and then reads the inputs and messages.
+// scanInputs records a replay under the policy with this digest, if any, and then reads the decisions with all their payloads.
 func (v View) scanInputs(ctx context.Context, f audit.Filter, digest string, d detail, fn func(audit.Record) error) error {
+	f.Kind = audit.KindDecision
 	d.Filter = f.Query().Encode()
 	if err := v.recordAccess(ctx, audit.Leaf{Action: audit.ActionReplay, Policy: digest}, d); err != nil {
 		return err
 	}
-	v.permissions = permissions{payloads: map[string][]string{audit.KindDecision: {audit.PayloadInput, audit.PayloadMessages}}}
-	return v.log.Ledger.Scan(ctx, f, true, func(record audit.Record) error { return fn(v.withhold(record)) })
+	return v.log.Ledger.Scan(ctx, f, true, fn)
+}
+
+func inputAndMessages(record audit.Record) audit.Record {
+	only := permissions{payloads: map[string][]string{audit.KindDecision: {audit.PayloadInput, audit.PayloadMessages}}}
+	return View{permissions: only}.withhold(record)
+}
+
+// withContent has fn called with a decision's input and messages and, if which says so, its [sent.Payload].
+func (v View) withContent(ctx context.Context, which client.ContentScope, fn func(audit.Record) error) func(audit.Record) error {
+	return func(record audit.Record) error {
+		input := record.Payloads[audit.PayloadInput]
+		if input == nil || which == client.ContentNone || which == client.ContentListed && !sent.Listed(input) {
+			return fn(inputAndMessages(record))
+		}
+		payload, err := sent.Encode(ctx, record, v.log.Ledger.WritePayload)
+		if err != nil {
+			return err
+		}
+		record = inputAndMessages(record)
+		record.Payloads[sent.Payload] = payload
+		return fn(record)
+	}
 }
 
 // Export records an export, and then writes it. A refusal comes before the first byte.
@@ -135,7 +171,12 @@ func (s ReplaySource) Exceeds(ctx context.Context, limit int) (bool, error) {
 	return false, err
 }
 
-// Inputs records the replay with the candidate's digest and source, and then is like [View.Inputs].
-func (s ReplaySource) Inputs(ctx context.Context, digest string, fn func(audit.Record) error) error {
-	return s.view.scanInputs(ctx, s.filter, digest, detail{Candidate: s.candidate}, fn)
+// MayReadContent reports whether the caller may read the code and files of decisions.
+func (s ReplaySource) MayReadContent() bool {
+	return s.view.mayRead(audit.KindDecision, audit.PayloadCode)
+}
+
+// Inputs records the replay with the candidate's digest and source, and then is like [View.InputsWithContent].
+func (s ReplaySource) Inputs(ctx context.Context, digest string, which client.ContentScope, fn func(audit.Record) error) error {
+	return s.view.scanInputs(ctx, s.filter, digest, detail{Candidate: s.candidate, Content: which}, s.view.withContent(ctx, which, fn))
 }

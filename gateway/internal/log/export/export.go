@@ -17,6 +17,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/predicate"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/sent"
 )
 
 // The formats.
@@ -108,6 +109,13 @@ func (j Job) writeLines(ctx context.Context, out *bufio.Writer, log *ledger.Read
 		predicates := predicate.NewCache(log.Predicate)
 		write = func(r audit.Record) (err error) {
 			event := newDecisionLog(r, head.Origin)
+			var missing []string
+			if event.Input, missing, err = sent.RestoreJSON(ctx, r, log.WritePayload); err != nil {
+				return err
+			}
+			for _, pointer := range missing {
+				event.Erased = append(event.Erased, "/input"+pointer)
+			}
 			if event.Input, err = predicates.RestoreJSON(ctx, event.Input); err != nil {
 				return err
 			}

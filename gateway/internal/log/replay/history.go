@@ -5,8 +5,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/access"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/predicate"
 	"github.com/sallyport-dev/sallyport/policies"
@@ -14,8 +16,9 @@ import (
 
 // History is the log as the policy commands read it. The Go client implements it for a remote gateway.
 type History interface {
-	// AuditStoredInputs calls fn for each decision that matches, with its input and messages unless they were erased.
-	AuditStoredInputs(ctx context.Context, filter audit.Filter, fn func(audit.Record) error) error
+	// AuditInputsWithContent calls fn for each decision that matches, with its input and messages unless they were erased.
+	AuditInputsWithContent(ctx context.Context, filter audit.Filter, which client.ContentScope, fn func(audit.Record) error) error
+	AuditPayload(ctx context.Context, w io.Writer, id, name string) error
 	AuditRecord(ctx context.Context, id string) (audit.Record, error)
 	AuditRevision(ctx context.Context, digest string) ([]byte, error)
 	AuditPredicate(ctx context.Context, digest string) ([]byte, error)
@@ -26,8 +29,12 @@ func LocalHistory(view access.View) History { return localHistory{view} }
 
 type localHistory struct{ view access.View }
 
-func (h localHistory) AuditStoredInputs(ctx context.Context, filter audit.Filter, fn func(audit.Record) error) error {
-	return h.view.Inputs(ctx, filter, fn)
+func (h localHistory) AuditInputsWithContent(ctx context.Context, filter audit.Filter, which client.ContentScope, fn func(audit.Record) error) error {
+	return h.view.InputsWithContent(ctx, filter, which, fn)
+}
+
+func (h localHistory) AuditPayload(ctx context.Context, w io.Writer, id, name string) error {
+	return h.view.WritePayload(ctx, w, id, name)
 }
 
 func (h localHistory) AuditRecord(ctx context.Context, id string) (audit.Record, error) {
@@ -44,7 +51,7 @@ func (h localHistory) AuditPredicate(ctx context.Context, digest string) ([]byte
 	return text.Bytes(), err
 }
 
-// FullInput returns the input of a decision as policy saw it.
+// FullInput returns the input of a decision as policy saw it, but for the text of its content.
 func FullInput(ctx context.Context, predicates *predicate.Cache, record audit.Record) (*policies.Input, error) {
 	text := record.Payloads[audit.PayloadInput]
 	if text == nil {

@@ -64,6 +64,8 @@ type replayer struct {
 	workers   int
 	// confidential leaves out of the report anything that a rule could have copied from an input.
 	confidential bool
+	// hidesText keeps the text and the digests of content from the candidate.
+	hidesText bool
 }
 
 // replayPolicy is a revision under which decisions are replayed.
@@ -82,7 +84,7 @@ func (r replayer) run(ctx context.Context, o Options) (client.ReplayReport, erro
 	var seen, erased int
 	var newest int64
 	o.Filter.Oldest = false
-	err := r.history.AuditStoredInputs(working, o.Filter, func(record audit.Record) error {
+	err := r.history.AuditInputsWithContent(working, o.Filter, contentScope(r.candidate != nil, r.candidate.ContentReads()), func(record audit.Record) error {
 		seen, newest = seen+1, max(newest, record.Index)
 		if o.Progress != nil {
 			o.Progress(seen, 1-float64(max(record.Index, 0))/float64(max(newest, 1)))
@@ -99,7 +101,13 @@ func (r replayer) run(ctx context.Context, o Options) (client.ReplayReport, erro
 		if err != nil {
 			return err
 		}
-		workers.Go(func() error { return replayOne(working, revision, record, in, builder) })
+		workers.Go(func() error {
+			if complete, err := r.completeContent(record, in, revision.Revision); !complete {
+				builder.addWithoutContent()
+				return err
+			}
+			return replayOne(working, revision, record, in, builder)
+		})
 		return working.Err()
 	})
 	if failure := workers.Wait(); failure != nil {

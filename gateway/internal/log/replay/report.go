@@ -129,6 +129,12 @@ func (b *reportBuilder) add(r replayed) {
 	}
 }
 
+func (b *reportBuilder) addWithoutContent() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.report.WithoutContent++
+}
+
 func (b *reportBuilder) finish() client.ReplayReport {
 	order := []string{changeAllowed, changeDenied, changeAsked, changeWarned, changeSpec, changeReasons}
 	b.report.Differences = slices.AppendSeq([]client.Difference{}, maps.Values(b.groups))

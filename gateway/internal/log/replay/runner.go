@@ -95,7 +95,7 @@ func (r Runner) exchange(ctx context.Context, stop context.CancelCauseFunc, sour
 	out, in := gob.NewEncoder(to), gob.NewDecoder(from)
 	start := replayStart{MemoryBytes: r.MemoryBytes, CPUTime: r.RunTime}
 	if candidate != nil {
-		start.HasCandidate, start.Files = true, candidate.Files
+		start.HasCandidate, start.Files, start.HidesText = true, candidate.Files, !source.MayReadContent()
 	}
 	compiling := time.AfterFunc(r.CompileTime, func() { stop(replayLimit("the candidate took longer than %v to compile", r.CompileTime)) })
 	var compiled replayCompiled
@@ -108,8 +108,11 @@ func (r Runner) exchange(ctx context.Context, stop context.CancelCauseFunc, sour
 	if compiled.Error != "" {
 		return report, problem.New(http.StatusBadRequest, "invalid_policy", "%s", compiled.Error)
 	}
+	if start.HidesText && (compiled.Reads.Text || compiled.Reads.Digests) {
+		return report, errReadsText()
+	}
 	feed := replayFeed{source: source, ownRevisions: candidate == nil, predicates: map[string]bool{}}
-	err = source.Inputs(ctx, compiled.Digest, func(record audit.Record) error {
+	err = source.Inputs(ctx, compiled.Digest, contentScope(candidate != nil, compiled.Reads), func(record audit.Record) error {
 		item, err := feed.item(ctx, record)
 		if err != nil {
 			return err

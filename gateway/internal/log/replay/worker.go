@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/policies/site"
 )
@@ -28,9 +29,13 @@ type (
 		Files        map[string]string
 		MemoryBytes  int64
 		CPUTime      time.Duration
+		HidesText    bool
 	}
-	replayCompiled struct{ Digest, Error string }
-	replayItem     struct {
+	replayCompiled struct {
+		Digest, Error string
+		Reads         policies.ContentReads
+	}
+	replayItem struct {
 		Record audit.Record
 		// Revision is the record's own, when there is no candidate and the record before had another.
 		Revision []byte
@@ -64,12 +69,13 @@ func RunWorker(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
 			// No input has been read yet, so this error can quote none.
 			return out.Encode(replayCompiled{Error: fmt.Sprintf("%.4000v", err)})
 		}
-		compiled.Digest = candidate.Digest()
+		compiled.Digest, compiled.Reads = candidate.Digest(), candidate.ContentReads()
 	}
 	if err := out.Encode(compiled); err != nil {
 		return err
 	}
-	report, err := replayer{history: &pipedHistory{in: in, predicates: map[string][]byte{}}, candidate: candidate, workers: 1, confidential: true}.run(ctx, Options{})
+	history := &pipedHistory{in: in, predicates: map[string][]byte{}}
+	report, err := replayer{history: history, candidate: candidate, workers: 1, confidential: true, hidesText: start.HidesText}.run(ctx, Options{})
 	if err != nil {
 		return err
 	}
@@ -114,7 +120,7 @@ type pipedHistory struct {
 	predicates map[string][]byte
 }
 
-func (h *pipedHistory) AuditStoredInputs(_ context.Context, _ audit.Filter, fn func(audit.Record) error) error {
+func (h *pipedHistory) AuditInputsWithContent(_ context.Context, _ audit.Filter, _ client.ContentScope, fn func(audit.Record) error) error {
 	for {
 		var item replayItem
 		if err := h.in.Decode(&item); errors.Is(err, io.EOF) {
@@ -140,6 +146,10 @@ func (h *pipedHistory) AuditRevision(context.Context, string) ([]byte, error) { 
 
 func (h *pipedHistory) AuditPredicate(_ context.Context, digest string) ([]byte, error) {
 	return h.predicates[digest], nil
+}
+
+func (h *pipedHistory) AuditPayload(context.Context, io.Writer, string, string) error {
+	return errors.ErrUnsupported
 }
 
 func (h *pipedHistory) AuditRecord(context.Context, string) (audit.Record, error) {

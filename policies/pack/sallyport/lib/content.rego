@@ -24,7 +24,7 @@ _item_name(item) := "standard input" if {
 	item.kind == "command"
 } else := "the code" if {
 	item.kind == "code"
-	item.path in {"", input.request.program.script}
+	item.path in {"", object.get(input.request.program, "script", "")}
 } else := sprintf("%q", [item.path])
 
 # An archive can have thousands of items, and a verdict shows only so many findings.

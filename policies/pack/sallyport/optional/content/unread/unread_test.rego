@@ -1,0 +1,23 @@
+package sallyport.optional.content.unread_test
+
+import data.sallyport.fixture
+import data.sallyport.optional.content.unread as rule
+
+test_allows if rule.deny == set() with input as fixture.sending([{}])
+
+test_denies if {
+	found := rule.deny with input as fixture.sending([{}, fixture.unread("binary")])
+	fixture.messages(found) == {`"/workspace/a" is not UTF-8 text, so it cannot be checked`}
+}
+
+test_points_at_the_field_that_holds_the_code if {
+	sent := fixture.sending([object.union(fixture.unread("computed"), {"kind": "code", "path": ""})])
+	every field, program in {"/code": {}, "/command": {"language": ""}, "": {"language": "", "args": []}} {
+		found := rule.deny with input as object.union(sent, {"request": {"program": object.union(_code, program)}})
+		fixture.brief(found) == {[field, []]}
+	}
+}
+
+_code := {"language": "shell", "args": ["sh"]}
+
+test_denies_an_input_without_content if count(rule.deny) == 1 with input as fixture.run
