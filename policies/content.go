@@ -3,6 +3,7 @@ package policies
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/storage"
@@ -66,6 +67,9 @@ func (r *Revision) ReadContent(in *Input, sent content.Sent) {
 
 // ContentRequest returns what the rest of the input says about its content.
 func (in *Input) ContentRequest() content.Request {
+	if in.Door == "internal" && strings.HasPrefix(in.Principal.Name, "system:") {
+		return content.Request{} // The gateway's own probes hold nothing that a caller sent.
+	}
 	request := content.Request{Program: in.Request.Program}
 	if in.Request.GatewayCode {
 		request.Program.ScriptBytes = 0

@@ -56,6 +56,7 @@ type Transfer struct {
 	Path      string          `yaml:"path"`
 	To        string          `yaml:"to"`
 	Size      int64           `yaml:"size" parse:"size"`
+	Text      string          `yaml:"text"`
 	Entries   []TransferEntry `yaml:"entries"`
 }
 
@@ -64,6 +65,8 @@ type TransferEntry struct {
 	Path string `yaml:"path"`
 	Type string `yaml:"type" parse:"entry"`
 	Size int64  `yaml:"size" parse:"size"`
+	// Text is what a file that is put holds. It stands in the place of Size.
+	Text string `yaml:"text"`
 	Link string `yaml:"link"`
 	Mode string `yaml:"mode" parse:"text"`
 }

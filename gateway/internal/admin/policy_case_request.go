@@ -147,17 +147,20 @@ func transferRequest(action string, given suite.Transfer, in *admission.Containe
 		return req, errors.New(`a transfer has a "path", unless its operation is changes or processes`)
 	case (given.To != "") != (operation == policies.OperationMove):
 		return req, errors.New(`a transfer has "to" if and only if its operation is move`)
-	case given.Entries != nil && (unlisted || given.Size != 0):
+	case given.Entries != nil && (unlisted || given.Size != 0 || given.Text != ""):
 		return req, errors.New(`this transfer cannot have "entries"; a folder has them in the place of "size"`)
 	case given.Entries == nil && !unlisted && operation != policies.OperationList:
-		given.Entries = []suite.TransferEntry{{Size: given.Size}}
+		given.Entries = []suite.TransferEntry{{Size: given.Size, Text: given.Text}}
 	}
 	facts := policies.Transfer{Operation: operation}
 	if facts.Path, err = request.SandboxPath("/transfer/path", cmp.Or(fixed, given.Path)); err != nil {
 		return req, err
 	}
-	entries := make([]runner.Entry, len(given.Entries))
+	entries, texts := make([]runner.Entry, len(given.Entries)), make([]string, len(given.Entries))
 	for i, entry := range given.Entries {
+		if texts[i] = entry.Text; entry.Text != "" && (entry.Size != 0 || action != policies.ActionPut || operation != "") {
+			return req, errors.New(`only a file that is put has "text", and then has no "size"`)
+		}
 		if entries[i], err = transferEntry(facts.Path, entry); err != nil {
 			return req, err
 		}
@@ -169,11 +172,11 @@ func transferRequest(action string, given suite.Transfer, in *admission.Containe
 			entries = append(entries, moved)
 		}
 	}
-	return admission.AssumeTransfer(in, action, facts, entries), err
+	return admission.AssumeTransfer(in, action, facts, entries).AssumeTexts(texts), err
 }
 
 func transferEntry(root string, given suite.TransferEntry) (runner.Entry, error) {
-	entry := runner.Entry{Path: path.Join(root, given.Path), Size: given.Size, Link: given.Link}
+	entry := runner.Entry{Path: path.Join(root, given.Path), Size: given.Size + int64(len(given.Text)), Link: given.Link}
 	if path.IsAbs(given.Path) {
 		entry.Path = path.Clean(given.Path)
 	}

@@ -133,12 +133,8 @@ func (r *inputCapture) GuestSource(context.Context, *signing.Image) (*signing.Im
 	return nil, nil
 }
 
-func (r *inputCapture) Append(ctx context.Context, entry ledger.Entry) (audit.Receipt, error) {
-	input, _, err := sent.RestoreJSON(ctx, audit.Record{Leaf: entry.Leaf, Payloads: entry.Payloads}, nil) // a dry run records no upload
-	if err != nil {
-		return audit.Receipt{}, err
-	}
-	return audit.Receipt{}, json.Unmarshal(input, &r.input)
+func (r *inputCapture) Append(_ context.Context, entry ledger.Entry) (audit.Receipt, error) {
+	return audit.Receipt{}, json.Unmarshal(entry.Payloads[audit.PayloadInput], &r.input)
 }
 
 // buildInput returns the policy input that a gateway would build for a request. A real
@@ -154,6 +150,7 @@ func (a *Admin) buildInput(ctx context.Context, revision *policies.Revision, who
 	if _, _, err := gate.Admit(ctx, who, req.DryRun()); err != nil {
 		return nil, err
 	}
+	sent.Bytes{Sent: req.Sent()}.Complete(&r.input, revision) // nothing is missing
 	return &r.input, nil
 }
 

@@ -1,11 +1,14 @@
 package admission
 
 import (
+	"strings"
+
 	"context"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/content"
 	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/signing"
 )
@@ -29,4 +32,19 @@ func AssumeTransfer(in *Container, action string, facts policies.Transfer, entri
 		}
 	}
 	return Request{action: action, in: in, transfer: &facts}.DryRun()
+}
+
+// AssumeTexts gives each entry of a put from [AssumeTransfer] its text. A file that has a size and no text is unread.
+func (r Request) AssumeTexts(texts []string) Request {
+	r.uploadContent = &content.Upload{}
+	for i, text := range texts {
+		switch entry := r.transfer.Entries[i]; {
+		case entry.Type != policies.EntryFile:
+		case entry.SizeBytes == int64(len(text)):
+			_ = r.uploadContent.Add(entry.Path, entry.SizeBytes, "", strings.NewReader(text)) // it has that many bytes
+		default:
+			r.uploadContent.Files = append(r.uploadContent.Files, content.UploadedFile{Path: entry.Path})
+		}
+	}
+	return r
 }

@@ -11,6 +11,11 @@ import (
 	"github.com/sallyport-dev/sallyport/runner"
 )
 
+// Sent returns the bytes from which the request's content is worked out.
+func (r *Request) Sent() content.Sent {
+	return content.Sent{Code: r.Script, Stdin: r.Stdin, Files: r.Files, Upload: r.uploadContent}
+}
+
 // contentReader returns the one of two revisions that reads input.content, or nil if neither does.
 func contentReader(active, shadow *policies.Revision) *policies.Revision {
 	switch {
@@ -36,7 +41,7 @@ func (g *Gate) readContent(ctx context.Context, r *evaluation, active, shadow *p
 		}
 		return nil
 	}
-	reader.ReadContent(&r.input, content.Sent{Code: r.req.Script, Stdin: r.req.Stdin, Files: r.req.Files, Upload: r.req.uploadContent})
+	reader.ReadContent(&r.input, r.req.Sent())
 	return ShareOf(ctx).coverContent(content.Size(r.input.Content))
 }
 
