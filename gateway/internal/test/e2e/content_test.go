@@ -33,7 +33,7 @@ func documentedContentPolicy(t *testing.T, dir string, withSiteRule bool) string
 	return dir
 }
 
-func wantDeniedBy(t *testing.T, err error, rule string) client.Decision {
+func wantContentDenial(t *testing.T, err error, rule string) client.Decision {
 	t.Helper()
 	p, _ := errors.AsType[*client.Problem](err)
 	if p == nil || p.Decision == nil || !slices.Equal(slices.Compact(gt.Rules(*p.Decision)), []string{rule}) || strings.Contains(toJSON(t, p), contentKey) {
@@ -83,7 +83,7 @@ func TestContentIsCheckedAtEveryDoorAndReplays(t *testing.T) {
 	g, ctx := serveCold(t, dir), t.Context()
 	id := createSandbox(t, g.Agent, client.Request{})
 	denied := func(rule string) func(client.Response, error) {
-		return func(_ client.Response, err error) { t.Helper(); wantDeniedBy(t, err, rule) }
+		return func(_ client.Response, err error) { t.Helper(); wantContentDenial(t, err, rule) }
 	}
 	denied("content.imports")(g.Agent.Run(ctx, python("import socket")))
 	denied("content.imports")(g.Agent.Run(ctx, client.Request{Command: []string{"python3"}, Stdin: "import socket"}))
@@ -92,8 +92,8 @@ func TestContentIsCheckedAtEveryDoorAndReplays(t *testing.T) {
 	denied("content.imports")(g.Agent.Exec(ctx, id, client.Request{Command: []string{"python3"}, Background: true}))
 	denied("content.secrets")(g.Agent.Exec(ctx, id, client.Request{Command: []string{"echo", contentKey}}))
 	denied("content.secrets")(g.Agent.CreateSandbox(ctx, client.Request{Files: []client.File{{Path: "a", Content: "\x00 " + contentKey}}}))
-	wantDeniedBy(t, g.Agent.PutFile(ctx, id, "large", bytes.NewReader(make([]byte, 1<<20+1))), "content.secrets")
-	refused := wantDeniedBy(t, g.Agent.PutArchive(ctx, id, "in", contentArchive(t, "import socket")), "content.imports")
+	wantContentDenial(t, g.Agent.PutFile(ctx, id, "large", bytes.NewReader(make([]byte, 1<<20+1))), "content.secrets")
+	refused := wantContentDenial(t, g.Agent.PutArchive(ctx, id, "in", contentArchive(t, "import socket")), "content.imports")
 	mcpCall(t, mcpOverHTTP(t, g.Agent), "write_file", fmt.Sprintf(`{"sandbox": %q, "path": "a", "content": %q}`, id, contentKey), true, "aws-access-token")
 	d := dockerProxy(t, g, g.Agent)
 	dockerWantText(t, d.call(t, http.StatusForbidden, http.MethodPost, "/containers/create", dockerBody("", "python3", "-c", "import socket")).Body, "content.imports")
@@ -103,7 +103,7 @@ func TestContentIsCheckedAtEveryDoorAndReplays(t *testing.T) {
 	const deniedUploadsWithText = 3
 
 	brief := g.Client("brief", "agent")
-	wantDeniedBy(t, brief.PutFile(ctx, createSandbox(t, brief, client.Request{}), "a.py", strings.NewReader("pass")), "content.imports")
+	wantContentDenial(t, brief.PutFile(ctx, createSandbox(t, brief, client.Request{}), "a.py", strings.NewReader("pass")), "content.imports")
 	gt.Must(t, g.Agent.PutArchive(ctx, id, "in", contentArchive(t, "print('in the archive')")))
 	gt.Must(t, g.Agent.PutFile(ctx, id, "one.txt", strings.NewReader("in one file")))
 	ran, err := g.Agent.Exec(ctx, id, patient(client.Request{Language: "shell", Code: "python3 in/a.py # in the code", Stdin: "in the input", Files: []client.File{{Path: "f", Content: "in the file"}}}))
@@ -112,7 +112,7 @@ func TestContentIsCheckedAtEveryDoorAndReplays(t *testing.T) {
 	// The code that loads a module uses exec, and is not the caller's.
 	contractWant(t, contractValidate(t, g, client.ValidationRequest{Code: contractRead(t, contractCandidate)}), "", "")
 	_, err = g.Agent.Validate(ctx, client.ValidationRequest{Contract: "retry-policy", Code: "import socket"})
-	wantDeniedBy(t, err, "content.imports")
+	wantContentDenial(t, err, "content.imports")
 
 	texts := []string{"in the archive", "in one file", "in the code", "in the input", "in the file"}
 	for _, record := range g.Records(audit.Filter{Kind: audit.KindDecision}) {
