@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"os"
 	"os/signal"
 	"strings"
@@ -46,6 +47,7 @@ func Main(args []string) int {
 	defer stop()
 	// A second signal ends the program at once.
 	context.AfterFunc(ctx, stop)
+	log.SetOutput(egress.FilterLog(os.Stderr))
 	root := rootCommand(&app{})
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)

@@ -103,6 +103,8 @@ type outcome struct {
 	payloads map[string]any
 	chunks   []ledger.Entry
 	partial  []string
+	// mayWait says that nobody waits for the record.
+	mayWait bool
 }
 
 // set adds a member to the detail.
@@ -150,7 +152,7 @@ func (g *Grant) finish(status string, o outcome) error {
 	}
 	maps.Copy(payloads, o.payloads)
 	// The pool ends a warm container in the background, just before it asks for the next.
-	entry.MayWait = r.req.action == policies.ActionWarm
+	entry.MayWait = o.mayWait || r.req.action == policies.ActionWarm
 	if o.output != nil {
 		payloads[audit.PayloadOutput] = o.output
 	}
@@ -203,6 +205,10 @@ func (g *Grant) Pull(ctx context.Context, progress Progress) error {
 // Traffic is how many bytes a connection carried, from the program's side.
 type Traffic struct {
 	Sent, Received int64
+	// Status is the host's answer to an HTTP request, or 0 if it gave none.
+	Status int
+	// Answered says that the program is not waiting for the outcome to be recorded.
+	Answered bool
 }
 
 func (t Traffic) outcome() outcome {
@@ -218,7 +224,19 @@ func (g *Grant) Connect(ctx context.Context, relay func(context.Context, policie
 	ctx, cancel := cancelWith(ctx, g.eval.req.in.ctx)
 	defer cancel()
 	traffic, err := relay(ctx, *g.eval.input.Connection)
-	return g.finishWith(err, traffic.outcome())
+	o := traffic.outcome()
+	if sent := g.eval.input.HTTP; sent != nil {
+		o.set("method", sent.Method)
+		o.set("path", sent.Path)
+		if traffic.Status != 0 {
+			o.set("status", traffic.Status)
+		}
+		if len(sent.Secrets) > 0 {
+			o.set("secrets", sent.Secrets)
+		}
+	}
+	o.mayWait = traffic.Answered
+	return g.finishWith(err, o)
 }
 
 // cancelWith returns a context that is also cancelled when other is.

@@ -29,7 +29,7 @@ func (c *inbound) Close() error {
 }
 
 // closeWrite ends one direction of a connection, or both if it has no other way.
-func closeWrite(conn net.Conn) error {
+func closeWrite(conn io.Closer) error {
 	if half, ok := conn.(interface{ CloseWrite() error }); ok {
 		return half.CloseWrite()
 	}
@@ -41,7 +41,7 @@ func writeAndClose(conn net.Conn, message []byte) {
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(linger)) // a broken connection fails the write too
 	if _, err := conn.Write(message); err == nil && closeWrite(conn) == nil {
-		_, _ = io.CopyN(io.Discard, conn, 1<<20)
+		_, _ = io.Copy(io.Discard, conn)
 	}
 }
 
@@ -71,9 +71,15 @@ type singleListener struct {
 	conns   chan net.Conn
 }
 
-func listenOn(conn net.Conn, reader io.Reader) singleListener {
+// listenFor returns a listener, and the connection that is to be sent to it, as it is or inside TLS.
+func listenFor(conn net.Conn, reader io.Reader) (singleListener, net.Conn) {
 	l := singleListener{address: conn.LocalAddr(), conns: make(chan net.Conn, 1)}
-	l.conns <- &inbound{Conn: conn, reader: reader, closed: sync.OnceFunc(func() { close(l.conns) })}
+	return l, &inbound{Conn: conn, reader: reader, closed: sync.OnceFunc(func() { close(l.conns) })}
+}
+
+func listenOn(conn net.Conn, reader io.Reader) singleListener {
+	l, inner := listenFor(conn, reader)
+	l.conns <- inner
 	return l
 }
 

@@ -26,12 +26,35 @@ type destination struct {
 	// admitted is host:port if the container was admitted with it, and else empty.
 	admitted  string
 	addresses []netip.Addr
+	// serverName is from a TLS ClientHello, and opened says that the gateway has ended that TLS.
+	serverName string
+	opened     bool
 }
 
 func (d destination) String() string { return net.JoinHostPort(d.host, strconv.Itoa(d.port)) }
 
-func (d destination) connection(address netip.Addr, serverName string) policies.Connection {
-	return policies.Connection{Host: d.host, Port: d.port, Address: address.String(), ServerName: serverName}
+func (d destination) connection(address netip.Addr) policies.Connection {
+	return policies.Connection{Host: d.host, Port: d.port, Address: address.String(), ServerName: d.serverName}
+}
+
+func (d destination) scheme() string {
+	if d.opened {
+		return "https"
+	}
+	return "http"
+}
+
+// hostHeader leaves out the scheme's own port.
+func (d destination) hostHeader() string {
+	if d.opened {
+		return strings.TrimSuffix(d.String(), ":443")
+	}
+	return strings.TrimSuffix(d.String(), ":80")
+}
+
+// sameHost reports whether a host:port pair has this host, on any port.
+func (d destination) sameHost(pair string) bool {
+	return strings.HasPrefix(pair, net.JoinHostPort(d.host, ""))
 }
 
 func (s *session) destinationOf(r *http.Request) (destination, error) {
@@ -52,7 +75,7 @@ func (s *session) destinationOf(r *http.Request) (destination, error) {
 		return destination{}, problem.New(http.StatusBadRequest, "egress_malformed", "%.100q is not a host and a port", target)
 	}
 	to := destination{host: host, port: port}
-	if slices.Contains(s.admitted, to.String()) {
+	if slices.Contains(s.container.Egress, to.String()) {
 		to.admitted = to.String()
 	}
 	return to, nil
@@ -63,8 +86,8 @@ func (s *session) begin(to destination) error {
 	if to.admitted == "" {
 		return s.denyUnnamedHost(to)
 	}
-	if s.sent.spent() || s.received.spent() {
-		return errBytesSpent()
+	if err := s.checkBytes(); err != nil {
+		return err
 	}
 	return s.attempts.attempt(s.ctx, to.admitted)
 }
@@ -82,7 +105,7 @@ func (s *session) denyUnnamedHost(to destination) error {
 
 // resolve finds an admitted host's addresses. Nothing looks its name up again for this connection.
 func (s *session) resolve(to *destination) error {
-	if address, err := netip.ParseAddr(cmp.Or(s.Settings.AddressOf(to.host), to.host)); err == nil {
+	if address, err := netip.ParseAddr(cmp.Or(s.Settings().Egress.AddressOf(to.host), to.host)); err == nil {
 		to.addresses = []netip.Addr{address.Unmap()}
 		return nil
 	}

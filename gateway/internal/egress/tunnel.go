@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/netip"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -21,11 +22,16 @@ const established = "HTTP/1.1 200 Connection established\r\n\r\n"
 // tunnel serves a CONNECT. What is known before it opens is decided first, so that a
 // denial can be read; the connection itself is decided once the program has sent its first bytes.
 func (s *session) tunnel(w http.ResponseWriter, to destination) {
-	if s.Settings.IsOpaque(to.host, to.port) {
+	intercepted, err := s.opens(to)
+	switch {
+	case err != nil || intercepted:
+	case s.Settings().Egress.IsOpaque(to.host, to.port):
 		s.tunnelOpaque(w, to)
 		return
+	default:
+		err = s.gate.Preview(s.ctx, to.connection(to.addresses[0]))
 	}
-	if err := s.gate.Preview(s.ctx, to.connection(to.addresses[0], "")); err != nil {
+	if err != nil {
 		s.reply(w, to, err)
 		return
 	}
@@ -42,10 +48,19 @@ func (s *session) tunnel(w http.ResponseWriter, to destination) {
 	case err != nil:
 		// The program opened a tunnel, and did not need it after all.
 	case first[0] == recordHandshake:
-		s.tunnelTLS(conn, reader, to)
+		s.tunnelTLS(conn, reader, to, intercepted)
 	default:
 		s.tunnelHTTP(conn, reader, to)
 	}
+}
+
+// opens reports whether a host's TLS is to be opened. One that got its secret or its rule after the
+// container started is not among its authority's names, and policy denies it a blind tunnel.
+func (s *session) opens(to destination) (bool, error) {
+	if !slices.Contains(s.container.Opened, to.admitted) {
+		return false, nil
+	}
+	return s.gate.MustOpen(s.ctx, to.admitted)
 }
 
 // open takes a connection from the server, and tells the program that its tunnel is open.
@@ -67,20 +82,24 @@ func errUnreadable(to destination) error {
 		"the tunnel to %s began with neither a TLS ClientHello nor an HTTP request; for other protocols the operator lists it in egress.opaque", to)
 }
 
-func (s *session) tunnelTLS(conn net.Conn, reader io.Reader, to destination) {
+func (s *session) tunnelTLS(conn net.Conn, reader io.Reader, to destination, intercepted bool) {
 	clientHello, name, err := readClientHello(reader)
 	_ = conn.SetReadDeadline(time.Time{}) // a broken connection fails the next read too
 	_, notAddress := netip.ParseAddr(to.host)
+	reader, to.serverName = io.MultiReader(bytes.NewReader(clientHello), reader), name
 	var began bool
 	switch {
 	case err != nil:
 		err = errUnreadable(to)
 	case name == "" && notAddress != nil:
 		err = problem.New(http.StatusForbidden, "egress_server_name_missing", "the TLS ClientHello to %s names no server, so any site at its address could answer", to)
+	case intercepted:
+		err = s.intercept(conn, reader, to)
 	default:
-		err = s.connect(to, name, func(ctx context.Context, upstream net.Conn) error {
+		err = s.connect(to, func(ctx context.Context, upstream net.Conn, m *meter) error {
 			began = true
-			return splice(ctx, conn, io.MultiReader(bytes.NewReader(clientHello), reader), upstream)
+			splice(ctx, conn, m.sending(reader), upstream, m.receiving(upstream))
+			return nil
 		})
 	}
 	if err == nil {
@@ -116,13 +135,14 @@ func (s *session) tunnelHTTP(conn net.Conn, reader io.Reader, to destination) {
 // tunnelOpaque reads nothing of what it carries, so the server may send first.
 func (s *session) tunnelOpaque(w http.ResponseWriter, to destination) {
 	var began bool
-	err := s.connect(to, "", func(ctx context.Context, upstream net.Conn) error {
+	err := s.connect(to, func(ctx context.Context, upstream net.Conn, m *meter) error {
 		began = true
 		conn, reader, err := open(w)
 		if err != nil {
 			return context.Canceled
 		}
-		return splice(ctx, conn, reader, upstream)
+		splice(ctx, conn, m.sending(reader), upstream, m.receiving(upstream))
+		return nil
 	})
 	switch {
 	case err != nil && began:
@@ -133,7 +153,7 @@ func (s *session) tunnelOpaque(w http.ResponseWriter, to destination) {
 }
 
 // splice copies both ways until both have ended, and closes the connections. A reset is an end like any other.
-func splice(ctx context.Context, conn net.Conn, fromProgram io.Reader, upstream net.Conn) error {
+func splice(ctx context.Context, conn net.Conn, fromProgram io.Reader, upstream io.WriteCloser, fromHost io.Reader) {
 	closeBoth := func() { _, _ = conn.Close(), upstream.Close() }
 	defer closeBoth()
 	defer context.AfterFunc(ctx, closeBoth)()
@@ -144,9 +164,8 @@ func splice(ctx context.Context, conn net.Conn, fromProgram io.Reader, upstream 
 		_, _ = io.Copy(upstream, fromProgram)
 		_ = closeWrite(upstream)
 	}()
-	if _, err := io.Copy(conn, upstream); err != nil || closeWrite(conn) != nil {
+	if _, err := io.Copy(conn, fromHost); err != nil || closeWrite(conn) != nil {
 		closeBoth()
 	}
 	<-sent
-	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"crypto/sha1"
 	"encoding/base64"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 )
@@ -34,14 +33,20 @@ func acceptsWebSocket(response *http.Response) bool {
 }
 
 // carryWebSocket passes on the server's acceptance, and then all that either side sends.
-func carryWebSocket(ctx context.Context, w http.ResponseWriter, response *http.Response, upstream net.Conn) error {
-	conn, buffered, err := http.NewResponseController(w).Hijack()
+// A server's frames are not masked, and were asked not to be compressed, so they are scrubbed like any stream.
+func (x *exchange) carryWebSocket(ctx context.Context, response *http.Response) error {
+	conn, buffered, err := x.control.Hijack()
 	if err != nil {
 		return err
 	}
+	x.responded = true
+	x.cleanHeader(response.Header)
 	head := bytes.NewBufferString("HTTP/1.1 101 Switching Protocols\r\n")
 	_ = response.Header.Write(head) // a buffer takes all
 	head.WriteString("\r\n")
 	// The body starts with the frames that were read along with the header.
-	return splice(ctx, conn, buffered.Reader, &inbound{Conn: upstream, reader: io.MultiReader(head, response.Body)})
+	frames := x.scrubbed.scrub(x.meter.receiving(response.Body), true, nil)
+	upstream, _ := response.Body.(io.WriteCloser) // acceptsWebSocket has checked
+	splice(ctx, conn, x.meter.sending(buffered.Reader), upstream, io.MultiReader(head, frames))
+	return nil
 }

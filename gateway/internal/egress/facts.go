@@ -1,0 +1,79 @@
+package egress
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
+	"github.com/sallyport-dev/sallyport/policies"
+)
+
+// maxNames is how many different query names, and how many header names, a request may have.
+const maxNames = 256
+
+// describe works out what policy is to know of the request. It refuses one that the host might read in another way.
+func (x *exchange) describe() error {
+	r := x.request
+	raw := cmp.Or(r.URL.Opaque, r.URL.RawPath, r.URL.EscapedPath())
+	path, err := canonicalPath(raw, r.Method == http.MethodGet || r.Method == http.MethodHead)
+	if err != nil {
+		return problem.New(http.StatusBadRequest, "egress_path", "the path of a request to %s cannot be made canonical: %v", x.to, err)
+	}
+	x.facts = policies.HTTP{
+		Scheme: x.to.scheme(), Method: r.Method, Path: path, Query: queryNames(r.URL.RawQuery),
+		SizeBytes: r.ContentLength, Streamed: r.ContentLength < 0, WebSocket: asksForWebSocket(r),
+	}
+	for name := range r.Header {
+		x.facts.Headers = append(x.facts.Headers, strings.ToLower(name))
+	}
+	x.facts.Headers = sortedSet(x.facts.Headers)
+	if len(x.facts.Query) > maxNames || len(x.facts.Headers) > maxNames {
+		return problem.New(http.StatusBadRequest, "egress_malformed", "a request may have at most %d query names and as many header names", maxNames)
+	}
+	x.findCredentials()
+	ruled := x.to.opened
+	if !ruled {
+		if ruled, err = x.gate.MustOpen(x.ctx, x.to.String()); err != nil {
+			return err
+		}
+	}
+	if ruled {
+		return refuseDisguise(x.facts, x.to)
+	}
+	return nil
+}
+
+// queryNames splits at semicolons too, as some servers do.
+func queryNames(query string) (names []string) {
+	for pair := range strings.FieldsFuncSeq(query, func(c rune) bool { return c == '&' || c == ';' }) {
+		name, _, _ := strings.Cut(pair, "=")
+		names = append(names, strings.ToValidUTF8(unescape(strings.ReplaceAll(name, "+", " ")), "\uFFFD"))
+	}
+	return sortedSet(names)
+}
+
+// refuseDisguise refuses a request that would do something other than its method and path say, or would have the host repeat it.
+func refuseDisguise(facts policies.HTTP, to destination) error {
+	if method := strings.ToUpper(facts.Method); method == http.MethodConnect || method == http.MethodTrace || method == "TRACK" {
+		return problem.New(http.StatusForbidden, "egress_method", "the gateway does not send %s to %s, which has a secret or a request rule", method, to)
+	}
+	overrides := []string{"x-http-method-override", "x-http-method", "x-method-override", "x-original-method", "x-original-url", "x-original-uri", "x-rewrite-url"}
+	for _, name := range facts.Headers {
+		if slices.Contains(overrides, plainName(name)) {
+			return errOverride("header", name)
+		}
+	}
+	for _, name := range facts.Query {
+		// PHP reads a dot in a name as an underscore.
+		if plain := plainName(strings.ReplaceAll(name, ".", "_")); plain == "-method" || plain == "$httpmethod" || slices.Contains(overrides, plain) {
+			return errOverride("query parameter", name)
+		}
+	}
+	return nil
+}
+
+func errOverride(kind, name string) error {
+	return problem.New(http.StatusForbidden, "egress_override", "the %s %s could replace the method or the path that policy sees; send the real ones", kind, name)
+}
