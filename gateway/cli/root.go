@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/egress"
 )
 
 // exit ends the program with a code. A nil err prints nothing.

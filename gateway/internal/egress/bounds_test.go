@@ -62,7 +62,7 @@ func TestUnnamedHostsDoNotUseUpAnAdmittedHostsLimit(t *testing.T) {
 }
 
 func TestConnectionsAreCounted(t *testing.T) {
-	r := newRig(t, mirror(t), func(r *rig) { r.proxy.Settings.Connections = 2 })
+	r := newRig(t, mirror(t), func(r *rig) { r.settings.Connections = 2 })
 	// Requests in one tunnel count one each.
 	p := r.tunnel("pkg.example.org:80")
 	var statuses []string
@@ -115,7 +115,7 @@ func TestBytesAreBoundedAcrossConnections(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, serveTCP(t, c.server), func(r *rig) { r.proxy.Settings.Sent, r.proxy.Settings.Received = most, most })
+			r := newRig(t, serveTCP(t, c.server), func(r *rig) { r.settings.Sent, r.settings.Received = most, most })
 			p := r.open()
 			go func() { _, _ = p.Write([]byte(c.sent)) }()
 			p.rest()
@@ -143,7 +143,7 @@ func TestAStalledConnectionEnds(t *testing.T) {
 		"one that never finishes its body": {silent, "PUT http://pkg.example.org/ HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\nx", "", ":80"},
 	} {
 		t.Run(name+" lies idle", func(t *testing.T) {
-			r := newRig(t, serveTCP(t, c.server), func(r *rig) { r.proxy.Settings.Idle = config.Duration(200 * time.Millisecond) })
+			r := newRig(t, serveTCP(t, c.server), func(r *rig) { r.settings.Idle = config.Duration(200 * time.Millisecond) })
 			r.open().send(c.sent)
 			r.expect([]string{"allow " + public + c.name, "failed egress_idle"}, public+c.port)
 		})

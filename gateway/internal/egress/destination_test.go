@@ -75,7 +75,7 @@ func TestEachAddressThatIsTriedHasItsOwnDecision(t *testing.T) {
 }
 
 func TestAConfiguredAddressIsStillChecked(t *testing.T) {
-	r := newRig(t, "", func(r *rig) { r.proxy.Settings.Hosts = map[string]string{"PKG.example.org.": "10.0.0.5"} })
+	r := newRig(t, "", func(r *rig) { r.settings.Hosts = map[string]string{"PKG.example.org.": "10.0.0.5"} })
 	r.open().ask(connect("pkg.example.org:443"))
 	r.expect([]string{"deny egress.public_address"})
 	same(t, "look-ups", nil, r.lookups)

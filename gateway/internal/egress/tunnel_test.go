@@ -112,7 +112,7 @@ func TestASilentTunnelIsClosed(t *testing.T) {
 
 func TestAnOpaqueServerMaySendFirst(t *testing.T) {
 	server := serveTCP(t, func(conn net.Conn) { _, _ = io.WriteString(conn, "banner\n"); echo(conn) })
-	r := newRig(t, server, func(r *rig) { r.proxy.Settings.Opaque = []string{"PKG.example.org:22"} })
+	r := newRig(t, server, func(r *rig) { r.settings.Opaque = []string{"PKG.example.org:22"} })
 	p := r.tunnel("pkg.example.org:22")
 	banner, err := p.reader.ReadString('\n')
 	must(t, err)

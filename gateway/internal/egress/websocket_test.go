@@ -91,8 +91,8 @@ func TestAWebSocketIsHeldToTheContainersLimits(t *testing.T) {
 		serve  func(net.Conn)
 		change func(*rig)
 	}{
-		"egress_byte_limit": {endless, func(r *rig) { r.proxy.Settings.Received = 100_000 }},
-		"egress_idle":       {echo, func(r *rig) { r.proxy.Settings.Idle = config.Duration(time.Second) }},
+		"egress_byte_limit": {endless, func(r *rig) { r.settings.Received = 100_000 }},
+		"egress_idle":       {echo, func(r *rig) { r.settings.Idle = config.Duration(time.Second) }},
 	} {
 		t.Run(code, func(t *testing.T) {
 			r := newRig(t, upgrading(t, acceptance, c.serve), c.change)
