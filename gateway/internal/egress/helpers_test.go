@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -22,6 +23,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/authority"
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
 	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
@@ -72,10 +74,23 @@ type rig struct {
 	stop     func()
 	life     context.Context
 
+	settings config.Egress
+	secrets  map[string]config.Secret
+	// opened has the pairs whose TLS is opened, and authority their certificates.
+	opened       []string
+	authority    *authority.Authority
+	placeholders map[string]string
+	// permissive stands for a policy whose rules only warn.
+	permissive bool
+	spend      func(n int) (int, error)
+
 	mu                      sync.Mutex
 	now                     time.Time
 	lookups, dials, records []string
 	traffic                 []admission.Traffic
+	requests                []policies.HTTP
+	// failures has the whole text of each error that the gate was given, with its causes.
+	failures []string
 }
 
 // newRig starts a proxy, after calling change, which may be nil.
@@ -86,17 +101,20 @@ func newRig(t testing.TB, server string, change func(*rig)) *rig {
 		t: t, policy: shared.policy, server: server, addresses: []string{public}, now: time.Unix(1_800_000_000, 0),
 		admitted: []string{"pkg.example.org:443", "pkg.example.org:80", "pkg.example.org:22", public + ":443"},
 	}
-	r.proxy = &Proxy{Settings: config.Default().Egress, Resolve: r.resolve, Dial: r.dial, Now: r.clock}
+	r.settings, r.spend = config.Default().Egress, func(n int) (int, error) { return n, nil }
+	r.proxy = &Proxy{Resolve: r.resolve, Dial: r.dial, Now: r.clock, Path: filepath.Clean}
 	if change != nil {
 		change(r)
 	}
+	live := (&config.Config{Egress: r.settings, Secrets: r.secrets}).Live("")
+	r.proxy.Settings = func() *config.Live { return live }
 	var err error
 	r.listener, err = net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	life, end := context.WithCancel(context.Background())
 	r.life = life
 	var served sync.WaitGroup
-	served.Go(func() { r.proxy.Serve(r, r.admitted, r.listener) })
+	served.Go(func() { r.proxy.Serve(r, r.listener) })
 	r.stop = func() { end(); _ = r.listener.Close(); served.Wait() }
 	t.Cleanup(r.stop)
 	return r
@@ -131,14 +149,35 @@ func (r *rig) dial(_ context.Context, address netip.AddrPort) (net.Conn, error) 
 	return net.Dial("tcp", r.server)
 }
 
+func (r *rig) Container() Container {
+	return Container{Egress: r.admitted, Opened: r.opened, Placeholders: r.placeholders}
+}
+
+func (r *rig) MustOpen(_ context.Context, destination string) (bool, error) {
+	return slices.Contains(r.opened, destination), nil
+}
+
+func (r *rig) Leaf(host string) (*tls.Certificate, error) { return r.authority.Leaf(host) }
+
 func (r *rig) Preview(ctx context.Context, connection policies.Connection) error {
+	return r.decide(ctx, connection, nil)
+}
+
+func (r *rig) decide(ctx context.Context, connection policies.Connection, sent *policies.HTTP) error {
+	if r.permissive {
+		return nil
+	}
+	var secrets []policies.HostSecret
+	for _, name := range r.proxy.Settings().SecretsFor(destination{host: connection.Host, port: connection.Port}.String()) {
+		secrets = append(secrets, policies.HostSecret{Name: name, OwnCredentials: r.secrets[name].OwnCredentials})
+	}
 	verdict, err := r.policy.Evaluate(context.WithoutCancel(ctx), &policies.Input{
 		Version: policies.InputVersion, Action: policies.ActionConnect, Door: admission.DoorInternal, Time: "2027-01-15T12:00:00Z",
 		Principal:  policies.Principal{Name: "coder", Role: "agent"},
-		Request:    policies.Request{Program: runner.Program{Egress: r.admitted}},
+		Request:    policies.Request{Program: runner.Program{Egress: r.admitted, Secrets: slices.Sorted(maps.Keys(r.placeholders))}},
 		Image:      policies.Image{Verified: true, Manifest: "sha256:9f", Config: "sha256:c0", Repository: "r", Signers: []policies.Signer{{Key: "k"}}},
 		Host:       policies.Host{UserNamespace: runner.UserNamespaceHost, StateDir: "/state", Isolation: "container", Tiers: []string{"container"}},
-		Connection: &connection,
+		Connection: &connection, HTTP: sent, HostSecrets: secrets,
 	})
 	if err != nil || verdict.Allow {
 		return err
@@ -148,7 +187,18 @@ func (r *rig) Preview(ctx context.Context, connection policies.Connection) error
 }
 
 func (r *rig) Connect(ctx context.Context, connection policies.Connection, relay Relay) error {
-	if err := r.Preview(ctx, connection); err != nil {
+	return r.connect(ctx, connection, nil, relay)
+}
+
+func (r *rig) Request(ctx context.Context, connection policies.Connection, sent policies.HTTP, relay Relay) error {
+	r.mu.Lock()
+	r.requests = append(r.requests, sent)
+	r.mu.Unlock()
+	return r.connect(ctx, connection, &sent, relay)
+}
+
+func (r *rig) connect(ctx context.Context, connection policies.Connection, sent *policies.HTTP, relay Relay) error {
+	if err := r.decide(ctx, connection, sent); err != nil {
 		return err
 	}
 	r.note(&r.records, "allow %s %s", connection.Address, connection.ServerName)
@@ -157,6 +207,7 @@ func (r *rig) Connect(ctx context.Context, connection policies.Connection, relay
 	r.traffic = append(r.traffic, traffic)
 	r.mu.Unlock()
 	if err != nil {
+		r.note(&r.failures, "%v: %v", err, errors.Unwrap(err))
 		r.note(&r.records, "failed %s", problem.From(err).Code)
 		return problem.From(err).Under(decision.Decision{Verdict: policies.Verdict{Allow: true}})
 	}
@@ -164,23 +215,28 @@ func (r *rig) Connect(ctx context.Context, connection policies.Connection, relay
 	return nil
 }
 
-func (*rig) Spend(n int) (int, error) { return n, nil }
+func (r *rig) Spend(n int) (int, error) { return r.spend(n) }
 
 func (r *rig) Refuse(_ context.Context, refusal *problem.Error) {
 	r.note(&r.records, "refuse %s", refusal.Code)
 }
 
-// expect waits for that many records, ends the container, and compares the records and the dials.
-func (r *rig) expect(records []string, dials ...string) {
-	r.t.Helper()
+// await waits for that many records.
+func (r *rig) await(records int) {
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		r.mu.Lock()
-		enough := len(r.records) >= len(records)
+		enough := len(r.records) >= records
 		r.mu.Unlock()
 		if enough {
 			break
 		}
 	}
+}
+
+// expect waits for that many records, ends the container, and compares the records and the dials.
+func (r *rig) expect(records []string, dials ...string) {
+	r.t.Helper()
+	r.await(len(records))
 	r.stop()
 	same(r.t, "records", records, r.records)
 	same(r.t, "dials", dials, r.dials)

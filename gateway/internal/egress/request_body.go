@@ -50,7 +50,7 @@ func (b *programBody) stop(control *http.ResponseController) {
 }
 
 // attachBody gives the outgoing request its body, which is counted, and which ends before any placeholder.
-// A small one is read first, so that nothing at all is sent if it has one.
+// A small one is read first, so that nothing at all is sent if it has one, and so that it can be sent again if a kept connection has closed.
 func (x *exchange) attachBody(out *http.Request) error {
 	if out.ContentLength == 0 {
 		return nil
@@ -60,7 +60,8 @@ func (x *exchange) attachBody(out *http.Request) error {
 		refusal := problem.New(http.StatusForbidden, "secret_misplaced", "the request's body has the placeholder of the secret %q, which may go only in the secret's headers", p.secret)
 		body = matchers{p.matcher}.scrub(body, out.ContentLength < 0, refusal)
 	}
-	if out.ContentLength < 0 || out.ContentLength > smallBody || out.Header.Get("Expect") != "" {
+	small := out.ContentLength > 0 && out.ContentLength <= smallBody && out.Header.Get("Expect") == ""
+	if !small || !x.to.opened && len(x.placeholders) == 0 {
 		out.Body = io.NopCloser(x.meter.sending(body))
 		return nil
 	}
