@@ -34,7 +34,7 @@ type destination struct {
 func (d destination) String() string { return net.JoinHostPort(d.host, strconv.Itoa(d.port)) }
 
 func (d destination) connection(address netip.Addr) policies.Connection {
-	return policies.Connection{Host: d.host, Port: d.port, Address: address.String(), ServerName: d.serverName}
+	return policies.Connection{Host: d.host, Port: d.port, Address: address.String(), ServerName: d.serverName, Opened: d.opened}
 }
 
 func (d destination) scheme() string {

@@ -85,6 +85,9 @@ func (x *exchange) relay(ctx context.Context, admitted policies.Connection) (adm
 }
 
 func (x *exchange) send(ctx context.Context, admitted policies.Connection) (err error) {
+	if err := x.refuseDisguise(); err != nil {
+		return err
+	}
 	values, err := x.readValues()
 	way := route{admitted: admitted, settings: x.settings.Egress, webSocket: x.facts.WebSocket}
 	if err == nil && x.to.opened {

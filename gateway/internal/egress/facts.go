@@ -13,7 +13,7 @@ import (
 // maxNames is how many different query names, and how many header names, a request may have.
 const maxNames = 256
 
-// describe works out what policy is to know of the request. It refuses one that the host might read in another way.
+// describe works out what policy is to know of the request.
 func (x *exchange) describe() error {
 	r := x.request
 	raw := cmp.Or(r.URL.Opaque, r.URL.RawPath, r.URL.EscapedPath())
@@ -33,15 +33,6 @@ func (x *exchange) describe() error {
 		return problem.New(http.StatusBadRequest, "egress_malformed", "a request may have at most %d query names and as many header names", maxNames)
 	}
 	x.findCredentials()
-	ruled := x.to.opened
-	if !ruled {
-		if ruled, err = x.gate.MustOpen(x.ctx, x.to.String()); err != nil {
-			return err
-		}
-	}
-	if ruled {
-		return refuseDisguise(x.facts, x.to)
-	}
 	return nil
 }
 
@@ -55,7 +46,14 @@ func queryNames(query string) (names []string) {
 }
 
 // refuseDisguise refuses a request that would do something other than its method and path say, or would have the host repeat it.
-func refuseDisguise(facts policies.HTTP, to destination) error {
+// That holds wherever there is a secret or a request rule, so that a site's own rules need not think of it.
+func (x *exchange) refuseDisguise() error {
+	facts, to := x.facts, x.to
+	if !to.opened {
+		if ruled, err := x.gate.MustOpen(x.ctx, to.String()); err != nil || !ruled {
+			return err
+		}
+	}
 	if method := strings.ToUpper(facts.Method); method == http.MethodConnect || method == http.MethodTrace || method == "TRACK" {
 		return problem.New(http.StatusForbidden, "egress_method", "the gateway does not send %s to %s, which has a secret or a request rule", method, to)
 	}

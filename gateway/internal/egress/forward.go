@@ -2,6 +2,7 @@ package egress
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"net/netip"
 
@@ -37,6 +38,12 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request, to destination
 func (x *exchange) decideAndSend() error {
 	result := make(chan error, 2)
 	x.work.Go(func() {
+		// No server stands between a panic here and the whole gateway.
+		defer func() {
+			if cause := recover(); cause != nil {
+				result <- fmt.Errorf("deciding a request: %v", cause)
+			}
+		}()
 		result <- untilReached(x.pool.inOrder(x.to), func(address netip.Addr) error {
 			return x.gate.Request(x.ctx, x.to.connection(address), x.facts, func(ctx context.Context, admitted policies.Connection) (admission.Traffic, error) {
 				traffic, err := x.relay(ctx, admitted)

@@ -24,6 +24,7 @@ const uploadWindow = 128 << 10
 func (s *session) intercept(conn net.Conn, reader io.Reader, to destination) error {
 	if to.serverName != "" && !strings.EqualFold(to.serverName, to.host) {
 		// Policy records the denial. No mode of its rule makes the two names agree.
+		to.opened = true
 		return cmp.Or(s.gate.Preview(s.ctx, to.connection(to.addresses[0])),
 			error(problem.New(http.StatusForbidden, "egress_server_name", "the TLS server name differs from %s", to)))
 	}

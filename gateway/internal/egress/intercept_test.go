@@ -55,7 +55,7 @@ func TestPolicySeesWhatIsSent(t *testing.T) {
 
 func TestARequestRuleCannotBePassed(t *testing.T) {
 	r := newOpenedRig(t, nil)
-	const denied, badPath, override = "403 Forbidden (sallyport: " + ruleRequest + ")", "400 Bad Request (sallyport: egress_path)", "403 Forbidden (sallyport: egress_override)"
+	const denied, badPath = "403 Forbidden (sallyport: " + ruleRequest + ")", "400 Bad Request (sallyport: egress_path)"
 	for sent, want := range map[string]string{
 		head("POST /simple/a", mirrorHost):                                  denied,
 		head("GET /admin", mirrorHost):                                      denied,
@@ -68,11 +68,9 @@ func TestARequestRuleCannotBePassed(t *testing.T) {
 		head(`GET /simple/..\admin`, mirrorHost):                            badPath,
 		head("GET /simple/%252e%252e/admin", mirrorHost):                    badPath,
 		head("OPTIONS *", mirrorHost):                                       badPath,
-		head("GET /simple/a", mirrorHost, "X-HTTP-Method-Override: DELETE"): override,
-		head("GET /simple/a", mirrorHost, "X_Original_URL: /admin"):         override,
-		head("GET /simple/a?%5Fmethod=DELETE", mirrorHost):                  override,
-		head("trace /simple/a", mirrorHost):                                 "403 Forbidden (sallyport: egress_method)",
-		head("CONNECT "+mirrorHost+":443", mirrorHost):                      "403 Forbidden (sallyport: egress_method)",
+		head("GET /simple/a", mirrorHost, "X-HTTP-Method-Override: DELETE"): denied,
+		head("GET /simple/a", mirrorHost, "X_Original_URL: /admin"):         denied,
+		head("GET /simple/a?%5Fmethod=DELETE", mirrorHost):                  denied,
 	} {
 		same(t, sent, want, r.rawStatus(mirrorHost, sent))
 	}
@@ -80,6 +78,20 @@ func TestARequestRuleCannotBePassed(t *testing.T) {
 	same(t, "over plain HTTP", denied, status)
 	same(t, "requests", nil, r.reached())
 	same(t, "a scoped name", "200 OK", r.rawStatus(mirrorHost, head("GET /simple/@scope%2fname", mirrorHost)))
+}
+
+func TestNoPolicyLetsARequestBeDisguisedOrTraced(t *testing.T) {
+	r := newOpenedRig(t, nil, permissive)
+	for sent, code := range map[string]string{
+		head("POST /", forgeHost, "X-HTTP-Method-Override: DELETE"): "egress_override",
+		head("GET /", forgeHost, "X_Rewrite_URL: /admin"):           "egress_override",
+		head("POST /?.method=DELETE", forgeHost):                    "egress_override",
+		head("trace /", forgeHost, bearer):                          "egress_method",
+		head("CONNECT "+forgeHost+":443", forgeHost):                "egress_method",
+	} {
+		same(t, sent, "403 Forbidden (sallyport: "+code+")", r.rawStatus(forgeHost, sent))
+	}
+	same(t, "dials", nil, r.dials)
 }
 
 func TestDeniedRequestsDoNotPauseTheirHost(t *testing.T) {
