@@ -60,7 +60,8 @@ type credential struct {
 }
 
 func parseCredential(value string) credential {
-	if scheme, rest, _ := strings.Cut(value, " "); strings.EqualFold(scheme, "Basic") {
+	// A bare placeholder, for a value that is base64 already, would decode too.
+	if scheme, rest, _ := strings.Cut(value, " "); strings.EqualFold(scheme, "Basic") && !strings.Contains(rest, admission.PlaceholderMark) {
 		if pair, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimSpace(rest), "=")); err == nil {
 			return credential{string(pair), true}
 		}

@@ -145,7 +145,7 @@ func (x *exchange) rewrite(out *http.Request, poolKey string) {
 	in := x.request.URL
 	out.URL = &url.URL{Scheme: x.to.scheme(), Host: poolKey, Opaque: x.facts.Path, RawQuery: in.RawQuery, ForceQuery: in.ForceQuery}
 	out.Host, out.Close, out.Trailer = x.to.hostHeader(), !x.to.opened, nil
-	if !x.facts.WebSocket {
+	if !x.facts.WebSocket || !asksForWebSocket(out) {
 		// After another upgrade, such as to h2c, the connection could name any host.
 		out.Header.Del("Upgrade")
 		out.Header.Del("Connection")

@@ -167,6 +167,10 @@ func (r *rig) decide(ctx context.Context, connection policies.Connection, sent *
 	if r.permissive {
 		return nil
 	}
+	var named []policies.NamedSecret
+	for name := range r.placeholders {
+		named = append(named, policies.NamedSecret{Name: name, Declared: true})
+	}
 	var secrets []policies.HostSecret
 	for _, name := range r.proxy.Settings().SecretsFor(destination{host: connection.Host, port: connection.Port}.String()) {
 		secrets = append(secrets, policies.HostSecret{Name: name, OwnCredentials: r.secrets[name].OwnCredentials})
@@ -174,7 +178,7 @@ func (r *rig) decide(ctx context.Context, connection policies.Connection, sent *
 	verdict, err := r.policy.Evaluate(context.WithoutCancel(ctx), &policies.Input{
 		Version: policies.InputVersion, Action: policies.ActionConnect, Door: admission.DoorInternal, Time: "2027-01-15T12:00:00Z",
 		Principal:  policies.Principal{Name: "coder", Role: "agent"},
-		Request:    policies.Request{Program: runner.Program{Egress: r.admitted, Secrets: slices.Sorted(maps.Keys(r.placeholders))}},
+		Request:    policies.Request{Program: runner.Program{Egress: r.admitted, Secrets: slices.Sorted(maps.Keys(r.placeholders))}, Secrets: named},
 		Image:      policies.Image{Verified: true, Manifest: "sha256:9f", Config: "sha256:c0", Repository: "r", Signers: []policies.Signer{{Key: "k"}}},
 		Host:       policies.Host{UserNamespace: runner.UserNamespaceHost, StateDir: "/state", Isolation: "container", Tiers: []string{"container"}},
 		Connection: &connection, HTTP: sent, HostSecrets: secrets,

@@ -57,20 +57,17 @@ func TestARequestRuleCannotBePassed(t *testing.T) {
 	r := newOpenedRig(t, nil)
 	const denied, badPath = "403 Forbidden (sallyport: " + ruleRequest + ")", "400 Bad Request (sallyport: egress_path)"
 	for sent, want := range map[string]string{
-		head("POST /simple/a", mirrorHost):                                  denied,
-		head("GET /admin", mirrorHost):                                      denied,
-		head("GET /simple/../admin", mirrorHost):                            denied,
-		head("GET /simple//../admin", mirrorHost):                           denied,
-		head("GET /simple%2Fa", mirrorHost):                                 denied,
-		head("GET /simple/%2e%2e/admin", mirrorHost):                        badPath,
-		head("GET /simple/..%2fadmin", mirrorHost):                          badPath,
-		head("GET /simple/..;/admin", mirrorHost):                           badPath,
-		head(`GET /simple/..\admin`, mirrorHost):                            badPath,
-		head("GET /simple/%252e%252e/admin", mirrorHost):                    badPath,
-		head("OPTIONS *", mirrorHost):                                       badPath,
-		head("GET /simple/a", mirrorHost, "X-HTTP-Method-Override: DELETE"): denied,
-		head("GET /simple/a", mirrorHost, "X_Original_URL: /admin"):         denied,
-		head("GET /simple/a?%5Fmethod=DELETE", mirrorHost):                  denied,
+		head("POST /simple/a", mirrorHost):               denied,
+		head("GET /admin", mirrorHost):                   denied,
+		head("GET /simple/../admin", mirrorHost):         denied,
+		head("GET /simple//../admin", mirrorHost):        denied,
+		head("GET /simple%2Fa", mirrorHost):              denied,
+		head("GET /simple/%2e%2e/admin", mirrorHost):     badPath,
+		head("GET /simple/..%2fadmin", mirrorHost):       badPath,
+		head("GET /simple/..;/admin", mirrorHost):        badPath,
+		head(`GET /simple/..\admin`, mirrorHost):         badPath,
+		head("GET /simple/%252e%252e/admin", mirrorHost): badPath,
+		head("OPTIONS *", mirrorHost):                    badPath,
 	} {
 		same(t, sent, want, r.rawStatus(mirrorHost, sent))
 	}
@@ -86,6 +83,7 @@ func TestNoPolicyLetsARequestBeDisguisedOrTraced(t *testing.T) {
 		head("POST /", forgeHost, "X-HTTP-Method-Override: DELETE"): "egress_override",
 		head("GET /", forgeHost, "X_Rewrite_URL: /admin"):           "egress_override",
 		head("POST /?.method=DELETE", forgeHost):                    "egress_override",
+		head("GET /?%5Fmethod=DELETE", forgeHost):                   "egress_override",
 		head("trace /", forgeHost, bearer):                          "egress_method",
 		head("CONNECT "+forgeHost+":443", forgeHost):                "egress_method",
 	} {
