@@ -41,7 +41,7 @@ func TestImportsRunOneWay(t *testing.T) {
 		`admission`,
 		`approvals|state|wire|replica|request|connlimit|log/(access|replay|export|forward|predicate|sent)`,
 		`auth|config|webhook|problem|metrics|diskstore|portforward`,
-		`decision`,
+		`decision|remotebundle`,
 		`policies(/.*)?`,
 		`signing|runner(/.*)?|log/(ledger|store)`,
 		`gateway/(client|audit)`,

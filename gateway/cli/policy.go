@@ -17,7 +17,7 @@ import (
 func (a *app) policyCommand() *cobra.Command {
 	return group("policy", "Write, test, replay and bundle policy; none of this needs Docker",
 		a.policyInitCommand(), a.policyCheckCommand(), a.policyTestCommand(),
-		a.policyEvalCommand(), a.policyReplayCommand(), a.policyBundleCommand(),
+		a.policyEvalCommand(), a.policyReplayCommand(), a.policyBundleCommand(), a.policyPushCommand(),
 	)
 }
 

@@ -84,6 +84,11 @@ func LoadBundle(file string, publicKeyPEM []byte) (*policies.Revision, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the policy bundle: %w", err)
 	}
+	return CompileBundle(file, archive, publicKeyPEM)
+}
+
+// CompileBundle is [LoadBundle] for an archive that has been read. file names it in errors.
+func CompileBundle(file string, archive, publicKeyPEM []byte) (*policies.Revision, error) {
 	b, err := verifyBundle(archive, publicKeyPEM)
 	if err != nil {
 		return nil, fmt.Errorf("policy bundle %s: %w", file, err)

@@ -80,15 +80,6 @@ type Cache struct {
 	Env    map[string]string `yaml:"env"`
 }
 
-// Policy says where policy comes from, if not from the policies folder.
-type Policy struct {
-	// Shadow is a candidate folder that is evaluated beside the real policy.
-	Shadow string `yaml:"shadow"`
-	// Bundle is a signed bundle that is then the only source, and BundleKey its public key.
-	Bundle    string `yaml:"bundle"`
-	BundleKey string `yaml:"bundle_key"`
-}
-
 // Default returns the configuration of an empty file.
 func Default() Config {
 	return Config{
@@ -103,7 +94,7 @@ func Default() Config {
 			"shell":      {Command: []string{"sh"}, File: "main.sh"},
 			"javascript": {Command: []string{"node"}, File: "main.js"},
 		},
-		Policy:    Policy{BundleKey: "keys/bundle.pub"},
+		Policy:    Policy{BundleKey: "keys/bundle.pub", BundlePoll: Duration(30 * time.Second)},
 		Egress:    Egress{Concurrent: maxConcurrent, Connections: 5000, Sent: 256 << 20, Received: 4 << 30, Idle: Duration(5 * time.Minute)},
 		Approvals: Approvals{TTL: Duration(time.Hour)},
 		Replica:   Replica{Address: "127.0.0.1:0", Lease: Duration(15 * time.Second)},

@@ -55,7 +55,7 @@ func findOrAddKey(mapping *yaml.Node, key string) *yaml.Node {
 }
 
 // Recordable returns the settings under their YAML names, for the log. A secret
-// belongs in a file that the configuration names; only the caches' variables and the database's credentials are left out.
+// belongs in a file that the configuration names; only the caches' variables, the query of a bundle's URL and the database's credentials are left out.
 func (c Config) Recordable() (map[string]any, error) {
 	caches := make(map[string]Cache, len(c.Caches))
 	for name, cache := range c.Caches {
@@ -63,6 +63,7 @@ func (c Config) Recordable() (map[string]any, error) {
 		caches[name] = cache
 	}
 	c.Caches, c.Database = caches, c.Database.redacted()
+	c.Policy = c.Policy.redacted()
 	text, err := yaml.Marshal(c)
 	if err != nil {
 		return nil, err

@@ -22,6 +22,9 @@ const (
 func (c *Core) StartHousekeeping() {
 	c.exportGauges()
 	c.Every(reloadInterval, c.reload)
+	if remote := c.policy.remote; remote != nil {
+		c.Go(remote.run)
+	}
 	c.Every(reloadInterval, c.Trust.poll)
 	c.Every(sandboxes.ReapInterval, c.Service.ReapStopped)
 	c.Every(factsInterval, c.BackendState.Refresh)

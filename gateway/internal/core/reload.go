@@ -13,9 +13,10 @@ const reloadInterval = 250 * time.Millisecond
 
 // The actions of the records that the gateway makes of what it loads.
 const (
-	actionActivate = "activate"
-	actionShadow   = "shadow"
-	actionReject   = "reject"
+	actionActivate  = "activate"
+	actionShadow    = "shadow"
+	actionShadowOff = "shadow_off"
+	actionReject    = "reject"
 )
 
 // activation records what was loaded, and then puts it into effect.

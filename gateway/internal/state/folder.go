@@ -22,8 +22,6 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
-	"github.com/sallyport-dev/sallyport/policies"
-	"github.com/sallyport-dev/sallyport/policies/site"
 )
 
 // What a state folder holds.
@@ -187,14 +185,4 @@ func (f *Folder) KeyPair() (tls.Certificate, error) {
 		return tls.Certificate{}, fmt.Errorf("%s with %s: %w", certFile, keyFile, err)
 	}
 	return pair, nil
-}
-
-// LoadSignedBundle loads the configured bundle, and returns the key that verified it.
-func (f *Folder) LoadSignedBundle() (*policies.Revision, []byte, error) {
-	key, err := textfile.Read(f.Path(f.Config.Policy.BundleKey))
-	if err != nil {
-		return nil, nil, fmt.Errorf("policy.bundle_key: %w", err)
-	}
-	revision, err := site.LoadBundle(f.Path(f.Config.Policy.Bundle), key)
-	return revision, key, err
 }
