@@ -1,6 +1,6 @@
 package sallyport.terms
 
-_labels := {concat("=", [key, value]) | some key, value in input.principal.labels}
+_labels contains concat("=", [key, value]) if some key, value in input.principal.labels
 
 # A label's budget is shared, and so is not among the terms of any one holder. Request rules combine in their own way.
 _labelled := [object.remove(data.config.labels[label], ["budget", "request_rules"]) | some label in _labels]

@@ -3,26 +3,32 @@ package sallyport.metered.budget.egress_bytes_test
 import data.sallyport.fixture
 import data.sallyport.metered.budget.egress_bytes as rule
 
-_found(request) := found if {
-	found := rule.deny with input as request with data.config.defaults.budget as {"egress_bytes": 10}
-}
+_budget := {"egress_bytes": 10}
 
-test_allows_while_some_is_left if _found(fixture.spending("connect", {"egress_bytes": 9})) == set()
+test_allows_while_some_is_left if {
+	found := rule.deny with input as fixture.spending("connect", {"egress_bytes": 9})
+		with data.config.defaults.budget as _budget
+	found == set()
+}
 
 test_denies_when_none_is_left[action] if {
 	some action in ["connect"]
-	found := _found(fixture.spending(action, {"egress_bytes": 10}))
+	found := rule.deny with input as fixture.spending(action, {"egress_bytes": 10})
+		with data.config.defaults.budget as _budget
 	start := "your budget is used up, with 10 of 10 bytes of egress spent"
 	fixture.messages(found) == {concat("; ", [start, "there is room again at 2027-01-16T00:00:00Z"])}
 }
 
 test_leaves_the_rest_alone[action] if {
 	some action in ["create", "put", "get", "forward", "snapshot", "pull", "warm", "run", "start", "exec"]
-	_found(fixture.spending(action, {"egress_bytes": 10})) == set()
+	found := rule.deny with input as fixture.spending(action, {"egress_bytes": 10})
+		with data.config.defaults.budget as _budget
+	found == set()
 }
 
 test_denies_unknown_spending if {
-	found := _found(fixture.changed({"action": "connect"}))
+	found := rule.deny with input as fixture.changed({"action": "connect"})
+		with data.config.defaults.budget as _budget
 	fixture.messages(found) == {"what was spent of your budget is unknown, so this rule cannot check it"}
 }
 
@@ -33,10 +39,14 @@ _naming_a_host(action) := object.union(
 
 test_denies_a_new_container_that_names_a_host[action] if {
 	some action in ["run", "create"]
-	fixture.brief(_found(_naming_a_host(action))) == {["/egress", []]}
+	found := rule.deny with input as _naming_a_host(action)
+		with data.config.defaults.budget as _budget
+	fixture.brief(found) == {["/egress", []]}
 }
 
-test_allows_a_resume_and_an_exec if {
-	_found(object.union(_naming_a_host("create"), {"resume": {"id": "s"}})) == set()
-	_found(_naming_a_host("exec")) == set()
+test_allows_a_resume_and_an_exec[action] if {
+	some action, more in {"create": {"resume": {"id": "s"}}, "exec": {}}
+	found := rule.deny with input as object.union(_naming_a_host(action), more)
+		with data.config.defaults.budget as _budget
+	found == set()
 }
