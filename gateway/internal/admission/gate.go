@@ -178,8 +178,8 @@ func (g *Gate) Admit(ctx context.Context, who Caller, req Request) (decision.Dec
 	}
 	defer g.leave(account)
 	for range maxAttempts {
-		// A conflict means that another request opened or used the same approval first, and that nothing was recorded.
-		if recorded, grant, err := g.admitOnce(ctx, who, req, account); !errors.Is(err, ledger.ErrConflict) {
+		// Nothing is recorded if another request opened or used the same approval first, or took a budget's last run.
+		if recorded, grant, err := g.admitOnce(ctx, who, req, account); !errors.Is(err, ledger.ErrConflict) && !errors.Is(err, ledger.ErrNoRunsLeft) {
 			return recorded, grant, err
 		}
 	}
@@ -200,11 +200,6 @@ func (g *Gate) admitOnce(ctx context.Context, who Caller, req Request, account *
 	}
 	if err != nil || !e.executes() {
 		claim.release()
-		if errors.Is(err, ledger.ErrNoRunsLeft) {
-			// Nothing was recorded. Policy decides again, and now sees that the runs are spent.
-			claim.turn.Release()
-			return g.Admit(ctx, who, req)
-		}
 		return recorded, nil, err
 	}
 	return recorded, g.grant(e, recorded, claim), nil

@@ -11,9 +11,8 @@ test_allows_while_some_is_left if {
 	found == set()
 }
 
-test_denies_when_none_is_left[action] if {
-	some action in ["connect"]
-	found := rule.deny with input as fixture.spending(action, {"egress_bytes": 10})
+test_denies_when_none_is_left if {
+	found := rule.deny with input as fixture.spending("connect", {"egress_bytes": 10})
 		with data.config.defaults.budget as _budget
 	start := "your budget is used up, with 10 of 10 bytes of egress spent"
 	fixture.messages(found) == {concat("; ", [start, "there is room again at 2027-01-16T00:00:00Z"])}
