@@ -13,7 +13,7 @@ type HTTP struct {
 	// Method is as the program wrote it.
 	Method string `json:"method"`
 	// Path is canonical, and is what the host gets: it begins with "/", has no dot segment and no doubled slash,
-	// and has escapes, in upper case, only for bytes other than letters, digits and "-._~". "%2F" is not "/".
+	// and has escapes in upper case, but none for letters, digits and "-._~". "%2F" is not "/".
 	Path string `json:"path"`
 	// Query and Headers hold sorted names. Those of headers are in lower case.
 	Query   []string `json:"query"`
@@ -27,7 +27,7 @@ type HTTP struct {
 	Secrets []string `json:"secrets"`
 	// Misplaced names the secrets whose placeholders are where the proxy will not put a value.
 	Misplaced []string `json:"misplaced"`
-	// OwnCredentials names the headers, in lower case, that carry a credential other than a placeholder.
+	// OwnCredentials names the headers, in lower case, that carry a credential other than a placeholder, and such query parameters as "?name".
 	OwnCredentials []string `json:"own_credentials"`
 }
 

@@ -60,6 +60,20 @@ func variedInput(random *rand.Rand) *policies.Input {
 			in.Action, in.Request.Program.Egress = policies.ActionConnect, []string{"pkg.example.org:443"}
 			in.Connection = &policies.Connection{Host: "pkg.example.org", Port: 443, Address: pick(random, "203.0.113.7", "10.0.0.1", "")}
 		},
+		func() {
+			in.Action, in.Request.Program.Egress = policies.ActionConnect, []string{"git.example.org:443"}
+			in.Connection = &policies.Connection{Host: "git.example.org", Port: 443, Address: "203.0.113.7", Opened: pick(random, true, false)}
+			in.HTTP = pick(random, nil, &policies.HTTP{
+				Scheme: "https", Method: pick(random, "GET", "PUT"), Path: pick(random, "/app.git/a", "/b"),
+				Secrets: pick(random, nil, []string{"forge"}), OwnCredentials: pick(random, nil, []string{"cookie"}),
+			})
+			in.HostSecrets = pick(random, nil, []policies.HostSecret{{Name: "forge", OwnCredentials: pick(random, true, false)}})
+		},
+		func() {
+			in.Request.Program.Secrets = []string{"forge"}
+			in.Request.Secrets = []policies.NamedSecret{{Name: "forge", Declared: pick(random, true, false)}}
+		},
+		func() { in.Host.SecretFiles = []string{"/srv/in/key"} },
 		func() { c.Network = new(pick(random, "bridge", "host", "none")) },
 		func() { c.User = new(pick(random, "0", "1:1")) },
 		func() { c.Isolation = new(pick(random, "gvisor", "microvm", "other")) },

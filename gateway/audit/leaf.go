@@ -121,6 +121,7 @@ const (
 	PartialUpload   = "upload"   // only the upload's size and digest are kept
 	PartialDownload = "download" // only the sizes and digests of the returned files are kept
 	PartialNetwork  = "network"  // what a connection carried
+	PartialSecret   = "secret"   // the value of a secret that the gateway added to a request
 	PartialCut      = "cut"      // the middle of output that passed its limit; the caller did not get it either
 	PartialChanges  = "changes"  // the end of a list of changes that was too long, or could not be read
 	PartialOutput   = "output"   // the end of the output may be missing, since the gateway did not record the end of the work

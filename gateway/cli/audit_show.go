@@ -17,6 +17,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
+	"github.com/sallyport-dev/sallyport/policies"
 )
 
 // shownRecord is a record with the first page of its child records. Of those, only the outcome has its payloads.
@@ -87,11 +89,11 @@ func loadShownRecord(ctx context.Context, log auditLog, id string) (shown shownR
 
 func (s shownRecord) print(w io.Writer) {
 	l := s.Leaf
-	for _, field := range [][2]string{
+	for _, field := range append([][2]string{
 		{"id", l.ID}, {"index", fmt.Sprint(s.Index)}, {"kind", l.Kind}, {"time", l.Time.Format(time.RFC3339Nano)}, {"principal", l.Principal},
 		{"door", l.Door}, {"action", l.Action}, {"parent", l.Parent}, {"approval", l.Approval}, {"result", recordResult(s.Record)},
 		{"warnings", strings.Join(l.Warnings, " ")}, {"exceptions", strings.Join(l.Exceptions, " ")}, {"policy", l.Policy}, {"image", l.Image}, {"key", l.Key},
-	} {
+	}, s.requestFields()...) {
 		if field[1] != "" {
 			fmt.Fprintf(w, "%s\t%s\n", field[0], printable(field[1]))
 		}
@@ -112,6 +114,21 @@ func (s shownRecord) print(w io.Writer) {
 	if s.Related.Next != "" {
 		fmt.Fprintf(w, "there are more; see audit list --parent %s\n", printable(l.ID))
 	}
+}
+
+// requestFields picks out of the payloads a decision's secrets, and its HTTP request with the host's answer.
+func (s shownRecord) requestFields() [][2]string {
+	var in policies.Input
+	if json.Unmarshal(s.Payloads[audit.PayloadInput], &in) != nil {
+		return nil // it has none, or the role may not read it
+	}
+	fields := [][2]string{{"request", wire.RequestLine(&in)}, {"secrets", strings.Join(wire.SecretsOf(&in), " ")}}
+	for _, related := range s.Related.Records {
+		if related.Leaf.Kind == audit.KindOutcome && in.HTTP != nil {
+			fields = append(fields, [2]string{"answer", wire.HTTPStatus(related.Payloads[audit.PayloadDetail])})
+		}
+	}
+	return fields
 }
 
 const maxShownPayload = 2 << 20

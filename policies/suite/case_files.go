@@ -32,12 +32,13 @@ func readCases(files site.Files) ([]Case, error) {
 			policies.ActionConnect, policies.ActionForward, policies.ActionSnapshot, policies.ActionPull, policies.ActionWarm),
 		"operation": datafile.OneOf(policies.OperationStat, policies.OperationList, policies.OperationChanges, policies.OperationProcesses,
 			policies.OperationMove, policies.OperationDelete),
-		"entry": datafile.OneOf(policies.EntryFile, policies.EntryFolder, policies.EntryLink, policies.EntryOther),
-		"door":  datafile.ParseDoor,
-		"name":  datafile.ParseName,
-		"time":  datafile.ParseTime,
-		"text":  datafile.AnyText,
-		"size":  parseSize,
+		"entry":  datafile.OneOf(policies.EntryFile, policies.EntryFolder, policies.EntryLink, policies.EntryOther),
+		"scheme": datafile.OneOf("https", "http"),
+		"door":   datafile.ParseDoor,
+		"name":   datafile.ParseName,
+		"time":   datafile.ParseTime,
+		"text":   datafile.AnyText,
+		"size":   parseSize,
 	}}
 	var all []Case
 	for _, name := range source.Names(files, source.Cases) {
@@ -97,6 +98,9 @@ func (c writtenCase) checked(d *datafile.Decoder) Case {
 	}
 	if is(policies.ActionConnect) != (c.Destination != nil) {
 		d.Fail(c.At(), `a case has a "destination", such as {host: pkg.example.org}, if and only if its action is connect`)
+	}
+	if c.HTTP != nil && !is(policies.ActionConnect) {
+		d.Fail(c.At("http"), `a case has "http" only if its action is connect`)
 	}
 	if is(policies.ActionPut, policies.ActionGet) != (c.Transfer != nil) {
 		d.Fail(c.At(), `a case has a "transfer", such as {path: a.txt, size: 1KiB}, if and only if its action is put or get`)

@@ -26,6 +26,10 @@ type Case struct {
 	Port        int64        `yaml:"port"`
 	Destination *Destination `yaml:"destination"`
 	Transfer    *Transfer    `yaml:"transfer"`
+	// HTTP makes a connect one request.
+	HTTP *HTTP `yaml:"http"`
+	// Secrets stand in for those of config.yaml.
+	Secrets map[string]Secret `yaml:"secrets"`
 
 	Door      string            `yaml:"door" parse:"door"`
 	Principal string            `yaml:"principal" parse:"name"`
@@ -48,6 +52,28 @@ type Destination struct {
 	// Address is what Host resolves to.
 	Address    string `yaml:"address"`
 	ServerName string `yaml:"server_name"`
+}
+
+// HTTP is a [policies.HTTP].
+type HTTP struct {
+	Scheme         string   `yaml:"scheme" parse:"scheme"`
+	Method         string   `yaml:"method"`
+	Path           string   `yaml:"path"`
+	Query          []string `yaml:"query"`
+	Headers        []string `yaml:"headers"`
+	Size           int64    `yaml:"size" parse:"size"`
+	Streamed       bool     `yaml:"streamed"`
+	WebSocket      bool     `yaml:"websocket"`
+	Secrets        []string `yaml:"secrets"`
+	Misplaced      []string `yaml:"misplaced"`
+	OwnCredentials []string `yaml:"own_credentials"`
+}
+
+// Secret is the part of a secret's declaration that policy sees.
+type Secret struct {
+	Env            string   `yaml:"env"`
+	Hosts          []string `yaml:"hosts"`
+	OwnCredentials bool     `yaml:"own_credentials"`
 }
 
 // Transfer is one file, or with Entries a folder.

@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/admin/doctor"
 	"github.com/sallyport-dev/sallyport/gateway/internal/core"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/gateway/internal/state"
 	"github.com/sallyport-dev/sallyport/runner"
 )
@@ -55,6 +57,7 @@ func (a *Admin) runChecks(ctx context.Context, add func(...doctor.Finding) (pass
 		secrets = append(secrets, a.Path(a.Config.TLS.Key))
 		add(a.checkTLS(time.Now()))
 	}
+	secrets = append(secrets, slices.DeleteFunc(a.Live().SecretFiles(), func(file string) bool { return request.Within(file, a.Dir) })...)
 	add(doctor.Modes(a.Dir, secrets...)...)
 	remote := a.AssumedFacts().Remote
 	// A replica on a cluster keeps neither the log nor images in its folder.

@@ -27,6 +27,9 @@ func (a *Admin) testCase(ctx context.Context, folder *suite.Suite, c suite.Case,
 
 // decideCase decides the create of a case's sandbox, if it has one, and then its action.
 func (a *Admin) decideCase(ctx context.Context, folder *suite.Suite, c suite.Case, now time.Time) (verdict policies.Verdict, err error) {
+	if a, err = a.withSecretsOf(c); err != nil {
+		return verdict, err
+	}
 	decide := func(c suite.Case, sandbox *admission.Container) (*policies.Input, policies.Verdict, error) {
 		in, err := a.buildCaseInput(ctx, folder.Revision, c, sandbox, now, assumeVerified)
 		if err != nil {
@@ -51,7 +54,7 @@ func (a *Admin) decideCase(ctx context.Context, folder *suite.Suite, c suite.Cas
 	if err != nil {
 		return verdict, err
 	}
-	if _, verdict, err = decide(c, admission.AssumeContainer(caseCaller(c).Principal, req, in)); err != nil {
+	if _, verdict, err = decide(c, admission.AssumeContainer(caseCaller(c).Principal, req, in, a.Live())); err != nil {
 		return verdict, err
 	}
 	// A rule that denies both may have come into force since the sandbox was made, as when a scan grows old.

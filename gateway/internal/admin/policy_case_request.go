@@ -29,6 +29,9 @@ const assumedAddress = "203.0.113.1"
 
 // checkCase refuses a case that no caller could bring before policy.
 func (a *Admin) checkCase(c suite.Case) error {
+	if _, err := a.withSecretsOf(c); err != nil {
+		return err
+	}
 	if _, err := a.caseRequest(c, &admission.Container{}, policies.Allowance{}); err != nil || c.Sandbox == nil {
 		return err
 	}
@@ -50,7 +53,7 @@ func sandboxCase(c suite.Case) (create suite.Case, err error) {
 		create.Door = caseCaller(c).Door
 	}
 	if c.Destination != nil && string(c.Sandbox) == "{}" {
-		create.Request, err = json.Marshal(client.Request{Egress: []string{hostPort(*c.Destination)}})
+		create.Request, err = json.Marshal(client.Request{Egress: []string{hostPort(*c.Destination)}, Secrets: secretsSent(c.HTTP)})
 	}
 	return create, err
 }
@@ -61,7 +64,7 @@ func (a *Admin) caseRequest(c suite.Case, in *admission.Container, allowed polic
 	case policies.ActionPut, policies.ActionGet:
 		req, err = transferRequest(c.Action, *c.Transfer, in)
 	case policies.ActionConnect:
-		req, err = connectRequest(*c.Destination, in)
+		req, err = a.connectRequest(*c.Destination, c.HTTP, in, allowed)
 	case policies.ActionForward:
 		req = admission.NewForward(in, int(c.Port))
 	case policies.ActionSnapshot:
@@ -114,7 +117,7 @@ func hostPort(to suite.Destination) string {
 	return net.JoinHostPort(to.Host, strconv.FormatInt(cmp.Or(to.Port, 443), 10))
 }
 
-func connectRequest(to suite.Destination, in *admission.Container) (admission.Request, error) {
+func (a *Admin) connectRequest(to suite.Destination, sent *suite.HTTP, in *admission.Container, allowed policies.Allowance) (admission.Request, error) {
 	host, port, ok := request.HostPort(hostPort(to))
 	if !ok {
 		return admission.Request{}, errors.New("the destination needs a host, and a port from 1 to 65535 unless that is 443")
@@ -129,8 +132,12 @@ func connectRequest(to suite.Destination, in *admission.Container) (admission.Re
 	}
 	connection := policies.Connection{Host: host, Port: port}
 	// The gateway neither looks up nor reads from a connection to a host that the sandbox did not name.
-	if slices.Contains(in.Spec.Program.Egress, net.JoinHostPort(host, strconv.Itoa(port))) {
+	if pair := net.JoinHostPort(host, strconv.Itoa(port)); slices.Contains(in.Spec.Program.Egress, pair) {
 		connection.Address, connection.ServerName = address.Unmap().String(), to.ServerName
+		connection.Opened = (len(a.Live().SecretsFor(pair)) > 0 || allowed.Opens(pair)) && !a.Live().Egress.IsOpaque(host, port)
+	}
+	if sent != nil {
+		return httpRequest(*sent, connection, in)
 	}
 	return admission.NewConnect(in, connection), nil
 }

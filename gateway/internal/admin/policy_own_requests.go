@@ -102,7 +102,7 @@ func (o *ownRequests) checkDoctorsWorkspace(ctx context.Context, prober doctor.P
 	if err != nil || unused || o.warn(e, effect) {
 		return err
 	}
-	sandbox := admission.AssumeContainer(prober.Caller.Principal, create, e.Input)
+	sandbox := admission.AssumeContainer(prober.Caller.Principal, create, e.Input, o.Live())
 	for _, body := range execs {
 		if _, e, err = o.decideBody(ctx, prober.Caller, policies.ActionExec, body, sandbox); err != nil || o.warn(e, effect) {
 			break

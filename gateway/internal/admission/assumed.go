@@ -6,6 +6,7 @@ import (
 	"context"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
+	"github.com/sallyport-dev/sallyport/gateway/internal/config"
 	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/policies/content"
@@ -15,8 +16,15 @@ import (
 
 // AssumeContainer returns the container that a create would have started, given its evaluated input. Nothing is behind
 // it, so it serves only to build the input of a dry run in it, as a policy's tests do.
-func AssumeContainer(owner auth.Principal, create Request, in *policies.Input) *Container {
+func AssumeContainer(owner auth.Principal, create Request, in *policies.Input, settings *config.Live) *Container {
+	variables := map[string]secretVariable{}
+	for _, name := range in.Spec.Program.Secrets {
+		if secret, declared := settings.Secrets[name]; declared {
+			variables[secret.Env] = secretVariable{name: name}
+		}
+	}
 	return &Container{
+		secretVariables: variables, sentLimit: settings.Egress.Sent,
 		ID: "assumed", Owner: owner, Spec: in.Spec, Decision: decision.Decision{Verdict: policies.Verdict{Profile: in.Profile}},
 		image:  &signing.Image{Repository: in.Image.Repository, Index: in.Image.Index, Manifest: in.Image.Manifest},
 		limits: create.Facts.Limits, env: create.Env, ctx: context.Background(),

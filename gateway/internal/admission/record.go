@@ -119,6 +119,9 @@ func (r *evaluation) partial() (names []string) {
 	if (r.req.connection != nil || r.req.forward != nil) && r.executes() {
 		names = append(names, audit.PartialNetwork)
 	}
+	if sent := r.req.http; sent != nil && len(sent.Secrets) > 0 && r.executes() {
+		names = append(names, audit.PartialSecret)
+	}
 	return names
 }
 

@@ -39,7 +39,7 @@ func (g *Gate) Settings() *config.Live {
 // NewHTTPRequest asks to send one HTTP request for a container's program. A negative size means that it is not known.
 func NewHTTPRequest(in *Container, to policies.Connection, sent policies.HTTP) Request {
 	if sent.Streamed = sent.Streamed || sent.WebSocket || sent.SizeBytes < 0; sent.Streamed {
-		sent.SizeBytes = int64(max(in.sentLimit, in.gate.Settings().Egress.Sent))
+		sent.SizeBytes = int64(in.sentLimit)
 	}
 	r := NewConnect(in, to)
 	r.http = &sent

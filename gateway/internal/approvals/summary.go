@@ -40,6 +40,11 @@ func summarize(in policies.Input) (fields []client.Field) {
 	if c := in.Connection; c != nil {
 		add("Connection", fmt.Sprintf("%s:%d", c.Host, c.Port))
 	}
+	if sent := in.HTTP; sent != nil {
+		add("Request", quote(sent.Method, sent.Path)+" over "+sent.Scheme)
+		add("Query names", quote(sent.Query...))
+		add("Uses secret", sent.Secrets...)
+	}
 	if in.Forward != nil {
 		add("Port", strconv.Itoa(in.Forward.Port))
 	}
@@ -55,6 +60,7 @@ func summarize(in policies.Input) (fields []client.Field) {
 	}
 	add("Collects", quote(program.Collect...))
 	add("Egress", program.Egress...)
+	add("Secret", program.Secrets...)
 	for _, port := range program.Ports {
 		add("Open port", strconv.Itoa(port))
 	}

@@ -46,6 +46,7 @@ type Core struct {
 	Backend      runner.Backend
 	Metrics      *metrics.Metrics
 	BackendState *BackendWatch
+	settings     *configWatch
 	policy       *policyWatch
 	Trust        *TrustWatch
 	pool         *pool.Pool
@@ -97,6 +98,9 @@ func openOn(ctx context.Context, s *state.Folder, log *ledger.Ledger, poolSize i
 		return nil, err
 	}
 	c.BackendState = newBackendWatch(ctx, c)
+	if c.settings, err = newConfigWatch(ctx, c); err != nil {
+		return nil, err
+	}
 	if c.policy, err = newPolicyWatch(ctx, c); err != nil {
 		return nil, err
 	}
@@ -130,7 +134,7 @@ func (c *Core) openGate(poolSize int, disks admission.DiskStore) error {
 		options.Peers, peers = c.Replica, c.Replica
 	}
 	c.Gate = admission.New(options)
-	c.Service = sandboxes.New(sandboxes.Options{Gate: c.Gate, Parser: c.Parser(), Peers: peers, Images: c.SignedImages, Running: c.Running, Now: time.Now})
+	c.Service = sandboxes.New(sandboxes.Options{Gate: c.Gate, Languages: c.Config.Languages, Peers: peers, Images: c.SignedImages, Running: c.Running, Now: time.Now})
 	return c.keepWarm("pool", config.Pool{Size: poolSize}, admission.WarmForDefaultTTL)
 }
 

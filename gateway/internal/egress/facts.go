@@ -17,7 +17,7 @@ const maxNames = 256
 func (x *exchange) describe() error {
 	r := x.request
 	raw := cmp.Or(r.URL.Opaque, r.URL.RawPath, r.URL.EscapedPath())
-	path, err := canonicalPath(raw, r.Method == http.MethodGet || r.Method == http.MethodHead)
+	path, err := CanonicalPath(raw, r.Method)
 	if err != nil {
 		return problem.New(http.StatusBadRequest, "egress_path", "the path of a request to %s cannot be made canonical: %v", x.to, err)
 	}

@@ -3,6 +3,7 @@ package egress
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"regexp"
 	"strings"
@@ -16,6 +17,11 @@ const maxPathBytes = 8 << 10
 
 // escapedAgain matches, in decoded text, an escape that a second decoding would turn into a path's structure.
 var escapedAgain = regexp.MustCompile(`(?i)%(2e|2f|5c|3b|25|[01][0-9a-f]|[89a-f][0-9a-f]%|u[0-9a-f]{4})`)
+
+// CanonicalPath is the path that policy sees for a request with a method. Only a read may have doubled slashes.
+func CanonicalPath(raw, method string) (string, error) {
+	return canonicalPath(raw, method == http.MethodGet || method == http.MethodHead)
+}
 
 // canonicalPath returns the one spelling of a request's path that policy sees and the host gets.
 //

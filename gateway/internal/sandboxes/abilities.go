@@ -20,6 +20,8 @@ type Abilities struct {
 	Role      string   `json:"role"`
 	Languages []string `json:"languages"`
 	Caches    []string `json:"caches"`
+	// Secrets are those that are declared, and that policy lists for the caller.
+	Secrets []UsableSecret `json:"secrets"`
 	// Images are the default one, those signed here, and those that the caller used lately. A registry may have more.
 	Images    []UsableImage      `json:"images"`
 	Allowance policies.Allowance `json:"allowance"`
@@ -35,13 +37,32 @@ type UsableImage struct {
 	Default   bool   `json:"default,omitempty"`
 }
 
+// UsableSecret says how a program uses a secret: it sends the value of the variable Env in one of Headers, to one of Hosts.
+type UsableSecret struct {
+	Name    string   `json:"name"`
+	Env     string   `json:"env"`
+	Hosts   []string `json:"hosts"`
+	Headers []string `json:"headers"`
+}
+
+func (s *Service) usableSecrets(allowance policies.Allowance) []UsableSecret {
+	usable, declared := []UsableSecret{}, s.Gate.Settings().Secrets
+	for _, name := range slices.Sorted(maps.Keys(declared)) {
+		if secret := declared[name]; slices.Contains(allowance.Secrets, name) {
+			usable = append(usable, UsableSecret{Name: name, Env: secret.Env, Hosts: secret.Hosts, Headers: secret.Headers})
+		}
+	}
+	return usable
+}
+
 // Abilities says what a caller may do.
 func (s *Service) Abilities(ctx context.Context, who admission.Caller) (Abilities, error) {
 	allowance, err := s.Gate.Allowance(ctx, who.Principal)
 	abilities := Abilities{
 		Principal: who.Name, Role: who.Role, Allowance: allowance, Images: []UsableImage{},
-		Languages: slices.Sorted(maps.Keys(s.Parser.Languages)),
-		Caches:    append([]string{}, slices.Sorted(maps.Keys(s.Parser.Caches))...),
+		Languages: slices.Sorted(maps.Keys(s.Languages)),
+		Caches:    append([]string{}, slices.Sorted(maps.Keys(s.Gate.Settings().Caches))...),
+		Secrets:   s.usableSecrets(allowance),
 	}
 	if err != nil || who.Role != auth.RoleAgent && who.Role != auth.RoleAdmin {
 		return abilities, err

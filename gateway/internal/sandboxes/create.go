@@ -18,7 +18,7 @@ import (
 
 // Create starts a sandbox with no main program.
 func (s *Service) Create(ctx context.Context, who admission.Caller, body client.Request) (client.Response, error) {
-	parsed, err := s.Parser.Parse(policies.ActionCreate, body)
+	parsed, err := s.parser().Parse(policies.ActionCreate, body)
 	if err != nil {
 		return client.Response{}, err
 	}
@@ -134,7 +134,7 @@ func (t *Tenant) newSandbox(id, name string, config Config) *Sandbox {
 // newContainer gives the container the disk of a suspended one, unless that is nil.
 func (sb *Sandbox) newContainer(ctx context.Context, who admission.Caller, image, tag string, suspended *admission.Container) (*admission.Container, error) {
 	s := sb.tenant.service
-	parsed, err := admission.Compute(ctx, func() (request.Parsed, error) { return sb.ContainerRequest(s.Parser) })
+	parsed, err := admission.Compute(ctx, func() (request.Parsed, error) { return sb.ContainerRequest(s.parser()) })
 	if err != nil {
 		return nil, err
 	}

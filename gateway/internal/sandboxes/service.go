@@ -14,13 +14,14 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
+	"github.com/sallyport-dev/sallyport/gateway/internal/config"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 )
 
 // Options configures a service.
 type Options struct {
-	Gate   *admission.Gate
-	Parser request.Parser
+	Gate      *admission.Gate
+	Languages map[string]config.Language
 	// Peers is nil for a gateway without replicas.
 	Peers Peers
 	// Images returns the references of the images that were signed here. It may be nil.
@@ -50,5 +51,10 @@ func New(options Options) *Service {
 }
 
 func (s *Service) parseBody(ctx context.Context, action string, body client.Request) (request.Parsed, error) {
-	return admission.Compute(ctx, func() (request.Parsed, error) { return s.Parser.Parse(action, body) })
+	return admission.Compute(ctx, func() (request.Parsed, error) { return s.parser().Parse(action, body) })
+}
+
+// parser has the caches that are declared now.
+func (s *Service) parser() request.Parser {
+	return request.Parser{Languages: s.Languages, Caches: s.Gate.Settings().Caches}
 }

@@ -104,7 +104,7 @@ func (f *Folder) Path(name string) string {
 
 // Parser parses requests under the configured languages and caches.
 func (f *Folder) Parser() request.Parser {
-	return request.Parser{Languages: f.Config.Languages, Caches: f.Config.Caches}
+	return request.Parser{Languages: f.Config.Languages, Caches: f.Live().Caches}
 }
 
 // OpenLedger opens the log for writing.

@@ -1,4 +1,7 @@
-defaults: {mounts: [/srv/in], egress: [pkg.example.org]}
+defaults:
+  mounts: [/srv/in]
+  egress: [pkg.example.org, {host: git.example.org, methods: [GET], paths: ["/app.git/**"]}]
+  secrets: [forge]
 labels:
   team=ml: {ceilings: {pids: 10000}, isolation: gvisor}
   plan=trial: {budget: {runs: 10, cpu_time: 1m, egress_bytes: 1MiB, per: hour}}

@@ -12,6 +12,8 @@ import (
 	"unicode"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 )
 
 // maxShownBytes bounds one block of text on a page.
@@ -32,6 +34,9 @@ func formats() template.FuncMap {
 		"join":    func(list []string) string { return escapeInvisible(strings.Join(list, ", ")) },
 		"short":   func(digest string) string { return fmt.Sprintf("%.12s", strings.TrimPrefix(digest, "sha256:")) },
 		"records": recordsURL,
+		"request": wire.RequestLine,
+		"secrets": wire.SecretsOf,
+		"status":  wire.HTTPStatus,
 	}
 }
 

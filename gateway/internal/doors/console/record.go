@@ -73,6 +73,7 @@ func (d recordData) LeftOut() (described []string) {
 		audit.PartialUpload:   "the upload, but for its size and digest",
 		audit.PartialDownload: "the returned files, but for their sizes and digests",
 		audit.PartialNetwork:  "what the connection carried",
+		audit.PartialSecret:   "the value of the secret that was added",
 		audit.PartialOutput:   "possibly the end of the output",
 	}
 	slices.Sort(names)

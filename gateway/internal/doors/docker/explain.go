@@ -124,7 +124,7 @@ func fixFor(v policies.Violation, d *decision.Decision) string {
 	case s.field == "/container/read_only" && asked.ReadOnly != nil:
 		return "leave out --storage-opt size and --label " + diskLabel
 	case s.field == "/secrets":
-		return s.name() + ": " + strings.Replace(v.Hint, "name in egress", "name in --label sallyport.egress", 1)
+		return strings.NewReplacer("leave it out", "leave it out of "+s.name(), "name in egress", "name in --label sallyport.egress").Replace(v.Hint)
 	case s.field == "/container/mounts":
 		if m, ok := itemAt(asked.Mounts, v.Field, s.field); ok {
 			return mountFix(v, m)

@@ -32,7 +32,7 @@ type execArgs struct {
 var (
 	sandboxFields = []string{"ttl", "ports", "snapshot"}
 	processFields = []string{"background", "tty", "tty_size", "stream_stdin"}
-	fixedFields   = slices.Concat(sandboxFields, []string{"image", "profile", "egress", "caches", "container"})
+	fixedFields   = slices.Concat(sandboxFields, []string{"image", "profile", "egress", "secrets", "caches", "container"})
 )
 
 func readOnly() *sdk.ToolAnnotations { return &sdk.ToolAnnotations{ReadOnlyHint: true} }
@@ -68,7 +68,7 @@ func (d *door) addTools() {
 		Name: "validate_code", Description: "Check a Python module against a contract before adopting it. describe lists the contracts and their functions.",
 	}, nil, d.validate)
 	add(d, sdk.Tool{
-		Name: "describe", Description: "Say what you may ask for: languages, images, profiles, ceilings, budgets, hosts, caches and contracts.", Annotations: readOnly(),
+		Name: "describe", Description: "Say what you may ask for: languages, images, profiles, ceilings, budgets, hosts, secrets, caches and contracts.", Annotations: readOnly(),
 	}, nil, d.describe)
 }
 

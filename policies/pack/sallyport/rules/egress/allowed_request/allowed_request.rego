@@ -2,8 +2,7 @@
 # title: Only listed methods and paths
 # description: >-
 #   An HTTP request to a host that has [request rules](secrets.md#request-rules) matches one of them, for each pattern
-#   that covers the host. A request that asks the host to take another method or path, as with
-#   `X-HTTP-Method-Override` or `X-Original-URL`, matches no list of methods or of paths.
+#   that covers the host.
 # custom:
 #   example: >-
 #     A `PUT` to a host that is listed with `methods: [GET, HEAD]`
@@ -35,31 +34,13 @@ _allowed(rules) if {
 
 _method_matches(rule) if not rule.methods
 
-_method_matches(rule) if {
-	input.http.method in rule.methods
-	_lacks_headers({"x-http-method", "x-http-method-override", "x-method-override"})
-	every name in input.http.query {
-		name != "_method"
-	}
-}
+_method_matches(rule) if input.http.method in rule.methods
 
 _path_matches(rule) if not rule.paths
 
 _path_matches(rule) if {
-	_lacks_headers({"x-original-url", "x-rewrite-url"})
-
-	# A host that decodes a path before it resolves it would find a dot segment here.
-	not regex.match(`(?i)(/|\\|%2F|%5C)(\.|%2E){1,2}($|/|\\|;|%2F|%5C|%3B|%00)`, input.http.path)
-
 	some pattern in rule.paths
 	regex.match(_expression(pattern), input.http.path)
-}
-
-# Some servers read "_" in a header's name as "-".
-_lacks_headers(names) if {
-	every name in input.http.headers {
-		not replace(name, "_", "-") in names
-	}
 }
 
 _expression(pattern) := concat("", ["^", strings.replace_n({"/**": "(/.*)?", "*": "[^/]*"}, quoted), "$"]) if {

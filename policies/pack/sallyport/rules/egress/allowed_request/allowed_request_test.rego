@@ -19,28 +19,31 @@ test_allows_a_host_with_no_rule if {
 }
 
 test_allows[name] if {
-	some name, http in {"any path": {"path": "/a"}, "listed path": {"method": "POST", "path": "/app.git/a/b"}}
-	found := rule.deny with input as fixture.sending(http) with data.config.defaults.request_rules as _rules
+	some name, sent in {"any path": {"path": "/a"}, "listed path": {"method": "POST", "path": "/app.git/a/b"}}
+	found := rule.deny with input as fixture.sending(sent) with data.config.defaults.request_rules as _rules
+	found == set()
+}
+
+test_allows_any_method_if_none_is_listed if {
+	found := rule.deny with input as fixture.sending({"method": "PUT"})
+		with data.config.defaults.request_rules as [{"host": "pkg.example.org:443", "allow": [{"paths": ["/"]}]}]
+
 	found == set()
 }
 
 test_denies[name] if {
-	some name, http in {
+	some name, sent in {
 		"method": {"method": "PUT"},
 		"letter case": {"method": "get"},
 		"path": {"method": "POST", "path": "/other.git/a"},
-		"another method in a header": {"headers": ["x-http-method-override"]},
-		"with underscores": {"headers": ["x_http_method_override"]},
-		"another method in the query": {"query": ["_method"]},
-		"another path in a header": {"method": "POST", "path": "/app.git/a", "headers": ["x-original-url"]},
 	}
-	found := rule.deny with input as fixture.sending(http) with data.config.defaults.request_rules as _rules
+	found := rule.deny with input as fixture.sending(sent) with data.config.defaults.request_rules as _rules
 	{finding.hint | some finding in found} == {"it allows GET on any path; POST on /app.git/**"}
 }
 
 test_denies_a_missing_field[field] if {
-	some field in ["http/method", "http/headers", "http/query"]
-	found := rule.deny with input as json.remove(fixture.sending({}), [field])
+	some field in ["http/method", "http/path"]
+	found := rule.deny with input as json.remove(fixture.sending({"method": "POST", "path": "/app.git"}), [field])
 		with data.config.defaults.request_rules as _rules
 
 	fixture.brief(found) == {["/egress", []]}

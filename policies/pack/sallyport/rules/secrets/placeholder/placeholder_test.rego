@@ -14,11 +14,11 @@ test_allows if {
 }
 
 test_denies[name] if {
-	some name, http in {
+	some name, sent in {
 		"misplaced": {"misplaced": ["forge"]},
 		"plain": {"secrets": ["forge"], "scheme": "http"},
 		"another host": {"secrets": ["other"]},
 	}
-	found := rule.deny with input as fixture.sending(http)
+	found := rule.deny with input as fixture.sending(sent)
 	fixture.brief(found) == {["/secrets", []]}
 }
