@@ -2,35 +2,21 @@ package core
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
-	"github.com/sallyport-dev/sallyport/gateway/internal/config"
-	"github.com/sallyport-dev/sallyport/gateway/internal/state"
 	"github.com/sallyport-dev/sallyport/policies/site"
 )
 
-// shadowSetting reads policy.shadow as config.yaml has it now.
-func (w *policyWatch) shadowSetting() (string, error) {
-	settings, err := config.Load(w.core.Path(state.ConfigFile))
-	return settings.Policy.Shadow, err
-}
-
 func (w *policyWatch) shadowFingerprint() string {
-	folder, err := w.shadowSetting()
-	if err != nil || folder == "" {
-		return fmt.Sprint(err)
+	folder := w.core.settings.current.Policy.Shadow
+	if folder == "" {
+		return ""
 	}
 	return fmt.Sprintf("%q %s", folder, w.core.fingerprint(folder))
 }
 
 func (w *policyWatch) loadShadow() (activation, error) {
-	folder, err := w.shadowSetting()
-	if err != nil {
-		// The cause may quote any setting, and authors can read a policy record.
-		w.core.Logger.Error("config.yaml does not load, and a restart would fail", "error", err)
-		return nil, errors.New("config.yaml does not load, so policy.shadow is unchanged; the server log has the cause")
-	}
+	folder := w.core.settings.current.Policy.Shadow
 	if folder == "" {
 		return w.stopShadow, nil
 	}

@@ -170,10 +170,9 @@ func TestPolicyShadowFollowsTheConfiguration(t *testing.T) {
 	ask("curl", false)
 	change("config.yaml", base+"\npolicy: {shadow: one}", "shadow")
 	ask("curl", true)
-	change("config.yaml", base+"\npolicy: {shadow: two}\nhidden-word: 1", "reject")
-	if reason := policyRejection(t, g, 1); strings.Contains(reason, "hidden-word") || !strings.Contains(g.OperatorLog(), "hidden-word") {
-		t.Errorf("the cause must be in the server log alone; the record has %s", reason)
-	}
+	gt.WriteFile(t, g.Dir+"/config.yaml", base+"\npolicy: {shadow: two}\nunknown: 1")
+	gt.Eventually(t, "the rejection", func() bool { return g.Metric(`sallyport_reload_broken{source="config"}`) == 1 })
+	ask("curl", true)
 	change("config.yaml", base+"\npolicy: {shadow: missing}", "reject")
 	ask("curl", true)
 	change("config.yaml", base+"\npolicy: {shadow: two}", "shadow")
