@@ -14,7 +14,7 @@ CLUSTER := ./runner/kube ./gateway/internal/test/clustertest
 IN_CLUSTER := $(ENGINE) .ci/cluster .ci/with-postgres .ci/cluster-test
 TAGS := interop,gvisor,corpus,cluster,postgres,package,oci
 
-.PHONY: build dist test-package demo serve lint test build-race test-race fuzz test-interop test-gvisor test-oci test-corpus test-postgres test-cluster test-platforms test-soak test-kill bench bench-content bench-workspace bench-cluster cluster-modules clean
+.PHONY: build dist test-package demo serve lint test build-race test-race fuzz test-interop test-gvisor test-oci test-corpus test-postgres test-cluster test-platforms test-soak test-kill bench bench-content bench-workspace bench-egress bench-cluster cluster-modules clean
 
 build:
 	go build -o bin/sallyport ./cmd/sallyport
@@ -135,6 +135,11 @@ bench-content:
 bench-workspace:
 	.ci/tools oci
 	$(ENGINE) $(GOTEST) -run '^$$' -bench Workspace -benchtime 1x ./gateway/internal/test/bench
+
+# The part of "make bench" that measures opened connections.
+bench-egress:
+	.ci/tools oci
+	$(ENGINE) $(GOTEST) -run '^$$' -bench OpenedConnection -benchtime 1x ./gateway/internal/test/bench
 
 clean:
 	rm -rf bin dist

@@ -21,6 +21,10 @@ func (x *exchange) describe() error {
 	if err != nil {
 		return problem.New(http.StatusBadRequest, "egress_path", "the path of a request to %s cannot be made canonical: %v", x.to, err)
 	}
+	if strings.Contains(r.URL.RawQuery, " ") {
+		// HTTP/2 can carry one. In HTTP/1 it would end the target, and what follows could be read as another.
+		return problem.New(http.StatusBadRequest, "egress_malformed", "the query of a request to %s has a space; write it as %%20", x.to)
+	}
 	x.facts = policies.HTTP{
 		Scheme: x.to.scheme(), Method: r.Method, Path: path, Query: queryNames(r.URL.RawQuery),
 		SizeBytes: r.ContentLength, Streamed: r.ContentLength < 0, WebSocket: asksForWebSocket(r),

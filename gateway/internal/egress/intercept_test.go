@@ -252,6 +252,13 @@ func TestADenialOverHTTP2NamesTheRule(t *testing.T) {
 	}
 }
 
+func TestHTTP2CannotPutASecondTargetInARequestLine(t *testing.T) {
+	r := newOpenedRig(t, nil, withoutHTTP2)
+	r.speakHTTP2()
+	same(t, "status", http.StatusBadRequest, r.get("/allowed?a /admin").StatusCode)
+	r.expect([]string{"refuse egress_malformed"})
+}
+
 func TestTheHostAnswersExpectContinue(t *testing.T) {
 	onBothProtocols(t, func(t *testing.T, protocol func(*openedRig)) {
 		r := newOpenedRig(t, func(_ *openedRig, w http.ResponseWriter, req *http.Request) {

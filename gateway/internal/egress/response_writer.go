@@ -32,6 +32,10 @@ func (w responseWriter) WriteHeader(status int) {
 	}
 	x.responded = true
 	w.ResponseWriter.WriteHeader(status)
+	// A small answer goes in one write with its header. ReverseProxy flushes the header of one whose length is unknown.
+	if length := number(header.Get("Content-Length"), 0); length > smallBody || length > 0 && !x.body.ended.Load() {
+		_ = x.control.Flush() // a broken connection fails the next write too
+	}
 }
 
 func (w responseWriter) Write(p []byte) (int, error) {
