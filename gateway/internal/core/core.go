@@ -113,7 +113,6 @@ func openOn(ctx context.Context, s *state.Folder, log *ledger.Ledger, poolSize i
 func (c *Core) openGate(poolSize int, disks admission.DiskStore) error {
 	c.pool = pool.New(pool.Options{Log: c.Logger, Now: time.Now})
 	bounds, proxy := c.Config.Capacity, egress.New(c.Live)
-	proxy.Path = c.Path
 	tunnel := func(gate *admission.Gate, container *admission.Container, listener net.Listener) {
 		proxy.Serve(egress.GateOf(gate, container), listener)
 	}

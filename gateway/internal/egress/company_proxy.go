@@ -53,7 +53,7 @@ func (p *Proxy) proxyAuthorization(settings config.Egress) (string, error) {
 	if settings.ProxyCredentials == "" {
 		return "", nil
 	}
-	path := p.Path(settings.ProxyCredentials)
+	path := p.Settings().Path(settings.ProxyCredentials)
 	text, err := textfile.Read(path)
 	pair := strings.TrimSpace(string(text))
 	if err == nil && (!strings.Contains(pair, ":") || strings.ContainsFunc(pair, unicode.IsControl)) {

@@ -13,7 +13,6 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -33,15 +32,15 @@ type behindProxy struct {
 func newBehindProxy(t *testing.T, url string) *behindProxy {
 	dir := t.TempDir()
 	return &behindProxy{t: t, settings: config.Egress{Proxy: url}, proxy: &Proxy{
-		Path: func(name string) string { return filepath.Join(dir, name) },
-		Dial: func(context.Context, netip.AddrPort) (net.Conn, error) { return nil, errDirect },
+		Settings: func() *config.Live { return &config.Live{Dir: dir} },
+		Dial:     func(context.Context, netip.AddrPort) (net.Conn, error) { return nil, errDirect },
 	}}
 }
 
 var errDirect = errors.New("it went directly")
 
 func (b *behindProxy) file(name, content string) string {
-	must(b.t, os.WriteFile(b.proxy.Path(name), []byte(content), 0o600))
+	must(b.t, os.WriteFile(b.proxy.Settings().Path(name), []byte(content), 0o600))
 	return name
 }
 

@@ -102,7 +102,7 @@ func newRig(t testing.TB, server string, change func(*rig)) *rig {
 		admitted: []string{"pkg.example.org:443", "pkg.example.org:80", "pkg.example.org:22", public + ":443"},
 	}
 	r.settings, r.spend = config.Default().Egress, func(n int) (int, error) { return n, nil }
-	r.proxy = &Proxy{Resolve: r.resolve, Dial: r.dial, Now: r.clock, Path: filepath.Clean}
+	r.proxy = &Proxy{Resolve: r.resolve, Dial: r.dial, Now: r.clock}
 	if change != nil {
 		change(r)
 	}

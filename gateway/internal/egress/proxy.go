@@ -19,7 +19,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -73,8 +72,6 @@ type Proxy struct {
 	Resolve  func(ctx context.Context, name string) ([]netip.Addr, error)
 	Dial     func(ctx context.Context, address netip.AddrPort) (net.Conn, error)
 	Now      func() time.Time
-	// Path finds a file that the settings name.
-	Path func(name string) string
 
 	roots   rootCache
 	history valueHistory
@@ -86,7 +83,7 @@ type Proxy struct {
 // New returns a proxy that uses the machine's resolver and network.
 func New(settings func() *config.Live) *Proxy {
 	return &Proxy{
-		Settings: settings, Now: time.Now, Path: filepath.Clean,
+		Settings: settings, Now: time.Now,
 		Resolve: func(ctx context.Context, name string) ([]netip.Addr, error) {
 			return net.DefaultResolver.LookupNetIP(ctx, "ip", name)
 		},

@@ -25,7 +25,7 @@ func (p *Proxy) upstreamRoots(settings config.Egress) (*x509.CertPool, error) {
 	if settings.CA == "" {
 		return nil, nil
 	}
-	pool, err := p.roots.read(p.Path(settings.CA))
+	pool, err := p.roots.read(p.Settings().Path(settings.CA))
 	if err != nil {
 		return nil, problem.New(http.StatusServiceUnavailable, "egress_ca_unreadable", "the file that egress.ca names is missing or holds no certificate; the operator must mend it").Because(err)
 	}

@@ -114,7 +114,7 @@ func TestInteropClientsUseASecretWithNoSetting(t *testing.T) {
 			$THE_GIT -C first -c user.name=Agent -c user.email=agent@example.org commit --quiet -m "` + commit + `"
 			$THE_GIT -C first push --quiet origin HEAD:main; $THE_GIT clone --quiet $url second; cmp first/large second/large
 			$THE_GIT -C second log --format=%s`, commit + "\n"},
-		"pip": {`$PY313 -m pip install --quiet --target lib --index-url https://me:$FORGE_TOKEN@$KEYED/simple greeting; cat lib/greeting.py`, "TEXT = 'hello'\n"},
+		"pip": {`python3 -m pip install --quiet --target lib --index-url https://me:$FORGE_TOKEN@$KEYED/simple greeting; cat lib/greeting.py`, "TEXT = 'hello'\n"},
 		"npm": {`echo '//'$KEYED'/npm/:_authToken=${FORGE_TOKEN}' >.npmrc; echo {} >package.json
 			$THE_NODE $THE_NPM install --no-audit --no-update-notifier --fetch-retries=0 --registry=https://$KEYED/npm/ @team/greeting >&2
 			$THE_NODE -p 'require("@team/greeting/package.json").version'`, "1.2.3\n"},
