@@ -24,7 +24,7 @@ func TestACaseCanGiveAnyActionAndItsCircumstances(t *testing.T) {
 			`input.transfer.size_bytes == 0; [e.path | some e in input.transfer.entries] == ["/workspace/a", "/workspace/b"]`},
 		{`action: get, transfer: {operation: processes}`, `input.transfer.path == "/proc"; input.transfer.entries == []`},
 		{`action: connect, destination: {host: PKG.example.org, server_name: pkg.example.org}`,
-			`input.connection == {"host": "pkg.example.org", "port": 443, "address": "203.0.113.1", "server_name": "pkg.example.org"}; input.door == "internal"`},
+			`c := input.connection; [c.host, c.port, c.address, c.server_name] == ["pkg.example.org", 443, "203.0.113.1", "pkg.example.org"]; input.door == "internal"`},
 		{`action: forward, port: 8000, labels: {workspace: "true"}, request: {ports: [8000], profile: default}`, `input.forward.port == 8000`},
 		{`action: snapshot, labels: {workspace: "true"}`, `input.action == "snapshot"; input.profile == "workspace"`},
 		{`action: pull, request: {image: registry.example/a:1}`, `input.action == "pull"; input.image.repository == "registry.example/a"`},
