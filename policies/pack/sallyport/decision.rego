@@ -97,6 +97,12 @@ _site contains _with_defaults("site", name, finding) if {
 	finding := _incomplete[part]
 }
 
+_site contains _with_defaults("site", name, finding) if {
+	some name, parts in data.config.site_reads
+	"content" in parts
+	some finding in lib.unchecked_content(parts)
+}
+
 # No approval lifts an error.
 _site contains finding if {
 	some finding in _ask_findings
@@ -116,12 +122,6 @@ _incomplete["attestations"] := lib.unread_attestation if input.image.unread_atte
 _incomplete["predicates"] := lib.unread_attestation if {
 	some attestation in input.image.attestations
 	attestation.unread
-}
-
-_site contains _with_defaults("site", name, finding) if {
-	some name, parts in data.config.site_reads
-	"content" in parts
-	some finding in lib.unchecked_content(parts)
 }
 
 # A rule that walks a list finds nothing in a missing one, so their presence is checked here.
