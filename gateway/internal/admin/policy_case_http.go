@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -58,7 +59,9 @@ func httpRequest(sent suite.HTTP, to policies.Connection, in *admission.Containe
 	case err != nil:
 		return admission.Request{}, fmt.Errorf("the path cannot be made canonical: %w", err)
 	}
-	to.Opened = facts.Scheme == "https"
+	if to.Opened = facts.Scheme == "https"; to.Opened && to.Address != "" && net.ParseIP(to.Host) == nil {
+		to.ServerName = cmp.Or(to.ServerName, to.Host)
+	}
 	return admission.NewHTTPRequest(in, to, facts), nil
 }
 

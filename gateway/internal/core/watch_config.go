@@ -49,7 +49,8 @@ func (w *configWatch) load() (activation, error) {
 	path := w.core.Path(state.ConfigFile)
 	next, err := config.Load(path)
 	// A file that is being rewritten is empty for a while, and the defaults have no company proxy and guard no secret's host.
-	if text, _ := textfile.Read(path); err == nil && len(bytes.TrimSpace(text)) == 0 && len(w.current.Differences(w.current.Reloaded(next))) > 0 {
+	loosens := len(w.current.Secrets) > 0 || slices.Contains(w.current.Differences(next), "egress")
+	if text, _ := textfile.Read(path); err == nil && loosens && len(bytes.TrimSpace(text)) == 0 {
 		err = errors.New(path + " is empty; write {} in it to go back to the defaults")
 	}
 	return func(ctx context.Context) error { return w.activate(ctx, next) }, err

@@ -14,18 +14,18 @@ _rules := [{"host": "pkg.example.org:443", "allow": [
 ]}]
 
 test_allows_a_host_with_no_rule if {
-	found := rule.deny with input as fixture.sending({"method": "PUT"})
+	found := rule.deny with input as fixture.requesting({"method": "PUT"})
 	found == set()
 }
 
 test_allows[name] if {
 	some name, sent in {"any path": {"path": "/a"}, "listed path": {"method": "POST", "path": "/app.git/a/b"}}
-	found := rule.deny with input as fixture.sending(sent) with data.config.defaults.request_rules as _rules
+	found := rule.deny with input as fixture.requesting(sent) with data.config.defaults.request_rules as _rules
 	found == set()
 }
 
 test_allows_any_method_if_none_is_listed if {
-	found := rule.deny with input as fixture.sending({"method": "PUT"})
+	found := rule.deny with input as fixture.requesting({"method": "PUT"})
 		with data.config.defaults.request_rules as [{"host": "pkg.example.org:443", "allow": [{"paths": ["/"]}]}]
 
 	found == set()
@@ -37,13 +37,13 @@ test_denies[name] if {
 		"letter case": {"method": "get"},
 		"path": {"method": "POST", "path": "/other.git/a"},
 	}
-	found := rule.deny with input as fixture.sending(sent) with data.config.defaults.request_rules as _rules
+	found := rule.deny with input as fixture.requesting(sent) with data.config.defaults.request_rules as _rules
 	{finding.hint | some finding in found} == {"it allows GET on any path; POST on /app.git/**"}
 }
 
 test_denies_a_missing_field[field] if {
 	some field in ["http/method", "http/path"]
-	found := rule.deny with input as json.remove(fixture.sending({"method": "POST", "path": "/app.git"}), [field])
+	found := rule.deny with input as json.remove(fixture.requesting({"method": "POST", "path": "/app.git"}), [field])
 		with data.config.defaults.request_rules as _rules
 
 	fixture.brief(found) == {["/egress", []]}

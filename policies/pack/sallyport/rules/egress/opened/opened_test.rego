@@ -12,7 +12,7 @@ _rules := [{"host": "*.example.org:443", "allow": [{}]}]
 
 test_allows[name] if {
 	some name, given in {
-		"request": fixture.sending({}),
+		"request": fixture.requesting({}),
 		"opened": fixture.connecting({"opened": true}),
 		"never dialled": fixture.connecting({"address": ""}),
 		"another port": fixture.connecting({"port": 22}),

@@ -9,7 +9,7 @@ test_allows_a_plain_run if {
 }
 
 test_allows_a_listed_secret[name] if {
-	some name, given in {"named": fixture.naming({}), "used": fixture.sending({"secrets": ["forge"]})}
+	some name, given in {"named": fixture.naming({}), "used": fixture.requesting({"secrets": ["forge"]})}
 	found := rule.deny with input as given with data.config.defaults.secrets as ["forge"]
 	found == set()
 }
@@ -28,12 +28,12 @@ test_an_undeclared_secret_looks_like_an_unlisted_one if {
 }
 
 test_denies_each_use_once_the_grant_is_gone if {
-	found := rule.deny with input as fixture.sending({"secrets": ["forge"]})
+	found := rule.deny with input as fixture.requesting({"secrets": ["forge"]})
 	fixture.brief(found) == {["/secrets", []]}
 }
 
 test_denies_a_secret_that_the_container_lacks if {
-	found := rule.deny with input as fixture.sending({"secrets": ["other"]})
+	found := rule.deny with input as fixture.requesting({"secrets": ["other"]})
 		with data.config.defaults.secrets as ["forge", "other"]
 
 	fixture.brief(found) == {["/secrets", []]}
@@ -41,7 +41,7 @@ test_denies_a_secret_that_the_container_lacks if {
 
 test_a_sandbox_works_without_the_grant[name] if {
 	some name, given in {
-		"request": fixture.sending({}),
+		"request": fixture.requesting({}),
 		"resume": object.union(fixture.naming({}), {"resume": {"profile": "default"}}),
 	}
 	found := rule.deny with input as given

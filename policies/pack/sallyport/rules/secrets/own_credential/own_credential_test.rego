@@ -8,13 +8,13 @@ test_allows_a_plain_run if {
 	found == set()
 }
 
-_own := fixture.sending({"own_credentials": ["authorization"]})
+_own := fixture.requesting({"own_credentials": ["authorization"]})
 
 _lenient := {"name": "a", "own_credentials": true}
 
 test_allows[name] if {
 	some name, given in {
-		"placeholder": fixture.sending({"secrets": ["forge"]}),
+		"placeholder": fixture.requesting({"secrets": ["forge"]}),
 		"another host": json.remove(_own, ["host_secrets"]),
 		"the secret allows it": object.union(_own, {"host_secrets": [_lenient]}),
 	}

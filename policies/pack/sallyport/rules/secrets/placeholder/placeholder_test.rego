@@ -9,7 +9,7 @@ test_allows_a_plain_run if {
 }
 
 test_allows if {
-	found := rule.deny with input as fixture.sending({"secrets": ["forge"]})
+	found := rule.deny with input as fixture.requesting({"secrets": ["forge"]})
 	found == set()
 }
 
@@ -19,6 +19,6 @@ test_denies[name] if {
 		"plain": {"secrets": ["forge"], "scheme": "http"},
 		"another host": {"secrets": ["other"]},
 	}
-	found := rule.deny with input as fixture.sending(sent)
+	found := rule.deny with input as fixture.requesting(sent)
 	fixture.brief(found) == {["/secrets", []]}
 }
