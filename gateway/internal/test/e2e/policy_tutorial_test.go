@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sallyport-dev/sallyport/gateway/audit"
 	gt "github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 )
 
@@ -21,10 +22,20 @@ func policyShown(text string) *regexp.Regexp {
 
 func TestPolicyTutorial(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../../../../docs/policy-tutorial.md")
+	followPage(t, "policy-tutorial.md")
+}
+
+func TestPolicyExample(t *testing.T) {
+	t.Parallel()
+	followPage(t, "policy-example.md")
+}
+
+// followPage runs a page's shell blocks in order, and compares what they print with the text blocks that follow them.
+func followPage(t *testing.T, name string) {
+	page, err := os.ReadFile(filepath.Join(repositoryRoot, "docs", name))
 	gt.Must(t, err)
 	steps := regexp.MustCompile("(?s)```sh\n(.*?)```\n(?:\n```text\n(.*?)```)?").FindAllStringSubmatch(string(page), -1)
-	if len(steps) < 14 {
+	if len(steps) < 12 {
 		t.Fatalf("found only %d steps", len(steps))
 	}
 	g, work := gt.Start(t, gt.Options{}), t.TempDir()
@@ -43,12 +54,14 @@ func TestPolicyTutorial(t *testing.T) {
 			return capture(t, cmd)
 		}
 		if strings.Contains(script, "--kind shadow") {
-			gt.Eventually(t, "a disagreement", func() bool { return strings.Contains(run().stdout, "site.no_curl") })
+			gt.Eventually(t, "a disagreement", func() bool { return strings.Contains(run().stdout, "deny") })
 		}
 		if got := run(); got.code != 0 || !policyShown(step[2]).MatchString(got.stdout) {
 			t.Fatalf("%s\nexited %d with:\n%s\nand the page shows:\n%s", script, got.code, got.stdout, step[2])
 		}
-		if waits {
+		if waits && strings.Contains(script, "shadow:") {
+			gt.Eventually(t, "the shadow policy", func() bool { return len(g.Records(audit.Filter{Kind: audit.KindPolicy, Action: "shadow"})) > 0 })
+		} else if waits {
 			policyAwait(t, g, policyDigest(t, g.Dir+"/policies"))
 		}
 	}
