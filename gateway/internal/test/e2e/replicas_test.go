@@ -259,11 +259,13 @@ func TestReplicasGoOnFromAMovedLog(t *testing.T) {
 	database, restored := storetest.PostgresURL(t, t.TempDir()), storetest.PostgresURL(t, t.TempDir())
 	sh := newAuditShell(t, g, "NEW="+database, "RESTORED="+restored, "RECEIPT="+before.Receipt)
 	sh.want(`cp "$SALLYPORT_DIR/keys/log.pub" .; printf %s "$RECEIPT" > old.receipt; sallyport audit move`, 1, "name the database")
+	sh.want(`sallyport principal suspend other --reason "before the move"`, 0)
 	sh.want(`SALLYPORT_DATABASE_URL=$NEW sallyport audit move`, 1, "stop the gateway")
 	g.Stop()
 	gt.WriteFile(t, g.Dir+"/config.yaml", "database: {url: '"+database+"'}\n")
 	sh.want(`sallyport serve`, 1, "sallyport audit move")
 	sh.want(`sallyport audit move`, 0, "every receipt and token stays valid")
+	sh.want(`sallyport principal list`, 0, "before the move")
 
 	for _, dir := range []string{g.Dir, gt.NewState(t, gt.Options{ReplicaOf: g.Dir})} {
 		replica := serveCold(t, dir)
@@ -276,7 +278,7 @@ func TestReplicasGoOnFromAMovedLog(t *testing.T) {
 	}
 	const verify = `; sallyport audit verify --key log.pub --receipt old.receipt`
 	sh.want(`sallyport audit rotate-key; sallyport audit backup copy`+verify, 0)
-	sh.want(`export SALLYPORT_DATABASE_URL=$RESTORED; sallyport audit restore copy; sallyport audit move`+verify, 0, "restored", "moved")
+	sh.want(`export SALLYPORT_DATABASE_URL=$RESTORED; sallyport audit restore copy; sallyport audit move; sallyport principal list`+verify, 0, "restored", "moved", "before the move")
 	// A database that PostgreSQL's own tools have put back gets a new origin in the same way.
 	sh.want(`export SALLYPORT_DATABASE_URL=$RESTORED; sallyport audit restore "$SALLYPORT_DIR"; sallyport audit move`, 1, "restored", "holds a log already")
 }
