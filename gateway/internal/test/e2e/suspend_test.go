@@ -200,7 +200,7 @@ func suspendOwner(t *testing.T, g *gt.Gateway, admin, coder *client.Client) (box
 
 func TestSuspendKeepsDisksForInspection(t *testing.T) {
 	t.Parallel()
-	g, ctx := serveCold(t, dockerStateWith(t, "backend: docker\n", acceptWorkspaces)), t.Context()
+	g, ctx := serveCold(t, dockerState(t, acceptWorkspaces)), t.Context()
 	admin, coder := g.Client("root", "admin"), workspaceUser(t, g, "coder")
 	door := dockerProxy(t, g, coder)
 	door.must(t, "run", "--detach", "--rm", "--name", "job", "--memory", "128m", dockerImage, "sleep", "300")
@@ -289,7 +289,7 @@ func TestAdminEndsAnyonesSandboxes(t *testing.T) {
 
 func TestSuspendFromTheCommandLine(t *testing.T) {
 	t.Parallel()
-	g := serveCold(t, dockerStateWith(t, "backend: docker\n", acceptWorkspaces))
+	g := serveCold(t, dockerState(t, acceptWorkspaces))
 	b := newBox(t, workspaceUser(t, g, "coder"), tinyWorkspace())
 	b.prints("touch /note", "")
 	sh := newAuditShell(t, g, "ID="+b.id)
