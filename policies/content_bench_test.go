@@ -117,7 +117,11 @@ func BenchmarkContentBySize(b *testing.B) {
 
 // This must stay well within the time after which a decision fails.
 func BenchmarkContentOfTheLargestArchive(b *testing.B) {
-	revision := load(b, "data.yaml", contentRules)
+	modules := "socket"
+	for i := range 100 {
+		modules += fmt.Sprint(", m", i)
+	}
+	revision := load(b, "data.yaml", strings.Replace(contentRules, "socket", modules, 1))
 	for b.Loop() {
 		decideAndEncode(b, revision, archive(b, revision, content.MaxUploadItems+1))
 	}

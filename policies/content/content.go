@@ -39,6 +39,8 @@ const (
 const (
 	Binary   = "binary"
 	TooLarge = "too_large"
+	// TooMany is for the item that stands for the files of an archive that are not listed.
+	TooMany  = "too_many"
 	Streamed = "streamed"
 	Computed = "computed"
 	// NotRecorded is for bytes that the log does not keep, so that no replay could read them.

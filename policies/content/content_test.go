@@ -173,8 +173,8 @@ func TestWhatCannotBeReadIsUnread(t *testing.T) {
 		}
 		return items
 	}
-	request, sent := uploading(t, "/in/large.py", full+"0", "/in/1", full, "/in/2", full, "/in/3", full, "/in/4", full, "/in/5", "x")
-	if items := check("sizes", request, sent, TooLarge, "", "", "", "", TooLarge); items[0].SHA256 != digestOf([]byte(full+"0")) || items[0].Language != Python {
+	request, sent := uploading(t, "/in/large", "#!/bin/python\n"+full, "/in/1", full, "/in/2", full, "/in/3", full, "/in/4", full, "/in/5", "x")
+	if items := check("sizes", request, sent, TooLarge, "", "", "", "", TooLarge); items[0].SHA256 != digestOf([]byte("#!/bin/python\n"+full)) || items[0].Language != Python {
 		t.Errorf("got %+v", items[0])
 	}
 	request, sent = uploading(t, "/in/a.py", "import a")
@@ -187,7 +187,7 @@ func TestWhatCannotBeReadIsUnread(t *testing.T) {
 		many = append(many, fmt.Sprint("/in/", i), "abc")
 	}
 	request, sent = uploading(t, many...)
-	if items := check("many files", request, sent, "", TooLarge); len(items) != MaxUploadItems+1 || items[MaxUploadItems].Bytes != 6 {
+	if items := check("many files", request, sent, "", TooMany); len(items) != MaxUploadItems+1 || items[MaxUploadItems].Bytes != 6 {
 		t.Errorf("got %d items", len(items))
 	}
 	var list strings.Builder

@@ -116,14 +116,14 @@ func (r *reading) addUploads(request Request, upload *Upload) {
 		p := newPart(KindUpload, file.Path, file.SizeBytes, kept.Data)
 		switch {
 		case p.UnreadReason == NotRecorded && (kept.SHA256 != "" || file.SizeBytes > MaxItemBytes):
-			p.SHA256, p.UnreadReason = kept.SHA256, TooLarge
+			p.SHA256, p.data, p.UnreadReason = kept.SHA256, string(kept.Shebang), TooLarge
 		case upload != nil && upload.NotRecorded:
 			p.UnreadReason = NotRecorded
 		}
 		r.parts = append(r.parts, p)
 	}
 	if rest := request.Uploads[len(listed):]; len(rest) > 0 {
-		p := &part{Item: Item{Kind: KindUpload, Path: request.Folder, UnreadReason: TooLarge}}
+		p := &part{Item: Item{Kind: KindUpload, Path: request.Folder, UnreadReason: TooMany}}
 		for _, file := range rest {
 			p.Bytes += file.SizeBytes
 		}
@@ -145,7 +145,7 @@ func commandLine(args []string) string {
 // findSecrets also searches what there is of an unread part, so that one stray byte does not hide a key.
 func (p *part) findSecrets(finder *secrets.Finder, steps *int) {
 	var complete bool
-	if p.Secrets, complete = finder.Find(p.Path, p.data, steps); !complete && p.UnreadReason != Streamed {
+	if p.Secrets, complete = finder.Find(p.Path, p.data, steps); !complete && p.UnreadReason != Streamed && p.UnreadReason != Computed && p.UnreadReason != TooMany {
 		p.UnreadReason = TooLarge
 	}
 }

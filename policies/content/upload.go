@@ -1,6 +1,8 @@
 package content
 
 import (
+	"bufio"
+	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
@@ -15,8 +17,7 @@ type Upload struct {
 	// NotRecorded says that the log keeps only the upload's digest.
 	NotRecorded bool `json:"not_recorded,omitempty"`
 
-	bytes  int64
-	buffer []byte
+	bytes int64
 }
 
 // UploadedFile has no Data if it is over a limit.
@@ -24,6 +25,8 @@ type UploadedFile struct {
 	Path   string `json:"path"`
 	SHA256 string `json:"sha256"`
 	Data   []byte `json:"data,omitempty"`
+	// Shebang is then its start, if that names an interpreter.
+	Shebang []byte `json:"shebang,omitempty"`
 }
 
 // Bytes is the size of what has been kept. It is 0 for nil.
@@ -60,19 +63,26 @@ func (u *Upload) Add(path string, size int64, linkTo string, data io.Reader) err
 		}
 		file.SHA256 = digestOf(file.Data)
 	default:
-		if u.buffer == nil {
-			u.buffer = make([]byte, 32<<10)
-		}
-		if n, err := io.CopyBuffer(digest, io.LimitReader(data, size), u.buffer); n < size {
+		buffered := bufio.NewReader(io.LimitReader(data, size))
+		start, _ := buffered.Peek(maxShebangBytes) // an error comes again at the next read
+		file.Shebang = shebang(start)
+		if n, err := buffered.WriteTo(digest); n < size {
 			return cmp.Or(err, io.ErrUnexpectedEOF)
 		}
 		file.SHA256 = hex.EncodeToString(digest.Sum(nil))
 	}
-	if file.Path = path; !keeps {
-		file.Data = nil
+	if file.Path = path; !keeps && file.Data != nil {
+		file.Data, file.Shebang = nil, shebang(file.Data)
 	}
 	u.Files, u.bytes = append(u.Files, file), u.bytes+int64(len(file.Data))
 	return nil
+}
+
+func shebang(data []byte) []byte {
+	if !bytes.HasPrefix(data, []byte("#!")) {
+		return nil
+	}
+	return slices.Clone(data[:min(len(data), maxShebangBytes)])
 }
 
 func digestOf(data []byte) string {

@@ -169,7 +169,7 @@ content.bytes: The size. For a stream or computed code, whose size is not known,
 content.sha256: The digest of the bytes, in hex. It is absent if the gateway does not have them.
 content.text: The bytes as they were sent. It is absent if the item is `unread`. The log does not store it in the input.
 content.unread: Whether the item could not be read. It then has no `text`, `imports`, `from_imports` or `command`.
-content.unread_reason: "`binary`, `too_large`, `streamed`, `computed` or `not_recorded`."
+content.unread_reason: "`binary`, `too_large`, `too_many`, `streamed`, `computed` or `not_recorded`."
 content.language: "`python`, `shell`, or empty for anything else."
 content.imports: For Python, the sorted modules of its `import X` and `from X import Y` statements. A relative one begins with its dots.
 content.from_imports: For Python, `X.Y` for each `from X import Y`, sorted.

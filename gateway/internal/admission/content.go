@@ -28,7 +28,7 @@ func contentReader(active, shadow *policies.Revision) *policies.Revision {
 }
 
 // readContent puts the request's content into its input, if one of the revisions reads it and it is not there yet.
-// The caller holds a turn, which bounds how many requests have a copy of their text.
+// The caller holds a commit turn, which bounds how many requests have a copy of their text.
 func (g *Gate) readContent(ctx context.Context, r *evaluation, active, shadow *policies.Revision) error {
 	reader := contentReader(active, shadow)
 	if reader == nil || r.input.Content != nil {
@@ -41,6 +41,12 @@ func (g *Gate) readContent(ctx context.Context, r *evaluation, active, shadow *p
 		}
 		return nil
 	}
+	// Some text is slow to search, so a principal gets no more cores for this than for parsing, whatever the request's size.
+	turn, err := g.computeTurn(ctx, r.who.Name, 0)
+	if err != nil {
+		return err
+	}
+	defer turn.Release()
 	reader.ReadContent(&r.input, r.req.Sent())
 	return ShareOf(ctx).coverContent(content.Size(r.input.Content))
 }

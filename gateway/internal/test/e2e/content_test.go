@@ -94,7 +94,7 @@ func TestContentIsCheckedAtEveryDoorAndReplays(t *testing.T) {
 	denied("content.secrets")(g.Agent.CreateSandbox(ctx, client.Request{Files: []client.File{{Path: "a", Content: "\x00 " + contentKey}}}))
 	wantContentDenial(t, g.Agent.PutFile(ctx, id, "large", bytes.NewReader(make([]byte, 1<<20+1))), "content.secrets")
 	refused := wantContentDenial(t, g.Agent.PutArchive(ctx, id, "in", contentArchive(t, "import socket")), "content.imports")
-	mcpCall(t, mcpOverHTTP(t, g.Agent), "write_file", fmt.Sprintf(`{"sandbox": %q, "path": "a", "content": %q}`, id, contentKey), true, "aws-access-token")
+	mcpCall(t, mcpOverHTTP(t, g.Agent), "write_file", fmt.Sprintf(`{"sandbox_id": %q, "path": "a", "content": %q}`, id, contentKey), true, "aws-access-token")
 	d := dockerProxy(t, g, g.Agent)
 	dockerWantText(t, d.call(t, http.StatusForbidden, http.MethodPost, "/containers/create", dockerBody("", "python3", "-c", "import socket")).Body, "content.imports")
 	box := d.create(t, "/containers/create", dockerBody("", "true"))

@@ -38,6 +38,7 @@ unread_findings(items) := {content_finding(item, why[0], why[1]) |
 _why_unread := {
 	"binary": ["is not UTF-8 text, so it cannot be checked", "send text, in UTF-8"],
 	"too_large": ["is over a limit, so it cannot be checked", "send less at a time: 1 MiB in a file, and 4 MiB in all"],
+	"too_many": ["gets too many files for all to be checked", "send at most 4,096 at a time"],
 	"streamed": ["is a stream or a terminal, so it cannot be checked", "send all the input with the request"],
 	"computed": [
 		"is made or found only when the command runs, so it cannot be checked",

@@ -14,11 +14,14 @@ import data.sallyport.lib
 deny contains lib.no_content if not lib.has_content
 
 deny contains lib.content_finding(item, problem, "do the work without it") if {
-	some [item, module] in lib.first_findings([[item, module] |
-		some item in input.content
-		some module in _listed_in(item)
+	some item in lib.first_findings([item |
+		some item in _checked
+		strings.any_prefix_match(_names(item), _all_prefixes)
 	])
 
+	names := _names(item)
+	some module, prefixes in _prefixes
+	strings.any_prefix_match(names, prefixes)
 	problem := sprintf("imports %s, which is not allowed", [module])
 }
 
@@ -43,19 +46,13 @@ _checked := input.content if count(data.config.content.deny_imports) > 0
 
 _may_be_code(item) if item.language != ""
 
-# Without a digest, it stands for the files of an archive that are not listed.
-_may_be_code(item) if {
-	item.kind == "upload"
-	not item.sha256
-}
+_may_be_code(item) if item.unread_reason == "too_many"
 
-_listed_in(item) := {module |
-	names := [concat("", [name, "."]) | some name in array.concat(item.imports, item.from_imports)]
+# A name is covered if it begins with one of these. "from os import *" may bring os.system.
+_prefixes[module] := [concat("", [module, "."]), regex.replace(module, `[^.]+$`, "*.")] if {
 	some module in data.config.content.deny_imports
-	_covers(names, module)
 }
 
-_covers(names, module) if strings.any_prefix_match(names, concat("", [module, "."]))
+_all_prefixes := [prefix | some pair in _prefixes; some prefix in pair]
 
-# "from os import *" may bring os.system.
-_covers(names, module) if regex.replace(module, `[^.]+$`, "*.") in names
+_names(item) := split(concat("", [concat(". ", array.concat(item.imports, item.from_imports)), "."]), " ")

@@ -32,7 +32,7 @@ test_denies_what_it_cannot_check if {
 		object.union(_python([], []), {"opaque": true}),
 		object.union(fixture.unread("binary"), {"language": "python"}),
 		object.union(fixture.unread("computed"), {"language": "shell"}),
-		object.union(fixture.unread("too_large"), {"kind": "upload", "sha256": false}),
+		fixture.unread("too_many"),
 	] {
 		count(_messages([item])) == 1
 	}

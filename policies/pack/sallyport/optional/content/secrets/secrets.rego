@@ -18,5 +18,8 @@ deny contains lib.content_finding(item, problem, "take it out; if it is real, ha
 }
 
 deny contains finding if {
-	some finding in lib.unread_findings([item | some item in input.content; item.unread_reason == "too_large"])
+	some finding in lib.unread_findings([item |
+		some item in input.content
+		item.unread_reason in {"too_large", "too_many"}
+	])
 }
