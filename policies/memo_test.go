@@ -12,6 +12,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 
 	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/policies/content"
 	"github.com/sallyport-dev/sallyport/policies/internal/policytest"
 	"github.com/sallyport-dev/sallyport/policies/internal/source"
 	"github.com/sallyport-dev/sallyport/policies/shell"
@@ -46,6 +47,12 @@ func variedInput(random *rand.Rand) *policies.Input {
 		func() {
 			in.Principal.Labels = map[string]string{"plan": "trial"}
 			in.Usage.Budgets = []policies.Spent{{Label: "plan=trial", PerMS: 3600_000, Runs: pick[int64](random, 9, 10)}}
+		},
+		func() {
+			in.Content = []content.Item{{
+				Kind: content.KindCode, Text: new("the same"), Language: content.Python, Opaque: pick(random, true, false),
+				Imports: []string{pick(random, "socket", "json")}, FromImports: []string{}, Secrets: pick(random, []string{}, []string{"jwt"}),
+			}}
 		},
 		func() { in.Image.Verified = false },
 		func() {

@@ -141,9 +141,10 @@ func WithUnknownSize(items []Item, bytes int64) []Item {
 // Size estimates the memory that items take beside the bytes that were sent.
 func Size(items []Item) (bytes int64) {
 	const itemBytes, factBytes = 256, 64
-	for _, item := range items {
+	for i, item := range items {
 		bytes += int64(itemBytes + factBytes*item.facts())
-		if item.Kind == KindCode && item.Text != nil {
+		// All code but the first item's was found inside something else, and is a further copy.
+		if i > 0 && item.Kind == KindCode && item.Text != nil {
 			bytes += item.Bytes
 		}
 	}

@@ -17,7 +17,8 @@ type Upload struct {
 	// NotRecorded says that the log keeps only the upload's digest.
 	NotRecorded bool `json:"not_recorded,omitempty"`
 
-	bytes int64
+	bytes  int64
+	byPath map[string]UploadedFile
 }
 
 // UploadedFile has no Data if it is over a limit.
@@ -50,12 +51,7 @@ func (u *Upload) Add(path string, size int64, linkTo string, data io.Reader) err
 	file, keeps, digest := UploadedFile{}, u.Keeps(size), sha256.New()
 	switch {
 	case linkTo != "":
-		for _, earlier := range slices.Backward(u.Files) {
-			if earlier.Path == linkTo {
-				file = earlier
-				break
-			}
-		}
+		file = u.byPath[linkTo]
 	case keeps:
 		file.Data = make([]byte, size)
 		if _, err := io.ReadFull(data, file.Data); err != nil {
@@ -74,6 +70,10 @@ func (u *Upload) Add(path string, size int64, linkTo string, data io.Reader) err
 	if file.Path = path; !keeps && file.Data != nil {
 		file.Data, file.Shebang = nil, shebang(file.Data)
 	}
+	if u.byPath == nil {
+		u.byPath = map[string]UploadedFile{}
+	}
+	u.byPath[path] = file
 	u.Files, u.bytes = append(u.Files, file), u.bytes+int64(len(file.Data))
 	return nil
 }

@@ -8,14 +8,14 @@ _denials(sent, reads) := [violation.message | some violation in verdict.violatio
 }
 
 test_a_site_rule_does_not_pass_what_is_unread if {
-	sent := fixture.sending([fixture.unread("binary")])
+	sent := fixture.with_content([fixture.unread("binary")])
 	_denials(sent, ["content", "content.text"]) == [`"/workspace/a" is not UTF-8 text, so it cannot be checked`]
 	_denials(sent, ["content", "content.text", "content.unread"]) == []
 	_denials(sent, ["content", "content.sha256"]) == []
 }
 
 test_a_site_rule_does_not_pass_a_missing_digest if {
-	sent := fixture.sending([object.union(fixture.unread("streamed"), {"sha256": false})])
+	sent := fixture.with_content([object.union(fixture.unread("streamed"), {"sha256": false})])
 	count(_denials(sent, ["content", "content.sha256"])) == 1
 }
 

@@ -4,7 +4,7 @@ import data.sallyport.fixture
 import data.sallyport.optional.content.imports as rule
 
 _messages(items) := fixture.messages(found) if {
-	found := rule.deny with input as fixture.sending(items)
+	found := rule.deny with input as fixture.with_content(items)
 		with data.config.content.deny_imports as ["socket", "os.system"]
 }
 
@@ -39,7 +39,7 @@ test_denies_what_it_cannot_check if {
 }
 
 test_checks_nothing_with_an_empty_list if {
-	rule.deny == set() with input as fixture.sending([{"language": "python", "opaque": true}])
+	rule.deny == set() with input as fixture.with_content([{"language": "python", "opaque": true}])
 }
 
 test_denies_an_input_without_content if count(rule.deny) == 1 with input as fixture.run

@@ -3,10 +3,10 @@ package sallyport.optional.content.secrets_test
 import data.sallyport.fixture
 import data.sallyport.optional.content.secrets as rule
 
-test_allows if rule.deny == set() with input as fixture.sending([{"secrets": []}, fixture.unread("binary")])
+test_allows if rule.deny == set() with input as fixture.with_content([{"secrets": []}, fixture.unread("binary")])
 
 test_denies if {
-	found := rule.deny with input as fixture.sending([
+	found := rule.deny with input as fixture.with_content([
 		{"secrets": ["aws-access-token", "jwt"]},
 		{"kind": "stdin", "secrets": ["jwt"]},
 		{"kind": "command", "secrets": ["jwt"]},
@@ -20,7 +20,7 @@ test_denies if {
 }
 
 test_denies_what_a_limit_left_unsearched if {
-	found := rule.deny with input as fixture.sending([fixture.unread("too_large")])
+	found := rule.deny with input as fixture.with_content([fixture.unread("too_large")])
 	fixture.messages(found) == {`"/workspace/a" is over a limit, so it cannot be checked`}
 }
 

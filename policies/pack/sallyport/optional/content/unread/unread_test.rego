@@ -3,15 +3,15 @@ package sallyport.optional.content.unread_test
 import data.sallyport.fixture
 import data.sallyport.optional.content.unread as rule
 
-test_allows if rule.deny == set() with input as fixture.sending([{}])
+test_allows if rule.deny == set() with input as fixture.with_content([{}])
 
 test_denies if {
-	found := rule.deny with input as fixture.sending([{}, fixture.unread("binary")])
+	found := rule.deny with input as fixture.with_content([{}, fixture.unread("binary")])
 	fixture.messages(found) == {`"/workspace/a" is not UTF-8 text, so it cannot be checked`}
 }
 
 test_points_at_the_field_that_holds_the_code if {
-	sent := fixture.sending([object.union(fixture.unread("computed"), {"kind": "code", "path": ""})])
+	sent := fixture.with_content([object.union(fixture.unread("computed"), {"kind": "code", "path": ""})])
 	every field, program in {"/code": {}, "/command": {"language": ""}, "": {"language": "", "args": []}} {
 		found := rule.deny with input as object.union(sent, {"request": {"program": object.union(_code, program)}})
 		fixture.brief(found) == {[field, []]}
