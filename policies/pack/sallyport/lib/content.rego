@@ -12,11 +12,13 @@ content_finding(item, problem, hint) := {
 	"hint": hint,
 }
 
+default _code_field := ""
+
 _code_field := "/code" if {
 	input.request.program.language != ""
 } else := "/command" if {
 	count(input.request.program.args) > 0
-} else := ""
+}
 
 _item_name(item) := "standard input" if {
 	item.kind == "stdin"
@@ -24,7 +26,10 @@ _item_name(item) := "standard input" if {
 	item.kind == "command"
 } else := "the code" if {
 	item.kind == "code"
-	item.path in {"", object.get(input.request.program, "script", "")}
+	item.path == ""
+} else := "the code" if {
+	item.kind == "code"
+	item.path == input.request.program.script
 } else := sprintf("%q", [item.path])
 
 # An archive can have thousands of items, and a verdict shows only so many findings.

@@ -3,27 +3,30 @@ package sallyport.optional.content.imports_test
 import data.sallyport.fixture
 import data.sallyport.optional.content.imports as rule
 
-_messages(items) := fixture.messages(found) if {
-	found := rule.deny with input as fixture.with_content(items)
-		with data.config.content.deny_imports as ["socket", "os.system"]
-}
-
 _python(modules, names) := {"kind": "code", "path": "", "language": "python", "imports": modules, "from_imports": names}
 
 test_allows if {
-	_messages([_python(["os", "socketserver", ".socket"], ["os.path", "x.socket", "re.*"])]) == set()
-	_messages([fixture.unread("binary"), {"language": "shell", "opaque": true}]) == set()
+	sent := fixture.with_content([
+		_python(["os", "socketserver", ".socket"], ["os.path", "x.socket", "re.*"]),
+		_python([], []),
+		fixture.unread("binary"),
+		{"language": "shell", "opaque": true},
+	])
+
+	rule.deny == set() with input as sent with data.config.content.deny_imports as ["socket", "os.system"]
 }
 
-test_denies_a_module_and_all_below_it if {
-	every module in ["socket", "socket.x"] {
-		_messages([_python([module], [])]) == {"the code imports socket, which is not allowed"}
-	}
-}
+test_denies if {
+	every item, module in {
+		_python(["a", "socket"], []): "socket",
+		_python(["socket.x", "z"], []): "socket",
+		_python(["os"], ["os.system"]): "os.system",
+		_python(["os"], ["os.*"]): "os.system",
+	} {
+		found := rule.deny with input as fixture.with_content([item])
+			with data.config.content.deny_imports as ["socket", "os.system"]
 
-test_denies_a_name_from_a_module if {
-	every name in ["os.system", "os.*"] {
-		_messages([_python(["os"], [name])]) == {"the code imports os.system, which is not allowed"}
+		fixture.messages(found) == {sprintf("the code imports %s, which is not allowed", [module])}
 	}
 }
 
@@ -34,7 +37,7 @@ test_denies_what_it_cannot_check if {
 		object.union(fixture.unread("computed"), {"language": "shell"}),
 		fixture.unread("too_many"),
 	] {
-		count(_messages([item])) == 1
+		count(rule.deny) == 1 with input as fixture.with_content([item]) with data.config.content.deny_imports as ["a"]
 	}
 }
 

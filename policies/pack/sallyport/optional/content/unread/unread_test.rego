@@ -18,6 +18,12 @@ test_points_at_the_field_that_holds_the_code if {
 	}
 }
 
+test_names_the_code_without_its_path if {
+	sent := fixture.with_content([object.union(fixture.unread("binary"), {"kind": "code"})])
+	found := rule.deny with input as object.union(sent, {"request": {"program": {"script": "/workspace/a"}}})
+	fixture.messages(found) == {"the code is not UTF-8 text, so it cannot be checked"}
+}
+
 _code := {"language": "shell", "args": ["sh"]}
 
 test_denies_an_input_without_content if count(rule.deny) == 1 with input as fixture.run
