@@ -47,15 +47,16 @@ print(os.environ["FORGE_TOKEN"], os.environ)`, s.keyed))
 	placeholder := strings.Fields(strings.Split(printed, "\n")[1])[0]
 
 	var logged string
-	for parents := []string{response.Decision.ID}; len(parents) > 0; parents = parents[1:] {
-		record, err := s.at(1, s.auditor).AuditRecord(t.Context(), parents[0])
-		gt.Must(t, err)
-		logged += fmt.Sprintf("%+v %s\n", record.Leaf, record.Payloads)
-		children, err := s.at(1, s.auditor).AuditRecords(t.Context(), audit.Filter{Parent: parents[0]})
+	for ids := []string{response.Decision.ID}; len(ids) > 0; ids = ids[1:] {
+		// The list comes first, since reading a record gives it another child.
+		children, err := s.at(1, s.auditor).AuditRecords(t.Context(), audit.Filter{Parent: ids[0]})
 		gt.Must(t, err)
 		for _, child := range children.Records {
-			parents = append(parents, child.Leaf.ID)
+			ids = append(ids, child.Leaf.ID)
 		}
+		record, err := s.at(1, s.auditor).AuditRecord(t.Context(), ids[0])
+		gt.Must(t, err)
+		logged += fmt.Sprintf("%+v %s\n", record.Leaf, record.Payloads)
 	}
 	for place, c := range map[string]struct{ content, control string }{
 		"the output":         {printed, placeholder},
