@@ -29,8 +29,8 @@ const (
 // missed a part of the input, a stale "no findings" would allow a request. So the memo covers only
 // the built-in pack, which TestTheMemoNeverChangesAVerdict checks, and never a site's rules.
 type memo struct {
-	// rules is indexed by the last part of a rule's path.
-	rules  map[ast.String][]*memoRule
+	// rules is indexed by [lastParts].
+	rules  map[[2]ast.String][]*memoRule
 	values *lru.Cache[string, *ast.Term]
 }
 
@@ -53,7 +53,7 @@ func worthCaching(ref ast.Ref) bool {
 
 func newMemo(compiler *ast.Compiler) *memo {
 	values, _ := lru.New[string, *ast.Term](memoEntries) // it fails only for a size below 1
-	m := &memo{rules: map[ast.String][]*memoRule{}, values: values}
+	m := &memo{rules: map[[2]ast.String][]*memoRule{}, values: values}
 	var id uint64
 	for file, module := range compiler.Modules {
 		if !strings.HasPrefix(file, source.BuiltinPrefix) {
@@ -61,12 +61,12 @@ func newMemo(compiler *ast.Compiler) *memo {
 		}
 		for _, rule := range module.Rules {
 			ref := rule.Ref().GroundPrefix()
-			name, named := ref[len(ref)-1].Value.(ast.String)
+			_, named := ref[len(ref)-1].Value.(ast.String)
 			if named && len(rule.Head.Args) == 0 && worthCaching(ref) && m.find(ref) == nil {
 				// Content is seldom the same twice, and a key would keep a caller's text in memory.
 				if reads := inputsOf(compiler, ref); !readsContent(reads) {
 					id++
-					m.rules[name] = append(m.rules[name], &memoRule{ref: ref, reads: reads, id: id})
+					m.rules[lastParts(ref)] = append(m.rules[lastParts(ref)], &memoRule{ref: ref, reads: reads, id: id})
 				}
 			}
 		}
@@ -99,9 +99,16 @@ func inputsOf(compiler *ast.Compiler, ref ast.Ref) []ast.Ref {
 	return outermost
 }
 
+// lastParts returns the last two parts of a path. The last alone is "deny" for most rules.
+func lastParts(ref ast.Ref) (parts [2]ast.String) {
+	for i, term := range ref[max(len(ref)-2, 0):] {
+		parts[i], _ = term.Value.(ast.String)
+	}
+	return parts
+}
+
 func (m *memo) find(ref ast.Ref) *memoRule {
-	name, _ := ref[len(ref)-1].Value.(ast.String)
-	for _, rule := range m.rules[name] {
+	for _, rule := range m.rules[lastParts(ref)] {
 		if rule.ref.Equal(ref) {
 			return rule
 		}

@@ -207,8 +207,6 @@ type Traffic struct {
 	Sent, Received int64
 	// Status is the host's answer to an HTTP request, or 0 if it gave none.
 	Status int
-	// Answered says that the program is not waiting for the outcome to be recorded.
-	Answered bool
 }
 
 func (t Traffic) outcome() outcome {
@@ -235,7 +233,12 @@ func (g *Grant) Connect(ctx context.Context, relay func(context.Context, policie
 			o.set("secrets", sent.Secrets)
 		}
 	}
-	o.mayWait = traffic.Answered
+	if err == nil && g.eval.input.Connection.Opened {
+		// The program has its answer. Its next request need not wait for this commit, and can share it.
+		o.mayWait = true
+		go func() { _ = g.finish(statusDone, o) }() // finish logs its own failure
+		return nil
+	}
 	return g.finishWith(err, o)
 }
 

@@ -202,23 +202,26 @@ func hijack(w http.ResponseWriter, serve func(*bufio.ReadWriter)) {
 func withoutHTTP2(r *openedRig) { r.server.EnableHTTP2 = false }
 
 func TestAMalformedEchoIsInNoErrorOrLog(t *testing.T) {
-	var logged bytes.Buffer
-	lines := make(chan struct{}, 1)
-	defer log.SetOutput(log.Writer())
-	log.SetOutput(iofunc.Writer(func(line []byte) (int, error) {
-		defer func() { lines <- struct{}{} }()
-		return FilterLog(&logged).Write(line)
-	}))
 	r := newOpenedRig(t, func(r *openedRig, w http.ResponseWriter, req *http.Request) {
 		hijack(w, func(conn *bufio.ReadWriter) {
 			_, _ = conn.WriteString(strings.ReplaceAll(req.URL.Query().Get("answer"), "|", "\r\n") + r.value + "\r\n\r\n")
 		})
 	}, withoutHTTP2)
+	// logged gets what is left of each line that quotes the value.
+	logged := make(chan string, 10)
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(iofunc.Writer(func(line []byte) (int, error) {
+		var left strings.Builder
+		n, err := FilterLog(&left).Write(line)
+		if bytes.Contains(line, []byte(r.value)) {
+			logged <- left.String()
+		}
+		return n, err
+	}))
 	for _, start := range []string{"", "HTTP/1.1+200+OK|", "HTTP/1.1+200+OK|Content-Length:+", "HTTP/1.1+200+OK|Transfer-Encoding:+chunked||0|", "HTTP/1.1+200+", "HTTP/1.1+200+OK|Content-Length:+0||"} {
 		if got := r.get("/?answer=" + start); strings.Contains(fmt.Sprint(got.Response, got.body), r.value) {
 			t.Errorf("after %q the program got %v %s", start, got.Response, got.body)
 		}
 	}
-	<-lines
-	same(t, "the log", "", logged.String())
+	same(t, "the log", "", <-logged)
 }

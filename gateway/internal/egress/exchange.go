@@ -115,10 +115,15 @@ func (x *exchange) send(ctx context.Context, admitted policies.Connection) (err 
 			putValues(out.Header, x.uses, values)
 			return transport.RoundTrip(out)
 		}),
-		ModifyResponse: func(response *http.Response) error { return x.receive(ctx, response, &bodyErr) },
-		ErrorHandler:   func(_ http.ResponseWriter, _ *http.Request, cause error) { err = cause },
-		ErrorLog:       slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug),
-		BufferPool:     &x.buffers,
+		ModifyResponse: func(response *http.Response) error {
+			if response.ProtoMajor == 1 {
+				release()
+			}
+			return x.receive(ctx, response, &bodyErr)
+		},
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, cause error) { err = cause },
+		ErrorLog:     slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug),
+		BufferPool:   &x.buffers,
 	}
 	// The outcome must be recorded whatever happens, and what a panic says may hold a value.
 	defer func() {

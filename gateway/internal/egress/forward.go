@@ -2,7 +2,6 @@ package egress
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"net/netip"
 
@@ -33,29 +32,14 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request, to destination
 	panic(http.ErrAbortHandler)
 }
 
-// decideAndSend returns when the program has its answer. On an opened connection that is before the outcome
-// is recorded, so that the program's next request does not wait for that commit as well as for its own.
 func (x *exchange) decideAndSend() error {
-	result := make(chan error, 2)
-	x.work.Go(func() {
-		// No server stands between a panic here and the whole gateway.
-		defer func() {
-			if cause := recover(); cause != nil {
-				result <- fmt.Errorf("deciding a request: %v", cause)
+	return untilReached(x.pool.inOrder(x.to), func(address netip.Addr) error {
+		return x.gate.Request(x.ctx, x.to.connection(address), x.facts, func(ctx context.Context, admitted policies.Connection) (admission.Traffic, error) {
+			traffic, err := x.relay(ctx, admitted)
+			if traffic.Status != 0 {
+				x.pool.answered(x.to, address)
 			}
-		}()
-		result <- untilReached(x.pool.inOrder(x.to), func(address netip.Addr) error {
-			return x.gate.Request(x.ctx, x.to.connection(address), x.facts, func(ctx context.Context, admitted policies.Connection) (admission.Traffic, error) {
-				traffic, err := x.relay(ctx, admitted)
-				if traffic.Status != 0 {
-					x.pool.answered(x.to, address)
-				}
-				if traffic.Answered = err == nil && x.to.opened; traffic.Answered {
-					result <- nil
-				}
-				return traffic, err
-			})
+			return traffic, err
 		})
 	})
-	return <-result
 }

@@ -203,6 +203,29 @@ func TestAnInstallOfThousandsOfRequestsIsServed(t *testing.T) {
 	same(t, "the last, and one more", []int{http.StatusOK, http.StatusTooManyRequests}, []int{r.get("/").StatusCode, r.get("/").StatusCode})
 }
 
+func TestWideWindowsAreBoundedAndGivenBack(t *testing.T) {
+	proxy := new(Proxy)
+	wide := func(containers int) (count int, releases []func()) {
+		for range containers {
+			s := &session{Proxy: proxy, pool: pool{wide: new(http.Transport)}}
+			for range 2 * maxWideEach {
+				transport, release := s.transport()
+				if releases = append(releases, release, release); transport == s.pool.wide {
+					count++
+				}
+			}
+		}
+		return count, releases
+	}
+	for _, c := range [][2]int{{1, maxWideEach}, {10, maxWide}, {10, maxWide}} {
+		count, releases := wide(c[0])
+		same(t, "wide windows", c[1], count)
+		for _, release := range releases {
+			release()
+		}
+	}
+}
+
 func TestConnectionsToAnOpenedHostAreCounted(t *testing.T) {
 	r := newOpenedRig(t, func(_ *openedRig, w http.ResponseWriter, _ *http.Request) { w.Header().Set("Connection", "close") },
 		withoutHTTP2, func(r *openedRig) { r.settings.Connections = 2 })

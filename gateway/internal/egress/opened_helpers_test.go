@@ -208,7 +208,7 @@ func (r *openedRig) lastRequest() policies.HTTP {
 	return r.requests[len(r.requests)-1]
 }
 
-// expectInAnyOrder is for several requests: one's outcome may be recorded after the next one's decision.
+// expectInAnyOrder is for several connections, which the proxy serves side by side.
 func (r *openedRig) expectInAnyOrder(records ...string) {
 	r.t.Helper()
 	r.await(len(records))

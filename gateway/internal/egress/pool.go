@@ -64,7 +64,7 @@ func (s *session) newTransport(window int) *http.Transport {
 
 func (s *session) keepAlive() time.Duration { return min(keepAlive, time.Duration(s.limits.Idle)) }
 
-// transport returns the transport for one request, and what to call when that has ended.
+// transport returns the transport for one request, and what to call once that needs no window.
 func (s *session) transport() (*http.Transport, func()) {
 	own, all := s.pool.wideRequests.Add(1), s.wideRequests.Add(1)
 	release := func() { s.pool.wideRequests.Add(-1); s.wideRequests.Add(-1) }
@@ -72,7 +72,7 @@ func (s *session) transport() (*http.Transport, func()) {
 		release()
 		return s.pool.narrow, func() {}
 	}
-	return s.pool.wide, release
+	return s.pool.wide, sync.OnceFunc(release)
 }
 
 // key returns the host of a request's URL. It is never resolved or sent: a transport

@@ -112,7 +112,7 @@ type session struct {
 	ending sync.Mutex
 }
 
-// Serve serves a container until the listener closes. It returns once each connection has ended and is recorded.
+// Serve serves a container until the listener closes. It returns once each connection has ended.
 func (p *Proxy) Serve(gate Gate, listener net.Listener) {
 	ctx, end := context.WithCancel(context.Background())
 	s := &session{Proxy: p, gate: gate, container: gate.Container(), limits: p.Settings().Egress, ctx: ctx}

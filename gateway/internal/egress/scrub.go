@@ -2,6 +2,7 @@ package egress
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -71,7 +72,7 @@ func (s *scrubber) fill(buffer []byte) {
 		}
 	}
 	end := max(tailStart, s.passed)
-	if s.err == io.EOF || len(s.tail) <= s.early {
+	if errors.Is(s.err, io.EOF) || len(s.tail) <= s.early {
 		end = len(data)
 	}
 	s.ready = data[s.passed:end]
