@@ -63,9 +63,10 @@ func (t *tokenizer) code(nesting int) bool {
 		case strings.IndexByte("()[]{}+-*/%@&|^~<>=!.,:;", c) < 0:
 			return false
 		default:
-			if c == '(' || c == '[' || c == '{' {
+			switch c {
+			case '(', '[', '{':
 				brackets++
-			} else if c == ')' || c == ']' || c == '}' {
+			case ')', ']', '}':
 				brackets--
 			}
 			if t.emit(token{tokenOperator, t.take(1)}); brackets < 0 {
