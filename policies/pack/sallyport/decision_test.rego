@@ -194,3 +194,17 @@ test_an_unknown_member_denies_whatever_the_mode if {
 		[violation.rule | some violation in decision.violations] == ["policy.error"]
 	}
 }
+
+test_a_spent_budget_denies_and_stops_work_unless_it_is_relaxed[name] if {
+	some name, [modes, exceptions, want] in {
+		"enforced": [{}, [], {"budget.runs"}],
+		"in warn mode": [{"budget.runs": "warn"}, [], set()],
+		"waived": [{}, [_exception("budget.runs")], set()],
+	}
+	[decision, stopping] := [sallyport.decision, sallyport.over_budget] with input as fixture.spending("run", {"runs": 1})
+		with data.config.defaults.budget as {"runs": 1}
+		with data.config.modes as modes
+		with data.config.exceptions as exceptions
+	_rules(decision) == want
+	{finding.rule | some finding in stopping} == want
+}
