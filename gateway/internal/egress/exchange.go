@@ -149,11 +149,12 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { retur
 func (x *exchange) rewrite(out *http.Request, poolKey string) {
 	in := x.request.URL
 	out.URL = &url.URL{Scheme: x.to.scheme(), Host: poolKey, Opaque: x.facts.Path, RawQuery: in.RawQuery, ForceQuery: in.ForceQuery}
-	out.Host, out.Close, out.Trailer = x.to.hostHeader(), !x.to.opened, nil
+	out.Host, out.Close, out.Trailer = x.to.hostHeader(), false, nil
 	if !x.facts.WebSocket || !asksForWebSocket(out) {
 		// After another upgrade, such as to h2c, the connection could name any host.
 		out.Header.Del("Upgrade")
 		out.Header.Del("Connection")
+		out.Close = !x.to.opened
 	}
 	for name := range out.Header {
 		if plain := plainName(name); strings.HasPrefix(plain, "x-forwarded-") || plain == "x-host" || plain == "x-http-host-override" {

@@ -287,8 +287,8 @@ func TestAnIdempotencyKeyIsRememberedForADayByEveryWriter(t *testing.T) {
 	l := lt.Open(t, ledger.Options{StateDir: dir})
 	check(t, l.Close())
 	if !storetest.Postgres {
-		// This log dates from before the marks, so opening it also migrates it.
-		tamper(t, dir, "DROP TABLE marks; DELETE FROM goose_db_version WHERE version_id = 2")
+		// This log has only the first schema, so opening it also migrates it.
+		tamper(t, dir, "DROP TABLE marks; DROP TABLE approvals; DROP TABLE suspensions; DROP TABLE spending; DELETE FROM goose_db_version WHERE version_id > 1")
 	}
 	o := ledger.Options{StateDir: dir, Now: func() time.Time { return now }}
 	one, other := lt.Open(t, o), lt.Open(t, o)
