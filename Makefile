@@ -43,7 +43,7 @@ test:
 # The race detector, on the packages that share state between goroutines, and on a whole gateway under load through every door.
 RACE_PACKAGES := $(addprefix ./gateway/internal/,admission auth connlimit doors/... egress idempotency log/ledger log/access log/forward sandboxes) \
 	./policies ./signing ./runner/pool ./runner/guest/internal/wire
-RACE_E2E := ^Test(MixedRuns|RecordRebuilds|PolicyReloadUnderLoad|Docker|Sandbox|MCP)
+RACE_E2E := ^Test(MixedRuns|RecordRebuilds|PolicyReloadUnderLoad|Docker|Sandbox|MCP|ApprovalWorksOnce)
 # These try many cases one after another, which is slow under the detector and shows it nothing new.
 RACE_SKIP := ^Test(EachStorageStepFails|PagesAgreeWithAPlainScan|TheMemoNeverChangesAVerdict)
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(ENGINE) $(GOTEST) -race
@@ -95,7 +95,7 @@ test-postgres:
 	.ci/tools tests
 	.ci/with-postgres $(GOTEST) -tags postgres -skip '^TestIssue' ./gateway/internal/auth ./gateway/internal/log/...
 	$(ENGINE) .ci/with-postgres $(GOTEST) -tags postgres -parallel 4 $(E2E) \
-		-run '^Test(Replicas|AuditOverREST|AuditErasure|AuditRetention|RolesAndTokens|RetriesRunOnce|SandboxSays|StateFromVersion1|AuditPayloads|RetryAfterAGraceful|RecordHolds|RecordRebuilds)'
+		-run '^Test(Replicas|AuditOverREST|AuditErasure|AuditRetention|RolesAndTokens|RetriesRunOnce|SandboxSays|StateFromVersion1|AuditPayloads|RetryAfterAGraceful|RecordHolds|RecordRebuilds|ApprovalInASandbox|ApprovalEnds)'
 
 # These start a Kubernetes cluster of two nodes, which needs root. No module can be fetched inside it.
 test-cluster: cluster-modules
