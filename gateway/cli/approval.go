@@ -103,10 +103,10 @@ func printApprovalRequest(w io.Writer, r client.ApprovalRequest) {
 		block("code", r.Code)
 	}
 	if r.Stdin != nil {
-		block("standard input ("+r.Stdin.Encoding+")", r.Stdin.Content)
+		block("standard input", string(r.Stdin.Bytes()))
 	}
 	for _, file := range r.Files {
-		block(fmt.Sprintf("file %q (%s)", file.Path, file.Encoding), file.Content)
+		block(fmt.Sprintf("file %q", file.Path), string(file.Bytes()))
 	}
 	fmt.Fprintf(w, "\nParts shown above: %d, of which variables: %d. --json has the whole policy input too.\n", parts, len(r.Variables))
 	for _, caution := range r.Cautions {

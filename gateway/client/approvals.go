@@ -91,6 +91,14 @@ type ApprovalRequest struct {
 	Input json.RawMessage `json:"input"`
 }
 
+// Bytes returns a file's content, decoded. Content that cannot be decoded is returned as it is.
+func (f File) Bytes() []byte {
+	if content, err := Decode(f.Content, f.Encoding); err == nil {
+		return content
+	}
+	return []byte(f.Content)
+}
+
 // Field is one line of a summary.
 type Field struct {
 	Name  string `json:"name"`

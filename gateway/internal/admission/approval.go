@@ -80,19 +80,32 @@ func (g *Gate) openApproval(ctx context.Context, r *evaluation, digest []byte) e
 	})
 }
 
-// digest covers all of a request, and the rules that ask about it. It starts from the whole
-// policy input, and takes out only what differs each time the same request is sent.
-func (g *Gate) digest(r *evaluation, rules []string) ([]byte, error) {
+// repeatableInput is the whole policy input, less what may differ each time the same request is sent.
+func (r *evaluation) repeatableInput() policies.Input {
 	in := r.input
 	in.Time, in.Usage, in.Host, in.Approval, in.Request.Image = "", policies.Usage{}, policies.Host{}, nil, ""
-	in.Content = nil // it is worked out from the bytes below
+	in.Content = nil // it is worked out from the request's bytes
 	in.Image = policies.Image{Repository: in.Image.Repository, Manifest: in.Image.Manifest, Config: in.Image.Config}
-	if in.Resume != nil {
-		in.Request.Limits.TTLMS, in.Spec.Program.Limits.TTLMS = nil, 0 // it is what is left of the sandbox's
+	if c := r.req.in; in.Resume != nil || c != nil && in.Request.Limits.TTLMS == c.limits.TTLMS {
+		// The ttl is the sandbox's, and each resume lowers it. A limit that the caller set stays in in.Request.
+		limits := &in.Spec.Program.Limits
+		if in.Request.Limits.TTLMS, limits.TTLMS, limits.IdleMS = nil, 0, 0; in.Request.Main || in.Request.Background {
+			limits.TimeoutMS, limits.CPUTimeMS = 0, 0
+		}
 	}
 	if c := in.Connection; c != nil {
-		in.Connection = &policies.Connection{Host: c.Host, Port: c.Port, ServerName: c.ServerName}
+		in.Connection = new(*c)
+		in.Connection.Address = ""
 	}
+	if in.Action == policies.ActionStart || in.Action == policies.ActionConnect {
+		in.Sandbox = nil // "docker run", or a run that connects, gets a new container each time
+	}
+	return in
+}
+
+// digest covers all of a request, and the rules that ask about it.
+func (g *Gate) digest(r *evaluation, rules []string) ([]byte, error) {
+	in := r.repeatableInput()
 	facts, err := wire.Marshal([]any{in, rules})
 	if err != nil {
 		return nil, err

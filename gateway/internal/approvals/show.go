@@ -98,9 +98,10 @@ func cautions(in policies.Input, shown client.ApprovalRequest) []string {
 	program := in.Spec.Program
 	runs := in.Action == policies.ActionExec || in.Action == policies.ActionStart
 	add(runs, "The sandbox's files and processes are not pinned: its owner can change them before or after you approve, a script that the command names included.")
+	add(in.Action == policies.ActionStart || in.Action == policies.ActionConnect, "It can be used in any container of this principal that has the same image and settings.")
 	add(in.Action == policies.ActionCreate, "What later runs in this sandbox is not part of this approval. Policy decides each program there on its own.")
 	add(in.Action == policies.ActionGet || in.Action == policies.ActionSnapshot, "The content of the sandbox's files is not shown and not pinned.")
-	add(in.Connection != nil && in.HTTP == nil || in.Forward != nil, "What the connection carries is not part of this approval.")
+	add(in.Connection != nil && in.HTTP == nil || in.Forward != nil, "What the connection carries is not shown and not pinned: of a request, that is its body and the values in its query and headers.")
 	add(in.HTTP != nil, "The request's body, and the values of its headers and its query, are not shown and not pinned.")
 	add(in.Snapshot != nil || in.Resume != nil, "The sandbox has files that earlier programs wrote. They are not shown.")
 	add(program.StdinStreamed || program.TTY, "Input is streamed while the program runs. It is not shown and not pinned, and may be code.")

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 
@@ -70,6 +71,8 @@ func escapeUpTo(text string, limit int) string {
 		case i >= limit:
 			return shown.String() + fmt.Sprintf("\n… and %d more bytes; \"sallyport audit show\" has them", len(text)-i)
 		case r == '\r' && strings.HasPrefix(text[i:], "\r\n"):
+		case r == utf8.RuneError && !strings.HasPrefix(text[i:], string(r)):
+			fmt.Fprintf(&shown, "⟨%02X⟩", text[i])
 		case r == '\n' || r == '\t' || unicode.IsGraphic(r):
 			shown.WriteRune(r)
 		default:

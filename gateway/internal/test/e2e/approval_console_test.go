@@ -16,6 +16,7 @@ func TestApprovalFormWorksOnlyFromItsOwnPageAndSession(t *testing.T) {
 	g := gt.Start(t, askOptions(""))
 	request := askable("true")
 	request.Files = []client.File{{Path: "long", Content: strings.Repeat(" ", 300<<10) + "the very end"}}
+	request.Stdin, request.StdinEncoding = client.Encode([]byte("rm -r . # \xff"))
 	id := askToRun(t, g.Agent, request).ID
 	path := "/console/approvals/" + id
 	ann, bob := signIn(t, g, g.Client("ann", "approver").Token), signIn(t, g, g.Client("bob", "approver").Token)
@@ -24,6 +25,10 @@ func TestApprovalFormWorksOnlyFromItsOwnPageAndSession(t *testing.T) {
 	}
 	if !strings.Contains(ann.page(path), "the very end") {
 		t.Error("the page cuts a long file short")
+	}
+	asAnn := gt.Gateway{Dir: g.Dir, URL: g.URL, Agent: g.Client("ann", "approver")}
+	if !strings.Contains(ann.page(path), "rm -r . # ⟨FF⟩") || !strings.Contains(sallyport(t, &asAnn, "", "approval", "show", id).stdout, `rm -r . # \xff`) {
+		t.Error("a byte that is not UTF-8 hides a script")
 	}
 	if policy := ann.get(path).Header.Get("Content-Security-Policy"); !strings.Contains(policy, "frame-ancestors 'none'") {
 		t.Errorf("the page can be framed: %q", policy)

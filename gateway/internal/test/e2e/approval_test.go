@@ -493,15 +493,60 @@ func TestApprovalThroughMCPAndTheCommandLine(t *testing.T) {
 func TestDockerRequestsCanBeApproved(t *testing.T) {
 	t.Parallel()
 	dir := dockerState(t, "")
-	gt.WriteFile(t, dir+"/policies/careful.rego", strings.Replace(askRule, `"run"`, `"create"`, 1))
+	gt.WriteFile(t, dir+"/policies/careful.rego", strings.Replace(askRule, `"run"`, `"create"`, 1)+
+		"\nask contains \"it sets ASK\" if {\n\tinput.action == \"start\"\n\t\"AT_START\" in input.spec.program.env\n}\n")
 	g := serveCold(t, dir)
 	d, ann := dockerProxy(t, g, g.Agent), g.Client("ann", "approver")
 	name := strings.TrimSpace(d.must(t, "run", "--detach", dockerImage, "sleep", "300"))
-	for _, args := range [][]string{{"run", "--rm", "--env", "ASK=1", dockerImage, "echo", "ran"}, {"exec", "--env", "ASK=1", name, "echo", "ran"}} {
+	for _, args := range [][]string{
+		{"run", "--rm", "--env", "ASK=1", dockerImage, "echo", "ran"},
+		{"run", "--rm", "--env", "AT_START=1", dockerImage, "echo", "ran"},
+		{"exec", "--env", "ASK=1", name, "echo", "ran"},
+	} {
 		out := d.fails(t, args, "needs a person's approval", "it sets ASK")
 		id := auditMust(ann.Approvals(t.Context(), false)).Approvals[0].ID
 		dockerWantText(t, out.stderr, id)
 		approve(t, ann, id)
 		dockerEqual(t, strings.TrimSpace(d.must(t, args...)), "ran")
 	}
+}
+
+func TestApprovalHoldsWhileAWorkspaceIsResumed(t *testing.T) {
+	t.Parallel()
+	o := askOptions("")
+	o.Files["policies/data.yaml"] = "accept_unenforced: [disk, user_namespace]\nbase: {idle: 0}\n"
+	o.Files["policies/resume.rego"] = "package sallyport.site.resume\n\nask contains \"it resumes\" if input.resume\n"
+	g := gt.Start(t, o)
+	owner := workspaceUser(t, g, "coder")
+	id, background := newBox(t, owner, smallWorkspace()).id, askable("true")
+	background.Background, background.Limits = true, client.Limits{}
+	requests := []client.Request{askable("true"), background}
+	askAndApprove := func(request client.Request) {
+		_, err := owner.Exec(t.Context(), id, request)
+		approve(t, g.Client("ann", "approver"), wantAsked(t, err, client.ApprovalPending).ID)
+	}
+	for _, request := range requests {
+		askAndApprove(request)
+	}
+	g.Stop()
+	g = serveCold(t, g.Dir)
+	owner.URL = g.URL
+	askAndApprove(shell("true"))
+	for _, request := range requests {
+		if _, err := owner.Exec(t.Context(), id, request); err != nil {
+			t.Errorf("%s: %v", toJSON(t, request), err)
+		}
+	}
+}
+
+func TestApprovalOfAConnectionHoldsForTheNextRun(t *testing.T) {
+	t.Parallel()
+	site := egressServe(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "hello") })
+	files := site.policy("127.0.0.0/8")
+	files["policies/careful.rego"] = "package sallyport.site.careful\n\nask contains \"it connects\" if input.action == \"connect\"\n"
+	g := gt.Start(t, gt.Options{Config: egressConfig, Files: files})
+	const refused = "Forbidden (sallyport: site.careful)\n"
+	wantExit(t, mustRun(t, g.Agent, site.program(`fetch("http://PLAIN/a")`)), 0, refused)
+	approve(t, g.Client("ann", "approver"), auditMust(g.Agent.Approvals(t.Context(), false)).Approvals[0].ID)
+	wantExit(t, mustRun(t, g.Agent, site.program(`for path in "baa": fetch("http://PLAIN/" + path)`)), 0, refused+"5\n"+refused)
 }
