@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -244,4 +247,95 @@ func FuzzRead(f *testing.F) {
 		request, sent := shellCode(code, data, "data", data)
 		checkInvariants(t, reader.Read(request, sent), request, sent)
 	})
+}
+
+func TestPythonIsFoundHoweverItIsStarted(t *testing.T) {
+	const code, text = " -c 'import a'", " <<'E'\nimport a\nE"
+	nested := ` "python3` + code + `"`
+	for want, all := range map[string][]string{
+		"shell:computed": {"python3 <<E\nimport a\n", "bash -c 'python3 <<E\nimport a'", "ls; if", `su -c "$x"`, "ls >x.sh", "ls | tee x.bash"},
+		"a": {
+			"x=(1 2); python3" + code, "uv run --python python3.12 python" + code, "other --python python3.12 python" + code,
+			"uv run bash -c" + nested, "flock /tmp/l sh -c" + nested, "flock -w 1 /tmp/l -c" + nested, "other sh -ec" + nested,
+			"su -c" + nested, "su - app -lc" + nested, "su --command=" + nested[1:], "uv run -m a", "uv run $x python" + code,
+			"sudo tee a.py" + text, "/usr/bin/tee a.py" + text, "env X=1 timeout 1 tee log a.py" + text, "uv run tee a.py" + text,
+		},
+		"stdin": {"uv run python -", "uv run -", "poetry -C x run python", "conda run -n python3 python", "tee a.py", "sudo tee x; python3 x"},
+		"job": {
+			"uv run python job.txt", "pipenv run env python job.txt", "uv run --script job.txt", "cp job.txt j.py && python3 j.py",
+			"mv -f job.txt j.py", "ln -s job.txt j.py", "install -m 644 job.txt j.py", "sudo /bin/install job.txt j.py -m 644", `cp job.txt "$d/j.py"`,
+		},
+		"python:computed": {
+			"ls | uv run python", `uv run python -c "$CODE"`, "ls | sudo tee a.py", "sudo tee -a a.py" + text, "cp earlier.txt j.py",
+			`python3 $HOME/app.py`, `python3 "$x.py"`, `python3 "$d/$x.py"`, `python3 "$d/"*.py`, `python3 "$d/job.txt"`, `python3 "$@/app.py"`,
+			`python3 "-c$x/app.py"`, `python3 "${x:-/app.py}"`, `xargs -I app python3 "$d/app.py"`,
+		},
+		"": {
+			"which python3 bash", "apt-get install python3 bash -y", "uv venv --python python3.12", "uv run --python python3.12 pytest",
+			"uv run -q which python", "conda create -n x python", "uv python install 3.12", `grep bash -c "$f"`, "[[ -f x ]] && x=(1 2)",
+			"tee log", "cp job.txt copy.txt", "cp earlier.py j.py", `python3 "$HOME/app.py"`, `python3 "$(dirname "$0")/app.py"`, `python3 "$d"/'app'.py`,
+		},
+	} {
+		for _, script := range all {
+			for _, read := range []func(string, string, ...string) (Request, Sent){shellCode, func(code, stdin string, files ...string) (Request, Sent) {
+				return sending([]string{"sh", "-c", code}, stdin, files...)
+			}} {
+				request, sent := read(script, "import stdin", "job.txt", "import job")
+				if got := findings(readOnly(request, sent)); got != want {
+					t.Errorf("%q: got %q, want %q", script, got, want)
+				}
+			}
+		}
+	}
+	if got := findings(readOnly(sending([]string{"tee", "a.py"}, "import a"))); got != "a" {
+		t.Errorf("tee with no shell: got %q", got)
+	}
+}
+
+// readOnly does not search for secrets.
+func readOnly(request Request, sent Sent) []Item { return read(request, sent, nil) }
+
+func TestAComputedScriptCountsOnlyIfTheRequestRunsIt(t *testing.T) {
+	files := []string{"inner.sh", `eval "$x"; ls >made.sh`, "outer", "#!/bin/sh\n. ./inner.sh"}
+	for script, want := range map[string]string{
+		"ls": "", "cat outer": "", "sh inner.sh": "shell:computed", "./outer": "shell:computed", "uv run sh outer": "shell:computed",
+		"sh <<E\n./outer\nE": "shell:computed", "cat >w.sh <<E\n./outer\nE": "", "cat >w.sh <<E\n./outer\nE\nsh w.sh": "shell:computed",
+	} {
+		if got := findings(readOnly(shellCode(script, "", files...))); got != want {
+			t.Errorf("%q: got %q, want %q", script, got, want)
+		}
+	}
+}
+
+func TestCodeInAScriptHasTheScriptsPath(t *testing.T) {
+	for _, script := range []string{`eval "$x"`, "python3", "python3 -c 1", "python3 -m a", "python3 earlier.txt", "if"} {
+		var got []string
+		for _, item := range readOnly(sending([]string{"sh", "-c", "sh a.sh; sh b.sh"}, "", "a.sh", "ls", "b.sh", script)) {
+			if item.Kind == KindCode {
+				got = append(got, item.Path)
+			}
+		}
+		if !slices.Equal(got, []string{"/workspace/b.sh"}) {
+			t.Errorf("%q: got %q", script, got)
+		}
+	}
+}
+
+func TestAGitCheckoutWithStockHooksPasses(t *testing.T) {
+	dir := t.TempDir()
+	if out, err := exec.CommandContext(t.Context(), "git", "init", dir).CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v", out, err)
+	}
+	hooks, _ := filepath.Glob(filepath.Join(dir, ".git", "hooks", "*"))
+	var files []string
+	for _, hook := range hooks {
+		text, err := os.ReadFile(hook)
+		if err != nil {
+			t.Fatal(err)
+		}
+		files = append(files, hook, string(text))
+	}
+	if got := findings(readOnly(uploading(t, files...))); got != "" || len(hooks) == 0 {
+		t.Errorf("%d hooks: got %q", len(hooks), got)
+	}
 }

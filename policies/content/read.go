@@ -29,6 +29,8 @@ type part struct {
 	asPython, asShell bool
 	// written marks a file that the command writes. It is listed only if it turns out to be code.
 	written bool
+	// started says that a command runs it.
+	started bool
 }
 
 // reading is the state of one call of [Reader.Read].
@@ -37,12 +39,14 @@ type reading struct {
 	code, stdin *part
 	// byName has the files by base name, since a command may change its folder before it runs one.
 	byName map[string][]*part
-	// runs has the languages in which each base name is run, and runOrder those names.
-	runs     map[string][]shell.Language
-	runOrder []string
+	// runs has the languages in which each base name is run.
+	runs       map[string][]shell.Language
+	pythonRuns []pythonRun
 	// pending has the scripts that are still to be parsed.
 	pending []script
 	inlined map[shell.Source]bool
+	// onlyStored says that no pending script is run by the request. overflowed says that inline code has met its limits.
+	onlyStored, overflowed bool
 	// These count towards the limits.
 	inlineItems, inlineBytes, facts int
 }

@@ -93,6 +93,8 @@ type word struct {
 	output bool
 	// replacesName says that xargs or find will put other text into it, ahead of any "=".
 	replacesName bool
+	// literalEnd is the text after the last part that the shell computes, if there is such a part.
+	literalEnd string
 }
 
 // scope is what a call inherits from the commands around it.

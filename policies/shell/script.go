@@ -48,6 +48,9 @@ func (r *commandParser) script(source string, in scope) {
 	}
 	if errors.Is(err, errTooDeep) {
 		r.truncate()
+	} else if err != nil && r.findsSources {
+		// A shell may run what the parser refuses, such as a here-document with no end.
+		r.addSource(shellLanguage(in.bash), *computed())
 	}
 	(&scriptWalker{commandParser: r, source: source}).walk(file, in)
 }
@@ -241,10 +244,17 @@ func (r *scriptWalker) part(w *word, text *strings.Builder, part syntax.WordPart
 	switch part := part.(type) {
 	case *syntax.Lit:
 		text.WriteString(unescape(part.Value, quoted))
+		if w.computed {
+			w.literalEnd = text.String()[text.Len()-len(unescape(part.Value, quoted))-len(w.literalEnd):]
+		}
 		return
 	case *syntax.SglQuoted:
 		text.WriteString(part.Value)
-		w.computed = w.computed || part.Dollar && strings.Contains(part.Value, `\`)
+		if part.Dollar && strings.Contains(part.Value, `\`) {
+			w.computed, w.literalEnd = true, ""
+		} else if w.computed {
+			w.literalEnd = text.String()[text.Len()-len(part.Value)-len(w.literalEnd):]
+		}
 		return
 	case *syntax.DblQuoted:
 		for _, inner := range part.Parts {
@@ -258,7 +268,7 @@ func (r *scriptWalker) part(w *word, text *strings.Builder, part syntax.WordPart
 	start := min(int(part.Pos().Offset()), end)
 	written := r.source[start:min(end, start+maxComputedText)]
 	text.WriteString(written)
-	w.computed = true
+	w.computed, w.literalEnd = true, ""
 	w.splits = w.splits || !quoted || strings.Contains(written, "@")
 }
 

@@ -3,7 +3,6 @@ package shell
 import (
 	"cmp"
 	"path"
-	"slices"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
@@ -38,7 +37,7 @@ const (
 )
 
 // Source is code that a command gives to Python or to a shell. The text of "sh -c" is none, since it is part of the [Command].
-// A Source with no Language is a file that the command writes, which is FromText or Computed.
+// A Source with no Language is a file that the command writes, which is FromText, FromStdin or Computed.
 type Source struct {
 	Language   Language
 	Origin     Origin
@@ -72,6 +71,19 @@ func LanguageOf(program string) Language {
 		if version, found := strings.CutPrefix(name, prefix); found && strings.Trim(version, "0123456789.dmtuw") == "" {
 			return Python
 		}
+	}
+	return 0
+}
+
+// LanguageOfName returns the language that a file's name gives it, or 0.
+func LanguageOfName(name string) Language {
+	switch strings.ToLower(path.Ext(name)) {
+	case ".py", ".pyw", ".pyc", ".pyz":
+		return Python
+	case ".sh":
+		return Sh
+	case ".bash":
+		return Bash
 	}
 	return 0
 }
@@ -111,6 +123,10 @@ func (in scope) input() Source { return *cmp.Or(in.stdin, &Source{Origin: FromSt
 func fileSource(file word, in scope) Source {
 	switch name := path.Clean(file.text); {
 	case file.computed:
+		// Files are matched by base name, so the folder need not be known.
+		if _, base := path.Split(file.literalEnd); !file.splits && base != file.literalEnd && path.Ext(base) == ".py" && !strings.HasPrefix(file.text, "-") {
+			return Source{Origin: FromFile, File: base}
+		}
 	case name == "/dev/stdin" || name == "/dev/fd/0" || name == "/proc/self/fd/0":
 		return in.input()
 	case name == "/dev/null" || !strings.HasPrefix(name, "/dev/") && !strings.HasPrefix(name, "/proc/"):
@@ -149,13 +165,9 @@ func (r *commandParser) callSources(words []word, s script, wraps bool, in scope
 			r.addSource(Python, source)
 		}
 	case !wraps:
-		// A launcher that is not known, as in "uv run python -c".
-		if i := slices.IndexFunc(args, func(w word) bool { return LanguageOf(w.text) == Python }); i >= 0 {
-			if source, runs := pythonSource(args[i+1:], in); runs && (source.Origin == FromText || source.Origin == FromModule) {
-				r.addSource(Python, source)
-			}
-		}
+		r.launchedSources(path.Base(program), args, in)
 	}
+	r.copiedFiles(path.Base(program), args, in)
 }
 
 // pythonSource reads Python's own arguments. runs is false if it only prints its help or version.
@@ -209,7 +221,7 @@ func (r *scriptWalker) redirectedInput(node syntax.Node, in scope) *Source {
 			}
 		}
 		var words []word
-		if call, isCall := node.Cmd.(*syntax.CallExpr); isCall && len(call.Args) > 0 && (len(node.Redirs) > 0 || call.Args[0].Lit() == "tee") {
+		if call, isCall := node.Cmd.(*syntax.CallExpr); isCall && len(call.Args) > 0 && len(node.Redirs) > 0 {
 			for _, arg := range call.Args {
 				words = append(words, r.word(arg))
 			}
@@ -253,29 +265,4 @@ func hereDocument(redirect *syntax.Redirect) Source {
 		body = text.String()
 	}
 	return Source{Origin: FromText, Text: body}
-}
-
-// writtenFiles notes the files that a statement writes by a redirection or with tee. Their text is
-// known only where cat or tee copies a here-document over them.
-func (r *scriptWalker) writtenFiles(node *syntax.Stmt, words []word, in scope) {
-	tee := len(words) > 0 && words[0].text == "tee"
-	copies := len(words) == 1 && words[0].text == "cat" || tee && !slices.ContainsFunc(words, func(w word) bool { return strings.HasPrefix(w.text, "-") })
-	write := func(file word, whole bool) {
-		source := in.input()
-		if !copies || !whole || source.Origin != FromText {
-			source = *computed()
-		}
-		source.File = file.text
-		r.addSource(0, source)
-	}
-	for _, redirect := range node.Redirs {
-		if op := redirect.Op.String(); strings.Contains(op, ">") && redirect.Op != syntax.DplOut {
-			write(r.word(redirect.Word), !strings.Contains(op, ">>"))
-		}
-	}
-	if tee {
-		for _, file := range words[1:] {
-			write(file, true)
-		}
-	}
 }

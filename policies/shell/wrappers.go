@@ -150,7 +150,7 @@ func markComputed(words []word, marker string) []word {
 	words = slices.Clone(words)
 	for i := range words {
 		if before, _, found := strings.Cut(words[i].text, marker); found {
-			words[i].computed = true
+			words[i].computed, words[i].literalEnd = true, ""
 			words[i].replacesName = words[i].replacesName || !strings.Contains(before, "=")
 		}
 	}
