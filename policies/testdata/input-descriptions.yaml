@@ -222,7 +222,7 @@ connection.address: The IP address that the host resolved to, which is the one d
 connection.server_name: The server name (SNI) in the TLS ClientHello, or empty if there is none.
 connection.opened: True if the gateway reads the requests in this tunnel, and has each decided on.
 
-input.http: The HTTP request that a `connect` is for. It is absent for a tunnel as a whole. It has no header's value, no query value and no body.
+input.http: The HTTP request that a `connect` is for. It is present where the host has a secret or a request rule, or the request has a placeholder. It has no header's value, no query value and no body.
 http.scheme: "`https` or `http`."
 http.method: The method, in the letter case in which the program wrote it.
 http.path: The canonical path, which is the one that the host gets. It has no query, and `%2F` in it is not a `/`.

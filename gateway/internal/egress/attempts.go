@@ -163,11 +163,15 @@ func (s *session) reply(w http.ResponseWriter, to destination, err error) {
 		cause = cmp.Or(p.Decision.Rules()...)
 	}
 	cause = strings.Trim(fmt.Sprintf("%+.100q", cause), `"`)
-	conn, _, err := http.NewResponseController(w).Hijack()
+	control := http.NewResponseController(w)
+	conn, _, err := control.Hijack()
 	if err != nil {
 		// HTTP/2 has no status line. A gRPC client shows only its own header.
 		w.Header().Set("Grpc-Message", url.PathEscape("sallyport: "+cause))
+		// The answer is sent while the request still has its place, or a program that reads nothing could keep any number.
+		_ = control.SetWriteDeadline(time.Now().Add(stepTimeout))
 		http.Error(w, strings.TrimSuffix(text, "\n"), p.Status)
+		_ = control.Flush() // the stream is reset if that fails
 		return
 	}
 	writeAndClose(conn, fmt.Appendf(nil, "HTTP/1.1 %d %s (sallyport: %s)\r\nContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s",

@@ -86,7 +86,7 @@ func TestAPlaceholderInABodyIsRefused(t *testing.T) {
 		same(t, "requests", nil, r.reached())
 		stream := io.MultiReader(strings.NewReader(strings.Repeat("x", 200_000)), iotest.OneByteReader(strings.NewReader(r.placeholder)))
 		same(t, "a stream", refused, r.do(r.request(http.MethodPost, forgeURL, stream, bearer)).Status)
-		if got := <-bodies; !strings.HasPrefix("true"+r.placeholder[:maxPassedEarly], got) {
+		if got := <-bodies; got != "true" {
 			t.Errorf("the host got %s", got)
 		}
 		r.expect([]string{allowed, "failed secret_misplaced", allowed, "failed secret_misplaced"}, public+":443")

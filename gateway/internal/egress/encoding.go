@@ -17,7 +17,7 @@ import (
 )
 
 // maxUnchecked is how much of a compressed body may be held while what it decodes to is not yet known to be clean.
-const maxUnchecked = 256 << 10
+const maxUnchecked = 384 << 10
 
 func errUnscrubbable(why string) *problem.Error {
 	return problem.New(http.StatusBadGateway, "egress_unscrubbable", "the gateway withheld the host's answer, since it could not take a secret's value out of it: %s", why)
@@ -44,8 +44,7 @@ func (x *exchange) askForScrubbable(out *http.Request) {
 	out.Header.Set("Accept-Encoding", coding)
 	out.Header.Del("Sec-Websocket-Extensions")
 	out.Header.Del("Grpc-Accept-Encoding")
-	_, longest := x.scrubbed.lengths()
-	x.wanted = widenRange(out, int64(longest-1))
+	x.wanted = widenRange(out, int64(x.scrubbed.longest()-1))
 }
 
 // codingOf returns a response's content coding, or "" if it has none. Several are returned as one, which nothing decodes.
@@ -75,7 +74,7 @@ func (x *exchange) scrubBody(response *http.Response, body io.Reader) (_ io.Read
 			return nil, err
 		}
 	}
-	body = x.scrubbed.scrub(body, response.ContentLength < 0, nil)
+	body = x.scrubbed.scrub(bodyMessages(body, response.Header, response.ContentLength), nil)
 	if partial {
 		return x.wanted.narrow(response, body)
 	}
@@ -148,21 +147,33 @@ func (x *exchange) checkCompressed(body io.Reader, coding string) io.Reader {
 		}
 		return held.Write(p)
 	})))
-	decoded := x.scrubbed.scrub(x.decoder(source, coding), true, errUnscrubbable("the value is in compressed content that the program did not ask to have compressed"))
-	// The buffer is larger than the decoder's window, so a read leaves nothing decoded behind.
-	buffer, clean := make([]byte, 64<<10), 0
+	// Each mark says how many compressed bytes gave how many decoded ones. Both count from the start.
+	type mark struct{ compressed, decoded int }
+	var marks []mark
+	var released, clean, decodedBytes, searched int
+	decoder := x.decoder(source, coding)
+	decoded := x.scrubbed.scrub(oneMessage(iofunc.Reader(func(p []byte) (int, error) {
+		n, err := decoder.Read(p)
+		decodedBytes += n
+		marks = append(marks, mark{released + held.Len() - source.Buffered(), decodedBytes})
+		return n, err
+	}), -1), errUnscrubbable("the value is in compressed content that the program did not ask to have compressed"))
+	// Half of the buffer is as large as the decoder's window, so a read leaves nothing decoded behind.
+	buffer := make([]byte, 64<<10)
 	var err error
 	return iofunc.Reader(func(p []byte) (int, error) {
-		for clean == 0 && err == nil {
-			if _, err = decoded.Read(buffer); errors.Is(err, io.EOF) || err == nil && !decoded.holding() {
-				clean = held.Len() - source.Buffered()
+		for clean == released && err == nil {
+			var n int
+			n, err = decoded.Read(buffer)
+			for searched += n; len(marks) > 0 && marks[0].decoded <= searched && (err == nil || errors.Is(err, io.EOF)); marks = marks[1:] {
+				clean = marks[0].compressed
 			}
 		}
-		if clean == 0 {
+		if clean == released {
 			return 0, err
 		}
-		n := copy(p, held.Next(min(clean, len(p))))
-		clean -= n
+		n := copy(p, held.Next(min(clean-released, len(p))))
+		released += n
 		return n, nil
 	})
 }

@@ -37,6 +37,8 @@ type exchange struct {
 	small []byte
 	facts policies.HTTP
 	uses  []use
+	// ruled says that the host has a secret or a request rule, and described that policy sees the facts.
+	ruled, described bool
 
 	// The rest is set once the request is allowed.
 	meter *meter
@@ -149,6 +151,9 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { retur
 func (x *exchange) rewrite(out *http.Request, poolKey string) {
 	in := x.request.URL
 	out.URL = &url.URL{Scheme: x.to.scheme(), Host: poolKey, Opaque: x.facts.Path, RawQuery: in.RawQuery, ForceQuery: in.ForceQuery}
+	if !x.described {
+		out.URL.Path, out.URL.RawPath = in.Path, in.RawPath
+	}
 	out.Host, out.Close, out.Trailer = x.to.hostHeader(), false, nil
 	if !x.facts.WebSocket || !asksForWebSocket(out) {
 		// After another upgrade, such as to h2c, the connection could name any host.

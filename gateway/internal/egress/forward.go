@@ -34,12 +34,16 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request, to destination
 
 func (x *exchange) decideAndSend() error {
 	return untilReached(x.pool.inOrder(x.to), func(address netip.Addr) error {
-		return x.gate.Request(x.ctx, x.to.connection(address), x.facts, func(ctx context.Context, admitted policies.Connection) (admission.Traffic, error) {
+		relay := func(ctx context.Context, admitted policies.Connection) (admission.Traffic, error) {
 			traffic, err := x.relay(ctx, admitted)
 			if traffic.Status != 0 {
 				x.pool.answered(x.to, address)
 			}
 			return traffic, err
-		})
+		}
+		if !x.described {
+			return x.gate.Connect(x.ctx, x.to.connection(address), relay)
+		}
+		return x.gate.Request(x.ctx, x.to.connection(address), x.facts, relay)
 	})
 }

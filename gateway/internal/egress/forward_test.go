@@ -25,6 +25,7 @@ func mirror(t *testing.T) string {
 func TestPlainRequestsArePinnedToTheirHost(t *testing.T) {
 	for name, c := range map[string]struct{ sent, want string }{
 		"a plain one":  {get("http://pkg.example.org/a%2Fb?x=1;y"), "GET pkg.example.org /a%2Fb?x=1;y map[]"},
+		"an odd path":  {get("http://pkg.example.org//a//%2F/../%E9%252F"), "GET pkg.example.org //a//%2F/../%E9%252F map[]"},
 		"another Host": {"GET http://pkg.example.org/ HTTP/1.1\r\nHost: other.example\r\n\r\n", "GET pkg.example.org / map[]"},
 		"a user":       {get("http://other.example@pkg.example.org:80/"), "GET pkg.example.org / map[]"},
 		"a body":       {"POST http://pkg.example.org/ HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n", "POST pkg.example.org / map[]hi"},
@@ -39,6 +40,7 @@ func TestPlainRequestsArePinnedToTheirHost(t *testing.T) {
 			_, body := r.open().ask(c.sent)
 			same(t, "request", c.want, strings.Replace(strings.Replace(body, " Connection:[close]", "", 1), "Connection:[close]", "", 1))
 			r.expect([]string{"allow " + public, "done"}, public+":80")
+			same(t, "requests that policy and the log saw", nil, r.requests)
 		})
 	}
 }

@@ -62,7 +62,11 @@ func (s *session) intercept(conn net.Conn, reader io.Reader, to destination) err
 
 func (s *session) serveOpened(w http.ResponseWriter, r *http.Request, to destination) {
 	release, err := s.attempts.request(r.Context())
-	if err == nil {
+	if err != nil && r.ProtoMajor == 2 {
+		// With no place, it must not wait for the program to read an answer.
+		_ = s.failed(to, err)
+		panic(http.ErrAbortHandler)
+	} else if err == nil {
 		defer release()
 		err = cmp.Or(s.checkBytes(), checkHost(r, to))
 	}

@@ -84,6 +84,8 @@ func TestNoPolicyLetsARequestBeDisguisedOrTraced(t *testing.T) {
 		head("GET /", forgeHost, "X_Rewrite_URL: /admin"):           "egress_override",
 		head("POST /?.method=DELETE", forgeHost):                    "egress_override",
 		head("GET /?%5Fmethod=DELETE", forgeHost):                   "egress_override",
+		head("POST /?+_method=DELETE", forgeHost):                   "egress_override",
+		head("POST /?_method%00x=DELETE", forgeHost):                "egress_override",
 		head("trace /", forgeHost, bearer):                          "egress_method",
 		head("CONNECT "+forgeHost+":443", forgeHost):                "egress_method",
 	} {
@@ -200,7 +202,11 @@ func TestAnInstallOfThousandsOfRequestsIsServed(t *testing.T) {
 		})
 	}
 	all.Wait()
-	same(t, "the last, and one more", []int{http.StatusOK, http.StatusTooManyRequests}, []int{r.get("/").StatusCode, r.get("/").StatusCode})
+	same(t, "the last", http.StatusOK, r.get("/").StatusCode)
+	if r.get("/").err == nil {
+		t.Error("over HTTP/2, one more was not reset")
+	}
+	same(t, "one more over HTTP/1", "429 Too Many Requests (sallyport: egress_request_limit)", r.rawStatus(forgeHost, head("GET /", forgeHost)))
 }
 
 func TestWideWindowsAreBoundedAndGivenBack(t *testing.T) {
@@ -247,21 +253,21 @@ func TestBodiesStreamBothWaysAtOnce(t *testing.T) {
 				r.speakHTTP2()
 			}
 			source, sink := io.Pipe()
-			go func() { _, _ = io.WriteString(sink, "first") }()
+			go func() { _, _ = io.WriteString(sink, "first\n") }()
 			response, err := r.client.Do(r.request(http.MethodPost, forgeURL, source, bearer, "Te: trailers"))
 			must(t, err)
-			for _, want := range []string{"first", "yes", "yes"} {
+			for _, want := range []string{"first\n", "yes\n", "yes\n"} {
 				got := make([]byte, len(want))
 				_, err := io.ReadFull(response.Body, got)
 				must(t, err)
 				same(t, "message", want, string(got))
-				_, _ = io.WriteString(sink, "yes") // it ends as a placeholder begins
+				_, _ = io.WriteString(sink, "yes\n")
 			}
 			must(t, sink.Close())
 			rest, err := io.ReadAll(response.Body)
 			must(t, err)
 			must(t, response.Body.Close())
-			same(t, "the end", []any{major, "yes", "0", true}, []any{response.ProtoMajor, string(rest), response.Trailer.Get("Grpc-Status"), r.lastRequest().Streamed})
+			same(t, "the end", []any{major, "yes\n", "0", true}, []any{response.ProtoMajor, string(rest), response.Trailer.Get("Grpc-Status"), r.lastRequest().Streamed})
 			r.expect([]string{allowed, "done"}, public+":443")
 		}
 	})

@@ -123,33 +123,12 @@ func (ms matchers) find(data []byte) (found []span) {
 	return found
 }
 
-// unfinished returns where the earliest match begins that more data could complete, or len(data).
-func (ms matchers) unfinished(data []byte) int {
-	earliest := len(data)
+// longest returns the length of the longest pattern.
+func (ms matchers) longest() (length int) {
 	for _, m := range ms {
 		for _, pattern := range m.patterns {
-			for i := max(len(data)-len(pattern)+1, 0); i < earliest; i++ {
-				skip := bytes.IndexByte(data[i:earliest], pattern[0])
-				if skip < 0 {
-					break
-				}
-				if i += skip; bytes.HasPrefix(pattern, data[i:]) {
-					earliest = i
-				}
-			}
+			length = max(length, len(pattern))
 		}
 	}
-	return earliest
-}
-
-// lengths returns those of the shortest and the longest pattern.
-func (ms matchers) lengths() (shortest, longest int) {
-	for _, m := range ms {
-		for _, pattern := range m.patterns {
-			if longest = max(longest, len(pattern)); shortest == 0 || len(pattern) < shortest {
-				shortest = len(pattern)
-			}
-		}
-	}
-	return shortest, longest
+	return length
 }

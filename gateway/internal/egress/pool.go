@@ -33,6 +33,8 @@ const (
 type pool struct {
 	wide, narrow *http.Transport
 	wideRequests atomic.Int64
+	// dials counts the connections that are being made. One goes on when its request is cancelled.
+	dials atomic.Int64
 
 	mu sync.Mutex
 	// generation changes with settings and roots, so that a connection is not used under others than it was made under.
@@ -55,7 +57,7 @@ type routeKey struct{}
 
 func (s *session) newTransport(window int) *http.Transport {
 	return &http.Transport{
-		DialContext: s.dialRoute, DialTLSContext: s.dialVerified, ForceAttemptHTTP2: true, DisableCompression: true,
+		DialContext: s.limitDials(s.dialRoute), DialTLSContext: s.limitDials(s.dialVerified), ForceAttemptHTTP2: true, DisableCompression: true,
 		MaxResponseHeaderBytes: maxHeaderBytes, ExpectContinueTimeout: time.Second,
 		MaxIdleConns: s.limits.Concurrent, MaxIdleConnsPerHost: s.limits.Concurrent, IdleConnTimeout: s.keepAlive(),
 		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: window, MaxReadFrameSize: 64 << 10, SendPingTimeout: keepAlive},
@@ -100,6 +102,19 @@ func (p *pool) answered(to destination, address netip.Addr) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.working[to.admitted] = address
+}
+
+type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
+
+// limitDials leaves room for each request in progress, and for as many that were cancelled.
+func (s *session) limitDials(dial dialFunc) dialFunc {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		defer s.pool.dials.Add(-1)
+		if s.pool.dials.Add(1) > int64(2*s.limits.Concurrent) {
+			return nil, problem.New(http.StatusTooManyRequests, "egress_busy", "too many of this container's connections are still being made; try again later")
+		}
+		return dial(ctx, network, address)
+	}
 }
 
 // dialRoute makes a connection that may outlive its request, but not its container.

@@ -58,7 +58,7 @@ func (x *exchange) attachBody(out *http.Request) error {
 	body := io.Reader(&x.body)
 	for _, p := range x.placeholders {
 		refusal := problem.New(http.StatusForbidden, "secret_misplaced", "the request's body has the placeholder of the secret %q, which may go only in the secret's headers", p.secret)
-		body = matchers{p.matcher}.scrub(body, out.ContentLength < 0, refusal)
+		body = matchers{p.matcher}.scrub(bodyMessages(body, out.Header, out.ContentLength), refusal)
 	}
 	small := out.ContentLength > 0 && out.ContentLength <= smallBody && out.Header.Get("Expect") == ""
 	if !small || !x.to.opened && len(x.placeholders) == 0 {

@@ -9,35 +9,26 @@ import (
 	"strings"
 )
 
-// maxPassedEarly is the longest possible start of a match that a live stream does not wait on. Without it, about one
-// message in ten of gRPC or a WebSocket would end in a byte that begins some pattern, and be held until the next.
-const maxPassedEarly = 3
-
 // scrubber overwrites matches in a stream with as many asterisks, so that lengths and offsets stay true.
-// It holds back only an end that could be the start of a match.
+//
+// It must hold back an end of the stream that a match could reach into. How much never depends on what the
+// patterns say: a program that chose a text could otherwise see whether it begins a value, and so learn that a byte at a time.
 type scrubber struct {
-	source   io.Reader
+	source   *messageReader
 	matchers matchers
 	// refusal, if not nil, ends the stream before a match, which is then not overwritten.
 	refusal error
-	// early is the longest tail that is passed on at once. If it does begin a match, the rest of that is still overwritten.
-	early int
 
-	// tail is the possible start of a match, as it was read. Its first passed bytes were handed on already,
-	// and its first covered bytes belong to an earlier match.
-	tail            []byte
-	passed, covered int
-	ready           []byte
-	err             error
+	// tail is what is held back, as it was read. Its first covered bytes belong to an earlier match.
+	tail    []byte
+	covered int
+	ready   []byte
+	err     error
 }
 
-// scrub reads source through a scrubber. A live stream is one whose sender may be waiting for an answer to what it has sent.
-func (ms matchers) scrub(source io.Reader, live bool, refusal error) *scrubber {
-	s := &scrubber{source: source, matchers: ms, refusal: refusal}
-	if shortest, _ := ms.lengths(); live {
-		s.early = min(maxPassedEarly, shortest/4)
-	}
-	return s
+// scrub reads source through a scrubber.
+func (ms matchers) scrub(source *messageReader, refusal error) *scrubber {
+	return &scrubber{source: source, matchers: ms, refusal: refusal}
 }
 
 func (s *scrubber) Read(p []byte) (int, error) {
@@ -53,13 +44,13 @@ func (s *scrubber) Read(p []byte) (int, error) {
 
 // fill reads once. What is then ready lies in buffer only if it all fits there.
 func (s *scrubber) fill(buffer []byte) {
-	var n int
-	n, s.err = s.source.Read(buffer)
-	data := buffer[:n]
-	if len(s.tail) > 0 {
-		data = slices.Concat(s.tail, data)
+	if len(s.tail) > len(buffer)/2 {
+		buffer = make([]byte, len(s.tail)+len(buffer))
 	}
-	found, tailStart := s.matchers.find(data), s.matchers.unfinished(data)
+	var n int
+	n, s.err = s.source.Read(buffer[copy(buffer, s.tail):])
+	data := buffer[:len(s.tail)+n]
+	found, tailStart := s.matchers.find(data), s.holdFrom(data)
 	if len(found) > 0 && s.refusal != nil {
 		s.err = s.refusal
 		return
@@ -71,16 +62,20 @@ func (s *scrubber) fill(buffer []byte) {
 			s.covered = max(s.covered, match.end)
 		}
 	}
-	end := max(tailStart, s.passed)
-	if errors.Is(s.err, io.EOF) || len(s.tail) <= s.early {
-		end = len(data)
-	}
-	s.ready = data[s.passed:end]
-	s.passed, s.covered = end-tailStart, max(s.covered-tailStart, 0)
+	s.ready, s.covered = data[:tailStart], max(s.covered-tailStart, 0)
 }
 
-// holding reports whether anything that was read has not been handed on.
-func (s *scrubber) holding() bool { return len(s.ready) > 0 || s.passed < len(s.tail) }
+// holdFrom returns where the held end begins. No pattern has a control character, so a line break, as after an event, releases all before it.
+func (s *scrubber) holdFrom(data []byte) int {
+	start := len(data)
+	if errors.Is(s.err, io.EOF) || s.source.atEnd() {
+		return start
+	}
+	for least := max(start-s.matchers.longest()+1, 0); start > least && data[start-1] >= ' '; {
+		start--
+	}
+	return start
+}
 
 func overwrite(data []byte) {
 	for i := range data {

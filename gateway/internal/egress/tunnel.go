@@ -23,12 +23,13 @@ const established = "HTTP/1.1 200 Connection established\r\n\r\n"
 // denial can be read; the connection itself is decided once the program has sent its first bytes.
 func (s *session) tunnel(w http.ResponseWriter, to destination) {
 	intercepted, err := s.opens(to)
-	switch {
-	case err != nil || intercepted:
-	case s.Settings().Egress.IsOpaque(to.host, to.port):
+	switch opaque := s.Settings().Egress.IsOpaque(to.host, to.port); {
+	case err != nil || intercepted && !opaque:
+	case opaque && !intercepted:
 		s.tunnelOpaque(w, to)
 		return
 	default:
+		// For an opaque host that must be opened, this gives the denial that says so.
 		err = s.gate.Preview(s.ctx, to.connection(to.addresses[0]))
 	}
 	if err != nil {

@@ -45,7 +45,7 @@ func (x *exchange) carryWebSocket(ctx context.Context, response *http.Response) 
 	_ = response.Header.Write(head) // a buffer takes all
 	head.WriteString("\r\n")
 	// The body starts with the frames that were read along with the header.
-	frames := x.scrubbed.scrub(x.meter.receiving(response.Body), true, nil)
+	frames := x.scrubbed.scrub(webSocketFrames(x.meter.receiving(response.Body)), nil)
 	upstream, _ := response.Body.(io.WriteCloser) // acceptsWebSocket has checked
 	splice(ctx, conn, x.meter.sending(buffered.Reader), upstream, io.MultiReader(head, frames))
 	return nil

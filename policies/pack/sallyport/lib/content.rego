@@ -46,7 +46,7 @@ _why_unread := {
 	"too_many": ["gets too many files for all to be checked", "send at most 4,096 at a time"],
 	"streamed": ["is a stream or a terminal, so it cannot be checked", "send all the input with the request"],
 	"computed": [
-		"is made or found only when the command runs, so it cannot be checked",
+		"depends on what is made or found only when it runs, so it cannot be checked",
 		"send it as code, as a file, or as literal text in the command",
 	],
 	"not_recorded": ["is not kept in the log, so it is not checked", "send it in the files of a request"],

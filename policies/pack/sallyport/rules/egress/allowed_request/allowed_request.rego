@@ -41,8 +41,13 @@ _path_matches(rule) if not rule.paths
 _path_matches(rule) if {
 	some pattern in rule.paths
 	regex.match(_expression(pattern), input.http.path)
+
+	# Some servers drop the parameters of a segment, and serve /data for /data;.whl.
+	regex.match(_expression(_without_parameters(pattern)), _without_parameters(input.http.path))
 }
 
 _expression(pattern) := concat("", ["^", strings.replace_n({"/**": "(/.*)?", "*": "[^/]*"}, quoted), "$"]) if {
 	quoted := regex.replace(pattern, `[\\.+?()|\[\]{}^$]`, `\$0`)
 }
+
+_without_parameters(path) := regex.replace(path, `;[^/]*`, "")
