@@ -542,8 +542,10 @@ func TestApprovalHoldsWhileAWorkspaceIsResumed(t *testing.T) {
 func TestApprovalOfAConnectionHoldsForTheNextRun(t *testing.T) {
 	t.Parallel()
 	site := egressServe(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "hello") })
-	files := site.policy("127.0.0.0/8")
-	files["policies/careful.rego"] = "package sallyport.site.careful\n\nask contains \"it connects\" if input.action == \"connect\"\n"
+	files := map[string]string{
+		"policies/data.yaml":    fmt.Sprintf("defaults: {egress: [%q, {host: %q}], private_addresses: [127.0.0.0/8]}", site.secure, site.plain),
+		"policies/careful.rego": "package sallyport.site.careful\n\nask contains \"it connects\" if input.action == \"connect\"\n",
+	}
 	g := gt.Start(t, gt.Options{Config: egressConfig, Files: files})
 	const refused = "Forbidden (sallyport: site.careful)\n"
 	wantExit(t, mustRun(t, g.Agent, site.program(`fetch("http://PLAIN/a")`)), 0, refused)
