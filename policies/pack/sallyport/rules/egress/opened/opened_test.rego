@@ -13,6 +13,7 @@ _rules := [{"host": "*.example.org:443", "allow": [{}]}]
 test_allows[name] if {
 	some name, given in {
 		"request": fixture.requesting({}),
+		"plain request": object.union(fixture.requesting({"scheme": "http"}), {"connection": {"opened": false}}),
 		"opened": fixture.connecting({"opened": true}),
 		"never dialled": fixture.connecting({"address": ""}),
 		"another port": fixture.connecting({"port": 22}),
