@@ -55,10 +55,10 @@ func (r *Revision) ReadsAttestations() bool { return r.attestations.needed }
 
 // refersToAttestations reports whether a rule that is not off refers to the attestations, or to anything that holds them.
 func refersToAttestations(e *engine) (bool, error) {
-	attestations := ast.MustParseRef("input.image.attestations")[1:]
+	attestations, optional := ast.MustParseRef("input.image.attestations")[1:], ast.MustParseRef("data.sallyport.optional")
 	for _, module := range e.compiler.Modules {
 		path := module.Package.Path
-		if path.HasPrefix(ast.MustParseRef("data.sallyport.optional")) {
+		if path.HasPrefix(optional) {
 			if on, err := e.isOn(path); err != nil {
 				return false, err
 			} else if !on {

@@ -26,8 +26,9 @@ type ContentReads struct {
 // contentReadsOf looks at the modes of the optional rules, and at what was found when the site's were compiled.
 // So a revision from before input.content existed never reads it, even with a rule that walks the whole input.
 func contentReadsOf(e *engine) (reads ContentReads, err error) {
+	contentRules := ast.MustParseRef("data.sallyport.optional.content")
 	for _, module := range e.compiler.Modules {
-		if path := module.Package.Path; path.HasPrefix(ast.MustParseRef("data.sallyport.optional.content")) {
+		if path := module.Package.Path; path.HasPrefix(contentRules) {
 			on, err := e.isOn(path)
 			if err != nil {
 				return reads, err

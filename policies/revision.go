@@ -98,7 +98,7 @@ func (r *Revision) FixedRuleIDs() map[string]bool {
 				ids[id] = true
 			}
 		}
-		if path := module.Package.Path; path.HasPrefix(ast.MustParseRef(source.SitePackage)) {
+		if path := module.Package.Path; source.InSitePackage(module) {
 			if name, ok := path[len(path)-1].Value.(ast.String); ok {
 				ids["site."+string(name)] = true
 			}

@@ -10,8 +10,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -146,6 +148,12 @@ func New(options Options) *Gate {
 	return g
 }
 
+func (g *Gate) listContainers() []*Container {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Collect(maps.Keys(g.containers))
+}
+
 // every calls task at an interval, and returns when the gate closes.
 func (g *Gate) every(interval time.Duration, task func()) {
 	for ticks := time.Tick(interval); ; {
@@ -179,7 +187,7 @@ func (g *Gate) Admit(ctx context.Context, who Caller, req Request) (decision.Dec
 	defer g.leave(account)
 	for range maxAttempts {
 		// Nothing is recorded if another request opened or used the same approval first, or took a budget's last run.
-		if recorded, grant, err := g.admitOnce(ctx, who, req, account); !errors.Is(err, ledger.ErrConflict) && !errors.Is(err, ledger.ErrNoRunsLeft) {
+		if recorded, grant, err := g.admitOnce(ctx, who, req, account); !errors.Is(err, ledger.ErrConflict) {
 			return recorded, grant, err
 		}
 	}

@@ -2,7 +2,6 @@ package admission
 
 import (
 	"context"
-	"maps"
 	"net/http"
 	"slices"
 	"sync"
@@ -124,10 +123,7 @@ func (c *Container) countCPU(timeout time.Duration, last bool) (hasProcesses boo
 
 // meterContainers counts the CPU time of each container that has a budget. None of them can delay another.
 func (g *Gate) meterContainers() {
-	g.mu.Lock()
-	containers := slices.Collect(maps.Keys(g.containers))
-	g.mu.Unlock()
-	for _, c := range containers {
+	for _, c := range g.listContainers() {
 		if len(c.budgets().list) > 0 && c.Ended() == "" {
 			g.work.Go(c.pollCPU)
 		}

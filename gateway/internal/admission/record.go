@@ -90,7 +90,7 @@ func (g *Gate) append(ctx context.Context, entry ledger.Entry, payloads map[stri
 		entry.Payloads[name] = data
 	}
 	receipt, err := g.options.Log.Append(context.WithoutCancel(ctx), entry)
-	if err != nil && !errors.Is(err, ledger.ErrDuplicateKey) && !errors.Is(err, ledger.ErrErased) && !errors.Is(err, ledger.ErrNoRunsLeft) && !errors.Is(err, ledger.ErrConflict) {
+	if err != nil && !errors.Is(err, ledger.ErrDuplicateKey) && !errors.Is(err, ledger.ErrErased) && !errors.Is(err, ledger.ErrConflict) {
 		g.options.Metrics.LogFailures.Inc()
 	}
 	return receipt, err

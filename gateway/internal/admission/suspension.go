@@ -78,9 +78,7 @@ func (g *Gate) EnforceSuspensions() {
 	s.mu.Lock()
 	watchers := slices.Collect(maps.Keys(s.watchers))
 	s.mu.Unlock()
-	g.mu.Lock()
-	containers := slices.Collect(maps.Keys(g.containers))
-	g.mu.Unlock()
+	containers := g.listContainers()
 	if len(watchers)+len(containers) == 0 {
 		return
 	}

@@ -3,9 +3,7 @@ package admission
 import (
 	"context"
 	"errors"
-	"maps"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
@@ -49,11 +47,8 @@ func (g *Gate) checkAfterWait(ctx context.Context, who auth.Principal) error {
 
 // endRevoked ends the containers of tokens that were revoked, by this process or another, or that have expired.
 func (g *Gate) endRevoked() {
-	g.mu.Lock()
-	containers := slices.Collect(maps.Keys(g.containers))
-	g.mu.Unlock()
 	ended := map[string]bool{}
-	for _, c := range containers {
+	for _, c := range g.listContainers() {
 		if _, known := ended[c.Owner.Token]; !known {
 			ended[c.Owner.Token] = g.endOf(g.stopping, c.Owner) == EndRevoked
 		}

@@ -34,12 +34,15 @@ func (c *Config) Live(dir string) *Live {
 	return live
 }
 
-// Path resolves a name that is relative to the state folder. An empty name stays empty.
-func (l *Live) Path(name string) string {
+// Path resolves a name that is relative to the state folder.
+func (l *Live) Path(name string) string { return ResolvePath(l.Dir, name) }
+
+// ResolvePath resolves a setting that names a file, relative to dir. An empty name stays empty.
+func ResolvePath(dir, name string) string {
 	if name == "" || filepath.IsAbs(name) {
 		return name
 	}
-	return filepath.Join(l.Dir, name)
+	return filepath.Join(dir, name)
 }
 
 // SecretsFor returns the sorted names of the secrets that are for a host:port pair.

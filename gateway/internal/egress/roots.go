@@ -3,7 +3,6 @@ package egress
 import (
 	"bytes"
 	"crypto/x509"
-	"fmt"
 	"net/http"
 	"sync"
 
@@ -42,12 +41,9 @@ func (c *rootCache) read(path string) (*x509.CertPool, error) {
 	if c.pool != nil && bytes.Equal(text, c.text) {
 		return c.pool, nil
 	}
-	pool, err := x509.SystemCertPool()
+	pool, err := textfile.SystemCertPoolWith(path, text)
 	if err != nil {
-		pool = x509.NewCertPool() // a machine may have no roots of its own
-	}
-	if !pool.AppendCertsFromPEM(text) {
-		return nil, fmt.Errorf("%s holds no PEM certificate", path)
+		return nil, err
 	}
 	c.text, c.pool = text, pool
 	return pool, nil

@@ -16,6 +16,8 @@ import (
 type scrubber struct {
 	source   *messageReader
 	matchers matchers
+	// maxTail is one less than the longest pattern.
+	maxTail int
 	// refusal, if not nil, ends the stream before a match, which is then not overwritten.
 	refusal error
 
@@ -28,7 +30,7 @@ type scrubber struct {
 
 // scrub reads source through a scrubber.
 func (ms matchers) scrub(source *messageReader, refusal error) *scrubber {
-	return &scrubber{source: source, matchers: ms, refusal: refusal}
+	return &scrubber{source: source, matchers: ms, maxTail: ms.longest() - 1, refusal: refusal}
 }
 
 func (s *scrubber) Read(p []byte) (int, error) {
@@ -71,7 +73,7 @@ func (s *scrubber) holdFrom(data []byte) int {
 	if errors.Is(s.err, io.EOF) || s.source.atEnd() {
 		return start
 	}
-	for least := max(start-s.matchers.longest()+1, 0); start > least && data[start-1] >= ' '; {
+	for least := max(start-s.maxTail, 0); start > least && data[start-1] >= ' '; {
 		start--
 	}
 	return start

@@ -3,7 +3,6 @@ package remotebundle
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -76,11 +75,8 @@ func newTransport(caFile string) (restrictedTransport, error) {
 			return restrictedTransport{}, err
 		}
 		// The system's stay, since a registry may keep its blobs with a public service.
-		if settings.RootCAs, _ = x509.SystemCertPool(); settings.RootCAs == nil {
-			settings.RootCAs = x509.NewCertPool()
-		}
-		if !settings.RootCAs.AppendCertsFromPEM(text) {
-			return restrictedTransport{}, fmt.Errorf("%s holds no PEM certificate", caFile)
+		if settings.RootCAs, err = textfile.SystemCertPoolWith(caFile, text); err != nil {
+			return restrictedTransport{}, err
 		}
 	}
 	// Without DisableCompression, a server that labels a .tar.gz as compressed would have it unpacked on the way.

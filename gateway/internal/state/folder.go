@@ -95,12 +95,7 @@ func Open(dir string, logger *slog.Logger) (*Folder, error) {
 }
 
 // Path resolves a name that is relative to the folder. An empty name stays empty.
-func (f *Folder) Path(name string) string {
-	if name == "" || filepath.IsAbs(name) {
-		return name
-	}
-	return filepath.Join(f.Dir, name)
-}
+func (f *Folder) Path(name string) string { return config.ResolvePath(f.Dir, name) }
 
 // Parser parses requests under the configured languages and caches.
 func (f *Folder) Parser() request.Parser {

@@ -60,7 +60,19 @@ func ReadCertPool(path string) (*x509.CertPool, error) {
 	if err != nil {
 		return nil, err
 	}
-	pool := x509.NewCertPool()
+	return addCertificates(x509.NewCertPool(), path, text)
+}
+
+// SystemCertPoolWith returns the system's roots, and the CA certificates in the text of the PEM file at path.
+func SystemCertPoolWith(path string, text []byte) (*x509.CertPool, error) {
+	pool, err := x509.SystemCertPool()
+	if err != nil {
+		pool = x509.NewCertPool() // a machine may have no roots of its own
+	}
+	return addCertificates(pool, path, text)
+}
+
+func addCertificates(pool *x509.CertPool, path string, text []byte) (*x509.CertPool, error) {
 	if !pool.AppendCertsFromPEM(text) {
 		return nil, fmt.Errorf("%s holds no PEM certificate", path)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/access"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
@@ -99,7 +100,7 @@ func TestOperationsByRole(t *testing.T) {
 		"state":           {readers, func(v access.View) error { return second(v.State(ctx)) }},
 		"revision":        {readers, func(v access.View) error { return second(v.Revision(ctx, "p")) }},
 		"inputs": {"auditor admin", func(v access.View) error {
-			return v.Inputs(ctx, audit.Filter{}, func(audit.Record) error { return nil })
+			return v.InputsWithContent(ctx, audit.Filter{}, client.ContentNone, func(audit.Record) error { return nil })
 		}},
 		"export": {"auditor admin", func(v access.View) error { return v.Export(ctx, new(bytes.Buffer), "csv", audit.Filter{}, nil) }},
 		"erase":  {"admin", func(v access.View) error { return second(v.Erase(ctx, "theirs", "asked")) }},
@@ -139,7 +140,7 @@ func TestNoPayloadLeavesWithoutARecord(t *testing.T) {
 			return out.Len(), err
 		},
 		`replay {"token":"t1","payloads":["input","messages"],"filter":"kind=decision"}`: func() (n int, err error) {
-			err = view.Inputs(ctx, audit.Filter{}, func(r audit.Record) error {
+			err = view.InputsWithContent(ctx, audit.Filter{}, client.ContentNone, func(r audit.Record) error {
 				if n++; len(r.Payloads) != 2 || r.Payloads[audit.PayloadInput] == nil {
 					t.Errorf("a replay got the payloads %v", slices.Collect(maps.Keys(r.Payloads)))
 				}

@@ -36,13 +36,8 @@ func (v View) recordAccess(ctx context.Context, leaf audit.Leaf, d detail) error
 	return err
 }
 
-// Inputs calls fn for each decision that matches, with its stored input and messages
-// unless they were erased. One record covers the whole scan. It ignores the filter's limit.
-func (v View) Inputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
-	return v.InputsWithContent(ctx, f, client.ContentNone, fn)
-}
-
-// InputsWithContent is [View.Inputs], and gives some of the decisions a [sent.Payload] too.
+// InputsWithContent calls fn for each decision that matches, with its stored input and messages
+// unless they were erased, and for those in a scope a [sent.Payload]. One record covers the whole scan. It ignores the filter's limit.
 func (v View) InputsWithContent(ctx context.Context, f audit.Filter, which client.ContentScope, fn func(audit.Record) error) error {
 	if err := requireRole(v.mayRead(audit.KindDecision, audit.PayloadInput), "auditor or admin"); err != nil {
 		return err
@@ -51,7 +46,7 @@ func (v View) InputsWithContent(ctx context.Context, f audit.Filter, which clien
 	return v.scanInputs(ctx, f, "", d, v.withContent(ctx, which, fn))
 }
 
-// FullInputs is [View.Inputs] with the attestation predicates and the text of the content put back.
+// FullInputs is [View.InputsWithContent] with the attestation predicates and the text of the content put back.
 // An input that gains either is no longer the stored text, so it comes without its salt.
 func (v View) FullInputs(ctx context.Context, f audit.Filter, fn func(audit.Record) error) error {
 	if err := requireRole(v.mayRead(audit.KindDecision, audit.PayloadInput), "auditor or admin"); err != nil {

@@ -82,10 +82,7 @@ func (l *Ledger) extend(tx *store.Tx, h *head, entries []*prepared) (c *commit, 
 
 // insert adds one entry, or sets its refused field and leaves the tree as it was.
 func (l *Ledger) insert(tx *store.Tx, growth *tree.Growth, p *prepared) error {
-	if err := errors.Join(refuseAfterErasure(tx, p), l.refuseDuplicateKey(tx, p), refuseConflict(tx, p)); err != nil || p.refused != nil {
-		return err
-	}
-	if err := refuseOverRunLimit(tx, p); err != nil || p.refused != nil {
+	if err := errors.Join(refuseAfterErasure(tx, p), l.refuseDuplicateKey(tx, p), refuseConflict(tx, p), refuseOverRunLimit(tx, p)); err != nil || p.refused != nil {
 		return err
 	}
 	before := growth.Clone()

@@ -54,7 +54,7 @@ type Change struct {
 	Apply func(*store.Tx) error
 }
 
-// ErrConflict comes with [ErrUnavailable] when an entry is refused by one of its [Entry.Changes].
+// ErrConflict comes with [ErrUnavailable] when an entry lost a race with another, so that deciding again may succeed.
 var ErrConflict = errors.New("another request came first")
 
 // NewID returns an id of 28 characters that sorts by time and has 80 random bits.

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -15,8 +14,8 @@ const (
 	keptSpending = 31 * 24 * time.Hour
 )
 
-// ErrNoRunsLeft comes with [ErrUnavailable] when an entry is refused for a [Charge.RunLimit].
-var ErrNoRunsLeft = errors.New("other requests took the last runs of a budget")
+// ErrNoRunsLeft is the [ErrConflict] of an entry that is refused for a [Charge.RunLimit].
+var ErrNoRunsLeft = fmt.Errorf("%w, and took the last run of a budget", ErrConflict)
 
 // Charge is spending to add to one period of a budget.
 type Charge struct {
