@@ -109,7 +109,7 @@ func (c *server) startAudit() error {
 func (c *server) startApprovals() error {
 	c.Every(approvals.PruneInterval, func(ctx context.Context) {
 		if err := c.Approvals.Prune(ctx); err != nil && ctx.Err() == nil {
-			c.Logger.Debug("approvals were not pruned", "error", err)
+			c.Logger.Warn("approvals were not pruned", "error", err)
 		}
 	})
 	settings := c.Config.Approvals

@@ -137,8 +137,8 @@ func (a *app) auditRestore() *cobra.Command {
 		return a.printResult(cmd, restored, err, func(w io.Writer) {
 			fmt.Fprintf(w, "restored %d records; the log's new key is\n%s\n", restored.Records, restored.Key)
 			fmt.Fprintf(w, "tokens revoked: %d; repeat any erasure made since the backup\n", restored.RevokedTokens)
-			if !restored.SuspensionsKept {
-				fmt.Fprintln(w, "only the backup's suspensions hold; repeat any made since")
+			if restored.SuspensionsUnread != "" {
+				fmt.Fprintf(w, "only the backup's suspensions hold; repeat any made since (the earlier log was not read: %s)\n", printable(restored.SuspensionsUnread))
 			}
 			if restored.Aside != "" {
 				fmt.Fprintf(w, "what was replaced is in %s; move it out of the state folder\n", printable(restored.Aside))

@@ -155,8 +155,8 @@ type Restored struct {
 	Origin        string `json:"origin"`
 	Key           string `json:"key"`
 	RevokedTokens int    `json:"revoked_tokens"`
-	// SuspensionsKept says that the log which was replaced could be read, so that suspensions made since the backup still hold.
-	SuspensionsKept bool `json:"suspensions_kept"`
+	// SuspensionsUnread is why the log that was replaced could not be read. Suspensions made since the backup are then lost.
+	SuspensionsUnread string `json:"suspensions_unread,omitempty"`
 	// Aside is the folder that keeps the log which was replaced, if there was one.
 	Aside string `json:"aside,omitempty"`
 }
@@ -183,5 +183,9 @@ func RestoreLog(ctx context.Context, dir, backup string, o RestoreOptions) (Rest
 	if err != nil {
 		return Restored{}, err
 	}
-	return Restored{Records: done.Records, Origin: done.Key.Origin(), Key: done.Key.String(), RevokedTokens: len(revocations), SuspensionsKept: unread == nil, Aside: done.Aside}, nil
+	restored := Restored{Records: done.Records, Origin: done.Key.Origin(), Key: done.Key.String(), RevokedTokens: len(revocations), Aside: done.Aside}
+	if unread != nil {
+		restored.SuspensionsUnread = unread.Error()
+	}
+	return restored, nil
 }

@@ -32,7 +32,9 @@ func presentSuspensions(ctx context.Context, dir string) ([]store.Suspension, er
 		return nil, err
 	}
 	reader, err := ledger.InspectFolder(ctx, dir, url)
-	if err != nil {
+	if errors.Is(err, ledger.ErrNoLog) {
+		return nil, ledger.ErrNoLog // without the advice to make or restore one
+	} else if err != nil {
 		return nil, err
 	}
 	rows, err := reader.Suspensions(ctx)

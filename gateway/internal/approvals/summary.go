@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -38,7 +39,7 @@ func summarize(in policies.Input) (fields []client.Field) {
 		add("Folder", quote(program.WorkDir))
 	}
 	if c := in.Connection; c != nil {
-		add("Connection", fmt.Sprintf("%s:%d", c.Host, c.Port))
+		add("Connection", net.JoinHostPort(c.Host, strconv.Itoa(c.Port)))
 	}
 	if sent := in.HTTP; sent != nil {
 		add("Request", quote(sent.Method, sent.Path)+" over "+sent.Scheme)

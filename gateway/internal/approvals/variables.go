@@ -59,12 +59,15 @@ func (s *Service) Prune(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if old, err := db.CountApprovalsExpiredBefore(ctx, before); err != nil || old+values == 0 {
+	old, err := db.CountApprovalsExpiredBefore(ctx, before)
+	if err == nil && old+values > 0 {
+		err = s.ledger.Transact(ctx, func(tx *store.Tx) ([]ledger.Entry, error) { return nil, tx.PruneApprovals(now, before) })
+	}
+	if err != nil {
 		return err
 	}
-	err = s.ledger.Transact(ctx, func(tx *store.Tx) ([]ledger.Entry, error) { return nil, tx.PruneApprovals(now, before) })
-	if err != nil || values == 0 {
-		return err
+	if values == 0 {
+		return s.ledger.RetryScrub(ctx)
 	}
 	return s.ledger.Scrub(ctx)
 }

@@ -167,8 +167,17 @@ func ranges(sorted []int64) (spans [][2]int64) {
 
 // Scrub removes the old copies of what was deleted from SQLite's files.
 func (l *Ledger) Scrub(ctx context.Context) error {
-	if err := l.db.Scrub(context.WithoutCancel(ctx)); err != nil {
+	err := l.db.Scrub(context.WithoutCancel(ctx))
+	if l.scrubFailed.Store(err != nil); err != nil {
 		return unavailable(fmt.Errorf("the erasure is recorded, but old pages still hold the payloads; repeat it: %w", err))
 	}
 	return nil
+}
+
+// RetryScrub scrubs if the last scrub failed. Periodic work that found nothing new to delete calls it.
+func (l *Ledger) RetryScrub(ctx context.Context) error {
+	if !l.scrubFailed.Load() {
+		return nil
+	}
+	return l.Scrub(ctx)
 }

@@ -97,7 +97,7 @@ func TestErasingFreesAFullDisk(t *testing.T) {
 		}
 		denials = append(denials, denial)
 		// What fills the disk must be in the main file, which never shrinks.
-		check(t, ledger.Scrub(t.Context(), l))
+		check(t, l.Scrub(t.Context()))
 	}
 	for _, denial := range denials {
 		must(l.Erase(t.Context(), denial.Leaf.ID, ledger.EraseOptions{Reason: "room"}))

@@ -66,7 +66,9 @@ type Ledger struct {
 	head atomic.Pointer[head]
 	// failure is why the last commit failed; nil if it did not.
 	failure atomic.Pointer[error]
-	writing sync.Mutex
+	// scrubFailed says that the last scrub failed, so that one is still due.
+	scrubFailed atomic.Bool
+	writing     sync.Mutex
 	// open is the writer's copy of the last block of the index; nil if it must be read again.
 	open *block
 

@@ -50,8 +50,11 @@ func (l *Ledger) Expire(ctx context.Context, cutoff time.Time) (int, error) {
 	}
 	next := min(young, size)
 	erased, err := l.expireFrom(ctx, from, cutoff)
-	if err != nil || next == from && erased == 0 {
+	if err != nil {
 		return erased, err
+	}
+	if next == from && erased == 0 {
+		return 0, l.RetryScrub(ctx)
 	}
 	// The cursor moves after the scrub, so a crash before it has the scrub done again.
 	if err := l.Scrub(ctx); err != nil {

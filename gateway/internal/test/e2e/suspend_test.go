@@ -18,6 +18,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	gt "github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/test/issuertest"
 )
@@ -313,5 +314,5 @@ func TestSuspendFromTheCommandLine(t *testing.T) {
 	sh.want(`sallyport audit backup copy; sallyport principal suspend later --reason "after the backup"`, 0)
 	g.Stop()
 	sh.want(`sallyport audit restore copy; sallyport principal list; sallyport audit verify`, 0, "codre", "after the backup")
-	sh.want(`sallyport --dir new audit restore copy; touch new/config.yaml; sallyport --dir new principal list`, 0, "repeat any made since", "codre")
+	sh.want(`sallyport --dir new audit restore copy; touch new/config.yaml; sallyport --dir new principal list`, 0, "repeat any made since", "was not read: "+ledger.ErrNoLog.Error()+")", "codre")
 }
