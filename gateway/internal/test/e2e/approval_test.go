@@ -21,6 +21,9 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/store"
+	"github.com/sallyport-dev/sallyport/gateway/internal/state"
 	gt "github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 )
 
@@ -279,7 +282,14 @@ func wantOneUse(t *testing.T, gateways ...*gt.Gateway) {
 			}
 		})
 	}
-	close(start)
+	// While nothing can be committed, every caller finds the approval unused. Otherwise the first would be done before the second looks.
+	auditMust(state.WithLedger(t.Context(), first.Admin.Folder, func(l *ledger.Ledger) (any, error) {
+		return nil, l.Transact(t.Context(), func(*store.Tx) ([]ledger.Entry, error) {
+			close(start)
+			time.Sleep(time.Second)
+			return nil, nil
+		})
+	}))
 	callers.Wait()
 	allows, pending := first.Records(audit.Filter{Kind: audit.KindDecision, Verdict: audit.VerdictAllow}), auditMust(first.Agent.Approvals(t.Context(), false)).Approvals
 	if ran.Load() != 1 || len(allows) != 1 || len(pending) != 1 {
