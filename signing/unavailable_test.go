@@ -19,6 +19,14 @@ func (k stalledKeychain) Resolve(authn.Resource) (authn.Authenticator, error) {
 	return nil, context.Canceled
 }
 
+// lateTimer is a context whose deadline passes without ending it, as happens for a moment on a busy machine.
+type lateTimer struct {
+	context.Context
+	deadline time.Time
+}
+
+func (c lateTimer) Deadline() (time.Time, bool) { return c.deadline, true }
+
 func TestATimeOutAtAnyStepMeansUnreachable(t *testing.T) {
 	s := newSite(t, signingtest.Options{Referrers: true})
 	s.pushSigned()
@@ -26,6 +34,10 @@ func TestATimeOutAtAnyStepMeansUnreachable(t *testing.T) {
 	for _, step := range []string{"/v2/", "/manifests/v1", ".sig", ".att", "/referrers/", "/blobs/"} {
 		s.on(step, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
 		s.refuses(s.app(), Unreachable, "try again later")
+
+		late := lateTimer{t.Context(), time.Now().Add(s.options.Timeout)}
+		_, err := s.verifier.verifyAndCache(late, s.verifier.snapshot.Load(), s.app())
+		wantRefusal(t, err, Unreachable, "try again later")
 	}
 	s.registry.Intercept(nil)
 	s.verifier, s.options.Keychain = nil, stalledKeychain{t.Context().Done()}

@@ -136,15 +136,22 @@ func (v *Verifier) Verify(ctx context.Context, ref string) (*Image, error) {
 	}
 }
 
+// verifyAndCache needs a context with a deadline.
 func (v *Verifier) verifyAndCache(ctx context.Context, current *snapshot, ref string) (*Image, error) {
 	began := v.options.Now()
 	if image, ok := current.verified.get(ref, began); ok {
 		return image, nil
 	}
 	image, err := v.resolve(ctx, current.trust, ref)
-	if failure, ok := errors.AsType[*Error](err); ok && failure.Kind != Unreachable && ctx.Err() != nil {
-		// Whichever step the time-out interrupted, it says nothing about the image.
-		err = withImage(refuse(Unreachable, err, "could not be verified in time; try again later"), failure.Repository, failure.Manifest)
+	// Whichever step the time-out interrupted, it says nothing about the image. The clock decides,
+	// because a request's idle timer can fire before the context's own.
+	if deadline, _ := ctx.Deadline(); !time.Now().Before(deadline) {
+		const late = "could not be verified in time; try again later"
+		if err == nil {
+			err = withImage(refuse(Unreachable, context.DeadlineExceeded, late), image.Repository, image.Manifest)
+		} else if failure, ok := errors.AsType[*Error](err); ok && failure.Kind != Unreachable {
+			err = withImage(refuse(Unreachable, err, late), failure.Repository, failure.Manifest)
+		}
 	}
 	if err != nil {
 		return nil, err
