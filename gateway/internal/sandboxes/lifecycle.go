@@ -65,7 +65,6 @@ func (sb *Sandbox) start(ctx context.Context, who admission.Caller) (started boo
 		sb.endRun(exit)
 		failed <- err
 		sb.autoRemove()
-		_ = sb.save() // at worst a later gateway shows it as interrupted
 	}()
 	select {
 	case <-main.started:
@@ -147,15 +146,11 @@ func (sb *Sandbox) stopInterrupted() bool {
 	s := sb.State()
 	if s.Interrupted && !closed(sb.removed) {
 		s.Container.Release()
-		sb.endRun(s.Exit)
-		sb.mu.Lock()
-		sb.state.Interrupted = false
-		sb.mu.Unlock()
+		sb.setExited(s.Exit, false)
 	}
 	sb.lifecycle.Unlock()
 	if s.Interrupted {
 		sb.autoRemove()
-		_ = sb.save() // at worst a later gateway shows it as interrupted
 	}
 	return s.Interrupted
 }

@@ -53,7 +53,11 @@ func (sb *Sandbox) settings(stopped *lastRun) settings {
 func (sb *Sandbox) save() error {
 	sb.saving.Lock()
 	defer sb.saving.Unlock()
-	s := sb.State()
+	return sb.store(sb.State())
+}
+
+// store is called with the saving lock held.
+func (sb *Sandbox) store(s State) error {
 	if !s.hasDisk() {
 		return nil
 	}

@@ -44,21 +44,25 @@ var (
 	must  = sandboxes.Must
 )
 
-func newRig(t *testing.T) *rig {
+func newRig(t *testing.T, changes ...func(*admission.Options)) *rig {
 	t.Helper()
 	dir := t.TempDir()
 	must(t, os.WriteFile(dir+"/data.yaml", []byte("defaults: {rate: 1000000, burst: 1000000}\nlabels: {quota=one: {containers: 1}}\n"), 0o600))
 	revision, err := site.Load(dir)
 	must(t, err)
 	r, logger := &rig{next: func() runner.Sandbox { return newScriptedSandbox() }}, slog.New(slog.DiscardHandler)
-	gate := admission.New(admission.Options{
+	options := admission.Options{
 		Policy: func() (_, _ *policies.Revision) { return revision, nil },
 		Host: func() policies.Host {
 			return policies.Host{UserNamespace: runner.UserNamespaceHost, StateDir: dir, Isolation: "container", Tiers: []string{"container"}}
 		},
 		Images: r, Log: r, Pool: r, Metrics: metrics.New(), Logger: logger, Now: time.Now,
 		Capacity: admission.Capacity{Containers: 8, MemoryBytes: 8 << 30},
-	})
+	}
+	for _, change := range changes {
+		change(&options)
+	}
+	gate := admission.New(options)
 	t.Cleanup(gate.Close)
 	r.Service = sandboxes.New(sandboxes.Options{Gate: gate, Running: t.Context(), Now: time.Now})
 	r.route = docker.Route(docker.Options{

@@ -115,13 +115,29 @@ func (sb *Sandbox) Output(past bool, follow func(status string) bool) (State, *C
 
 // endRun ends the current run of the main program, which may never have begun, and every exec with it.
 func (sb *Sandbox) endRun(exit Exit) {
+	s := sb.State()
+	reason := s.Container.Ended()
+	sb.setExited(exit, s.hasDisk() && (reason == admission.EndStopped || reason == admission.EndPrincipalSuspended))
+}
+
+// setExited stores the end of a run before anyone can see it, so a crash never undoes a stop that a client was told of.
+func (sb *Sandbox) setExited(exit Exit, interrupted bool) {
+	sb.saving.Lock()
+	defer sb.saving.Unlock()
+	finished := sb.tenant.service.Now()
+	apply := func(s *State) {
+		s.Status, s.Exit, s.Finished, s.Interrupted = StatusExited, exit, finished, interrupted
+	}
+	next := sb.State()
+	apply(&next)
+	_ = sb.store(next) // if the disk is full, a later gateway shows it as interrupted
+
 	sb.mu.Lock()
 	defer sb.mu.Unlock()
-	s := &sb.state
-	s.Main.finish(exit)
+	sb.state.Main.finish(exit)
 	sb.output.endRun()
-	s.Status, s.Exit, s.Finished, s.Main = StatusExited, exit, sb.tenant.service.Now(), sb.tenant.newProcess(context.Background())
-	s.Interrupted = s.hasDisk() && (s.Container.Ended() == admission.EndStopped || s.Container.Ended() == admission.EndPrincipalSuspended)
+	apply(&sb.state)
+	sb.state.Main = sb.tenant.newProcess(context.Background())
 }
 
 // forget unlists the sandbox, and frees what is kept of its processes.
