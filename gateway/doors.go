@@ -3,11 +3,13 @@ package gateway
 import (
 	"context"
 	"fmt"
+	"math"
 	"net/http"
 	"time"
 
 	"github.com/labstack/echo/v4"
 
+	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/approvals"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/console"
@@ -17,6 +19,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/idempotency"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/access"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/forward"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/witness"
 	"github.com/sallyport-dev/sallyport/gateway/internal/state"
 	"github.com/sallyport-dev/sallyport/gateway/internal/webhook"
 )
@@ -85,7 +88,7 @@ func (c *server) trustIssuers() error {
 	return nil
 }
 
-// startAudit starts retention and the forwarder, if they are configured, and sets c.audit for the doors.
+// startAudit starts retention, the forwarder and the witnesses, if they are configured, and sets c.audit for the doors.
 func (c *server) startAudit() error {
 	settings := c.Config.Audit
 	c.audit.Ledger, c.audit.Retention, c.audit.Limits = c.Ledger, time.Duration(settings.Retention), access.NewLimits()
@@ -99,8 +102,34 @@ func (c *server) startAudit() error {
 		c.audit.Forwarding = forwarder.Status
 		c.onOneReplica(forwarder.Name(), forwarder.Run)
 	}
+	if err := c.startWitnesses(); err != nil {
+		return err
+	}
 	if keep := c.audit.Retention; keep > 0 {
 		c.onOneReplica("retention", func(ctx context.Context) { c.Ledger.RunRetention(ctx, keep) })
+	}
+	return nil
+}
+
+func (c *server) startWitnesses() error {
+	var all []*witness.Witness
+	for i, settings := range c.Config.Audit.Witnesses {
+		w, err := witness.New(c.Ledger, settings.URL, settings.Key, c.Path(settings.CAFile), c.Logger)
+		if err != nil {
+			return fmt.Errorf("audit.witnesses[%d]: %w", i, err)
+		}
+		all = append(all, w)
+		c.onOneReplica("witness "+w.Name(), w.Run)
+		c.Metrics.LabeledGauge("log_unwitnessed_records", "Records that a witness has not cosigned yet.", "witness", w.Name(), func() float64 {
+			status, err := witness.Status(c.Running, c.Ledger, []*witness.Witness{w})
+			if err != nil {
+				return math.NaN()
+			}
+			return float64(status.Unwitnessed)
+		})
+	}
+	if len(all) > 0 {
+		c.audit.Witnessing = func(ctx context.Context) (audit.Witnessing, error) { return witness.Status(ctx, c.Ledger, all) }
 	}
 	return nil
 }

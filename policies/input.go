@@ -35,6 +35,8 @@ type Input struct {
 	// Door is "rest", "mcp", "docker" or "internal".
 	Door      string    `json:"door"`
 	Principal Principal `json:"principal"`
+	// Tags are the caller's own claim, with those of the sandbox.
+	Tags map[string]string `json:"tags"`
 	// Time is the moment of the decision, in RFC 3339 and UTC.
 	Time    string  `json:"time"`
 	Request Request `json:"request"`
@@ -319,6 +321,9 @@ type Connection struct {
 func (in *Input) fillEmpty() {
 	if in.Principal.Labels == nil {
 		in.Principal.Labels = map[string]string{}
+	}
+	if in.Tags == nil {
+		in.Tags = map[string]string{}
 	}
 	if drop := in.Request.Container.CapDrop; drop != nil && *drop == nil {
 		in.Request.Container.CapDrop = &[]string{}

@@ -161,7 +161,7 @@ func TestParseFilter(t *testing.T) {
 	}
 	for query, want := range map[string]string{
 		"verdict=denied": "allow, deny", "principle=ci": "is not one of", "rule=a&rule=b": "more than once", "limit=0": "1 to 1000",
-		"since=yesterday": "such as", "since=-1h": "such as", "since=1h&until=2h": "before", "image=python:3": "whole digest", "kind=run": "decision,",
+		"since=lately": "such as", "since=-1h": "such as", "since=1h&until=2h": "before", "image=python:3": "whole digest", "kind=run": "decision,",
 	} {
 		if _, err := ParseFilter(must(url.ParseQuery(query)), now); !errors.Is(err, ErrBadFilter) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", query, err, want)

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -24,10 +25,11 @@ type Filter struct {
 	// Since is inclusive and Until exclusive.
 	Since, Until time.Time
 	Kind         string
-	Principal    string
-	Door         string
-	Action       string
-	Verdict      string
+	// Principal also matches [Leaf.Subject].
+	Principal string
+	Door      string
+	Action    string
+	Verdict   string
 	// Rule matches a rule that denied or warned, and Exception one that was used.
 	Rule      string
 	Exception string
@@ -40,7 +42,17 @@ type Filter struct {
 	// Status matches outcomes and refusals. With Kind set to [KindDecision] it
 	// matches the decisions that had such an outcome, in the order of their outcomes.
 	Status string
+	// ID matches one record. In evidence it brings all that belongs to that record, such as a sandbox's execs.
+	ID string
+	// Tags match the decisions and refusals that have them all, and were not erased.
+	Tags Tags
+	// Contains matches the decisions whose command, code, files, input or output have this text.
+	Contains string
 
+	// Summaries gives a page's records their [Record.Summary]. It is recorded, as any read of payloads is.
+	Summaries bool
+	// CheckpointSizes are those of earlier checkpoints with which evidence for a selection is to be compared.
+	CheckpointSizes []int64
 	// Oldest lists from the start of the log. The default is newest first.
 	Oldest bool
 	// Cursor is the Next or the Follow of an earlier page.
@@ -56,10 +68,28 @@ type Page struct {
 	Next string `json:"next,omitempty"`
 	// Follow, as the cursor of a filter with Oldest set, lists what comes after this page's newest record.
 	Follow string `json:"follow"`
+	// Searched is how many of the log's Size records a search for [Filter.Contains] has passed. A search
+	// answers within seconds, so a page may have no records and still have a Next.
+	Searched int64 `json:"searched,omitempty"`
+	Size     int64 `json:"size,omitempty"`
+	// SummariesWithheld says that the log cannot record a read now, so the page has no summaries.
+	SummariesWithheld bool `json:"summaries_withheld,omitempty"`
 }
 
 // ErrBadFilter is wrapped by every error about a filter.
 var ErrBadFilter = errors.New("bad filter")
+
+// FilterError is an [ErrBadFilter] about one of the names in a query.
+type FilterError struct {
+	// Problem completes a sentence that begins with Name.
+	Name, Problem string
+}
+
+func (e *FilterError) Error() string {
+	return fmt.Sprintf("%v: %.32q %s", ErrBadFilter, e.Name, e.Problem)
+}
+
+func (e *FilterError) Unwrap() error { return ErrBadFilter }
 
 const maxValueLength = 512
 
@@ -67,7 +97,7 @@ func (f *Filter) text() map[string]*string {
 	return map[string]*string{
 		"kind": &f.Kind, "principal": &f.Principal, "door": &f.Door, "action": &f.Action, "verdict": &f.Verdict,
 		"rule": &f.Rule, "exception": &f.Exception, "image": &f.Image, "policy": &f.Policy, "parent": &f.Parent,
-		"approval": &f.Approval, "status": &f.Status, "cursor": &f.Cursor,
+		"approval": &f.Approval, "status": &f.Status, "id": &f.ID, "contains": &f.Contains, "cursor": &f.Cursor,
 	}
 }
 
@@ -84,6 +114,15 @@ func (f Filter) Query() url.Values {
 			query.Set(name, t.UTC().Format(time.RFC3339Nano))
 		}
 	}
+	for _, pair := range f.Tags.Pairs() {
+		query.Add("tag", pair)
+	}
+	for _, size := range f.CheckpointSizes {
+		query.Add("checkpoint_size", strconv.FormatInt(size, 10))
+	}
+	if f.Summaries {
+		query.Set("summaries", "true")
+	}
 	if f.Oldest {
 		query.Set("order", "oldest")
 	}
@@ -94,22 +133,35 @@ func (f Filter) Query() url.Values {
 }
 
 // ParseFilter reads a filter from a URL's query. The names are the fields' in
-// lower case, with "order" for Oldest. An empty value is no filter, and a name or
-// value that could never match is an error, so that a typo is not mistaken for "nothing ran".
+// lower case, with "order" for Oldest and a "tag" for each of Tags. An empty value is no filter, and a name or
+// value that could never match is a [*FilterError], so that a typo is not mistaken for "nothing ran".
 func ParseFilter(query url.Values, now time.Time) (f Filter, err error) {
 	for _, name := range slices.Sorted(maps.Keys(query)) {
-		if len(query[name]) > 1 {
-			return Filter{}, fmt.Errorf("%w: %.32q is given more than once", ErrBadFilter, name)
+		if len(query[name]) > 1 && name != "tag" && name != "checkpoint_size" {
+			return Filter{}, &FilterError{name, "is given more than once"}
 		}
-		if err := f.set(name, strings.TrimSpace(query.Get(name)), now); err != nil {
-			return Filter{}, fmt.Errorf("%w: %.32q %w", ErrBadFilter, name, err)
+		for _, value := range query[name] {
+			if name != "contains" {
+				value = strings.TrimSpace(value)
+			}
+			if err := f.set(name, value, now); err != nil {
+				return Filter{}, &FilterError{name, err.Error()}
+			}
 		}
 	}
 	if !f.Since.IsZero() && !f.Until.IsZero() && !f.Since.Before(f.Until) {
-		return Filter{}, fmt.Errorf(`%w: "since" must be before "until"`, ErrBadFilter)
+		return Filter{}, &FilterError{"since", "must be before the end of the period"}
 	}
-	// Only decisions have a verdict, so a status beside one means the decision's outcome.
-	if f.Kind == "" && f.Status != "" && f.Verdict+f.Rule+f.Exception+f.Policy != "" {
+	if f.Contains != "" {
+		if f.Kind = cmp.Or(f.Kind, KindDecision); f.Kind != KindDecision {
+			return Filter{}, &FilterError{"contains", "finds decisions, and no other kind of record"}
+		}
+	}
+	if len(f.Tags) > 0 && f.Kind != "" && f.Kind != KindDecision && f.Kind != KindRefusal && f.Kind != KindValidation {
+		return Filter{}, &FilterError{"tag", "finds decisions, refusals and validations, and no other kind of record"}
+	}
+	// An outcome has no verdict and no tags, so a status beside one means a decision's outcome.
+	if f.Kind == "" && f.Status != "" && (f.Verdict+f.Rule+f.Exception+f.Policy != "" || len(f.Tags) > 0) {
 		f.Kind = KindDecision
 	}
 	return f, nil
@@ -118,8 +170,8 @@ func ParseFilter(query url.Values, now time.Time) (f Filter, err error) {
 func (f *Filter) set(name, value string, now time.Time) (err error) {
 	field, isText := f.text()[name]
 	switch {
-	case !isText && !slices.Contains([]string{"since", "until", "order", "limit"}, name):
-		return fmt.Errorf("is not one of %s, since, until, order, limit", strings.Join(slices.Sorted(maps.Keys(f.text())), ", "))
+	case !isText && !slices.Contains([]string{"since", "until", "tag", "summaries", "checkpoint_size", "order", "limit"}, name):
+		return fmt.Errorf("is not one of %s, since, until, tag, summaries, checkpoint_size, order, limit", strings.Join(slices.Sorted(maps.Keys(f.text())), ", "))
 	case value == "":
 		return nil
 	case !utf8.ValidString(value) || utf8.RuneCountInString(value) > maxValueLength:
@@ -130,6 +182,18 @@ func (f *Filter) set(name, value string, now time.Time) (err error) {
 		f.Since, err = parseTime(value, now)
 	case "until":
 		f.Until, err = parseTime(value, now)
+	case "tag":
+		if f.Tags, err = ParseTags(append(f.Tags.Pairs(), value)); err != nil {
+			err = fmt.Errorf("is not valid: %w", err)
+		}
+	case "checkpoint_size":
+		size, malformed := strconv.ParseUint(value, 10, 60)
+		if f.CheckpointSizes = append(f.CheckpointSizes, int64(size)); malformed != nil || len(f.CheckpointSizes) > maxCosigned {
+			err = fmt.Errorf("must be a number of records, and given at most %d times", maxCosigned)
+		}
+	case "summaries":
+		value, err = oneOf(value, "true", "false")
+		f.Summaries = value == "true"
 	case "order":
 		value, err = oneOf(value, "newest", "oldest")
 		f.Oldest = value == "oldest"
@@ -176,11 +240,21 @@ func parseTime(value string, now time.Time) (time.Time, error) {
 		}
 	}
 	value = strings.ToLower(value)
+	today := now.UTC().Truncate(24 * time.Hour)
+	if t, named := map[string]time.Time{"now": now.UTC(), "today": today, "yesterday": today.AddDate(0, 0, -1)}[value]; named {
+		return t, nil
+	}
 	if days, err := strconv.ParseUint(strings.TrimSuffix(value, "d"), 10, 14); err == nil && strings.HasSuffix(value, "d") {
 		value = strconv.FormatUint(24*days, 10) + "h"
 	}
 	if ago, err := time.ParseDuration(value); err == nil && ago >= 0 && now.Add(-ago).Year() >= 1970 {
 		return now.Add(-ago).UTC(), nil
 	}
-	return time.Time{}, errors.New("must be a time such as 2027-01-31T14:00:00Z, a date, or a span before now such as 90m or 7d")
+	return time.Time{}, errors.New("must be a time such as 2027-01-31T14:00:00Z, a date, now, today, yesterday, or a span before now such as 90m or 7d")
+}
+
+// Selects reports whether any field narrows the records, as against ordering or paging them.
+func (f Filter) Selects() bool {
+	f.Summaries, f.CheckpointSizes, f.Oldest, f.Limit = false, nil, false, 0
+	return len(f.Query()) > 0
 }

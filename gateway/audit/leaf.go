@@ -8,7 +8,7 @@ import (
 )
 
 // LeafVersion is the format version of new leaves. Version 1 lacks [Leaf.DryRun],
-// [Leaf.Partial], approvals, chunks and predicates, and is otherwise the same.
+// [Leaf.Partial], [Leaf.Subject], approvals, chunks and predicates, and is otherwise the same.
 const LeafVersion = 2
 
 // The kinds of record.
@@ -57,6 +57,8 @@ const (
 const (
 	ActionRead   = "read"   // one record's payloads; Parent is that record
 	ActionReplay = "replay" // the inputs of many decisions
+	ActionList   = "list"   // the commands, tags and results of one page of records
+	ActionSearch = "search" // one step of a search through code, files and output
 	ActionExport = "export"
 	ActionBackup = "backup"
 )
@@ -93,6 +95,9 @@ const (
 	PayloadFiles     = "files"     // stdin and the files sent, as JSON
 	PayloadOutput    = "output"    // the result with the start of its output, as JSON
 	PayloadEnv       = "env"       // a [Variable] for each one that the caller set, as JSON
+	PayloadSealed    = "sealed"    // their values, as a JSON object in an age file
+	PayloadCaller    = "caller"    // a [Caller], as JSON
+	PayloadQuery     = "query"     // the filter of an access record, if it has a tag or text to search for
 	PayloadPredicate = "predicate" // an attestation's predicate, as JSON; never erased
 	PayloadRevision  = "revision"  // a policy revision; never erased
 	PayloadDetail    = "detail"    // the details of any other record, as JSON
@@ -117,6 +122,7 @@ func ChunkedPayloads() []string {
 // What a record can leave out; see [Leaf.Partial].
 const (
 	PartialEnv      = "env"      // the values of variables; only their sizes and commitments are kept
+	PartialSealed   = "sealed"   // the values of variables, except to the holder of the key that they are sealed to
 	PartialMasked   = "masked"   // such a value appeared in the output, and was replaced by asterisks
 	PartialUpload   = "upload"   // only the upload's size and digest are kept
 	PartialDownload = "download" // only the sizes and digests of the returned files are kept
@@ -135,8 +141,10 @@ type Leaf struct {
 	ID        string    `json:"id"`
 	Time      time.Time `json:"time"`
 	Principal string    `json:"principal,omitempty"`
-	Door      string    `json:"door,omitempty"`
-	Action    string    `json:"action,omitempty"`
+	// Subject is the principal whom a token or a suspension record is about. Principal made the change.
+	Subject string `json:"subject,omitempty"`
+	Door    string `json:"door,omitempty"`
+	Action  string `json:"action,omitempty"`
 	// Parent is the record that this one belongs to: the decision of an outcome,
 	// or the sandbox or run of an exec, a transfer or a connection.
 	Parent  string `json:"parent,omitempty"`
@@ -185,14 +193,14 @@ func ParseLeaf(data []byte) (Leaf, error) {
 	return leaf, nil
 }
 
-// Erasable reports whether the payloads of this kind of record may be erased:
-// those that hold what a caller sent, or what its program printed.
+// Erasable reports whether the payloads of this record may be erased: those that hold
+// what a caller sent, what its program printed, or what someone searched them for.
 func (l Leaf) Erasable() bool {
 	switch l.Kind {
 	case KindDecision, KindOutcome, KindChunk, KindRefusal, KindShadow, KindValidation, KindSandbox, KindDisk:
 		return true
 	}
-	return false
+	return l.Kind == KindAccess && l.Payloads[PayloadQuery] != ""
 }
 
 // IsDryRun reports whether a decision was only a check. For a version 1

@@ -51,6 +51,25 @@ type State struct {
 	RetentionMS int64 `json:"retention_ms"`
 	// Forwarding is nil when no sink is configured.
 	Forwarding *Forwarding `json:"forwarding"`
+	// Witnessing is nil when no witness is configured.
+	Witnessing *Witnessing `json:"witnessing"`
+}
+
+// Witnessing is how much of the log the configured witnesses have cosigned.
+type Witnessing struct {
+	// Unwitnessed counts the newest records, which no witness has cosigned yet.
+	Unwitnessed int64           `json:"unwitnessed"`
+	Witnesses   []WitnessStatus `json:"witnesses"`
+}
+
+// WitnessStatus is the latest cosignature of one witness.
+type WitnessStatus struct {
+	Name string `json:"name"`
+	// Lag counts the records that it has not cosigned. Time is zero if it has cosigned none.
+	Lag  int64     `json:"lag"`
+	Time time.Time `json:"time,omitzero"`
+	// Problem says why the last attempt failed, if it did.
+	Problem string `json:"problem,omitempty"`
 }
 
 // Forwarding is the status of forwarding to the sink.

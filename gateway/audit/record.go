@@ -30,6 +30,28 @@ type Record struct {
 	Erased   bool              `json:"erased,omitempty"`
 	// Outcome is, in a list, the status of a decision's outcome. It is empty until there is one.
 	Outcome string `json:"outcome,omitempty"`
+	// Summary is set in a list that asked for [Filter.Summaries], if the role may read the record's payloads.
+	Summary *Summary `json:"summary,omitempty"`
+}
+
+// Summary is the little of a record's payloads that a list shows. Callers and programs chose its text.
+type Summary struct {
+	// Command is the start of the command, of the code, or of the path or address that the action is about, on one line.
+	Command string `json:"command,omitempty"`
+	Tags    Tags   `json:"tags,omitempty"`
+	// ExitCode and Signal say how a program ended.
+	ExitCode *int   `json:"exit_code,omitempty"`
+	Signal   string `json:"signal,omitempty"`
+	// Match is the first place where [Filter.Contains] was found.
+	Match *Match `json:"match,omitempty"`
+}
+
+// Match is a place where a search found its text.
+type Match struct {
+	// In is "command", or the name of a payload such as "code", "files" or "stdout".
+	In string `json:"in"`
+	// Excerpt is the text with a little of what surrounds it.
+	Excerpt string `json:"excerpt"`
 }
 
 // Commit returns the commitment to a payload: HMAC-SHA-256 of its bytes, keyed

@@ -3,7 +3,6 @@ package audit
 import (
 	"cmp"
 	"fmt"
-	"math/bits"
 	"slices"
 
 	"golang.org/x/mod/sumdb/tlog"
@@ -22,6 +21,8 @@ type Trust struct {
 	// Without any, a log that was shortened or rewritten by the key's holder passes.
 	Checkpoints []Checkpoint
 	Receipts    []Receipt
+	// Witnesses, if not nil, must have cosigned some of the log.
+	Witnesses *WitnessPolicy
 }
 
 // Witnessed is the size of the largest checkpoint in t; 0 if there is none.
@@ -38,9 +39,11 @@ func (t Trust) Witnessed() (size int64) {
 
 // Report describes a log that passed.
 type Report struct {
-	Origin     string `json:"origin"`
-	Records    int64  `json:"records"`
-	Checkpoint string `json:"checkpoint"`
+	Origin string `json:"origin"`
+	// Records counts those that were checked: all, unless there is a Selection.
+	Records    int64      `json:"records"`
+	Selection  *Selection `json:"selection,omitempty"`
+	Checkpoint string     `json:"checkpoint"`
 	// Payloads counts those checked against their commitments, and Erased the records that have lost theirs.
 	Payloads int64 `json:"payloads"`
 	Erased   int64 `json:"erased"`
@@ -54,6 +57,9 @@ type Report struct {
 	KeyTrusted bool `json:"key_trusted"`
 	// Witnessed is the size of the largest checkpoint given; 0 when there was none.
 	Witnessed int64 `json:"witnessed"`
+	// Cosigned is nil without [Trust.Witnesses]. Unwitnessed then counts the records that were checked and lie past it.
+	Cosigned    *Cosigned `json:"cosigned,omitempty"`
+	Unwitnessed int64     `json:"unwitnessed,omitempty"`
 }
 
 // Verifier checks a whole log, one record after another, in little memory.
@@ -65,15 +71,16 @@ type Verifier struct {
 
 	edge tree.Edge
 	keys []Key
-	// missing has a bit for each record that lacks payloads which no erasure has explained yet.
-	missing    []uint64
+	// missing has the records that lack payloads which no erasure has explained yet.
+	missing    indexSet
+	streams    streamEnds
 	unfinished map[string]bool
 	report     Report
 }
 
-// NewVerifier returns a Verifier that expects record 0.
-func NewVerifier(trust Trust) (*Verifier, error) {
-	v := &Verifier{trusted: trust.Key, earlier: slices.Clone(trust.Checkpoints), unfinished: map[string]bool{}}
+// NewVerifier returns a Verifier that expects record 0. Cosigned are the checkpoints that the log keeps of its witnesses.
+func NewVerifier(trust Trust, cosigned ...Checkpoint) (*Verifier, error) {
+	v := &Verifier{trusted: trust.Key, earlier: slices.Concat(trust.Checkpoints, cosigned), unfinished: map[string]bool{}, streams: streamEnds{}}
 	v.report.Witnessed = trust.Witnessed()
 	for _, receipt := range trust.Receipts {
 		checkpoint, err := receipt.included()
@@ -83,6 +90,12 @@ func NewVerifier(trust Trust) (*Verifier, error) {
 		v.earlier = append(v.earlier, checkpoint)
 	}
 	slices.SortFunc(v.earlier, func(a, b Checkpoint) int { return cmp.Compare(a.Size, b.Size) })
+	if trust.Witnesses != nil {
+		// This holds once every one of those checkpoints has been compared with the records.
+		if v.report.Cosigned = new(reach(trust.Witnesses.quorum, v.earlier)); v.report.Cosigned.Records == 0 {
+			return nil, invalid("no checkpoint of this log is cosigned by a quorum of the policy's witnesses")
+		}
+	}
 	return v, nil
 }
 
@@ -92,18 +105,29 @@ func invalid(format string, args ...any) error {
 
 // Add checks the next record, which must have all its payloads unless they were
 // erased. It uses r.Bytes and ignores r.Leaf. Nothing is proved before [Verifier.Finish].
-func (v *Verifier) Add(r Record) (err error) {
+func (v *Verifier) Add(r Record) error { return v.add(&r) }
+
+// add fills in r.Leaf.
+func (v *Verifier) add(r *Record) (err error) {
 	if r.Index != v.edge.Size() {
 		return invalid("record %d is missing; record %d stands in its place", v.edge.Size(), r.Index)
 	}
 	if r.Leaf, err = ParseLeaf(r.Bytes); err != nil {
 		return invalid("record %d: %v", r.Index, err)
 	}
-	if err := v.checkKey(r); err != nil {
+	if err := v.checkKey(*r); err != nil {
 		return err
 	}
-	if err := v.checkPayloads(r); err != nil {
+	if err := v.checkPayloads(*r); err != nil {
 		return err
+	}
+	if v.report.Selection != nil {
+		if err := v.streams.add(*r); err != nil {
+			return err
+		}
+	}
+	if v.report.Records++; v.report.Cosigned != nil && r.Index >= v.report.Cosigned.Records {
+		v.report.Unwitnessed++
 	}
 	if r.Leaf.Executes {
 		v.unfinished[r.Leaf.ID] = true
@@ -111,6 +135,10 @@ func (v *Verifier) Add(r Record) (err error) {
 		delete(v.unfinished, r.Leaf.Parent)
 	}
 	v.edge.Append(tlog.RecordHash(r.Bytes))
+	return v.compareEarlier()
+}
+
+func (v *Verifier) compareEarlier() error {
 	for ; v.next < len(v.earlier) && v.earlier[v.next].Size == v.edge.Size(); v.next++ {
 		if v.earlier[v.next].Root != v.edge.Root() {
 			return invalid("the first %d records are not those of the checkpoint kept from before%s", v.edge.Size(), v.restoreHint())
@@ -153,14 +181,11 @@ func (v *Verifier) checkPayloads(r Record) error {
 		return err
 	}
 	v.report.Payloads += int64(len(r.Payloads))
-	if r.Index%64 == 0 {
-		v.missing = append(v.missing, 0)
-	}
-	if len(r.Payloads) < len(r.Leaf.Payloads) {
+	if len(r.Payloads) < len(r.Leaf.Payloads) && (v.report.Selection == nil || !mayWithhold(r)) {
 		if !r.Leaf.Erasable() {
 			return invalid("record %d has lost a payload, and its kind is never erased", r.Index)
 		}
-		v.missing[r.Index/64] |= 1 << (r.Index % 64)
+		v.missing.add(r.Index)
 		v.report.Erased++
 	}
 	if r.Leaf.Kind != KindErasure {
@@ -171,9 +196,8 @@ func (v *Verifier) checkPayloads(r Record) error {
 		if span[0] < from || span[1] < span[0] || span[1] >= r.Index {
 			return invalid("erasure %d does not list earlier records in order", r.Index)
 		}
-		for from = span[0]; from <= span[1]; from++ {
-			v.missing[from/64] &^= 1 << (from % 64)
-		}
+		v.missing.remove(span[0], span[1])
+		from = span[1] + 1
 	}
 	return nil
 }
@@ -196,13 +220,14 @@ func (v *Verifier) Finish(checkpoint []byte) (Report, error) {
 	if err := v.checkTrust(); err != nil {
 		return Report{}, err
 	}
-	for i, word := range v.missing {
-		if word != 0 {
-			return Report{}, invalid("record %d has lost a payload, and no erasure records that", i*64+bits.TrailingZeros64(word))
-		}
+	if index, found := v.missing.least(); found {
+		return Report{}, invalid("record %d has lost a payload, and no erasure records that", index)
 	}
 	report := v.report
-	report.Origin, report.Records, report.Checkpoint = head.Origin, head.Size, string(head.Note)
+	if report.Selection != nil {
+		report.Selection.Of = head.Size
+	}
+	report.Origin, report.Checkpoint = head.Origin, string(head.Note)
 	report.KeyTrusted, report.Unfinished = v.trusted != nil, len(v.unfinished)
 	report.Restores = append([]int64{}, report.Restores...)
 	for _, key := range v.keys {

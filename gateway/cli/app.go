@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admin"
 	"github.com/sallyport-dev/sallyport/gateway/internal/state"
@@ -24,6 +25,8 @@ import (
 type app struct {
 	dir, url string
 	json     bool
+	// tags are those of [app.bindTags].
+	tags []string
 }
 
 func (a *app) stateDir() (string, error) {
@@ -87,6 +90,10 @@ func (a *app) client() (*client.Client, error) {
 	if err := setToken(c); err != nil {
 		return nil, err
 	}
+	var err error
+	if c.Tags, err = audit.ParseTags(a.tags); err != nil {
+		return nil, fmt.Errorf("--tag: %w", err)
+	}
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	if file := os.Getenv("SALLYPORT_CA"); file != "" {
 		roots, err := textfile.ReadCertPool(file)
@@ -97,6 +104,12 @@ func (a *app) client() (*client.Client, error) {
 	}
 	c.HTTP = &http.Client{Transport: transport}
 	return c, nil
+}
+
+// bindTags adds --tag to a command and to those below it. Each of their calls then has those tags.
+func (a *app) bindTags(cmd *cobra.Command) *cobra.Command {
+	cmd.PersistentFlags().StringArrayVar(&a.tags, "tag", nil, "KEY=VALUE to record with the work, such as task=1234; may be repeated")
+	return cmd
 }
 
 // setToken gives a client the token in SALLYPORT_TOKEN, or in the file that SALLYPORT_TOKEN_FILE names.

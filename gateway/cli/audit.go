@@ -23,11 +23,7 @@ func (a *app) auditCommand() *cobra.Command {
 
 // auditLog is implemented both by a local state folder and by the client of a gateway.
 type auditLog interface {
-	AuditRecords(context.Context, audit.Filter) (audit.Page, error)
-	AuditRecord(ctx context.Context, id string) (audit.Record, error)
-	AuditStreams(ctx context.Context, id string) ([]string, error)
-	AuditPayload(ctx context.Context, w io.Writer, id, name string) error
-	AuditReceipt(ctx context.Context, id string) (audit.Receipt, error)
+	recordSource
 	AuditCheckpoint(context.Context) (audit.Checkpoint, error)
 	AuditErase(ctx context.Context, id, reason string) (audit.Erasure, error)
 }
@@ -44,10 +40,12 @@ func (a *app) auditLog() (auditLog, error) {
 func auditFilterFlags(cmd *cobra.Command, more ...[2]string) func() (audit.Filter, error) {
 	query := url.Values{}
 	for _, flag := range append(more, [][2]string{
-		{"since", "from this `time` on: 2027-01-31T14:00:00Z, a date in UTC, or a duration before now such as 7d"},
+		{"since", "from this `time` on: 2027-01-31T14:00:00Z, a date in UTC, today, yesterday, or a duration before now such as 7d"},
 		{"until", "before this `time`"},
 		{"kind", "this `kind` of record, such as decision, outcome, refusal, policy, token or access"},
-		{"principal", "requested by the principal with this `name`"},
+		{"principal", "requested by the principal with this `name`, or about its tokens"},
+		{"tag", "with this tag, written `KEY=VALUE`; may be repeated"},
+		{"contains", "decisions with this exact `text` in their command, code, files, input or output; this is recorded"},
 		{"verdict", "this `verdict`: allow or deny"},
 		{"rule", "denied or warned by the rule with this `id`"},
 		{"approval", "a step of the approval with this `id`"},
@@ -59,7 +57,14 @@ func auditFilterFlags(cmd *cobra.Command, more ...[2]string) func() (audit.Filte
 		{"status", "outcomes and refusals with this `status`; with --kind decision, the decisions whose outcome has it"},
 		{"parent", "belonging to the record with this `id`"},
 	}...) {
-		cmd.Flags().Func(flag[0], flag[1], func(value string) error { query.Add(flag[0], value); return nil })
+		cmd.Flags().Func(flag[0], flag[1], func(value string) error {
+			if value == "" && (flag[0] == "tag" || flag[0] == "contains") {
+				// As from a variable that is not set. An export would otherwise hold everyone's records.
+				return errors.New("it is empty")
+			}
+			query.Add(flag[0], value)
+			return nil
+		})
 	}
 	return func() (audit.Filter, error) { return audit.ParseFilter(query, time.Now()) }
 }

@@ -17,13 +17,22 @@ import (
 )
 
 func (a *app) auditExport() *cobra.Command {
-	cmd := &cobra.Command{Use: "export --format opa|ocsf|csv|evidence", Short: "Write the log out for other tools; this is recorded", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use: "export [ID] --format opa|ocsf|csv|evidence", Short: "Write out the log, or the records that match; this is recorded", Args: cobra.MaximumNArgs(1),
+	}
 	format := cmd.Flags().String("format", "", "opa, ocsf, csv, or evidence, which audit verify checks on any machine")
 	output := cmd.Flags().StringP("output", "o", "-", "the `file` to write; it appears only when it is complete")
+	checkpoints := cmd.Flags().StringArray("checkpoint", nil, "a `file` with an earlier checkpoint or receipt that evidence for a part is to be verified against; may be repeated")
 	_ = cmd.MarkFlagRequired("format") // the flag exists
 	filter, progress := auditFilterFlags(cmd), newAuditProgress(cmd)
-	cmd.RunE = with(filter, func(cmd *cobra.Command, _ []string, f audit.Filter) error {
+	cmd.RunE = with(filter, func(cmd *cobra.Command, args []string, f audit.Filter) (err error) {
 		defer progress.clear()
+		if f.ID = strings.TrimSpace(optional(args)); len(args) > 0 && f.ID == "" {
+			return errors.New("the id is empty; leave it out to export every record")
+		}
+		if f.CheckpointSizes, err = checkpointSizes(*checkpoints); err != nil {
+			return err
+		}
 		write := func(w io.Writer) error { return a.exportLog(cmd.Context(), w, *format, f, progress) }
 		if *output != "-" {
 			return writeFileAtomically(*output, write)
@@ -37,6 +46,17 @@ func (a *app) auditExport() *cobra.Command {
 		return write(cmd.OutOrStdout())
 	})
 	return cmd
+}
+
+func checkpointSizes(paths []string) (sizes []int64, err error) {
+	for _, path := range paths {
+		var one audit.Trust
+		if err := withProofFile(path, func(data []byte) error { return addProof(&one, data) }); err != nil {
+			return nil, err
+		}
+		sizes = append(sizes, one.Witnessed())
+	}
+	return sizes, nil
 }
 
 func (a *app) exportLog(ctx context.Context, w io.Writer, format string, f audit.Filter, progress *auditProgress) error {

@@ -85,8 +85,10 @@ func rootCommand(a *app) *cobra.Command {
 	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
 	root.AddCommand(
 		a.initCommand(), a.serveCommand(), a.launcherCommand(), a.tokenCommand(), a.principalCommand(), a.sweepCommand(), a.versionCommand(),
-		a.runCommand(), a.sandboxCommand(), a.forwardCommand(), a.checkCommand(), replayWorkerCommand(), a.imageCommand(), a.auditCommand(),
-		a.approvalCommand(), a.doctorCommand(), a.validateCommand(), a.dockerProxyCommand(), a.mcpCommand(), a.policyCommand(),
+		a.bindTags(a.runCommand()), a.bindTags(a.sandboxCommand()), a.bindTags(a.forwardCommand()), a.bindTags(a.checkCommand()),
+		replayWorkerCommand(), a.imageCommand(), a.auditCommand(),
+		a.approvalCommand(), a.doctorCommand(), a.bindTags(a.validateCommand()),
+		a.bindTags(a.dockerProxyCommand()), a.bindTags(a.mcpCommand()), a.policyCommand(),
 	)
 	return root
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 
+	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 )
 
@@ -139,13 +141,14 @@ func (a *app) listCommand() *cobra.Command {
 	var principal string
 	cmd := &cobra.Command{
 		Use:   "list",
-		Short: "List your sandboxes that are running or suspended",
+		Short: "List your sandboxes that are running or suspended; with --tag, those that have it",
 		Args:  arguments(0, 0),
 		RunE: a.onSandboxes(func(cmd *cobra.Command, _ []string, gateway *sandboxClient) error {
 			if asAdmin || principal != "" {
 				return a.listAllSandboxes(cmd, gateway, principal)
 			}
 			list, err := gateway.Sandboxes(cmd.Context())
+			list = slices.DeleteFunc(list, func(s client.Sandbox) bool { return !audit.Tags(s.Tags).Has(gateway.Tags) })
 			return a.printResult(cmd, client.SandboxList{Sandboxes: list}, err, func(w io.Writer) {
 				fmt.Fprintln(w, "ID\tSTATE\tPROFILE\tISOLATION\tEXPIRES\tPORTS")
 				for _, s := range list {
@@ -190,6 +193,9 @@ func printSandbox(w io.Writer, s client.Sandbox) {
 		printRow(w, "Disk", size+", lost with its container")
 	}
 	printRow(w, "Ports", portList(s.Ports))
+	if len(s.Tags) > 0 {
+		printRow(w, "Tags", strings.Join(audit.Tags(s.Tags).Pairs(), " "))
+	}
 }
 
 func portList(ports []int) string {

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 )
 
@@ -22,6 +24,7 @@ func adminFlag(cmd *cobra.Command, set *bool) *cobra.Command {
 // listAllSandboxes prints what it has even if some replicas did not answer, and then fails.
 func (a *app) listAllSandboxes(cmd *cobra.Command, gateway *sandboxClient, principal string) error {
 	list, err := gateway.AllSandboxes(cmd.Context(), client.SandboxFilter{Principal: principal})
+	list.Sandboxes = slices.DeleteFunc(list.Sandboxes, func(s client.OwnedSandbox) bool { return !audit.Tags(s.Tags).Has(gateway.Tags) })
 	err = a.printResult(cmd, list, err, func(w io.Writer) {
 		fmt.Fprintln(w, "ID\tPRINCIPAL\tKIND\tSTATE\tPROFILE\tEXPIRES\tNAME")
 		for _, s := range list.Sandboxes {

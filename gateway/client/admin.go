@@ -65,13 +65,14 @@ type OwnedSandbox struct {
 	// Name is that of a Docker container.
 	Name string `json:"name,omitempty"`
 	// State is "running" or "suspended", as in [Sandbox], and "kept" for a snapshot.
-	State     string    `json:"state"`
-	EndReason string    `json:"end_reason,omitempty"`
-	Profile   string    `json:"profile"`
-	Image     Image     `json:"image"`
-	CreatedAt time.Time `json:"created_at"`
-	ExpiresAt time.Time `json:"expires_at"`
-	DiskKept  bool      `json:"disk_kept,omitempty"`
+	State     string            `json:"state"`
+	EndReason string            `json:"end_reason,omitempty"`
+	Profile   string            `json:"profile"`
+	Image     Image             `json:"image"`
+	CreatedAt time.Time         `json:"created_at"`
+	ExpiresAt time.Time         `json:"expires_at"`
+	DiskKept  bool              `json:"disk_kept,omitempty"`
+	Tags      map[string]string `json:"tags,omitempty"`
 	// Replica is the one that has it, if the gateway has replicas.
 	Replica string `json:"replica,omitempty"`
 }

@@ -24,6 +24,8 @@ type Client struct {
 	Token string
 	// TokenSource, if set, gives the token for each call in place of Token, for tokens that are renewed.
 	TokenSource func() string
+	// Tags go with every call, beside those of a [Request].
+	Tags map[string]string
 	// HTTP may be nil, for [http.DefaultClient].
 	HTTP *http.Client
 }
@@ -34,6 +36,21 @@ func (c *Client) Bearer() string {
 		return c.TokenSource()
 	}
 	return c.Token
+}
+
+// TagsHeader gives any call tags, written as in a URL's query: task=1234&user=ada.
+const TagsHeader = "Sallyport-Tags"
+
+// SetHeaders gives a request the client's token and tags, in place of any that it has.
+func (c *Client) SetHeaders(header http.Header) {
+	header.Set("Authorization", "Bearer "+c.Bearer())
+	if len(c.Tags) > 0 {
+		tags := url.Values{}
+		for key, value := range c.Tags {
+			tags.Set(key, value)
+		}
+		header.Set(TagsHeader, tags.Encode())
+	}
 }
 
 // Option changes one call.
@@ -151,7 +168,7 @@ func (c *Client) send(ctx context.Context, method, path string, body any, option
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Authorization", "Bearer "+c.Bearer())
+	c.SetHeaders(request.Header)
 	if content != nil {
 		request.Header.Set("Content-Type", "application/json")
 	}

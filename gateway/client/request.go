@@ -43,6 +43,7 @@ type Request struct {
 	Limits        Limits            `json:"limits,omitzero" jsonschema:"limits that replace the profile's"`
 	Container     Container         `json:"container,omitzero" jsonschema:"container settings that replace the profile's"`
 	TTL           string            `json:"ttl,omitempty" jsonschema:"lifetime of a new sandbox, such as 10m"`
+	Tags          map[string]string `json:"tags,omitempty" jsonschema:"a few short pairs that say what this is for, such as task and user; they are recorded"`
 }
 
 // File is a file sent with a request, or collected after it.

@@ -133,8 +133,9 @@ type Sandbox struct {
 	IdleTimeoutMS int64 `json:"idle_timeout_ms"`
 	DiskBytes     int64 `json:"disk_bytes,omitempty"`
 	// DiskKept says that its files outlive its container, until ExpiresAt.
-	DiskKept bool  `json:"disk_kept,omitempty"`
-	Ports    []int `json:"ports,omitempty"`
+	DiskKept bool              `json:"disk_kept,omitempty"`
+	Ports    []int             `json:"ports,omitempty"`
+	Tags     map[string]string `json:"tags,omitempty"`
 }
 
 // SandboxReply is the answer to inspecting a sandbox.

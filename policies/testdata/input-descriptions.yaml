@@ -6,6 +6,7 @@
 input.version: The version of this document, which is 1.
 input.action: "What is being decided: `run` (one program in a new container), `create` (a sandbox), `start` (a Docker container's main process), `exec` (a program in a sandbox), `put` or `get` (a file transfer), `connect` (an outbound connection), `forward` (a connection into a sandbox), `snapshot` (a copy of its disk), `pull` (an image) or `warm` (a container for the warm pool)."
 input.door: "The API that the request came through: `rest`, `mcp` or `docker`, or `internal` for the gateway's own requests."
+input.tags: The request's [tags](audit.md#tags), with those of its sandbox. They are the caller's own claim, so grant nothing by them.
 input.time: The time of the decision, in RFC 3339 and UTC. Rules have no other clock.
 input.profile: The name of the profile that was applied to the request.
 

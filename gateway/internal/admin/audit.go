@@ -36,15 +36,27 @@ func withView[T any](ctx context.Context, a *Admin, use func(access.View) (T, er
 	})
 }
 
-// AuditRecords returns one page of the log, without payloads.
+// AuditRecords returns one page of the log, without payloads. A search and summaries are recorded.
+// A log that takes no more records is listed without summaries.
 func (a *Admin) AuditRecords(ctx context.Context, f audit.Filter) (audit.Page, error) {
-	return withReader(ctx, a, func(reader *ledger.Reader) (audit.Page, error) {
-		page, err := reader.ListKinds(ctx, f, nil)
-		if err != nil {
-			return audit.Page{}, err
+	if f.Summaries || f.Contains != "" {
+		opened := false
+		page, err := withView(ctx, a, func(view access.View) (audit.Page, error) { opened = true; return view.List(ctx, f) })
+		if opened || f.Contains != "" {
+			return page, err
 		}
-		return page, reader.AddOutcomes(ctx, page.Records)
-	})
+	}
+	page, err := withReader(ctx, a, func(reader *ledger.Reader) (audit.Page, error) { return listRecords(ctx, reader, f) })
+	page.SummariesWithheld = f.Summaries
+	return page, err
+}
+
+func listRecords(ctx context.Context, reader *ledger.Reader, f audit.Filter) (audit.Page, error) {
+	page, err := reader.ListKinds(ctx, f, nil)
+	if err != nil {
+		return audit.Page{}, err
+	}
+	return page, reader.AddOutcomes(ctx, page.Records)
 }
 
 // AuditRecord returns a record with its payloads, and records that they were read.

@@ -63,9 +63,14 @@ func principal(who auth.Principal) policies.Principal {
 
 // prepare verifies the image and builds the policy input, except for the time and the usage.
 func (g *Gate) prepare(ctx context.Context, who Caller, req Request) (*evaluation, error) {
+	tags, err := allTags(who, req)
+	if err != nil {
+		return nil, err
+	}
+	who.Tags = tags
 	r := &evaluation{id: ledger.NewID(), who: who, req: req}
 	r.input = policies.Input{
-		Version: policies.InputVersion, Action: req.action, Door: who.Door, Principal: principal(who.Principal),
+		Version: policies.InputVersion, Action: req.action, Door: who.Door, Principal: principal(who.Principal), Tags: tags,
 		Host: g.options.Host(), Transfer: req.transfer, Connection: req.connection, HTTP: req.http, Forward: req.forward,
 	}
 	ref := req.Facts.Image

@@ -18,6 +18,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"filippo.io/age"
+
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/approvals"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
@@ -77,6 +79,8 @@ type Options struct {
 	Log      Log
 	// Storage is nil for a gate that only builds policy inputs, and keeps nothing.
 	Storage Storage
+	// SealTo, if not nil, is the key to which the values of variables are sealed in the log.
+	SealTo age.Recipient
 	// Spending is nil for such a gate too. Nothing is then spent of any budget.
 	Spending SpendingStore
 	Backend  runner.Backend

@@ -38,7 +38,14 @@ func (g *Gate) record(ctx context.Context, r *evaluation) (decision.Decision, er
 	if r.approval != nil {
 		entry.Leaf.Approval = r.approval.ID
 	}
-	entry.Leaf.Partial = r.partial()
+	if to := g.options.SealTo; to != nil && len(r.req.Env) > 0 {
+		sealed, err := sealVariables(r.req.Env, to)
+		if err != nil {
+			return decision.Decision{}, fmt.Errorf("sealing the values of variables: %w", err)
+		}
+		entry.Payloads = map[string][]byte{audit.PayloadSealed: sealed}
+	}
+	entry.Leaf.Partial = r.partial(entry.Payloads != nil)
 	input, err := g.storePredicates(ctx, r.input)
 	if err != nil {
 		return decision.Decision{}, err
@@ -109,8 +116,10 @@ func (r *evaluation) leaf(kind string, revision *policies.Revision, verdict poli
 }
 
 // partial names what the decision's record leaves out.
-func (r *evaluation) partial() (names []string) {
-	if len(r.req.Env) > 0 {
+func (r *evaluation) partial(sealed bool) (names []string) {
+	if sealed {
+		names = append(names, audit.PartialSealed)
+	} else if len(r.req.Env) > 0 {
 		names = append(names, audit.PartialEnv)
 	}
 	if upload := r.req.upload; r.req.action == policies.ActionPut && r.req.transfer.Operation == "" && (!r.executes() || upload != nil && upload.digestOnly) {
@@ -126,7 +135,7 @@ func (r *evaluation) partial() (names []string) {
 }
 
 func (r *evaluation) payloads(input *policies.Input) map[string]any {
-	payloads := map[string]any{audit.PayloadInput: input, audit.PayloadMessages: &r.verdict}
+	payloads := map[string]any{audit.PayloadInput: input, audit.PayloadMessages: &r.verdict, audit.PayloadCaller: r.who.Payload()}
 	if len(r.req.Env) > 0 {
 		payloads[audit.PayloadEnv] = commitVariables(r.req.Env)
 	}
@@ -152,7 +161,7 @@ func (r *evaluation) decision(receipt audit.Receipt) decision.Decision {
 		Verdict: r.verdict, ID: r.id, Action: r.req.action, Policy: r.revision.Digest(), Receipt: receipt.String(),
 		Image:      policies.Image{Repository: image.Repository, Index: image.Index, Manifest: image.Manifest, Config: image.Config},
 		Requested:  policies.Request{Limits: requested.Limits, Container: requested.Container},
-		RetryAfter: r.secondsUntilRoom(), Approval: r.approval,
+		RetryAfter: r.secondsUntilRoom(), Approval: r.approval, Tags: r.who.Tags,
 	}
 }
 

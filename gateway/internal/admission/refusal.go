@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
-	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/runner"
@@ -24,16 +23,16 @@ const (
 // Refuse records that a known caller's request failed before policy saw it,
 // and returns the problem to send. Route must not contain a raw URL.
 func (g *Gate) Refuse(ctx context.Context, who Caller, route string, err error) *problem.Error {
-	return g.refuse(ctx, who.Principal, audit.Leaf{Door: who.Door}, route, err)
+	return g.refuse(ctx, who, audit.Leaf{Door: who.Door}, route, err)
 }
 
 // RefuseIn is [Gate.Refuse] for what a container's program asked. The record may quote
 // the program, so it belongs to the container's decision and is erased with it.
 func (g *Gate) RefuseIn(ctx context.Context, c *Container, route string, err error) *problem.Error {
-	return g.refuse(ctx, c.Owner, audit.Leaf{Door: DoorInternal, Parent: c.ID}, route, err)
+	return g.refuse(ctx, Caller{Principal: c.Owner, Tags: c.Tags()}, audit.Leaf{Door: DoorInternal, Parent: c.ID}, route, err)
 }
 
-func (g *Gate) refuse(ctx context.Context, who auth.Principal, leaf audit.Leaf, route string, err error) *problem.Error {
+func (g *Gate) refuse(ctx context.Context, who Caller, leaf audit.Leaf, route string, err error) *problem.Error {
 	p := g.problemFor(err)
 	if endedBySuspension(ctx) && p.Decision == nil {
 		p = Suspended() // any other error is only what cutting the call off caused
@@ -46,7 +45,7 @@ func (g *Gate) refuse(ctx context.Context, who auth.Principal, leaf audit.Leaf, 
 	}
 	g.options.Metrics.Refusals.WithLabelValues(p.Code).Inc()
 	cost := 1
-	if g.CheckLogBudget(context.WithoutCancel(ctx), who, 0) != nil {
+	if g.CheckLogBudget(context.WithoutCancel(ctx), who.Principal, 0) != nil {
 		cost = refusalBurst
 	}
 	skipped, due := g.account(who.Name).refusalDue(g.options.Now(), cost)
@@ -55,7 +54,7 @@ func (g *Gate) refuse(ctx context.Context, who auth.Principal, leaf audit.Leaf, 
 	}
 	leaf.Kind, leaf.ID, leaf.Principal, leaf.Status = audit.KindRefusal, ledger.NewID(), who.Name, p.Code
 	detail := map[string]any{"route": route, "status": p.Status, "field": p.Field, "detail": p.Detail, "unrecorded_before": skipped}
-	_, err = g.append(ctx, ledger.Entry{Leaf: leaf}, map[string]any{audit.PayloadDetail: detail})
+	_, err = g.append(ctx, ledger.Entry{Leaf: leaf}, map[string]any{audit.PayloadDetail: detail, audit.PayloadCaller: who.Payload()})
 	if errors.Is(err, ledger.ErrErased) {
 		_, err = g.append(ctx, ledger.Entry{Leaf: leaf}, nil)
 	}

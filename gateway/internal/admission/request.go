@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/policies"
 	"github.com/sallyport-dev/sallyport/policies/content"
@@ -16,16 +15,6 @@ const (
 	DoorDocker   = "docker"
 	DoorInternal = "internal"
 )
-
-// Caller is who asks, and through which door.
-type Caller struct {
-	auth.Principal
-	Door string
-	// IdempotencyKey, if not nil, is stored with a decision that starts work, so that a retry can find it.
-	IdempotencyKey []byte
-	// GatewayCode says that the gateway wrote the code that it runs for this caller. No door sets it.
-	GatewayCode bool
-}
 
 // Request is one action to decide. Each action has a constructor that takes exactly
 // what it needs. A put or a get comes from [Plan.Request].

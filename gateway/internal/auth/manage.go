@@ -150,7 +150,7 @@ func changeRecord(by, action string, row store.Token) (Token, ledger.Entry, erro
 		return Token{}, ledger.Entry{}, err
 	}
 	payloads, err := ledger.Detail(token)
-	return token, ledger.Entry{Leaf: audit.Leaf{Kind: audit.KindToken, Principal: by, Action: action}, Payloads: payloads}, err
+	return token, ledger.Entry{Leaf: audit.Leaf{Kind: audit.KindToken, Principal: by, Subject: row.Name, Action: action}, Payloads: payloads}, err
 }
 
 func fromRow(row store.Token) (Token, error) {

@@ -108,8 +108,13 @@ func (t *Tokens) Seen(ctx context.Context, principal string) (bool, error) {
 	if err != nil || slices.ContainsFunc(rows, func(row store.Token) bool { return row.Name == principal }) {
 		return err == nil, err
 	}
-	page, err := t.ledger.List(ctx, audit.Filter{Principal: principal, Limit: 1})
-	return len(page.Records) > 0, err
+	// A suspension is found under the name that it was given, which may be misspelt.
+	all, _, err := t.ledger.Count(ctx, audit.Filter{Principal: principal}, nil)
+	if err != nil {
+		return false, err
+	}
+	suspensions, _, err := t.ledger.Count(ctx, audit.Filter{Principal: principal, Kind: audit.KindSuspension}, nil)
+	return all > suspensions, err
 }
 
 // KeepSuspensions adds, in a transaction, those of rows that its log lacks, and returns the records to append.
@@ -132,7 +137,7 @@ func KeepSuspensions(ctx context.Context, tx *store.Tx, by string, rows []store.
 
 func suspensionRecord(by, action, principal, reason string) (ledger.Entry, error) {
 	payloads, err := ledger.Detail(map[string]string{"principal": principal, "reason": reason})
-	return ledger.Entry{Leaf: audit.Leaf{Kind: audit.KindSuspension, Principal: by, Action: action}, Payloads: payloads}, err
+	return ledger.Entry{Leaf: audit.Leaf{Kind: audit.KindSuspension, Principal: by, Subject: principal, Action: action}, Payloads: payloads}, err
 }
 
 // checkPrincipal takes only names that a token can have, so the gateway's own principals and local commands are never locked out.

@@ -151,6 +151,7 @@ func (v *Validator) record(ctx context.Context, caller admission.Caller, verdict
 	if err != nil {
 		return client.Validation{}, err
 	}
+	payloads[audit.PayloadCaller] = caller.Payload()
 	receipt, err := v.Log.Append(context.WithoutCancel(ctx), ledger.Entry{Leaf: leaf, Payloads: payloads})
 	if err != nil {
 		return client.Validation{}, err

@@ -116,10 +116,14 @@ func (c *Core) openGate(poolSize int, disks admission.DiskStore) error {
 	tunnel := func(gate *admission.Gate, container *admission.Container, listener net.Listener) {
 		proxy.Serve(egress.GateOf(gate, container), listener)
 	}
+	sealTo, err := c.Config.Audit.Recipient()
+	if err != nil {
+		return err
+	}
 	options := admission.Options{
 		Policy: c.policy.current, Host: c.BackendState.current, Images: c.Trust, Log: c.Ledger, Storage: c.Ledger, Spending: c.Ledger, Backend: c.Backend, Pool: c.pool,
 		Tokens: c.Tokens, Approvals: c.Approvals, Settings: c.Live, Tunnel: tunnel, Metrics: c.Metrics, Logger: c.Logger, Now: time.Now,
-		Disks: disks, KeptDisks: func() []string { return c.BackendState.Facts().KeptDisks },
+		SealTo: sealTo, Disks: disks, KeptDisks: func() []string { return c.BackendState.Facts().KeptDisks },
 		Capacity: admission.Capacity{
 			DiskBytes: func() int64 {
 				return cmp.Or(int64(bounds.Disk), c.BackendState.Facts().DiskBytes/2, fallbackDiskBudget)

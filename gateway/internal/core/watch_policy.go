@@ -39,8 +39,10 @@ type policyDetail struct {
 	// From is the shadow's folder, or where a bundle was fetched from.
 	From  string `json:"from,omitempty"`
 	Error string `json:"error,omitempty"`
-	// BundleKey is the public key that verified a bundle.
-	BundleKey string `json:"bundle_key,omitempty"`
+	// BundleKey is the public key that verified a bundle, and BundleSerial is the bundle's revision.
+	BundleKey    string `json:"bundle_key,omitempty"`
+	BundleSerial int64  `json:"bundle_serial,omitempty"`
+	provenance
 	// NewestBundle is carried from each record to the next, so that a restart cannot roll a bundle back.
 	NewestBundle int64 `json:"newest_bundle,omitempty"`
 }
@@ -88,7 +90,7 @@ func (w *policyWatch) current() (active, shadow *policies.Revision) {
 
 func (w *policyWatch) loadFolder() (activation, error) {
 	revision, err := site.Load(w.core.Path(state.PoliciesDir))
-	return w.activation(revision, policyDetail{}), err
+	return w.activation(revision, policyDetail{provenance: provenanceOf(w.core.Running, w.core.Path(state.PoliciesDir))}), err
 }
 
 func (w *policyWatch) loadBundleFile() (activation, error) {
@@ -150,6 +152,7 @@ func (w *policyWatch) record(ctx context.Context, action string, detail policyDe
 	leaf, payloads := audit.Leaf{Kind: audit.KindPolicy, Action: action}, map[string][]byte{}
 	if detail.NewestBundle = w.newest; revision != nil {
 		leaf.Policy, payloads[audit.PayloadRevision], detail.NewestBundle = revision.Digest(), revision.Bytes(), max(w.newest, revision.Serial())
+		detail.BundleSerial = revision.Serial()
 	}
 	err := w.core.record(ctx, leaf, detail, payloads)
 	if err == nil {

@@ -25,7 +25,8 @@ func (w *policyWatch) loadShadow() (activation, error) {
 		if last := w.shadow.Load(); last != nil && last.Digest() == revision.Digest() && folder == w.shadowFolder {
 			return nil
 		}
-		if err := w.record(ctx, actionShadow, policyDetail{Source: sourceShadow, From: folder}, revision); err != nil {
+		detail := policyDetail{Source: sourceShadow, From: folder, provenance: provenanceOf(ctx, w.core.Path(folder))}
+		if err := w.record(ctx, actionShadow, detail, revision); err != nil {
 			return err
 		}
 		w.shadow.Store(revision)

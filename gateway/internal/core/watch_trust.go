@@ -79,7 +79,7 @@ func (t *TrustWatch) recordChange(ctx context.Context, broken error) error {
 		return nil
 	}
 	t.core.drain()
-	detail := map[string]any{"digest": digest, "trust": json.RawMessage(t.verifier.Summary())}
+	detail := map[string]any{"digest": digest, "trust": json.RawMessage(t.verifier.Summary()), "files": provenanceOf(ctx, t.core.Path(state.TrustDir))}
 	if err := t.core.record(ctx, audit.Leaf{Kind: audit.KindTrust, Action: actionActivate}, detail, nil); err != nil {
 		return err
 	}

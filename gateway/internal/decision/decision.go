@@ -23,6 +23,7 @@ type Decision struct {
 	RetryAfter int
 	// Approval is the one that the request waits for, or used.
 	Approval *client.Approval
+	Tags     map[string]string
 }
 
 // PinnedImage is a reference to exactly the image that was decided on.

@@ -47,7 +47,7 @@ func (r *Replica) Listen(listener net.Listener, address string) (net.Listener, e
 }
 
 // Forward proxies a request to another replica, which authenticates the caller again.
-// The caller's scheme goes with it. If it returns an error, it has written nothing.
+// The caller's address and scheme go with it. If it returns an error, it has written nothing.
 func (r *Replica) Forward(w http.ResponseWriter, request *http.Request, scheme string, to *Peer) (err error) {
 	ctx, cancel := context.WithCancel(context.WithValue(request.Context(), addressKey{}, to.replica.Address))
 	defer cancel()
@@ -56,6 +56,8 @@ func (r *Replica) Forward(w http.ResponseWriter, request *http.Request, scheme s
 		Transport: r.transport,
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.URL.RawQuery = "https", to.replica.ID, p.In.URL.RawQuery
+			p.Out.Header["X-Forwarded-For"] = p.In.Header["X-Forwarded-For"]
+			p.SetXForwarded()
 			p.Out.Header.Set("X-Forwarded-Proto", scheme)
 		},
 		ModifyResponse: func(*http.Response) error {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
@@ -28,6 +29,7 @@ type Parsed struct {
 	Stdin  []byte
 	Env    map[string]string
 	Files  map[string][]byte
+	Tags   audit.Tags
 	// Nonce is the random part of the script's name, if it has one. It differs each time the same request is sent.
 	Nonce string
 	// TTYSize is zero where the request gives none.
@@ -61,7 +63,7 @@ func (p Parser) Parse(action string, body client.Request) (Parsed, error) {
 		r.SetProfile(body.Profile), r.SetImage(body.Image), p.SetCaches(&r, body.Caches), r.SetEnv(body.Env),
 		parseFiles(&r, body), parseStdin(&r, body), parseCollect(&r, body), r.SetEgress(body.Egress),
 		parseLimits(&r.Facts.Limits, body.Limits), r.SetTTL(body.TTL), parseContainer(&r, body.Container),
-		parseProcess(&r, body), r.SetPorts(body.Ports), r.SetSecrets(body.Secrets),
+		parseProcess(&r, body), r.SetPorts(body.Ports), r.SetSecrets(body.Secrets), r.SetTags(body.Tags),
 	)
 	switch {
 	case err != nil:
@@ -128,5 +130,13 @@ func (r *Parsed) SetCommand(args []string) error {
 		}
 	}
 	r.Facts.Program.Args, r.Command = args, shell.ParseArgs(args)
+	return nil
+}
+
+// SetTags adds to the request's tags.
+func (r *Parsed) SetTags(tags map[string]string) (err error) {
+	if r.Tags, err = r.Tags.With(tags); err != nil {
+		return problem.Invalid("/tags", "%v", err)
+	}
 	return nil
 }

@@ -34,7 +34,7 @@ func (s *Service) AdminTargets() (all []AdminTarget) {
 	}
 	for _, d := range s.Gate.AllSnapshots() {
 		all = append(all, AdminTarget{snapshot: d, Description: client.OwnedSandbox{
-			ID: d.ID, Kind: client.KindSnapshot, Principal: d.Owner.Name, Decision: d.ID, State: "kept", Profile: d.Decision.Profile,
+			ID: d.ID, Kind: client.KindSnapshot, Principal: d.Owner.Name, Decision: d.ID, State: "kept", Profile: d.Decision.Profile, Tags: d.Decision.Tags,
 			Image: describeSnapshot(d).Image, CreatedAt: d.Created.UTC(), ExpiresAt: d.Expiry().UTC(), DiskKept: true,
 		}})
 	}
@@ -45,7 +45,7 @@ func (sb *Sandbox) describeOwned() client.OwnedSandbox {
 	c := sb.State().Container
 	d := describe(c)
 	owned := client.OwnedSandbox{
-		ID: sb.ID, Kind: client.KindSandbox, Principal: c.Owner.Name, Decision: c.ID, State: d.State, EndReason: d.EndReason, Profile: d.Profile,
+		ID: sb.ID, Kind: client.KindSandbox, Principal: c.Owner.Name, Decision: c.ID, State: d.State, EndReason: d.EndReason, Profile: d.Profile, Tags: d.Tags,
 		Image: d.Image, CreatedAt: d.CreatedAt, ExpiresAt: d.ExpiresAt, DiskKept: d.DiskKept,
 	}
 	if sb.Template != nil {

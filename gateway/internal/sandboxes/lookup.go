@@ -114,7 +114,7 @@ func describe(c *admission.Container) client.Sandbox {
 		ID: c.ID, State: stateRunning, EndReason: string(c.Ended()), Profile: c.Decision.Profile,
 		Isolation: c.Spec.Container.Isolation, Image: wire.Image(c.Decision.Image),
 		CreatedAt: c.Created.UTC(), ExpiresAt: c.Expiry().UTC(), IdleTimeoutMS: c.Spec.Program.Limits.IdleMS,
-		DiskBytes: c.Spec.Container.Limits.DiskBytes, DiskKept: c.Disk != nil, Ports: c.Spec.Program.Ports,
+		DiskBytes: c.Spec.Container.Limits.DiskBytes, DiskKept: c.Disk != nil, Ports: c.Spec.Program.Ports, Tags: c.Tags(),
 	}
 	switch {
 	case sandbox.EndReason == "":

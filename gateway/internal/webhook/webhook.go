@@ -1,4 +1,4 @@
-// Package webhook posts JSON to an HTTP sink that the operator named.
+// Package webhook posts to an HTTP sink that the operator named.
 package webhook
 
 import (
@@ -55,28 +55,40 @@ func (s *Sink) Post(ctx context.Context, value any) error {
 	if err != nil {
 		return err
 	}
+	reply, err := s.Send(ctx, "application/json", body)
+	if err == nil && reply.Status/100 != 2 {
+		return fmt.Errorf("the sink answered %d", reply.Status)
+	}
+	return err
+}
+
+// Reply is a sink's answer, with the start of its body.
+type Reply struct {
+	Status int
+	Body   []byte
+}
+
+// Send posts any body, and returns the answer whatever its status.
+func (s *Sink) Send(ctx context.Context, mediaType string, body []byte) (Reply, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url, bytes.NewReader(body))
 	if err != nil {
-		return err
+		return Reply{}, err
 	}
-	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("Content-Type", mediaType)
 	if s.tokenFile != "" {
 		token, err := textfile.ReadToken(s.tokenFile)
 		if err != nil {
-			return fmt.Errorf("cannot read the sink's token: %w", err)
+			return Reply{}, fmt.Errorf("cannot read the sink's token: %w", err)
 		}
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
 	response, err := s.client.Do(request)
 	if err != nil {
-		return cmp.Or(errors.Unwrap(err), err) // without the *url.Error, which quotes the URL, whose path may be a secret
+		return Reply{}, cmp.Or(errors.Unwrap(err), err) // without the *url.Error, which quotes the URL, whose path may be a secret
 	}
 	defer response.Body.Close()
-	_, _ = io.CopyN(io.Discard, response.Body, 64<<10) // so that the connection is kept
-	if response.StatusCode/100 != 2 {
-		return fmt.Errorf("the sink answered %d", response.StatusCode)
-	}
-	return nil
+	start, _ := io.ReadAll(io.LimitReader(response.Body, 64<<10)) // the status is the answer, and a caller that needs the body checks it
+	return Reply{Status: response.StatusCode, Body: start}, nil
 }
 
 // New contacts nothing. tokenFile, if set, holds a bearer token, and is read for each POST, so it can be replaced.

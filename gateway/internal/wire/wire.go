@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/decision"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
@@ -138,6 +139,26 @@ type Output struct {
 func (o *Output) SetStdin(start []byte, size int64) {
 	o.Stdin, o.StdinEncoding = client.Encode(start)
 	o.StdinBytes = size
+}
+
+// Stream is what an outcome keeps of one of a program's streams, which had Bytes in all.
+type Stream struct {
+	Name  string
+	Start []byte
+	Bytes int64
+}
+
+// Streams returns the streamed input and the two outputs.
+func (o *Output) Streams() []Stream {
+	stream := func(name, text, encoding string, size int64) Stream {
+		start, _ := client.Decode(text, encoding) // the gateway encoded it
+		return Stream{Name: name, Start: start, Bytes: max(size, int64(len(start)))}
+	}
+	return []Stream{
+		stream(audit.PayloadStdin, o.Stdin, o.StdinEncoding, o.StdinBytes),
+		stream(audit.PayloadStdout, o.Stdout, o.StdoutEncoding, o.StdoutBytes),
+		stream(audit.PayloadStderr, o.Stderr, o.StderrEncoding, o.StderrBytes),
+	}
 }
 
 // FileDigest describes a file that a caller was given, as it was before masking.

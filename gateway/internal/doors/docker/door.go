@@ -6,6 +6,7 @@
 package docker
 
 import (
+	"cmp"
 	"log/slog"
 	"net/http"
 	"strings"
@@ -65,9 +66,9 @@ func (d *door) serve(c echo.Context) {
 		writeError(c, p)
 		return
 	}
-	k := &call{Context: c, ctx: r.Context(), who: admission.Caller{Principal: who, Door: admission.DoorDocker}}
-	route := prefix
-	if err == nil {
+	caller, badTags := rest.Caller(r, who, admission.DoorDocker)
+	k, route := &call{Context: c, ctx: r.Context(), who: caller}, prefix
+	if err = cmp.Or(err, badTags); err == nil {
 		route, err = d.dispatch(k)
 	}
 	if err == nil {

@@ -20,7 +20,7 @@ import (
 )
 
 // Serve answers Docker clients on listener until ctx ends. Whoever can connect acts with the client's
-// token. The proxy only adds the token, listens for published ports and copies bytes: the gateway makes every check.
+// token. The proxy only adds the token and the tags, listens for published ports and copies bytes: the gateway makes every check.
 func Serve(ctx context.Context, c *client.Client, listener net.Listener) error {
 	door, err := url.Parse(strings.TrimRight(c.URL, "/") + "/docker")
 	if err != nil {
@@ -28,7 +28,7 @@ func Serve(ctx context.Context, c *client.Client, listener net.Listener) error {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	p := &proxy{ctx: ctx, door: door, token: c.Bearer, transport: c.HTTP1().HTTP.Transport}
+	p := &proxy{ctx: ctx, door: door, setHeaders: c.SetHeaders, transport: c.HTTP1().HTTP.Transport}
 	ports := &publisher{proxy: p, containers: map[string]*publication{}}
 	defer ports.closeAll()
 	quiet := log.New(io.Discard, "", 0) // what net/http logs may quote a request
@@ -52,11 +52,11 @@ func Serve(ctx context.Context, c *client.Client, listener net.Listener) error {
 const maxBodyBytes = 2 << 20
 
 type proxy struct {
-	ctx       context.Context
-	door      *url.URL
-	token     func() string
-	transport http.RoundTripper
-	plain     *httputil.ReverseProxy
+	ctx        context.Context
+	door       *url.URL
+	setHeaders func(http.Header)
+	transport  http.RoundTripper
+	plain      *httputil.ReverseProxy
 }
 
 // hijackedPaths matches the calls after which a connection carries a program's streams.
@@ -83,7 +83,7 @@ func (p *proxy) rewrite(r *http.Request) {
 	target := *p.door
 	target.Path, target.RawPath, target.RawQuery = p.door.Path+r.URL.Path, p.door.EscapedPath()+r.URL.EscapedPath(), r.URL.RawQuery
 	r.URL, r.Host, r.RequestURI = &target, "", ""
-	r.Header.Set("Authorization", "Bearer "+p.token())
+	p.setHeaders(r.Header)
 	r.Header.Del("X-Registry-Auth")
 	r.Header.Del("X-Registry-Config")
 }

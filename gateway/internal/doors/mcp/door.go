@@ -114,7 +114,7 @@ func (d *door) handle(c echo.Context, who auth.Principal) error {
 	end = sync.OnceFunc(end)
 	defer end()
 	c.Response().Before(end)
-	ctx := context.WithValue(r.Context(), callKey{}, call{r.Context(), admission.Caller{Principal: who, Door: admission.DoorMCP}, end})
+	ctx := context.WithValue(r.Context(), callKey{}, call{r.Context(), rest.CallerOf(c), end})
 	return serve(handler, c.Response(), r.WithContext(ctx))
 }
 

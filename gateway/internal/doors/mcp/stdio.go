@@ -16,9 +16,9 @@ import (
 // Bridge offers a gateway's tools over a pair of streams, as the holder of the
 // client's token, until in ends. It decides nothing itself.
 func Bridge(ctx context.Context, gateway *client.Client, version string, in io.ReadCloser, out io.WriteCloser) error {
-	httpClient := &http.Client{Transport: bearer{gateway.Bearer, http.DefaultTransport}, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	httpClient := &http.Client{Transport: authorized{gateway, http.DefaultTransport}, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	if gateway.HTTP != nil && gateway.HTTP.Transport != nil {
-		httpClient.Transport = bearer{gateway.Bearer, gateway.HTTP.Transport}
+		httpClient.Transport = authorized{gateway, gateway.HTTP.Transport}
 	}
 	identity := &sdk.Implementation{Name: "sallyport", Version: version}
 	// Each call has its own connection, so that one failure, or a restart of the gateway, does not end the rest.
@@ -74,13 +74,14 @@ func forward(connect func(context.Context, *sdk.ClientOptions) (*sdk.ClientSessi
 	}
 }
 
-type bearer struct {
-	token func() string
-	next  http.RoundTripper
+// authorized sends each request with the client's token and tags.
+type authorized struct {
+	as   *client.Client
+	next http.RoundTripper
 }
 
-func (b bearer) RoundTrip(r *http.Request) (*http.Response, error) {
+func (b authorized) RoundTrip(r *http.Request) (*http.Response, error) {
 	r = r.Clone(r.Context())
-	r.Header.Set("Authorization", "Bearer "+b.token())
+	b.as.SetHeaders(r.Header)
 	return b.next.RoundTrip(r)
 }

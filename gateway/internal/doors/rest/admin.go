@@ -126,6 +126,6 @@ func (s *Server) listAnyChanges(c echo.Context, who auth.Principal) error {
 		return err
 	}
 	return writeChanges(c, func(each func(runner.Change) error) (bool, error) {
-		return target.Changes(c.Request().Context(), caller(who), each)
+		return target.Changes(c.Request().Context(), CallerOf(c), each)
 	})
 }

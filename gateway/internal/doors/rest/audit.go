@@ -58,7 +58,13 @@ func (s *Server) auditRoutes() []Route {
 	return []Route{
 		route(Route{ID: "listRecords", Path: "/v1/audit/records", Summary: "List records, without their payloads", Reply: audit.Page{}, Query: filterParameters(map[string]string{
 			"order": "newest (the default) or oldest", "cursor": `the "next" of a page, or its "follow" with order=oldest`, "limit": "1 to 1000; 50 by default",
-		})}, filtered(auditCall.list)),
+			"summaries": "true adds each record's command, tags and exit code; this is recorded",
+		})}, filtered(func(c auditCall, f audit.Filter) error {
+			if !f.Summaries && f.Contains == "" {
+				return c.list(f)
+			}
+			return limited(limits.BeginRead, func(c auditCall) error { return c.list(f) })(c)
+		})),
 		route(Route{ID: "getRecord", Path: one, Summary: "Read a record with the payloads that the role may see; this is recorded", Reply: audit.Record{}}, limited(limits.BeginRead, auditCall.read)),
 		route(Route{ID: "listPayloads", Path: one + "/payloads", Summary: "Name a decision's upload, download and standard streams that the role may read", Reply: client.Streams{}}, limited(limits.BeginRead, auditCall.streams)),
 		route(Route{ID: "getPayload", Path: one + "/payloads/{name}", Summary: "Read a payload's raw bytes, such as upload, stdin, stdout or stderr; this is recorded",
@@ -80,16 +86,19 @@ func (s *Server) auditRoutes() []Route {
 		route(Route{ID: "replay", Method: http.MethodPost, Path: "/v1/audit/replay", Summary: "Decide recorded inputs again in the gateway, and report what flips; this is recorded",
 			Roles: readers, Body: client.ReplayRequest{}, Reply: client.ReplayReport{}, Query: filterParameters(map[string]string{})}, filtered(auditCall.replay)),
 		route(Route{ID: "exportLog", Path: "/v1/audit/export", Summary: "Export the log; this is recorded", Roles: auditors,
-			Reply: Raw("*/*"), Query: filterParameters(map[string]string{"format": "opa, ocsf, csv or evidence"})}, limited(limits.BeginScan, filtered(auditCall.export, "format"))),
+			Reply: Raw("*/*"), Query: filterParameters(map[string]string{
+				"format": "opa, ocsf, csv or evidence", "checkpoint_size": "for evidence with a filter, the size of an earlier checkpoint to compare it with; may be repeated",
+			})}, limited(limits.BeginScan, filtered(auditCall.export, "format"))),
 	}
 }
 
 func filterParameters(more map[string]string) map[string]string {
 	maps.Copy(more, map[string]string{
-		"since": "a time, a date, or a span before now such as 7d; inclusive", "until": "likewise; exclusive",
+		"since": "a time, a date, now, today, yesterday, or a span before now such as 7d; inclusive", "until": "likewise; exclusive",
 		"kind": "the kind of record, such as decision", "principal": "who asked", "door": "such as rest, mcp or docker", "action": "such as run or exec",
 		"verdict": "allow or deny", "rule": "a rule that denied or warned", "exception": "an exception that was used", "approval": "an approval's id",
 		"image": "a manifest's digest", "policy": "a revision's digest", "parent": "the id of the record to which these belong",
+		"id": "one record's id", "tag": "KEY=VALUE; may be repeated", "contains": "text in a decision's command, code, files, input or output; this is recorded",
 		"status": "an outcome's status or a refusal's code; with kind=decision, the status of the decision's outcome",
 	})
 	return more

@@ -112,7 +112,7 @@ func (c auditCall) erase() error {
 }
 
 func (c auditCall) overview(f audit.Filter) error {
-	if f != (audit.Filter{Since: f.Since, Until: f.Until}) {
+	if len(f.Query()) != len(audit.Filter{Since: f.Since, Until: f.Until}.Query()) {
 		return fmt.Errorf(`%w: an overview takes only "since" and "until"`, audit.ErrBadFilter)
 	}
 	until := cmp.Or(f.Until, c.now)

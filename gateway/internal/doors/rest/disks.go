@@ -45,7 +45,7 @@ func (s *Server) listChanges(c echo.Context, who auth.Principal) error {
 		return err
 	}
 	return writeChanges(c, func(each func(runner.Change) error) (bool, error) {
-		return sandbox.Changes(c.Request().Context(), caller(who), each)
+		return sandbox.Changes(c.Request().Context(), CallerOf(c), each)
 	})
 }
 

@@ -49,7 +49,7 @@ func (s *Server) putFile(c echo.Context, who admission.Caller) error {
 }
 
 func (s *Server) getFile(c echo.Context, who auth.Principal) error {
-	return s.options.Service.Get(c.Request().Context(), caller(who), c.Param("id"), pathParam(c), func(size int64, content io.Reader) error {
+	return s.options.Service.Get(c.Request().Context(), CallerOf(c), c.Param("id"), pathParam(c), func(size int64, content io.Reader) error {
 		asDownload(c, bytesMediaType).Set("Content-Length", strconv.FormatInt(size, 10))
 		_, err := io.Copy(c.Response(), content)
 		return err
@@ -108,7 +108,7 @@ func (s *Server) getArchive(c echo.Context, who auth.Principal) error {
 	if err != nil {
 		return err
 	}
-	return sandbox.GetArchive(c.Request().Context(), caller(who), at, func(runner.Entry) error {
+	return sandbox.GetArchive(c.Request().Context(), CallerOf(c), at, func(runner.Entry) error {
 		asDownload(c, tarMediaType)
 		return nil
 	}, c.Response())

@@ -43,7 +43,7 @@ func (s *Server) processRoutes() []Route {
 }
 
 func (s *Server) process(c echo.Context, who auth.Principal) (*sandboxes.Exec, error) {
-	return s.options.Service.Process(c.Request().Context(), caller(who), c.Param("id"), c.Param("process"))
+	return s.options.Service.Process(c.Request().Context(), CallerOf(c), c.Param("id"), c.Param("process"))
 }
 
 // processRoute completes a route that answers about the process in its path.

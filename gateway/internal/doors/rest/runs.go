@@ -16,10 +16,6 @@ import (
 
 func agents() []string { return []string{auth.RoleAgent} }
 
-func caller(who auth.Principal) admission.Caller {
-	return admission.Caller{Principal: who, Door: admission.DoorREST}
-}
-
 func (s *Server) runRoutes() []Route {
 	service := s.options.Service
 	return []Route{
@@ -61,7 +57,7 @@ type starter[Body any] func(ctx context.Context, who admission.Caller, id string
 // startRoute completes such a route, which takes an idempotency key and may stream.
 func startRoute[Body any](s *Server, route Route, start starter[Body]) Route {
 	route.Method, route.Roles, route.Body, route.Reply = http.MethodPost, agents(), *new(Body), client.Response{}
-	route.Headers = map[string]string{idempotency.Header: "Makes a retry safe: the work is done at most once in 24 hours."}
+	route.Headers = map[string]string{idempotency.Header: "Makes a retry safe: the work is done at most once in 24 hours.", client.TagsHeader: "Tags, written as in a URL's query."}
 	route.Handle = func(c echo.Context, who auth.Principal) error {
 		var body Body
 		raw, err := readJSONOr(c, &body, route.OptionalBody)
@@ -79,7 +75,7 @@ func startRoute[Body any](s *Server, route Route, start starter[Body]) Route {
 			defer events.close()
 			observer = events.observer()
 		}
-		response, replayed, err := s.options.Idempotency.Do(r.Context(), caller(who), r.Header.Get(idempotency.Header), r.URL.Path, raw,
+		response, replayed, err := s.options.Idempotency.Do(r.Context(), CallerOf(c), r.Header.Get(idempotency.Header), r.URL.Path, raw,
 			func(ctx context.Context, who admission.Caller) (client.Response, error) {
 				return start(ctx, who, c.Param("id"), body, observer)
 			})

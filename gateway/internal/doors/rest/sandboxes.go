@@ -82,5 +82,5 @@ func (s *Server) connectPort(c echo.Context, who auth.Principal) error {
 	if err != nil {
 		return err
 	}
-	return ForwardPort(c, caller(who), sandbox, c.Param("port"))
+	return ForwardPort(c, CallerOf(c), sandbox, c.Param("port"))
 }

@@ -132,6 +132,9 @@ func (s *Server) serve(c echo.Context, route Route) {
 	var err error
 	if !route.Public {
 		who, err = Authenticate(c.Request(), s.options.Tokens)
+		caller, badTags := Caller(c.Request(), who, cmp.Or(route.Door, admission.DoorREST))
+		c.Set(callerKey, caller)
+		err = cmp.Or(err, badTags)
 	}
 	if err == nil {
 		err = authorize(who, route)
@@ -174,8 +177,7 @@ func (s *Server) handle(c echo.Context, who auth.Principal, route Route) (err er
 // refuse records a known caller's failed request. Unknown callers can write nothing to the log.
 func (s *Server) refuse(c echo.Context, who auth.Principal, route Route, err error) *problem.Error {
 	if who.Name != "" {
-		caller := admission.Caller{Principal: who, Door: cmp.Or(route.Door, admission.DoorREST)}
-		return s.options.Service.Gate.Refuse(c.Request().Context(), caller, strings.TrimSpace(route.Method+" "+route.Path), err)
+		return s.options.Service.Gate.Refuse(c.Request().Context(), CallerOf(c), strings.TrimSpace(route.Method+" "+route.Path), err)
 	}
 	p := problem.From(err)
 	if p.Cause != nil {

@@ -29,6 +29,8 @@ type Log struct {
 	Retention time.Duration
 	// Forwarding is nil when no sink is configured.
 	Forwarding func(context.Context) (audit.Forwarding, error)
+	// Witnessing is nil when no witness is configured.
+	Witnessing func(context.Context) (audit.Witnessing, error)
 	// Limits and Replayer are set in a gateway that serves.
 	Limits   *Limits
 	Replayer Replayer
@@ -55,32 +57,6 @@ func requireRole(allowed bool, roles string) error {
 }
 
 const readerRoles = "author, auditor or admin"
-
-// List returns a page of records without their payloads. Each decision that was
-// acted on has the status of its outcome.
-func (v View) List(ctx context.Context, f audit.Filter) (audit.Page, error) {
-	if err := requireRole(v.permissions.everything || v.permissions.payloads != nil, "agent, "+readerRoles); err != nil {
-		return audit.Page{}, err
-	}
-	var kinds []string
-	if !v.permissions.everything {
-		kinds = slices.AppendSeq([]string{}, maps.Keys(v.permissions.payloads))
-		if f.Kind != "" && !slices.Contains(kinds, f.Kind) {
-			return audit.Page{}, fmt.Errorf("%w: it cannot list records of the kind %.32q", ErrForbidden, f.Kind)
-		}
-	}
-	if v.permissions.ownOnly {
-		if v.who.Name == "" || f.Principal != "" && f.Principal != v.who.Name {
-			return audit.Page{}, fmt.Errorf("%w: an agent lists only its own records", ErrForbidden)
-		}
-		f.Principal = v.who.Name
-	}
-	page, err := v.log.Ledger.ListKinds(ctx, f, kinds)
-	if err != nil {
-		return audit.Page{}, err
-	}
-	return page, v.log.Ledger.AddOutcomes(ctx, page.Records)
-}
 
 // Lookup returns a record without its payloads, or [ledger.ErrNotFound]. It records nothing.
 func (v View) Lookup(ctx context.Context, id string) (audit.Record, error) {
@@ -157,6 +133,10 @@ func (v View) State(ctx context.Context) (audit.State, error) {
 		state.Forwarding = new(audit.Forwarding)
 		*state.Forwarding, err = v.log.Forwarding(ctx)
 	}
+	if err == nil && v.log.Witnessing != nil {
+		state.Witnessing = new(audit.Witnessing)
+		*state.Witnessing, err = v.log.Witnessing(ctx)
+	}
 	return state, err
 }
 
@@ -194,7 +174,8 @@ func (v View) WritePayload(ctx context.Context, w io.Writer, id, name string) er
 
 var payloadNames = append(audit.ChunkedPayloads(),
 	audit.PayloadCode, audit.PayloadFiles,
-	audit.PayloadInput, audit.PayloadMessages, audit.PayloadOutput, audit.PayloadEnv, audit.PayloadPredicate, audit.PayloadRevision, audit.PayloadDetail,
+	audit.PayloadInput, audit.PayloadMessages, audit.PayloadOutput, audit.PayloadEnv, audit.PayloadSealed, audit.PayloadCaller, audit.PayloadQuery,
+	audit.PayloadPredicate, audit.PayloadRevision, audit.PayloadDetail,
 )
 
 // Streams names the upload, download and standard streams of a decision or its outcome

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
@@ -25,12 +26,27 @@ type detail struct {
 	Content client.ContentScope `json:"content,omitempty"`
 	// Candidate is the policy of a replay in the gateway.
 	Candidate *client.Candidate `json:"candidate,omitempty"`
+
+	// query is a payload of its own; see [View.recordScan].
+	query []byte
+}
+
+// recordScan is [View.recordAccess] for a read of the records that match a filter. Tags and
+// text to search for may be personal data, so a filter with either makes the record erasable.
+func (v View) recordScan(ctx context.Context, leaf audit.Leaf, d detail, f audit.Filter) error {
+	if f.Contains != "" || len(f.Tags) > 0 {
+		d.query = []byte(f.Query().Encode())
+	} else {
+		d.Filter = f.Query().Encode()
+	}
+	return v.recordAccess(ctx, leaf, d)
 }
 
 func (v View) recordAccess(ctx context.Context, leaf audit.Leaf, d detail) error {
 	leaf.Kind, leaf.Principal, leaf.Door, d.Token = audit.KindAccess, v.who.Name, v.door, v.who.Token
 	payloads, err := ledger.Detail(d)
 	if err == nil {
+		payloads[audit.PayloadQuery] = d.query
 		_, err = v.log.Ledger.Append(ctx, ledger.Entry{Leaf: leaf, Payloads: payloads})
 	}
 	return err
@@ -73,32 +89,24 @@ func (v View) FullInputs(ctx context.Context, f audit.Filter, fn func(audit.Reco
 // scanInputs records a replay under the policy with this digest, if any, and then reads the decisions with all their payloads.
 func (v View) scanInputs(ctx context.Context, f audit.Filter, digest string, d detail, fn func(audit.Record) error) error {
 	f.Kind = audit.KindDecision
-	d.Filter = f.Query().Encode()
-	if err := v.recordAccess(ctx, audit.Leaf{Action: audit.ActionReplay, Policy: digest}, d); err != nil {
+	if err := v.recordScan(ctx, audit.Leaf{Action: audit.ActionReplay, Policy: digest}, d, f); err != nil {
 		return err
 	}
 	return v.log.Ledger.Scan(ctx, f, true, fn)
 }
 
 func inputAndMessages(record audit.Record) audit.Record {
-	only := permissions{payloads: map[string][]string{audit.KindDecision: {audit.PayloadInput, audit.PayloadMessages}}}
+	only := permissions{payloads: map[string][]string{audit.KindDecision: {audit.PayloadInput, audit.PayloadMessages, sent.Payload}}}
 	return View{permissions: only}.withhold(record)
 }
 
 // withContent has fn called with a decision's input and messages and, if which says so, its [sent.Payload].
 func (v View) withContent(ctx context.Context, which client.ContentScope, fn func(audit.Record) error) func(audit.Record) error {
 	return func(record audit.Record) error {
-		input := record.Payloads[audit.PayloadInput]
-		if input == nil || which == client.ContentNone || which == client.ContentListed && !sent.Listed(input) {
-			return fn(inputAndMessages(record))
-		}
-		payload, err := sent.Encode(ctx, record, v.log.Ledger.WritePayload)
-		if err != nil {
+		if err := sent.Attach(ctx, record, which, v.log.Ledger.WritePayload); err != nil {
 			return err
 		}
-		record = inputAndMessages(record)
-		record.Payloads[sent.Payload] = payload
-		return fn(record)
+		return fn(inputAndMessages(record))
 	}
 }
 
@@ -111,7 +119,7 @@ func (v View) Export(ctx context.Context, w io.Writer, format string, f audit.Fi
 	if err != nil {
 		return err
 	}
-	if err := v.recordAccess(ctx, audit.Leaf{Action: audit.ActionExport}, detail{Format: job.Format, Filter: f.Query().Encode()}); err != nil {
+	if err := v.recordScan(ctx, audit.Leaf{Action: audit.ActionExport}, detail{Format: job.Format}, f); err != nil {
 		return err
 	}
 	return job.Write(ctx, w, v.log.Ledger.Reader, progress)
@@ -130,6 +138,9 @@ type Replayer interface {
 func (v View) Replay(ctx context.Context, f audit.Filter, candidate *client.Candidate) (client.ReplayReport, error) {
 	if err := requireRole(v.permissions.replay, readerRoles); err != nil {
 		return client.ReplayReport{}, err
+	}
+	if f.Contains != "" && !v.MayReadContent() {
+		return client.ReplayReport{}, fmt.Errorf("%w: it cannot read code or output, so it cannot select by them", ErrForbidden)
 	}
 	end, err := v.log.Limits.beginReplay(ctx, v.who, v.log.Ledger.Now(), MaxReplayTime)
 	if err != nil {
@@ -167,9 +178,7 @@ func (s ReplaySource) Exceeds(ctx context.Context, limit int) (bool, error) {
 }
 
 // MayReadContent reports whether the caller may read the code and files of decisions.
-func (s ReplaySource) MayReadContent() bool {
-	return s.view.mayRead(audit.KindDecision, audit.PayloadCode)
-}
+func (s ReplaySource) MayReadContent() bool { return s.view.MayReadContent() }
 
 // Inputs records the replay with the candidate's digest and source, and then is like [View.InputsWithContent].
 func (s ReplaySource) Inputs(ctx context.Context, digest string, which client.ContentScope, fn func(audit.Record) error) error {

@@ -23,14 +23,14 @@ func permissionsOf(role string) permissions {
 	switch role {
 	case auth.RoleAgent:
 		// The input and the details hold host paths and the engine's error messages.
-		own := append(audit.ChunkedPayloads(), audit.PayloadMessages, audit.PayloadCode, audit.PayloadFiles, audit.PayloadOutput)
+		own := append(audit.ChunkedPayloads(), audit.PayloadMessages, audit.PayloadCode, audit.PayloadFiles, audit.PayloadOutput, audit.PayloadCaller)
 		return permissions{ownOnly: true, payloads: map[string][]string{
 			audit.KindDecision:   own,
 			audit.KindOutcome:    own,
 			audit.KindChunk:      own,
 			audit.KindDisk:       own,
-			audit.KindRefusal:    nil,
-			audit.KindValidation: nil,
+			audit.KindRefusal:    {audit.PayloadCaller},
+			audit.KindValidation: {audit.PayloadCaller},
 		}}
 	case auth.RoleAuthor:
 		// No payload that comes from a request: inputs hold arguments and code, and messages quote them.

@@ -46,7 +46,7 @@ type Job struct {
 // Plan checks a format, and the filter for it. Records are exported oldest first.
 func Plan(format string, f audit.Filter) (Job, error) {
 	job := Job{Format: strings.ToLower(format), MediaType: LinesMediaType, Extension: ".jsonl", filter: f}
-	job.filter.Oldest = true
+	job.filter.Oldest, job.filter.Summaries = true, false
 	if f.Limit != 0 {
 		return Job{}, fmt.Errorf("%w: an export has no limit; narrow it by time", audit.ErrBadFilter)
 	}
@@ -60,9 +60,6 @@ func Plan(format string, f audit.Filter) (Job, error) {
 	case CSV:
 		job.MediaType, job.Extension = "text/csv; charset=utf-8", ".csv"
 	case Evidence:
-		if job.filter != (audit.Filter{Oldest: true}) {
-			return Job{}, fmt.Errorf("%w: evidence shows that nothing is missing, so it holds the whole log; leave the filters out", audit.ErrBadFilter)
-		}
 		job.MediaType, job.Extension = "application/gzip", ".jsonl.gz"
 	default:
 		return Job{}, ErrFormat
@@ -78,27 +75,17 @@ func (j Job) Write(ctx context.Context, w io.Writer, log *ledger.Reader, progres
 	}
 	out := bufio.NewWriterSize(w, 64<<10)
 	if j.Format == Evidence {
-		err = writeEvidence(ctx, out, log, head.Size, progress)
+		err = j.writeEvidence(ctx, out, log, head.Size, progress)
 	} else {
 		err = j.writeLines(ctx, out, log, head, progress)
 	}
 	if err != nil {
 		return err
 	}
-	progress.Report(head.Size, head.Size)
+	if j.Format != Evidence {
+		progress.Report(head.Size, head.Size)
+	}
 	return out.Flush()
-}
-
-func writeEvidence(ctx context.Context, out io.Writer, log *ledger.Reader, size int64, progress audit.Progress) error {
-	evidence, err := audit.NewEvidenceWriter(out, size)
-	if err != nil {
-		return err
-	}
-	checkpoint, err := log.Stream(ctx, progress, evidence.Add)
-	if err != nil {
-		return err
-	}
-	return evidence.Finish(checkpoint)
 }
 
 func (j Job) writeLines(ctx context.Context, out *bufio.Writer, log *ledger.Reader, head audit.Checkpoint, progress audit.Progress) error {

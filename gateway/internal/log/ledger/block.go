@@ -71,7 +71,7 @@ func leafTerms(l *audit.Leaf) []string {
 		}
 	}
 	add("kind=", l.Kind)
-	add("principal=", l.Principal)
+	add("principal=", l.Principal, l.Subject)
 	add("door=", l.Door)
 	add("action=", l.Action)
 	add("parent=", l.Parent)

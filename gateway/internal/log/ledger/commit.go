@@ -96,6 +96,11 @@ func (l *Ledger) insert(tx *store.Tx, growth *tree.Growth, p *prepared) error {
 		growth.Edge, p.refused = before, fmt.Errorf("%w: %q", errDuplicate, p.row.ID)
 		return nil
 	}
+	for _, digest := range p.tags {
+		if err := tx.InsertTag(store.Tag{Digest: digest, Seq: p.row.Seq}); err != nil {
+			return err
+		}
+	}
 	if len(p.idempotencyKey) > 0 {
 		now := l.now()
 		if err := tx.SetIdempotencyKey(p.idempotencyKey, p.leaf.ID, now.UnixMicro(), now.Add(idempotencyKeyTTL).UnixMicro()); err != nil {

@@ -94,6 +94,7 @@ type prepared struct {
 	row            store.Row
 	hash           tlog.Hash
 	terms          []string
+	tags           [][]byte
 	idempotencyKey []byte
 	charges        []Charge
 	changes        []Change
@@ -103,11 +104,11 @@ type prepared struct {
 	refused error
 }
 
-// rowOverhead is about what a row costs in the database beside its columns.
-const rowOverhead = 100
+// These are about what a row costs in the database beside its columns, and what a tag costs in its index.
+const rowOverhead, tagOverhead = 100, 60
 
 func (p *prepared) storedBytes() int {
-	return len(p.row.ID) + len(p.row.Secret) + len(p.row.Hashes) + len(p.row.Leaf) + len(p.row.Body) + rowOverhead
+	return len(p.row.ID) + len(p.row.Secret) + len(p.row.Hashes) + len(p.row.Leaf) + len(p.row.Body) + rowOverhead + len(p.tags)*tagOverhead
 }
 
 func (l *Ledger) prepare(e Entry) (p *prepared, err error) {
@@ -137,7 +138,8 @@ func (l *Ledger) prepare(e Entry) (p *prepared, err error) {
 		return nil, fmt.Errorf("%w: the leaf has %d bytes, and the limit is %d", ErrTooLarge, len(p.row.Leaf), maxLeafBytes)
 	}
 	p.row.ID, p.hash, p.terms = leaf.ID, tlog.RecordHash(p.row.Leaf), leafTerms(leaf)
-	return p, nil
+	p.tags, err = tagDigests(e.Payloads)
+	return p, err
 }
 
 func (l *Ledger) sealPayloads(p *prepared, given map[string][]byte) (err error) {

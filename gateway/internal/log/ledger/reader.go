@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"golang.org/x/mod/sumdb/tlog"
 
@@ -16,6 +17,10 @@ import (
 type Reader struct {
 	db    *store.DB
 	codec codec
+	// imported says that the records come from evidence; see [Imported].
+	imported bool
+	// searchStep is how long a page of a search for text may take.
+	searchStep time.Duration
 
 	// mu guards the cached parts of the search index.
 	mu    sync.Mutex
@@ -32,7 +37,7 @@ func newReader(db *store.DB, err error) (*Reader, error) {
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
-	return &Reader{db: db, codec: c}, nil
+	return &Reader{db: db, codec: c, searchStep: searchStep}, nil
 }
 
 // Close closes the database.
@@ -65,6 +70,10 @@ func (r *Reader) decode(row store.Row) (audit.Record, error) {
 		return audit.Record{}, damaged(row.Seq, err)
 	}
 	record.Salts = make(map[string][]byte, len(record.Payloads))
+	if r.imported {
+		takeSalts(&record)
+		return record, nil
+	}
 	for name := range record.Payloads {
 		record.Salts[name] = s.salt(name)
 	}
@@ -74,7 +83,7 @@ func (r *Reader) decode(row store.Row) (audit.Record, error) {
 // decodeAndCheck is decode, and compares the payloads with the leaf if they were asked for.
 func (r *Reader) decodeAndCheck(row store.Row, payloads bool) (audit.Record, error) {
 	record, err := r.decode(row)
-	if err != nil || !payloads {
+	if err != nil || !payloads || r.imported {
 		return record, err
 	}
 	if !record.Erased && len(record.Payloads) < len(record.Leaf.Payloads) {

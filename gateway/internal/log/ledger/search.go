@@ -13,12 +13,14 @@ import (
 // query is a filter in the index's terms.
 type query struct {
 	terms []string
+	// tags are pairs, which only the index of tags can answer for.
+	tags []string
 	// since is inclusive and until exclusive, in microseconds.
 	since, until int64
 }
 
 func newQuery(f audit.Filter) query {
-	q := query{since: math.MinInt64, until: math.MaxInt64, terms: leafTerms(&audit.Leaf{
+	q := query{since: math.MinInt64, until: math.MaxInt64, tags: f.Tags.Pairs(), terms: leafTerms(&audit.Leaf{
 		Kind: f.Kind, Principal: f.Principal, Door: f.Door, Action: f.Action, Parent: f.Parent, Verdict: f.Verdict,
 		Rules: []string{f.Rule}, Exceptions: []string{f.Exception}, Approval: f.Approval, Policy: f.Policy, Image: f.Image, Status: f.Status,
 	})}
@@ -88,9 +90,19 @@ func (r *Reader) spansOf(ctx context.Context, n int64) ([]store.Block, error) {
 	return r.spans[:n], nil
 }
 
-// postings walks the blocks that have one term, in one direction.
+// readPostings returns about that many postings of one term or tag, from a block on. ended says that there are no more.
+type readPostings func(ctx context.Context, from int64, blocks int) (list []store.Posting, ended bool, err error)
+
+func termPostings(q store.Queries, term string, upwards bool) readPostings {
+	return func(ctx context.Context, from int64, blocks int) ([]store.Posting, bool, error) {
+		list, err := q.Postings(ctx, []byte(indexKey(term)), from, upwards, blocks)
+		return list, len(list) < blocks, err
+	}
+}
+
+// postings walks the blocks that have one term or tag, in one direction.
 type postings struct {
-	term    []byte
+	read    readPostings
 	upwards bool
 	ahead   []store.Posting
 	// used counts the postings of the last read that matched. The next read fetches twice as many, so a
@@ -100,17 +112,16 @@ type postings struct {
 }
 
 // seek returns the first block at or past from that has the term; -1 if there is none.
-func (p *postings) seek(ctx context.Context, q store.Queries, from int64) (int64, bitmap, error) {
+func (p *postings) seek(ctx context.Context, from int64) (int64, bitmap, error) {
 	for len(p.ahead) > 0 && p.ahead[0].Block != from && (p.ahead[0].Block < from) == p.upwards {
 		p.ahead = p.ahead[1:]
 	}
 	if len(p.ahead) == 0 && !p.ended {
 		var err error
-		fetch := min(max(2*p.used, 2), 512)
-		if p.ahead, err = q.Postings(ctx, p.term, from, p.upwards, fetch); err != nil {
+		if p.ahead, p.ended, err = p.read(ctx, from, min(max(2*p.used, 2), 512)); err != nil {
 			return -1, bitmap{}, err
 		}
-		p.used, p.ended = 0, len(p.ahead) < fetch
+		p.used = 0
 	}
 	if len(p.ahead) == 0 {
 		return -1, bitmap{}, nil
@@ -143,9 +154,21 @@ func (r *Reader) newWalk(ctx context.Context, q query, upwards bool) (w *walk, e
 	if w.size, err = r.withTail(ctx, func(b *block) { w.tail = q.within(b) }); err != nil {
 		return nil, err
 	}
+	for _, pair := range q.tags {
+		read := tagPostings(w.db, pair, upwards)
+		w.lists = append(w.lists, postings{read: read, upwards: upwards})
+		// The open block is read apart, since a walk upwards comes to it last.
+		at, has, err := (&postings{read: tagPostings(w.db, pair, true), upwards: true}).seek(ctx, w.size/blockSize)
+		if err != nil {
+			return nil, err
+		}
+		if w.tail = w.tail.and(has); at != w.size/blockSize {
+			w.tail = bitmap{}
+		}
+	}
 	// The later terms tend to be the rarer, and the first list sets how far each step skips.
 	for _, term := range slices.Backward(q.terms) {
-		w.lists = append(w.lists, postings{term: []byte(indexKey(term)), upwards: upwards})
+		w.lists = append(w.lists, postings{read: termPostings(w.db, term, upwards), upwards: upwards})
 	}
 	if q.timed() {
 		w.spans, err = r.spansOf(ctx, w.size/blockSize)
@@ -161,7 +184,7 @@ func (w *walk) searchFullBlock(ctx context.Context, number int64) (found bitmap,
 	}
 	found = bitmap(bytes.Repeat([]byte{0xff}, len(found)))
 	for i := range w.lists {
-		at, has, err := w.lists[i].seek(ctx, w.db, number)
+		at, has, err := w.lists[i].seek(ctx, number)
 		if at < 0 && w.step > 0 {
 			at = math.MaxInt64
 		}

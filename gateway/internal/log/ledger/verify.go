@@ -55,16 +55,21 @@ func (r *Reader) stream(ctx context.Context, progress audit.Progress, fn func(st
 // Verify checks every record, payload and signature, and also all that is stored
 // beside the leaves, since an edit there could hide a record from a search.
 func (r *Reader) Verify(ctx context.Context, trust audit.Trust, progress audit.Progress) (audit.Report, error) {
-	v, err := audit.NewVerifier(trust)
+	cosigned, err := r.Cosigned(ctx)
+	if err != nil {
+		return audit.Report{}, err
+	}
+	v, err := audit.NewVerifier(trust, slices.Collect(maps.Values(cosigned))...)
 	if err != nil {
 		return audit.Report{}, err
 	}
 	derived := derivedCheck{db: r.db.Queries, open: newBlock(0), running: map[string]bool{}, salt: NewID()}
+	derived.tags = tagCheck{db: r.db.Queries, want: map[string]int64{}}
 	// A mismatch in the derived data is reported last, since an edited record also causes one.
 	var mismatch error
 	h, unfinished, err := r.stream(ctx, progress, func(row store.Row, record audit.Record) error {
 		if mismatch == nil {
-			mismatch = derived.add(ctx, row, &record.Leaf)
+			mismatch = cmp.Or(derived.tags.add(record), derived.add(ctx, row, &record.Leaf))
 		}
 		return v.Add(record)
 	})
@@ -87,6 +92,7 @@ type derivedCheck struct {
 	edge    tree.Edge
 	open    *block
 	running map[string]bool
+	tags    tagCheck
 	// postings is the XOR of the hashes of the index's rows, which come in another order than the records.
 	postings [sha256.Size]byte
 	salt     string
@@ -115,7 +121,7 @@ func (d *derivedCheck) add(ctx context.Context, row store.Row, leaf *audit.Leaf)
 	for _, p := range postings {
 		d.xorPosting(p)
 	}
-	if err := d.checkIDs(ctx); err != nil {
+	if err := d.checkLookups(ctx); err != nil {
 		return err
 	}
 	d.open = newBlock(want.Number + 1)
@@ -128,7 +134,11 @@ func (d *derivedCheck) xorPosting(p store.Posting) {
 	subtle.XORBytes(d.postings[:], d.postings[:], sum[:])
 }
 
-func (d *derivedCheck) checkIDs(ctx context.Context) error {
+// checkLookups checks that the records of the open block are found by their ids and their tags.
+func (d *derivedCheck) checkLookups(ctx context.Context) error {
+	if err := d.tags.compare(ctx, d.open.end()); err != nil {
+		return err
+	}
 	found, err := d.db.CountReachableByID(ctx, d.open.number*blockSize, d.open.end())
 	if err == nil && found != int64(len(d.open.times)) {
 		return fmt.Errorf("%w: a record before %d cannot be found by its id", errIndex, d.open.end())
@@ -137,7 +147,7 @@ func (d *derivedCheck) checkIDs(ctx context.Context) error {
 }
 
 func (d *derivedCheck) finish(ctx context.Context, unfinished []string) error {
-	if err := d.checkIDs(ctx); err != nil {
+	if err := d.checkLookups(ctx); err != nil {
 		return err
 	}
 	if before, err := d.db.Rows(ctx, math.MinInt64, 0, false); err != nil {

@@ -65,13 +65,16 @@ func (b *Bytes) decodeFiles(text []byte) (err error) {
 // Listed reports whether a stored input may list content. It is quick, and never wrongly false.
 func Listed(input []byte) bool { return bytes.Contains(input, []byte(`"content":[`)) }
 
-// Encode returns the [Payload] for a decision that has its payloads.
-func Encode(ctx context.Context, record audit.Record, fetch Fetch) ([]byte, error) {
-	_, b, err := loadStored(ctx, record, fetch)
-	if err != nil {
-		return nil, err
+// Attach adds the [Payload] to a decision that has its payloads, if it is in the scope.
+func Attach(ctx context.Context, record audit.Record, which client.ContentScope, fetch Fetch) error {
+	if input := record.Payloads[audit.PayloadInput]; input == nil || which == client.ContentNone || which == client.ContentListed && !Listed(input) {
+		return nil
 	}
-	return json.Marshal(b)
+	_, b, err := loadStored(ctx, record, fetch)
+	if err == nil {
+		record.Payloads[Payload], err = json.Marshal(b)
+	}
+	return err
 }
 
 // Decode returns the bytes that came with a record as its [Payload].

@@ -16,6 +16,8 @@ var logTables = [][2]string{
 	{"payloads", "seq, body"},
 	{"blocks", "block, earliest, latest, summary"},
 	{"terms", "term, block, bits"},
+	{"tags", "digest, seq"},
+	{"cosignatures", "witness, checkpoint"},
 	{"unfinished", "id"},
 	{"cursors", "name, seq"},
 	{"suspensions", "principal, reason, suspended_by, since"},

@@ -20,7 +20,7 @@ import (
 
 const (
 	// postgresSchema is the number of PostgreSQL's last migration.
-	postgresSchema = 4
+	postgresSchema = 5
 	connectTimeout = 5 * time.Second
 	// callTimeout bounds one round trip, a wait for the log's lock included.
 	callTimeout = lockTimeout + 5*time.Second
@@ -49,6 +49,9 @@ var postgresDialect = &dialect{
 		}
 		return blobs
 	},
+	// A sandbox's description has its tags. That of one which has ended serves only to say so.
+	eraseAlso: []string{`DELETE FROM sandboxes s USING records r WHERE r.seq = $1 AND s.id IN (r.id, '` + diskPrefix + `' || r.id)
+		AND r.id NOT IN (SELECT id FROM unfinished) AND (s.id = r.id OR s.expires <= now())`},
 	// The server sends a whole result, however little of it is read.
 	chunked: func(query, order string) string {
 		return fmt.Sprintf(`SELECT seq, id, secret, hashes, leaf, body FROM (

@@ -171,12 +171,17 @@ func (tx *Tx) Finish(id string) error {
 	return tx.exec("DELETE FROM unfinished WHERE id = $1", id)
 }
 
-// Erase overwrites a record's secret in place and deletes its payloads.
+// Erase overwrites a record's secret in place and deletes its payloads and its tags.
 func (tx *Tx) Erase(seq int64, zeros []byte) error {
 	if err := tx.exec("UPDATE records SET secret = $1 WHERE seq = $2", zeros, seq); err != nil {
 		return err
 	}
-	return tx.exec("DELETE FROM payloads WHERE seq = $1", seq)
+	for _, statement := range append([]string{"DELETE FROM payloads WHERE seq = $1", "DELETE FROM tags WHERE seq = $1"}, tx.eraseAlso...) {
+		if err := tx.exec(statement, seq); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Cursor returns a named position in the log; 0 if it was never set.

@@ -19,7 +19,7 @@ import (
 )
 
 // sqliteSchema is the number of SQLite's last migration.
-const sqliteSchema = 5
+const sqliteSchema = 6
 
 // sqliteDB is a database in a file. A commit counts only while the path still names that file.
 type sqliteDB struct {

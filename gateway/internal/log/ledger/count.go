@@ -1,0 +1,54 @@
+package ledger
+
+import (
+	"context"
+	"slices"
+
+	"github.com/sallyport-dev/sallyport/gateway/audit"
+)
+
+// MaxScannedCount is where a count stops if the index cannot give it, so that the records must be read.
+const MaxScannedCount = 10_000
+
+// Count returns how many records [Reader.ListKinds] would list on all its pages. If it is not exact, there are more.
+func (r *Reader) Count(ctx context.Context, f audit.Filter, kinds []string) (n int64, exact bool, err error) {
+	f.Cursor = ""
+	if f.Contains != "" {
+		return 0, false, &audit.FilterError{Name: "contains", Problem: "cannot be counted ahead of the search"}
+	}
+	if f.ID != "" || byOutcome(f) {
+		wanted := listed(f, kinds)
+		err = r.Scan(ctx, f, false, func(record audit.Record) error {
+			if !wanted(record.Leaf.Kind) {
+				return nil
+			}
+			if n++; n == MaxScannedCount {
+				return errStop
+			}
+			return nil
+		})
+		return n, n < MaxScannedCount, err
+	}
+	add := func(kind string, sign int64) {
+		if f := f; err == nil {
+			f.Kind = kind
+			_, err = r.searchIndex(ctx, f, 1<<14, func(indexes []int64) error { n += sign * int64(len(indexes)); return nil })
+		}
+	}
+	switch {
+	case f.Kind != "":
+		if kinds == nil || slices.Contains(kinds, f.Kind) {
+			add(f.Kind, 1)
+		}
+	case kinds == nil:
+		add(audit.KindChunk, -1)
+		add("", 1)
+	default:
+		for _, kind := range kinds {
+			if kind != audit.KindChunk {
+				add(kind, 1)
+			}
+		}
+	}
+	return n, true, err
+}
