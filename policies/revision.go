@@ -12,7 +12,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/open-policy-agent/opa/v1/ast"
@@ -85,37 +84,6 @@ func (r *Revision) Serial() int64 { return r.serial }
 
 // Warnings says what in the site's files has no effect. A restored revision has none.
 func (r *Revision) Warnings() []string { return slices.Clone(r.warnings) }
-
-// FixedRuleIDs returns the rule ids that the revision's source has literally: those of
-// its packages, and string literals given as a finding's "rule". Any other id in a
-// verdict was computed, and so may quote the input.
-func (r *Revision) FixedRuleIDs() map[string]bool {
-	ids := map[string]bool{RuleError: true, ruleInput: true}
-	for _, module := range r.engine.compiler.Modules {
-		path := strings.TrimPrefix(module.Package.Path.String(), "data.sallyport.")
-		for _, group := range []string{"rules.", "optional.", "metered."} {
-			if id, ok := strings.CutPrefix(path, group); ok {
-				ids[id] = true
-			}
-		}
-		if path := module.Package.Path; source.InSitePackage(module) {
-			if name, ok := path[len(path)-1].Value.(ast.String); ok {
-				ids["site."+string(name)] = true
-			}
-		}
-		ast.WalkTerms(module, func(term *ast.Term) bool {
-			if finding, ok := term.Value.(ast.Object); ok {
-				if rule := finding.Get(ast.InternedTerm("rule")); rule != nil {
-					if id, ok := rule.Value.(ast.String); ok {
-						ids[string(id)] = true
-					}
-				}
-			}
-			return false
-		})
-	}
-	return ids
-}
 
 func parseStored(text []byte) (stored, error) {
 	var s stored

@@ -48,6 +48,8 @@ type Filter struct {
 	Tags Tags
 	// Contains matches the decisions whose command, code, files, input or output have this text.
 	Contains string
+	// SkipWarm leaves out the warm starts that were allowed.
+	SkipWarm bool
 
 	// Summaries gives a page's records their [Record.Summary]. It is recorded, as any read of payloads is.
 	Summaries bool
@@ -101,6 +103,10 @@ func (f *Filter) text() map[string]*string {
 	}
 }
 
+func (f *Filter) switches() map[string]*bool {
+	return map[string]*bool{"summaries": &f.Summaries, "skip_warm": &f.SkipWarm}
+}
+
 // Query returns the filter as [ParseFilter] reads it.
 func (f Filter) Query() url.Values {
 	query := url.Values{}
@@ -120,8 +126,10 @@ func (f Filter) Query() url.Values {
 	for _, size := range f.CheckpointSizes {
 		query.Add("checkpoint_size", strconv.FormatInt(size, 10))
 	}
-	if f.Summaries {
-		query.Set("summaries", "true")
+	for name, set := range f.switches() {
+		if *set {
+			query.Set(name, "true")
+		}
 	}
 	if f.Oldest {
 		query.Set("order", "oldest")
@@ -170,8 +178,8 @@ func ParseFilter(query url.Values, now time.Time) (f Filter, err error) {
 func (f *Filter) set(name, value string, now time.Time) (err error) {
 	field, isText := f.text()[name]
 	switch {
-	case !isText && !slices.Contains([]string{"since", "until", "tag", "summaries", "checkpoint_size", "order", "limit"}, name):
-		return fmt.Errorf("is not one of %s, since, until, tag, summaries, checkpoint_size, order, limit", strings.Join(slices.Sorted(maps.Keys(f.text())), ", "))
+	case !isText && !slices.Contains([]string{"since", "until", "tag", "skip_warm", "summaries", "checkpoint_size", "order", "limit"}, name):
+		return fmt.Errorf("is not one of %s, since, until, tag, skip_warm, summaries, checkpoint_size, order, limit", strings.Join(slices.Sorted(maps.Keys(f.text())), ", "))
 	case value == "":
 		return nil
 	case !utf8.ValidString(value) || utf8.RuneCountInString(value) > maxValueLength:
@@ -191,9 +199,9 @@ func (f *Filter) set(name, value string, now time.Time) (err error) {
 		if f.CheckpointSizes = append(f.CheckpointSizes, int64(size)); malformed != nil || len(f.CheckpointSizes) > maxCosigned {
 			err = fmt.Errorf("must be a number of records, and given at most %d times", maxCosigned)
 		}
-	case "summaries":
+	case "summaries", "skip_warm":
 		value, err = oneOf(value, "true", "false")
-		f.Summaries = value == "true"
+		*f.switches()[name] = value == "true"
 	case "order":
 		value, err = oneOf(value, "newest", "oldest")
 		f.Oldest = value == "oldest"

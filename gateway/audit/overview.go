@@ -13,7 +13,8 @@ type Overview struct {
 	DryRuns int64 `json:"dry_runs"`
 	// Buckets divide the period evenly.
 	Buckets []Bucket `json:"buckets"`
-	// Each list is sorted, most frequent first. Rules are those that denied or warned,
+	// Each list has up to [MaxLimit] entries, by denials and then by allows, most first.
+	// Rules are those that denied or warned,
 	// and Exceptions those that were used.
 	Rules      []Count `json:"rules"`
 	Principals []Count `json:"principals"`

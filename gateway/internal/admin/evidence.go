@@ -49,7 +49,7 @@ func (e Evidence) AuditStreams(ctx context.Context, id string) ([]string, error)
 	switch {
 	case record.Leaf.Kind == audit.KindOutcome:
 		id = record.Leaf.Parent
-	case record.Leaf.Kind != audit.KindDecision:
+	case record.Leaf.Kind != audit.KindDecision && record.Leaf.Kind != audit.KindDisk:
 		return nil, err
 	}
 	return e.StreamNames(ctx, id)

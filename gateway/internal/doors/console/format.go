@@ -14,6 +14,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 )
 
@@ -35,6 +36,12 @@ func formats() template.FuncMap {
 		"join":    func(list []string) string { return escapeInvisible(strings.Join(list, ", ")) },
 		"short":   func(digest string) string { return fmt.Sprintf("%.12s", strings.TrimPrefix(digest, "sha256:")) },
 		"records": recordsURL,
+		"clock":   func(t time.Time) string { return t.UTC().Format(time.TimeOnly) },
+		"day":     func(t time.Time) string { return t.UTC().Format("Monday, 2 January 2006") },
+		"folded":  newBlock,
+		"decoded": decoded,
+		"facts":   facts,
+		"pairs":   audit.Tags.Pairs,
 		"request": wire.RequestLine,
 		"secrets": wire.SecretsOf,
 		"status":  wire.HTTPStatus,

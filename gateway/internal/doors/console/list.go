@@ -1,111 +1,139 @@
 package console
 
 import (
+	"errors"
 	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
-	"github.com/sallyport-dev/sallyport/policies"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 )
 
-// anyKind is the URL's value for "every kind". With no kind at all, the list shows decisions.
-const anyKind = "any"
-
-// maxFetches bounds the pages of the log that one page of the list is made from.
-const maxFetches = 8
-
 type listData struct {
-	Query   url.Values
-	Selects []choice
-	// Kept are the filters that links set and the form has no field for.
-	Kept        map[string]string
-	Records     []audit.Record
-	Next        string
-	HidesWarm   bool
-	FilterError string
-}
-
-type choice struct {
-	Name, Label, Any string
-	Options          []string
-}
-
-func choices(query url.Values) []choice {
-	list := []choice{
-		{"verdict", "Verdict", "any", []string{audit.VerdictAllow, audit.VerdictDeny}},
-		{"door", "Door", "any", []string{"rest", "mcp", "docker", "internal"}},
-		{"status", "Status", "any", []string{
-			"exited", "signaled", "timeout", "cpu_limit", "out_of_memory", "output_limit", "cancelled", "failed", "not_started", audit.StatusUnknown,
-			"done", "deleted", "deleted_by_admin", "expired", "idle", "revoked", "principal_suspended", "died", "unresponsive", "protocol_error", "evicted", "budget_spent", "stopped",
-		}},
-		{"kind", "Kind", audit.KindDecision, []string{
-			anyKind, audit.KindOutcome, audit.KindRefusal, audit.KindShadow, audit.KindApproval, audit.KindDisk, audit.KindValidation, audit.KindPolicy, audit.KindTrust,
-			audit.KindToken, audit.KindSuspension, audit.KindSandbox, audit.KindKey, audit.KindConfig, audit.KindContract, audit.KindAccess, audit.KindErasure, audit.KindChunk, audit.KindPredicate,
-		}},
-	}
-	for i, c := range list {
-		if given := query.Get(c.Name); given != "" && !slices.Contains(c.Options, given) {
-			list[i].Options = append(c.Options, given)
-		}
-	}
-	return list
+	filterForm
+	audit.Page
+	Filter audit.Filter
+	// Total counts the records on all pages. There are more unless it is Exact. A search has none.
+	Total int64
+	Exact bool
+	// NextURL and FirstURL lead to other pages. Timeline and the downloads are empty where there is none.
+	NextURL, FirstURL, Timeline, CSV, Evidence string
+	// Damage says what is wrong with the payloads, if the commands could not be read.
+	Damage string
 }
 
 func (c *console) list(v pageRequest) (page, error) {
 	query := v.Request().URL.Query()
 	// A submitted form names every field. The URL to share names only those in use.
-	given := len(query)
-	if maps.DeleteFunc(query, func(name string, _ []string) bool { return query.Get(name) == "" }); len(query) < given {
-		return page{}, v.Redirect(http.StatusSeeOther, listURL(query))
+	if tidy := withoutEmpty(query); tidy.Encode() != query.Encode() {
+		return page{}, v.Redirect(http.StatusSeeOther, pageURL("/records", tidy))
 	}
-	data := listData{Query: query, Selects: choices(query), Kept: map[string]string{}}
-	for _, name := range []string{"action", "parent", "policy", "exception", "approval"} {
-		if query.Has(name) {
-			data.Kept[name] = query.Get(name)
-		}
-	}
-	filterQuery := maps.Clone(query)
-	switch query.Get("kind") {
-	case "":
-		filterQuery.Set("kind", audit.KindDecision)
-	case anyKind:
-		filterQuery.Del("kind")
-	}
-	filter, err := audit.ParseFilter(filterQuery, c.Now())
-	if err != nil {
-		data.FilterError = err.Error()
-	} else if err := data.fetch(v, filter); err != nil {
+	rules, err := c.activeRules(v)
+	if err != nil && !errors.Is(err, audit.ErrInvalid) {
 		return page{}, err
 	}
-	return page{Template: "list", Title: "Decisions", Section: "records", Data: data}, nil
+	data := listData{filterForm: newFilterForm(query, rules, v.view.MayReadContent())}
+	shown := page{Template: "list", Title: "Decisions", Section: "records", Data: &data}
+	if data.Filter, err = parseFilter(query, c.Now()); err == nil {
+		err = data.fetch(v)
+	}
+	if bad, ok := errors.AsType[*audit.FilterError](err); ok {
+		data.explain(bad)
+		return shown, nil
+	}
+	if _, known := rules[data.Filter.Rule]; err == nil && !known && data.Filter.Rule != "" && len(data.Records) == 0 {
+		// Part of an id or of a title will do, unless some record has exactly that id.
+		if used, _, _ := v.view.Count(v.Request().Context(), audit.Filter{Rule: data.Filter.Rule}); used == 0 {
+			if data.Similar = data.rulesLike(data.Filter.Rule); len(data.Similar) == 1 {
+				return page{}, v.Redirect(http.StatusSeeOther, data.Similar[0].URL)
+			}
+		}
+	}
+	return shown, err
 }
 
-func listURL(query url.Values) string {
-	return (&url.URL{Path: root + "/records", RawQuery: query.Encode()}).String()
+func withoutEmpty(query url.Values) url.Values {
+	tidy := url.Values{}
+	for name, values := range query {
+		if values = slices.DeleteFunc(slices.Clone(values), func(value string) bool { return value == "" }); len(values) > 0 {
+			tidy[name] = values
+		}
+	}
+	return tidy
 }
 
-// fetch leaves out the pool's warm starts, which would be every other row, unless the filter might be meant to find them.
-func (d *listData) fetch(v pageRequest, filter audit.Filter) error {
-	d.HidesWarm = filter.Kind == audit.KindDecision && filter.Principal == "" && filter.Action == "" && filter.Door == "" &&
-		filter.Status == "" && filter.Rule == "" && filter.Exception == ""
-	for range maxFetches {
-		found, err := v.view.List(v.Request().Context(), filter)
-		if err != nil {
+func pageURL(path string, query url.Values) string {
+	return (&url.URL{Path: root + path, RawQuery: query.Encode()}).String()
+}
+
+// with returns a query with one value replaced, or removed if it is empty.
+func with(query url.Values, name, value string) url.Values {
+	changed := maps.Clone(query)
+	changed.Set(name, value)
+	return withoutEmpty(changed)
+}
+
+func (d *listData) fetch(v pageRequest) (err error) {
+	ctx, f := v.Request().Context(), d.Filter
+	if d.Page, d.Damage, err = listWithSummaries(v, f); err != nil {
+		return err
+	}
+	if f.Contains == "" {
+		if d.Total, d.Exact, err = v.view.Count(ctx, f); err != nil {
 			return err
 		}
-		d.Records = append(d.Records, slices.DeleteFunc(found.Records, func(r audit.Record) bool {
-			return d.HidesWarm && r.Leaf.Action == policies.ActionWarm && r.Leaf.Verdict == audit.VerdictAllow
-		})...)
-		if filter.Cursor = found.Next; found.Next == "" || len(d.Records) >= audit.DefaultLimit/2 {
-			break
-		}
 	}
-	if filter.Cursor != "" {
-		next := maps.Clone(d.Query)
-		next.Set("cursor", filter.Cursor)
-		d.Next = listURL(next)
+	whole := with(d.Query, "cursor", "")
+	if d.Next != "" {
+		d.NextURL = pageURL("/records", with(d.Query, "cursor", d.Next))
+	}
+	if f.Cursor != "" {
+		d.FirstURL = pageURL("/records", whole)
+	}
+	if len(f.Tags) > 0 {
+		d.Timeline = pageURL("/timeline", url.Values{"tag": f.Tags.Pairs()})
+	}
+	if v.view.MayExport() && len(d.Records) > 0 {
+		f.Cursor, f.Limit, f.Oldest = "", 0, false
+		d.CSV, d.Evidence = exportURL("csv", f), exportURL("evidence", f)
 	}
 	return nil
+}
+
+// listWithSummaries still lists the records if their payloads are damaged, and then says so.
+func listWithSummaries(v pageRequest, f audit.Filter) (found audit.Page, damage string, err error) {
+	f.Summaries = true
+	if found, err = v.view.List(v.Request().Context(), f); !errors.Is(err, audit.ErrInvalid) || f.Contains != "" {
+		return found, "", err
+	}
+	f.Summaries, damage = false, err.Error()
+	found, err = v.view.List(v.Request().Context(), f)
+	return found, damage, err
+}
+
+// Percent is how much of the log a search has passed.
+func (d listData) Percent() int64 { return 100 * d.Searched / max(d.Size, 1) }
+
+func exportURL(format string, f audit.Filter) string {
+	return pageURL("/export", with(f.Query(), "format", format))
+}
+
+// export takes the filter as the REST API does.
+func (c *console) export(v pageRequest) (page, error) {
+	query, err := url.ParseQuery(v.Request().URL.RawQuery)
+	if err != nil {
+		return page{}, &audit.FilterError{Name: "query", Problem: "is not URL-encoded"}
+	}
+	f, err := audit.ParseFilter(with(query, "format", ""), c.Now())
+	if err != nil {
+		return page{}, err
+	}
+	end, err := c.Log.Limits.BeginScan(v.Request().Context(), v.who)
+	if err != nil {
+		return page{}, err
+	}
+	defer end()
+	return page{}, rest.SendExport(v, v.view, f)
 }

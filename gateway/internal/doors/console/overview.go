@@ -1,12 +1,14 @@
 package console
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/policies"
 )
 
 // period is a span that the overview can show, as a number of bars.
@@ -19,14 +21,14 @@ type period struct {
 
 func periods() []period {
 	return []period{
-		{"1h", "Hour", time.Minute, 60, "15:04"},
-		{"24h", "Day", 30 * time.Minute, 48, "15:04"},
-		{"7d", "Week", 3 * time.Hour, 56, "Jan 2 15:04"},
-		{"30d", "Month", 24 * time.Hour, 30, "Jan 2"},
+		{"1h", "Last hour", time.Minute, 60, "15:04"},
+		{"24h", "24 hours", 30 * time.Minute, 48, "Jan 2 15:04"},
+		{"7d", "7 days", 3 * time.Hour, 56, "Jan 2 15:04"},
+		{"30d", "30 days", 24 * time.Hour, 30, "Jan 2"},
 	}
 }
 
-// topRows is how many rules and principals the overview names.
+// topRows is how many rules and principals the overview names, unless it is asked for all.
 const topRows = 8
 
 type overviewData struct {
@@ -35,6 +37,11 @@ type overviewData struct {
 	Periods []period
 	Chart   chart
 	State   audit.State
+	// AllRules and AllPrincipals are the lengths of the lists that were cut to topRows, and otherwise 0.
+	AllRules, AllPrincipals int
+	Titles                  map[string]policies.Rule
+	// Fault says why the latest record does not match the log's signed checkpoint.
+	Fault string
 }
 
 // chart is in percentages, so that it fits any width with no script.
@@ -61,10 +68,37 @@ func (c *console) overview(v pageRequest) (page, error) {
 	if data.Overview, err = v.view.Overview(ctx, until.Add(-p.bar*time.Duration(p.bars)), until, p.bars); err != nil {
 		return page{}, err
 	}
-	data.Rules, data.Principals = data.Rules[:min(len(data.Rules), topRows)], data.Principals[:min(len(data.Principals), topRows)]
+	if v.QueryParam("all") == "" {
+		data.Rules, data.AllRules = top(data.Rules)
+		data.Principals, data.AllPrincipals = top(data.Principals)
+	}
 	data.Chart = plot(data.Buckets, p)
-	data.State, err = v.view.State(ctx)
+	if data.State, err = v.view.State(ctx); err == nil {
+		data.Titles, err = c.activeRules(v)
+	}
+	if err == nil {
+		err = checkLatest(v)
+	}
+	if errors.Is(err, audit.ErrInvalid) {
+		data.Fault, err = err.Error(), nil
+	}
 	return page{Template: "overview", Title: "Overview", Section: "overview", Data: data}, err
+}
+
+func top(all []audit.Count) (shown []audit.Count, cutFrom int) {
+	if len(all) <= topRows {
+		return all, 0
+	}
+	return all[:topRows], len(all)
+}
+
+// checkLatest proves the newest decision. That is no check of the whole log, which takes "audit verify".
+func checkLatest(v pageRequest) error {
+	latest, err := v.view.List(v.Request().Context(), audit.Filter{Kind: audit.KindDecision, Limit: 1})
+	if err == nil && len(latest.Records) > 0 {
+		_, err = v.view.Prove(v.Request().Context(), latest.Records[0].Leaf.ID)
+	}
+	return err
 }
 
 func plot(buckets []audit.Bucket, p period) chart {

@@ -11,7 +11,6 @@ import (
 	"slices"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
-	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
 	"github.com/sallyport-dev/sallyport/policies"
@@ -29,9 +28,11 @@ type recordData struct {
 	Ended     *audit.Record
 	Output    *wire.Output
 	EndDetail []byte
-	// Related are the execs, transfers and connections made under it, and a shadow's disagreement.
-	Related     []audit.Record
-	MoreRelated bool
+	Caller    audit.Caller
+	// Timeline has what was done under a decision, if anything was.
+	Timeline *timeline
+	// Evidence is empty for a role that may not export.
+	Evidence string
 	// Withheld names the payloads that exist and that this role may not read.
 	Withheld []string
 	// Downloads names the raw payloads that this role may fetch.
@@ -39,27 +40,24 @@ type recordData struct {
 	Proof     proof
 }
 
-// stream is what an outcome keeps of one of a program's streams, which had Bytes in all.
-type stream struct {
-	ID, Title, Text, Encoding string
-	Bytes                     int64
+// Streams needs an Output.
+func (d recordData) Streams() (streams []stream) {
+	titles := map[string]string{audit.PayloadStdin: "Streamed input", audit.PayloadStdout: "Output", audit.PayloadStderr: "Error output"}
+	for _, s := range d.Output.Streams() {
+		if len(s.Start) > 0 {
+			streams = append(streams, stream{s, titles[s.Name]})
+		}
+	}
+	return streams
 }
 
-// Streams needs an Output.
-func (d recordData) Streams() []stream {
-	o := d.Output
-	return []stream{
-		{"stdin", "Streamed input", o.Stdin, o.StdinEncoding, o.StdinBytes},
-		{"stdout", "Output", o.Stdout, o.StdoutEncoding, o.StdoutBytes},
-		{"stderr", "Error output", o.Stderr, o.StderrEncoding, o.StderrBytes},
-	}
+type stream struct {
+	wire.Stream
+	Title string
 }
 
 // Cut reports whether the outcome has only the stream's start.
-func (s stream) Cut() bool {
-	kept, _ := client.Decode(s.Text, s.Encoding) // the page's proof reports a payload that was changed
-	return int64(len(kept)) < s.Bytes
-}
+func (s stream) Cut() bool { return int64(len(s.Start)) < s.Bytes }
 
 // LeftOut describes what the record and its outcome do not hold.
 func (d recordData) LeftOut() (described []string) {
@@ -69,6 +67,9 @@ func (d recordData) LeftOut() (described []string) {
 	}
 	meanings := map[string]string{
 		audit.PartialEnv:      "the values of variables",
+		audit.PartialSealed:   "the values of variables, which only \"audit show --unseal\" opens, with the key that they are sealed to",
+		audit.PartialCut:      "the middle of output that passed its limit",
+		audit.PartialChanges:  "the end of the list of changed files",
 		audit.PartialMasked:   "the values of variables in the output, where asterisks stand for them",
 		audit.PartialUpload:   "the upload, but for its size and digest",
 		audit.PartialDownload: "the returned files, but for their sizes and digests",
@@ -98,6 +99,10 @@ func (c *console) record(v pageRequest) (page, error) {
 	}
 	data := recordData{Record: record, Code: string(record.Payloads[audit.PayloadCode]), Detail: record.Payloads[audit.PayloadDetail]}
 	data.addWithheld(record)
+	data.Caller, _ = record.Caller() // the proof reports a payload that was changed
+	if v.view.MayExport() {
+		data.Evidence = exportURL("evidence", audit.Filter{ID: record.Leaf.ID})
+	}
 	err = errors.Join(
 		decode(record, audit.PayloadInput, &data.Input), decode(record, audit.PayloadMessages, &data.Verdict),
 		decode(record, audit.PayloadFiles, &data.Sent), decode(record, audit.PayloadOutput, &data.Output),
@@ -133,26 +138,24 @@ func (d *recordData) addWithheld(record audit.Record) {
 
 func (d *recordData) addChildren(v pageRequest) error {
 	ctx := v.Request().Context()
-	for _, kind := range []string{audit.KindOutcome, audit.KindErasure, audit.KindShadow, audit.KindDecision} {
-		found, err := v.view.List(ctx, audit.Filter{Kind: kind, Parent: d.Leaf.ID, Oldest: true})
-		if err != nil {
-			return err
-		}
-		if kind != audit.KindOutcome || len(found.Records) == 0 {
-			d.Related, d.MoreRelated = append(d.Related, found.Records...), found.Next != ""
-			continue
-		}
-		ended, err := v.view.Read(ctx, found.Records[0].Leaf.ID)
-		if err != nil {
-			return err
-		}
-		d.Ended, d.EndDetail = &ended, ended.Payloads[audit.PayloadDetail]
-		d.addWithheld(ended)
-		if err := decode(ended, audit.PayloadOutput, &d.Output); err != nil {
-			return err
-		}
+	t, err := loadTimeline(v, audit.Filter{Parent: d.Leaf.ID})
+	if err != nil {
+		return err
 	}
-	return nil
+	if len(t.Disks) > 0 || slices.ContainsFunc(t.Events, func(r audit.Record) bool { return r.Leaf.Kind != audit.KindOutcome }) {
+		d.Timeline = &t
+	}
+	found, err := v.view.List(ctx, audit.Filter{Kind: audit.KindOutcome, Parent: d.Leaf.ID, Limit: 1})
+	if err != nil || len(found.Records) == 0 {
+		return err
+	}
+	ended, err := v.view.Read(ctx, found.Records[0].Leaf.ID)
+	if err != nil {
+		return err
+	}
+	d.Ended, d.EndDetail = &ended, ended.Payloads[audit.PayloadDetail]
+	d.addWithheld(ended)
+	return decode(ended, audit.PayloadOutput, &d.Output)
 }
 
 // prove checks all that a page shows against the log's latest checkpoint, and describes the first record's proof.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/labstack/echo/v4"
 
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/approvals"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
@@ -65,6 +66,32 @@ func (c *console) authorize(r *http.Request, token string) (auth.Principal, erro
 		return auth.Principal{}, problem.New(http.StatusForbidden, "role_forbidden", "the %s role does not open the console; use an auditor's, an author's, an approver's or an admin's token", who.Role)
 	}
 	return who, err
+}
+
+// signInURL leads back to the page afterwards. If the browser had a session, it says by a code why that has ended.
+func signInURL(r *http.Request, refusal error) string {
+	query := url.Values{"next": {r.URL.RequestURI()}}
+	if _, err := r.Cookie(cookieName); err == nil {
+		query.Set("ended", problem.From(refusal).Code)
+	}
+	return root + "/sign-in?" + query.Encode()
+}
+
+// whySignedOut has only fixed sentences, since anyone can make a link with a code.
+func whySignedOut(code string) string {
+	switch code {
+	case "":
+		return ""
+	case "token_expired":
+		return "Your session has ended, because its token has expired."
+	case "token_revoked":
+		return "Your session has ended, because its token was revoked."
+	case client.CodeSuspended:
+		return "Your session has ended, because your principal is suspended."
+	case "token_missing":
+		return "Your session has ended. One lasts 8 hours, or until the gateway restarts."
+	}
+	return "Your session has ended, because its token is no longer accepted."
 }
 
 func (c *console) signInForm(e echo.Context, status int, next, refusal string) error {

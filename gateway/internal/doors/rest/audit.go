@@ -98,7 +98,8 @@ func filterParameters(more map[string]string) map[string]string {
 		"kind": "the kind of record, such as decision", "principal": "who asked", "door": "such as rest, mcp or docker", "action": "such as run or exec",
 		"verdict": "allow or deny", "rule": "a rule that denied or warned", "exception": "an exception that was used", "approval": "an approval's id",
 		"image": "a manifest's digest", "policy": "a revision's digest", "parent": "the id of the record to which these belong",
-		"id": "one record's id", "tag": "KEY=VALUE; may be repeated", "contains": "text in a decision's command, code, files, input or output; this is recorded",
+		"skip_warm": "true leaves out the pool's warm starts", "id": "one record's id",
+		"tag": "KEY=VALUE; may be repeated", "contains": "text in a decision's command, code, files, input or output; this is recorded",
 		"status": "an outcome's status or a refusal's code; with kind=decision, the status of the decision's outcome",
 	})
 	return more

@@ -152,12 +152,20 @@ func (c auditCall) replay(f audit.Filter) error {
 	return c.reply(c.view.Replay(c.ctx(), f, body.Candidate))
 }
 
-func (c auditCall) export(f audit.Filter) error {
+func (c auditCall) export(f audit.Filter) error { return SendExport(c, c.view, f) }
+
+// SendExport responds with the export, in the format that the query names, of the records that match.
+func SendExport(c echo.Context, view access.View, f audit.Filter) error {
 	job, err := export.Plan(c.QueryParam("format"), f)
 	if err != nil {
 		return err
 	}
-	c.Response().Header().Set("Content-Type", job.MediaType)
-	c.Response().Header().Set("Content-Disposition", `attachment; filename="sallyport-`+job.Format+job.Extension+`"`)
-	return c.view.Export(c.ctx(), c.Response(), job.Format, f, nil)
+	header := c.Response().Header()
+	header.Set("Content-Type", job.MediaType)
+	header.Set("Content-Disposition", `attachment; filename="sallyport-`+job.Format+job.Extension+`"`)
+	if err = view.Export(c.Request().Context(), c.Response(), job.Format, f, nil); err != nil {
+		header.Del("Content-Type")
+		header.Del("Content-Disposition")
+	}
+	return err
 }

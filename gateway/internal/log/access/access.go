@@ -178,7 +178,7 @@ var payloadNames = append(audit.ChunkedPayloads(),
 	audit.PayloadPredicate, audit.PayloadRevision, audit.PayloadDetail,
 )
 
-// Streams names the upload, download and standard streams of a decision or its outcome
+// Streams names the upload, download and standard streams of a decision or its outcome, or a disk record's changes,
 // that have any bytes and that the caller may read. It records nothing.
 func (v View) Streams(ctx context.Context, id string) ([]string, error) {
 	record, err := v.Lookup(ctx, id)
@@ -189,7 +189,7 @@ func (v View) Streams(ctx context.Context, id string) ([]string, error) {
 	if kind == audit.KindOutcome {
 		id = record.Leaf.Parent
 	}
-	if kind != audit.KindDecision && kind != audit.KindOutcome || !v.mayRead(kind, audit.PayloadStdout) {
+	if kind != audit.KindDecision && kind != audit.KindOutcome && kind != audit.KindDisk || !v.mayRead(kind, audit.PayloadStdout) {
 		return nil, nil
 	}
 	return v.log.Ledger.StreamNames(ctx, id)

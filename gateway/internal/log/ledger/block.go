@@ -55,7 +55,7 @@ func (b bitmap) count() (n int64) {
 	return n
 }
 
-const dryRunTerm = "dry_run=true"
+const dryRunTerm, actionWarm = "dry_run=true", "warm"
 
 // leafTerms lists what a leaf can be found by.
 func leafTerms(l *audit.Leaf) []string {

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -29,10 +30,18 @@ func (r *Reader) Count(ctx context.Context, f audit.Filter, kinds []string) (n i
 		})
 		return n, n < MaxScannedCount, err
 	}
-	add := func(kind string, sign int64) {
-		if f := f; err == nil {
-			f.Kind = kind
+	count := func(f audit.Filter, sign int64) {
+		if err == nil {
 			_, err = r.searchIndex(ctx, f, 1<<14, func(indexes []int64) error { n += sign * int64(len(indexes)); return nil })
+		}
+	}
+	add := func(kind string, sign int64) {
+		f := f
+		f.Kind = kind
+		count(f, sign)
+		if f.SkipWarm && cmp.Or(f.Action, actionWarm) == actionWarm && cmp.Or(f.Verdict, audit.VerdictAllow) == audit.VerdictAllow {
+			f.Action, f.Verdict = actionWarm, audit.VerdictAllow
+			count(f, -sign)
 		}
 	}
 	switch {

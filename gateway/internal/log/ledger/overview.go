@@ -13,11 +13,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 )
 
-const (
-	maxBuckets = 1000
-	// maxCounts is the length of an overview's lists of rules and principals.
-	maxCounts = 20
-)
+const maxBuckets = 1000
 
 // Overview counts the decisions from since until until, in the given number of buckets. It reads the index and no records.
 func (r *Reader) Overview(ctx context.Context, since, until time.Time, buckets int) (audit.Overview, error) {
@@ -49,7 +45,7 @@ func (r *Reader) Overview(ctx context.Context, since, until time.Time, buckets i
 			t.add(b)
 		}
 	}
-	t.Rules, t.Principals, t.Exceptions = t.top("rule=", maxCounts), t.top("principal=", maxCounts), t.top("exception=", audit.MaxLimit)
+	t.Rules, t.Principals, t.Exceptions = t.top("rule="), t.top("principal="), t.top("exception=")
 	return t.Overview, nil
 }
 
@@ -62,7 +58,7 @@ type overviewCounter struct {
 
 func (t *overviewCounter) add(b *block) {
 	decisions := t.query.within(b)
-	warm, dryRuns := decisions.and(b.terms["action=warm"]), decisions.and(b.terms[dryRunTerm])
+	warm, dryRuns := decisions.and(b.terms["action="+actionWarm]), decisions.and(b.terms[dryRunTerm])
 	t.WarmStarts, t.DryRuns = t.WarmStarts+warm.count(), t.DryRuns+dryRuns.count()
 	for i := range decisions {
 		decisions[i] &^= warm[i] | dryRuns[i]
@@ -85,15 +81,17 @@ func (t *overviewCounter) add(b *block) {
 	}
 }
 
-func (t *overviewCounter) top(prefix string, n int) []audit.Count {
+func (t *overviewCounter) top(prefix string) []audit.Count {
 	counts := []audit.Count{}
 	for _, term := range slices.Sorted(maps.Keys(t.counts)) {
 		if strings.HasPrefix(term, prefix) {
 			counts = append(counts, t.counts[term])
 		}
 	}
-	slices.SortStableFunc(counts, func(a, b audit.Count) int { return cmp.Compare(b.Allows+b.Denials, a.Allows+a.Denials) })
-	return counts[:min(n, len(counts))]
+	slices.SortStableFunc(counts, func(a, b audit.Count) int {
+		return cmp.Or(cmp.Compare(b.Denials, a.Denials), cmp.Compare(b.Allows, a.Allows))
+	})
+	return counts[:min(audit.MaxLimit, len(counts))]
 }
 
 // State describes the log as it is now.

@@ -14,13 +14,14 @@ import (
 type query struct {
 	terms []string
 	// tags are pairs, which only the index of tags can answer for.
-	tags []string
+	tags     []string
+	skipWarm bool
 	// since is inclusive and until exclusive, in microseconds.
 	since, until int64
 }
 
 func newQuery(f audit.Filter) query {
-	q := query{since: math.MinInt64, until: math.MaxInt64, tags: f.Tags.Pairs(), terms: leafTerms(&audit.Leaf{
+	q := query{since: math.MinInt64, until: math.MaxInt64, tags: f.Tags.Pairs(), skipWarm: f.SkipWarm, terms: leafTerms(&audit.Leaf{
 		Kind: f.Kind, Principal: f.Principal, Door: f.Door, Action: f.Action, Parent: f.Parent, Verdict: f.Verdict,
 		Rules: []string{f.Rule}, Exceptions: []string{f.Exception}, Approval: f.Approval, Policy: f.Policy, Image: f.Image, Status: f.Status,
 	})}
@@ -41,6 +42,9 @@ func (q query) overlaps(span store.Block) bool {
 }
 
 func (q query) matches(leaf *audit.Leaf) bool {
+	if q.skipWarm && leaf.Action == actionWarm && leaf.Verdict == audit.VerdictAllow {
+		return false
+	}
 	has := leafTerms(leaf)
 	return q.covers(leaf.Time.UnixMicro()) && !slices.ContainsFunc(q.terms, func(term string) bool { return !slices.Contains(has, term) })
 }
