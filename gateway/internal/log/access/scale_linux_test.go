@@ -37,25 +37,45 @@ func BenchmarkLargeLog(b *testing.B) {
 	view := access.Log{Ledger: l}.As(auth.Principal{Name: "bench", Role: auth.RoleAuditor}, "rest")
 	firstPages(b, view, middle)
 	fmt.Printf("overview of the whole log: %v\n", median(5, func() { must(view.Overview(b.Context(), began, time.Now(), 48)) }))
-	streamed("verify", func() { lt.Verify(b, l) })
+	verify := streamed("verify", func() { lt.Verify(b, l) })
+	search := streamed("search for text that no record has", func() { searchAll(b, view, "os.system(") })
+	fmt.Printf("search reads at %.2f of the speed of verify (target: 0.5)\n", verify.Seconds()/search.Seconds())
+	search = streamed("search for text whose words every record has", func() { searchAll(b, view, "stdout workspace") })
+	fmt.Printf("that search reads at %.2f of the speed of verify\n", verify.Seconds()/search.Seconds())
+	run := must(view.List(b.Context(), audit.Filter{Kind: "decision", Verdict: "allow", Until: middle, Limit: 1})).Records[0]
+	for name, f := range map[string]audit.Filter{"one run (target: under 1 s)": {ID: run.Leaf.ID}, "one task": {Tags: must(must(l.Get(b.Context(), run.Leaf.ID)).Caller()).Tags}, "all decisions": {Kind: "decision"}} {
+		streamed("evidence for "+name, func() { must(0, view.Export(b.Context(), io.Discard, "evidence", f, nil)) })
+	}
 	for _, format := range []string{"opa", "ocsf", "csv", "evidence"} {
 		streamed("export "+format, func() { must(0, view.Export(b.Context(), io.Discard, format, audit.Filter{}, nil)) })
 	}
 	appendRates(b, l)
 }
 
-// workload is nine small runs to one denial, from 50 principals, with a few rare values.
+func searchAll(b *testing.B, view access.View, text string) {
+	for f := (audit.Filter{Contains: text}); ; {
+		page := must(view.List(b.Context(), f))
+		if f.Cursor = page.Next; len(page.Records) > 0 {
+			b.Fatalf("%q was found", text)
+		} else if page.Next == "" {
+			return
+		}
+	}
+}
+
+// workload is nine small runs to one denial, from 50 principals, with a few rare values. Each has one of 1,000 users, and a task has 100.
 func workload(rareEvery int) func(int) []ledger.Entry {
 	return func(i int) []ledger.Entry {
 		principal, status := fmt.Sprint("agent-", rand.IntN(50)), "exited"
+		tags := []string{fmt.Sprint("task=", i/100), fmt.Sprint("user=", rand.IntN(1000))}
 		if i%10 == 5 {
-			return []ledger.Entry{lt.Denial(principal, fmt.Sprint("rule.", rand.IntN(12)))}
+			return []ledger.Entry{lt.Tagged(lt.Denial(principal, fmt.Sprint("rule.", rand.IntN(12))), tags...)}
 		}
 		run := lt.Run(principal, fmt.Sprintf("import math\n\ndef f(n):\n    return math.factorial(n) %% %d\n\nprint(f(%d))\n", rand.Int(), i))
 		if i%max(rareEvery/10*10, 10) == 0 {
 			run.Leaf.Principal, run.Leaf.Image, run.Leaf.Door, status = "rare", lt.Digest("rare"), "mcp", "timeout"
 		}
-		return []ledger.Entry{run, lt.Outcome(run, status, fmt.Sprintln(rand.Int()))}
+		return []ledger.Entry{lt.Tagged(run, tags...), lt.Outcome(run, status, fmt.Sprintln(rand.Int()))}
 	}
 }
 
@@ -78,6 +98,7 @@ func firstPages(b *testing.B, view access.View, middle time.Time) {
 		{}, {Verdict: "deny"}, {Principal: "agent-7"}, {Principal: "rare"}, {Principal: "nobody"}, {Rule: "rule.3"},
 		{Image: lt.Digest("rare")}, {Door: "mcp"}, {Status: "exited"}, {Status: "timeout"}, {Until: middle},
 		{Principal: "agent-7", Verdict: "deny", Until: middle}, {Principal: "rare", Verdict: "deny"},
+		{Tags: audit.Tags{"task": "70"}}, {Tags: audit.Tags{"user": "7"}}, {Tags: audit.Tags{"user": "nobody"}}, {Tags: audit.Tags{"user": "7", "task": "70"}},
 	} {
 		name, rows := f.Query().Encode(), 0
 		f.Kind = audit.KindDecision
@@ -87,7 +108,7 @@ func firstPages(b *testing.B, view access.View, middle time.Time) {
 }
 
 // streamed prints the peak memory of the whole process while do runs.
-func streamed(name string, do func()) {
+func streamed(name string, do func()) time.Duration {
 	debug.FreeOSMemory()
 	done, start, peak := make(chan struct{}), time.Now(), 0
 	go func() { defer close(done); do() }()
@@ -96,7 +117,7 @@ func streamed(name string, do func()) {
 		select {
 		case <-done:
 			fmt.Printf("%s: %v, peak %d MiB resident (target: under 200)\n", name, time.Since(start).Round(time.Millisecond), peak>>20)
-			return
+			return time.Since(start)
 		case <-time.After(10 * time.Millisecond):
 		}
 	}

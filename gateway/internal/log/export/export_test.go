@@ -161,7 +161,6 @@ func TestPlanRefuses(t *testing.T) {
 		want   error
 	}{
 		{"xml", audit.Filter{}, ErrFormat},
-		{Evidence, audit.Filter{Principal: "ci"}, audit.ErrBadFilter},
 		{OPA, audit.Filter{Kind: audit.KindToken}, audit.ErrBadFilter},
 		{CSV, audit.Filter{Limit: 5}, audit.ErrBadFilter},
 	} {

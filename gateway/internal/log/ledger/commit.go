@@ -96,10 +96,8 @@ func (l *Ledger) insert(tx *store.Tx, growth *tree.Growth, p *prepared) error {
 		growth.Edge, p.refused = before, fmt.Errorf("%w: %q", errDuplicate, p.row.ID)
 		return nil
 	}
-	for _, digest := range p.tags {
-		if err := tx.InsertTag(store.Tag{Digest: digest, Seq: p.row.Seq}); err != nil {
-			return err
-		}
+	if err := indexTags(tx, p.row.Seq, p.tags); err != nil {
+		return err
 	}
 	if len(p.idempotencyKey) > 0 {
 		now := l.now()

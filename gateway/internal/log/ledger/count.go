@@ -17,7 +17,8 @@ func (r *Reader) Count(ctx context.Context, f audit.Filter, kinds []string) (n i
 	if f.Contains != "" {
 		return 0, false, &audit.FilterError{Name: "contains", Problem: "cannot be counted ahead of the search"}
 	}
-	if f.ID != "" || byOutcome(f) {
+	// A long term is cut short in the index, where it may stand for others too.
+	if f.ID != "" || byOutcome(f) || slices.ContainsFunc(newQuery(f).terms, func(term string) bool { return len(term) >= maxTermBytes }) {
 		wanted := listed(f, kinds)
 		err = r.Scan(ctx, f, false, func(record audit.Record) error {
 			if !wanted(record.Leaf.Kind) {

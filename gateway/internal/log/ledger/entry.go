@@ -94,7 +94,7 @@ type prepared struct {
 	row            store.Row
 	hash           tlog.Hash
 	terms          []string
-	tags           [][]byte
+	tags           []byte
 	idempotencyKey []byte
 	charges        []Charge
 	changes        []Change
@@ -104,11 +104,11 @@ type prepared struct {
 	refused error
 }
 
-// These are about what a row costs in the database beside its columns, and what a tag costs in its index.
-const rowOverhead, tagOverhead = 100, 60
+// rowOverhead is about what a row costs in the database beside its columns.
+const rowOverhead = 100
 
 func (p *prepared) storedBytes() int {
-	return len(p.row.ID) + len(p.row.Secret) + len(p.row.Hashes) + len(p.row.Leaf) + len(p.row.Body) + rowOverhead + len(p.tags)*tagOverhead
+	return len(p.row.ID) + len(p.row.Secret) + len(p.row.Hashes) + len(p.row.Leaf) + len(p.row.Body) + rowOverhead + 3*len(p.tags)
 }
 
 func (l *Ledger) prepare(e Entry) (p *prepared, err error) {

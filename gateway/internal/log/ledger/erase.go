@@ -132,7 +132,7 @@ func (l *Ledger) erase(ctx context.Context, entry Entry, indexes []int64) error 
 					return nil, unavailable(err)
 				}
 			}
-			return []Entry{entry}, unavailable(tx.DeleteErasedApprovals())
+			return []Entry{entry}, unavailable(errors.Join(eraseTags(ctx, tx, batch), tx.DeleteErasedApprovals()))
 		})
 		if err != nil {
 			return err

@@ -92,10 +92,7 @@ func (im *Imported) insert(tx *store.Tx, record audit.Record) (err error) {
 	} else if !added {
 		return damaged(record.Index, errDuplicate)
 	}
-	for _, digest := range tags {
-		err = errors.Join(err, tx.InsertTag(store.Tag{Digest: digest, Seq: row.Seq}))
-	}
-	return err
+	return indexTags(tx, row.Seq, tags)
 }
 
 // takeSalts moves an imported record's salts out of its payloads.

@@ -288,7 +288,7 @@ func TestAnIdempotencyKeyIsRememberedForADayByEveryWriter(t *testing.T) {
 	check(t, l.Close())
 	if !storetest.Postgres {
 		// This log has only the first schema, so opening it also migrates it.
-		tamper(t, dir, "DROP TABLE marks; DROP TABLE approvals; DROP TABLE suspensions; DROP TABLE spending; DROP TABLE tags; DROP TABLE cosignatures; DELETE FROM goose_db_version WHERE version_id > 1")
+		tamper(t, dir, "DROP TABLE marks; DROP TABLE approvals; DROP TABLE suspensions; DROP TABLE spending; DROP TABLE record_tags; DROP TABLE bucket_tags; DROP TABLE cosignatures; DELETE FROM goose_db_version WHERE version_id > 1")
 	}
 	o := ledger.Options{StateDir: dir, Now: func() time.Time { return now }}
 	one, other := lt.Open(t, o), lt.Open(t, o)

@@ -159,16 +159,11 @@ func (r *Reader) newWalk(ctx context.Context, q query, upwards bool) (w *walk, e
 		return nil, err
 	}
 	for _, pair := range q.tags {
-		read := tagPostings(w.db, pair, upwards)
-		w.lists = append(w.lists, postings{read: read, upwards: upwards})
-		// The open block is read apart, since a walk upwards comes to it last.
-		at, has, err := (&postings{read: tagPostings(w.db, pair, true), upwards: true}).seek(ctx, w.size/blockSize)
+		list, err := newTagList(ctx, w.db, pair, w.size, upwards)
 		if err != nil {
 			return nil, err
 		}
-		if w.tail = w.tail.and(has); at != w.size/blockSize {
-			w.tail = bitmap{}
-		}
+		w.lists, w.tail = append(w.lists, postings{read: list.read, upwards: upwards}), w.tail.and(list.inBlock(w.size/blockSize))
 	}
 	// The later terms tend to be the rarer, and the first list sets how far each step skips.
 	for _, term := range slices.Backward(q.terms) {

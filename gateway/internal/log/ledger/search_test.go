@@ -28,9 +28,12 @@ func variedLog(t *testing.T, decisions int) (*ledger.Ledger, []audit.Record) {
 			e = lt.Run(e.Leaf.Principal, "1")
 			e.Leaf.Warnings, e.Leaf.Exceptions = strings.Fields(pick(r, "", "x")), strings.Fields(pick(r, "", "", "e"))
 		}
+		tags := []string{"all=", pick(r, "user=a", "user=b")}
 		if i%400 == 3 {
-			e.Leaf.Principal = "rare"
+			e.Leaf.Principal, tags = "rare", append(tags, "task=rare")
 		}
+		e = lt.Tagged(e, tags...)
+		e.Payloads[audit.PayloadCode] = []byte(pick(r, "one", "two", "three"))
 		e.Leaf.Door, e.Leaf.Image, e.Leaf.Action = pick(r, "rest", "mcp"), pick(r, "i", "j"), pick(r, "run", "run", "warm")
 		e.Leaf.Time = epoch.Add(time.Duration(i+r.IntN(100)) * time.Second)
 		if !e.Leaf.Executes {
@@ -48,21 +51,28 @@ func variedLog(t *testing.T, decisions int) (*ledger.Ledger, []audit.Record) {
 // expected filters without the index.
 func expected(all []audit.Record, f audit.Filter) (ids []string) {
 	is := func(want string, have ...string) bool { return want == "" || slices.Contains(have, want) }
-	byID := map[string]audit.Leaf{}
+	byID := map[string]audit.Record{}
 	for _, r := range all {
-		l := r.Leaf
-		byID[l.ID] = l
-		if !is(f.Status, l.Status) {
+		byID[r.Leaf.ID] = r
+		if !is(f.Status, r.Leaf.Status) {
 			continue
 		}
 		if f.Kind == audit.KindDecision && f.Status != "" {
-			l = byID[l.Parent]
+			r = byID[r.Leaf.Parent]
+		}
+		l := r.Leaf
+		if !is(f.ID, l.ID) || !must(r.Caller()).Tags.Has(f.Tags) || !is(f.Contains, string(r.Payloads[audit.PayloadCode])) || f.SkipWarm && l.Action == "warm" && l.Verdict == "allow" {
+			continue
 		}
 		if is(f.Kind, l.Kind) && is(f.Principal, l.Principal) && is(f.Door, l.Door) && is(f.Verdict, l.Verdict) && is(f.Image, l.Image) &&
 			is(f.Parent, l.Parent) && is(f.Rule, slices.Concat(l.Rules, l.Warnings)...) && is(f.Exception, l.Exceptions...) &&
 			!l.Time.Before(f.Since) && (f.Until.IsZero() || l.Time.Before(f.Until)) {
 			ids = append(ids, l.ID)
 		}
+	}
+	if len(f.Tags) > 0 || f.Contains != "" {
+		// These keep the order of the decisions, even with the status of their outcomes.
+		slices.SortFunc(ids, func(a, b string) int { return int(byID[a].Index - byID[b].Index) })
 	}
 	if !f.Oldest {
 		slices.Reverse(ids)
@@ -76,6 +86,12 @@ func randomFilter(r *rand.Rand, all []audit.Record) audit.Filter {
 		Kind: pick(r, "", "decision", "decision", "outcome"), Principal: maybe("a", "rare", "rare", "nobody"), Door: maybe("mcp"),
 		Verdict: maybe("allow", "deny"), Rule: maybe("x", strings.Repeat("r", 300)+"1"), Image: maybe("i"), Status: maybe("timeout"),
 		Exception: maybe("", "e"), Parent: maybe("", all[r.IntN(len(all))].Leaf.Parent), Oldest: r.IntN(2) == 0, Limit: 1 + r.IntN(200),
+	}
+	f.Tags = must(audit.ParseTags(strings.Fields(maybe("all=", "user=a", "user=b all=", "task=rare", "user=nobody"))))
+	if f.SkipWarm = r.IntN(4) == 0; r.IntN(12) == 0 {
+		f.Kind, f.Contains = audit.KindDecision, "two"
+	} else if r.IntN(12) == 0 {
+		f = audit.Filter{ID: all[r.IntN(len(all))].Leaf.ID, Door: f.Door, Oldest: f.Oldest}
 	}
 	if r.IntN(3) == 0 {
 		f.Since = epoch.Add(time.Duration(r.IntN(1000)) * time.Second)
@@ -100,6 +116,11 @@ func TestPagesAgreeWithAPlainScan(t *testing.T) {
 			}
 			if f.Cursor = page.Next; f.Cursor == "" {
 				break
+			}
+		}
+		if f.Contains == "" {
+			if n, exact, err := l.Count(t.Context(), f, nil); err != nil || !exact || n != int64(len(want)) {
+				t.Fatalf("%+v: counted %d, want %d: %v", f, n, len(want), err)
 			}
 		}
 		if matched += min(len(want), 1); !slices.Equal(want, got) {
@@ -161,7 +182,7 @@ func TestOverviewAgreesWithAPlainCount(t *testing.T) {
 	for _, c := range slices.Concat(got.Rules, got.Principals, got.Exceptions) {
 		have[c.Name] = c
 	}
-	if diff := cmp.Diff(want, have); diff != "" || got.WarmStarts != warm || got.Rules[0].Name != "x" {
+	if diff := cmp.Diff(want, have); diff != "" || got.WarmStarts != warm || len(got.Rules) != 3 || got.Rules[2].Name != "x" {
 		t.Errorf("%d warm starts, want %d; rules %v\n%s", got.WarmStarts, warm, got.Rules, diff)
 	}
 	_, err := l.Overview(t.Context(), until, since, 7)

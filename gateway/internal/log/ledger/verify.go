@@ -64,7 +64,7 @@ func (r *Reader) Verify(ctx context.Context, trust audit.Trust, progress audit.P
 		return audit.Report{}, err
 	}
 	derived := derivedCheck{db: r.db.Queries, open: newBlock(0), running: map[string]bool{}, salt: NewID()}
-	derived.tags = tagCheck{db: r.db.Queries, want: map[string]int64{}}
+	derived.tags = tagCheck{db: r.db.Queries, want: map[int64][]byte{}}
 	// A mismatch in the derived data is reported last, since an edited record also causes one.
 	var mismatch error
 	h, unfinished, err := r.stream(ctx, progress, func(row store.Row, record audit.Record) error {

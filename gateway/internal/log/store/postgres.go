@@ -40,6 +40,7 @@ type postgresDB struct {
 
 var postgresDialect = &dialect{
 	inNumbers: "= ANY($1)", inTexts: "= ANY($1)", inBlobs: "= ANY($1)",
+	holds:   "position(%[2]s::bytea IN %[1]s) > 0",
 	numbers: func(list []int64) any { return list },
 	texts:   func(list []string) any { return slices.DeleteFunc(slices.Clone(list), invalidText) },
 	blobs: func(list []string) any {

@@ -171,12 +171,12 @@ func (tx *Tx) Finish(id string) error {
 	return tx.exec("DELETE FROM unfinished WHERE id = $1", id)
 }
 
-// Erase overwrites a record's secret in place and deletes its payloads and its tags.
+// Erase overwrites a record's secret in place and deletes its payloads.
 func (tx *Tx) Erase(seq int64, zeros []byte) error {
 	if err := tx.exec("UPDATE records SET secret = $1 WHERE seq = $2", zeros, seq); err != nil {
 		return err
 	}
-	for _, statement := range append([]string{"DELETE FROM payloads WHERE seq = $1", "DELETE FROM tags WHERE seq = $1"}, tx.eraseAlso...) {
+	for _, statement := range append([]string{"DELETE FROM payloads WHERE seq = $1"}, tx.eraseAlso...) {
 		if err := tx.exec(statement, seq); err != nil {
 			return err
 		}

@@ -35,6 +35,7 @@ var sqliteDialect = &dialect{
 	inNumbers: "IN (SELECT value FROM json_each($1))",
 	inTexts:   "IN (SELECT CAST(unhex(value) AS TEXT) FROM json_each($1))",
 	inBlobs:   "IN (SELECT unhex(value) FROM json_each($1))",
+	holds:     "instr(%s, %s) > 0",
 	numbers:   numberList, texts: blobList, blobs: blobList,
 	chunked: func(query, order string) string { return query + order },
 }

@@ -83,6 +83,8 @@ type dialect struct {
 	texts, blobs                func([]string) any
 	// chunked completes a query for records, of which the caller reads only [chunkBytes].
 	chunked func(query, order string) string
+	// holds is the format of a test that the first blob contains the second.
+	holds string
 	// eraseAlso deletes what only this database keeps of the record in $1.
 	eraseAlso []string
 }

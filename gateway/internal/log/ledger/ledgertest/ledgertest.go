@@ -4,6 +4,7 @@ package ledgertest
 import (
 	"crypto/sha256"
 	_ "embed" // for the sample input
+	"encoding/json"
 	"fmt"
 	"strings"
 	"sync"
@@ -65,6 +66,16 @@ func Denial(principal string, rules ...string) ledger.Entry {
 	e := Run(principal, "print(1)")
 	e.Leaf.Verdict, e.Leaf.Executes, e.Leaf.Rules = audit.VerdictDeny, false, rules
 	e.Payloads[audit.PayloadMessages] = []byte(`{"allow":false}`)
+	return e
+}
+
+// Tagged gives an entry tags, each written KEY=VALUE.
+func Tagged(e ledger.Entry, pairs ...string) ledger.Entry {
+	tags, err := audit.ParseTags(pairs)
+	if err != nil {
+		panic(err)
+	}
+	e.Payloads[audit.PayloadCaller], _ = json.Marshal(audit.Caller{Token: "0123456789abcdef", Address: "127.0.0.1", Tags: tags}) // text always encodes
 	return e
 }
 

@@ -1,15 +1,18 @@
 -- +goose Up
 
-CREATE TABLE tags (
-    digest BYTEA NOT NULL,
-    seq    BIGINT NOT NULL,
-    PRIMARY KEY (digest, seq)
+CREATE TABLE record_tags (
+    id      BIGINT PRIMARY KEY,
+    entries BYTEA NOT NULL
 );
 
-CREATE INDEX tags_by_record ON tags (seq);
+CREATE TABLE bucket_tags (
+    id      BIGINT PRIMARY KEY,
+    entries BYTEA NOT NULL
+);
 
 -- Statistics would keep the digests of tags that were erased.
-ALTER TABLE tags ALTER digest SET STATISTICS 0;
+ALTER TABLE record_tags ALTER entries SET STATISTICS 0;
+ALTER TABLE bucket_tags ALTER entries SET STATISTICS 0;
 
 CREATE TABLE cosignatures (
     witness    TEXT COLLATE "C" PRIMARY KEY,

@@ -1,13 +1,15 @@
 -- +goose Up
 
--- The index of tags, by digest. An erasure deletes a record's rows.
-CREATE TABLE tags (
-    digest BLOB NOT NULL,
-    seq    INTEGER NOT NULL,
-    PRIMARY KEY (digest, seq)
-) STRICT, WITHOUT ROWID;
+-- The index of tags, by their digests. As in records, no row ever changes its size or moves.
+CREATE TABLE record_tags (
+    id      INTEGER PRIMARY KEY,
+    entries BLOB NOT NULL
+) STRICT;
 
-CREATE INDEX tags_by_record ON tags (seq);
+CREATE TABLE bucket_tags (
+    id      INTEGER PRIMARY KEY,
+    entries BLOB NOT NULL
+) STRICT;
 
 -- The latest checkpoint that each witness has cosigned, under the witness's public key.
 CREATE TABLE cosignatures (

@@ -1,0 +1,7 @@
+package ledger
+
+import "time"
+
+var TagDigest = tagDigest
+
+func (r *Reader) SetSearchStep(step time.Duration) { r.searchStep = step }
