@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/wire"
@@ -52,7 +55,16 @@ func facts(object []byte) (list []fact) {
 		return []fact{{"Text", escapeInvisible(string(object))}}
 	}
 	for _, name := range slices.Sorted(maps.Keys(members)) {
-		if value := plainValue(members[name]); value != "" && name != "" {
+		value := plainValue(members[name])
+		if encoding, ok := members[name+"_encoding"].(string); ok {
+			value = string(decoded(value, encoding))
+		}
+		if n, err := strconv.ParseUint(value, 10, 63); err == nil && strings.HasSuffix(name, "_ms") {
+			name, value = strings.TrimSuffix(name, "_ms"), duration(int64(n))
+		} else if err == nil && strings.HasSuffix(name, "_bytes") {
+			name, value = strings.TrimSuffix(name, "_bytes")+" size", humanize.IBytes(n)
+		}
+		if value != "" && name != "" && !strings.HasSuffix(name, "_encoding") {
 			list = append(list, fact{escapeInvisible(strings.ReplaceAll(name, "_", " ")), escapeUpTo(value, unfoldedBytes)})
 		}
 	}

@@ -40,12 +40,12 @@ type describedRule struct {
 }
 
 func newFilterForm(query url.Values, rules map[string]policies.Rule, mayReadContent bool) filterForm {
-	fields := []field{{Name: "since", Label: "From", Hint: "today, 24h, 2026-01-31"}, {Name: "until", Label: "Before", Hint: "now"}}
+	fields := []field{{Name: "since", Label: "From", Hint: "today, 7d, a date"}, {Name: "until", Label: "Before", Hint: "now"}}
 	if mayReadContent {
-		fields = append(fields, field{Name: "tag", Label: "Tag", Hint: "task=1234"}, field{Name: "contains", Label: "Contains", Hint: "text in code or output"})
+		fields = append(fields, field{Name: "tag", Label: "Tag", Hint: "task=1234"}, field{Name: "contains", Label: "Contains", Hint: "code or output"})
 	}
 	fields = append(fields, []field{
-		{Name: "principal", Label: "Principal"}, {Name: "rule", Label: "Rule", Hint: "an id, or part of one"}, {Name: "image", Label: "Image", Hint: "sha256:…"},
+		{Name: "principal", Label: "Principal"}, {Name: "rule", Label: "Rule", Hint: "part of an id"}, {Name: "image", Label: "Image", Hint: "sha256:…"},
 		{Name: "verdict", Label: "Verdict", Hint: "any", Options: []string{audit.VerdictAllow, audit.VerdictDeny}},
 		{Name: "door", Label: "Door", Hint: "any", Options: []string{"rest", "mcp", "docker", "internal"}},
 		{Name: "status", Label: "Status", Hint: "any", Options: []string{

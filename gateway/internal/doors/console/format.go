@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"html/template"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -38,6 +39,7 @@ func formats() template.FuncMap {
 		"records": recordsURL,
 		"clock":   func(t time.Time) string { return t.UTC().Format(time.TimeOnly) },
 		"day":     func(t time.Time) string { return t.UTC().Format("Monday, 2 January 2006") },
+		"ending":  endingOf,
 		"folded":  newBlock,
 		"decoded": decoded,
 		"facts":   facts,
@@ -119,4 +121,20 @@ func recordsURL(pairs ...string) string {
 		query.Set(pairs[i], pairs[i+1])
 	}
 	return root + "/records?" + query.Encode()
+}
+
+// ending is how a decision's work ended.
+type ending struct {
+	Text string
+	Well bool
+}
+
+func endingOf(r audit.Record) ending {
+	e := ending{Text: strings.ReplaceAll(r.Outcome, "_", " "), Well: slices.Contains([]string{"exited", "done", "deleted"}, r.Outcome)}
+	if s := r.Summary; s != nil && s.ExitCode != nil {
+		e.Text, e.Well = fmt.Sprint(e.Text, " ", *s.ExitCode), *s.ExitCode == 0
+	} else if s != nil && s.Signal != "" {
+		e.Text += " " + s.Signal
+	}
+	return e
 }

@@ -116,7 +116,7 @@ func plot(buckets []audit.Bucket, p period) chart {
 	}
 	slot := 100 / float64(len(buckets))
 	for i, bucket := range buckets {
-		if i%(len(buckets)/3) == 0 {
+		if i%(len(buckets)/2) == 0 {
 			c.Ticks = append(c.Ticks, bucket.Start.UTC().Format(p.tick))
 		}
 		if bucket.Allows+bucket.Denials == 0 {

@@ -43,7 +43,11 @@ func (l *Ledger) enforceDiskReserve(entries []*prepared) {
 		return
 	}
 	for _, p := range entries {
-		if !p.useReserve && (p.leaf.Erasable() || p.leaf.Kind == audit.KindAccess && p.leaf.Action == audit.ActionRead) {
+		byAgents := p.leaf.Erasable()
+		if p.leaf.Kind == audit.KindAccess {
+			byAgents = p.leaf.Action == audit.ActionRead || p.leaf.Action == audit.ActionList || p.leaf.Action == audit.ActionSearch
+		}
+		if byAgents && !p.useReserve {
 			p.refused = err
 		}
 	}

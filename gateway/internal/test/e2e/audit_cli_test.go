@@ -58,6 +58,7 @@ func TestAuditManualsExamplesRun(t *testing.T) {
 		case language == "yaml":
 			gt.WriteFile(t, filepath.Join(sh.dir, "config.yaml"), text)
 			auditMust(config.Load(filepath.Join(sh.dir, "config.yaml")))
+		case language != "sh":
 		case strings.Contains(text, "audit restore"):
 			sh.want(text, 1, "stop the gateway")
 			g.Stop()

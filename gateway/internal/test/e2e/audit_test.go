@@ -46,7 +46,7 @@ func TestAuditOverREST(t *testing.T) {
 	denial := gt.Problem(t, err, http.StatusForbidden, client.CodeDenied).Decision
 	g.Outcome(run.ID)
 
-	for caller, want := range map[*client.Client]string{g.Agent: "code messages", author: "", auditor: "code input messages"} {
+	for caller, want := range map[*client.Client]string{g.Agent: "caller code messages", author: "", auditor: "caller code input messages"} {
 		record := auditMust(caller.AuditRecord(ctx, run.ID))
 		gt.Must(t, record.CheckPayloads())
 		if got := strings.Join(slices.Sorted(maps.Keys(record.Payloads)), " "); got != want || record.Outcome != "exited" {

@@ -195,7 +195,7 @@ func TestConsoleOpensEveryRecordAndShowsWhatAPolicyChanged(t *testing.T) {
 	if added := regexp.MustCompile(`class="added">[^<]*`).FindAllString(v.page(latest), -1); len(added) == 0 || !strings.Contains(strings.Join(added, ""), "memory") {
 		t.Errorf("the latest revision adds %q", added)
 	}
-	if page := v.page("/console/records?since=soon"); !strings.Contains(page, `"since" must be a time`) {
+	if page := v.page("/console/records?since=soon"); !strings.Contains(page, "“From” must be a time") {
 		t.Errorf("a bad filter is not explained:\n%s", page)
 	}
 	if answer := v.get("/console/records/nothing"); answer.Status != http.StatusNotFound {
