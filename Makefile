@@ -95,7 +95,7 @@ test-postgres:
 	.ci/tools tests
 	.ci/with-postgres $(GOTEST) -tags postgres -skip '^TestIssue' ./gateway/internal/auth ./gateway/internal/log/...
 	$(ENGINE) .ci/with-postgres $(GOTEST) -tags postgres -parallel 4 $(E2E) \
-		-run '^Test(Replicas|AuditOverREST|AuditErasure|AuditRetention|RolesAndTokens|RetriesRunOnce|SandboxSays|StateFromVersion1|AuditPayloads|RetryAfterAGraceful|RecordHolds|RecordRebuilds|ApprovalInASandbox|ApprovalEnds)'
+		-run '^Test(Replicas|AuditOverREST|AuditErasure|AuditEvidence|AuditSearch|AuditRetention|RolesAndTokens|RetriesRunOnce|SandboxSays|StateFromVersion1|AuditPayloads|RetryAfterAGraceful|RecordHolds|RecordRebuilds|ApprovalInASandbox|ApprovalEnds)'
 
 # These start a Kubernetes cluster of two nodes, which needs root. No module can be fetched inside it.
 test-cluster: cluster-modules

@@ -152,6 +152,8 @@ func TestParseFilter(t *testing.T) {
 		"since=7d&until=90m": {Since: now.AddDate(0, 0, -7), Until: now.Add(-90 * time.Minute)},
 		"since=2027-01-31&until=2027-01-31T13:00:00%2B01:00": {Since: now.Add(-12 * time.Hour), Until: now},
 		"since=2027-01-31+12:00&image=repo@sha256:" + digest: {Since: now, Image: "sha256:" + digest},
+		"since=Yesterday&until=today":                        {Since: now.Add(-36 * time.Hour), Until: now.Add(-12 * time.Hour)},
+		"until=now&tag=a%3Db%3Dc&tag=d%3D&contains=+x":       {Until: now, Kind: KindDecision, Tags: Tags{"a": "b=c", "d": ""}, Contains: " x"},
 		"verdict=allow&status=Timeout":                       {Kind: KindDecision, Verdict: "allow", Status: "timeout"},
 	} {
 		got := must(ParseFilter(must(url.ParseQuery(query)), now))
@@ -162,6 +164,7 @@ func TestParseFilter(t *testing.T) {
 	for query, want := range map[string]string{
 		"verdict=denied": "allow, deny", "principle=ci": "is not one of", "rule=a&rule=b": "more than once", "limit=0": "1 to 1000",
 		"since=lately": "such as", "since=-1h": "such as", "since=1h&until=2h": "before", "image=python:3": "whole digest", "kind=run": "decision,",
+		"tag=a": "KEY=VALUE", "tag=a%3D1&tag=a%3D2": "another value", "tag=a%3D1&kind=outcome": "no other kind", "contains=a&kind=token": "no other kind",
 	} {
 		if _, err := ParseFilter(must(url.ParseQuery(query)), now); !errors.Is(err, ErrBadFilter) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", query, err, want)
@@ -204,6 +207,7 @@ func FuzzEvidence(f *testing.F) {
 
 func FuzzFilter(f *testing.F) {
 	f.Add("since=7d&until=2099-01-01&verdict=deny&status=x&limit=3&order=oldest")
+	f.Add("tag=a%3Db&tag=c%3D&contains=+x&since=today&summaries=true&checkpoint_size=4&id=x")
 	f.Fuzz(func(t *testing.T, text string) {
 		query, _ := url.ParseQuery(text)
 		now := time.Unix(2e9, 0)

@@ -31,7 +31,7 @@ type Request struct {
 	StreamStdin   *bool             `json:"stream_stdin,omitempty" jsonschema:"keep standard input open for the process's input call; the default with background or tty, unless stdin is given"`
 	Stdin         string            `json:"stdin,omitempty" jsonschema:"standard input"`
 	StdinEncoding string            `json:"stdin_encoding,omitempty" jsonschema:"utf-8 (default) or base64"`
-	Env           map[string]string `json:"env,omitempty" jsonschema:"environment variables, each a name with a string; values are never recorded"`
+	Env           map[string]string `json:"env,omitempty" jsonschema:"environment variables, each a name with a string; values are not recorded in the clear"`
 	Files         []File            `json:"files,omitempty" jsonschema:"files to place in the workspace first"`
 	Collect       []string          `json:"collect,omitempty" jsonschema:"patterns of workspace files to return, such as out/*.png"`
 	Profile       string            `json:"profile,omitempty" jsonschema:"named set of limits: default, standard, build or workspace"`

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -16,42 +17,39 @@ const (
 	searchBatch = 128
 )
 
-// containing returns those of a batch of decisions that have the text, each with its match.
-func (r *Reader) containing(ctx context.Context, decisions []audit.Record, text string) ([]audit.Record, error) {
-	var indexes []int64
-	var parents []string
-	for _, decision := range decisions {
-		if !decision.Erased {
-			indexes = append(indexes, decision.Index)
-		}
-		if !decision.Erased && decision.Leaf.Executes {
-			parents = append(parents, decision.Leaf.ID)
+// matchAndStrip looks for the text in a record's own payloads, and then lets go of them.
+func matchAndStrip(search *summary.Search, record audit.Record) audit.Record {
+	if match := search.In(record); match != nil {
+		record.Summary = &audit.Summary{Match: match}
+	}
+	record.Payloads, record.Salts = nil, nil
+	return record
+}
+
+// containing returns those of a batch of decisions that have a match already, or have one in their chunks or outcome.
+func (r *Reader) containing(ctx context.Context, decisions []audit.Record, search *summary.Search) ([]audit.Record, error) {
+	open := map[string]*audit.Record{}
+	for i, decision := range decisions {
+		if decision.Summary == nil && !decision.Erased && decision.Leaf.Executes {
+			open[decision.Leaf.ID] = &decisions[i]
 		}
 	}
+	var indexes []int64
 	for _, kind := range []string{audit.KindOutcome, audit.KindChunk} {
-		children, err := r.childrenOf(ctx, parents, kind)
+		children, err := r.childrenOf(ctx, slices.Sorted(maps.Keys(open)), kind)
 		if err != nil {
 			return nil, err
 		}
 		indexes = append(indexes, children...)
 	}
 	slices.Sort(indexes)
-	search, matches := summary.NewSearch(text), map[string]*audit.Match{}
-	err := r.readAt(ctx, indexes, true, true, func(record audit.Record) error {
-		id := record.Leaf.ID
-		if record.Leaf.Kind != audit.KindDecision {
-			id = record.Leaf.Parent
-		}
-		if matches[id] == nil {
-			matches[id] = search.In(record)
+	err := r.readAt(ctx, indexes, true, true, func(child audit.Record) error {
+		if decision := open[child.Leaf.Parent]; decision != nil && decision.Summary == nil {
+			decision.Summary = matchAndStrip(search, child).Summary
 		}
 		return nil
 	})
-	decisions = slices.DeleteFunc(decisions, func(decision audit.Record) bool { return matches[decision.Leaf.ID] == nil })
-	for i, decision := range decisions {
-		decisions[i].Summary = &audit.Summary{Match: matches[decision.Leaf.ID]}
-	}
-	return decisions, err
+	return slices.DeleteFunc(decisions, func(decision audit.Record) bool { return decision.Summary == nil }), err
 }
 
 // AddSummaries sets Summary on the records of a page that have one, and reports whether any has. It keeps a search's matches.

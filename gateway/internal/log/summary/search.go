@@ -17,9 +17,9 @@ const excerptMargin = 40
 // Search looks for exact text in decisions, each of which is followed by its chunks in order and by its outcome.
 type Search struct {
 	text []byte
-	// plain is the longest piece of text that is the same in JSON and lies within one argument. Most
-	// payloads lack it, and so need no decoding.
-	plain []byte
+	// plain are the pieces of text that are the same in JSON and lie within one argument. Most
+	// payloads lack one of them, and so need no decoding.
+	plain [][]byte
 	// ends holds the last bytes of each stream so far, since the text may lie across two chunks.
 	ends map[stream]streamEnd
 }
@@ -35,12 +35,12 @@ type streamEnd struct {
 func NewSearch(text string) *Search {
 	s := &Search{text: []byte(text), ends: map[stream]streamEnd{}}
 	// A command is put together from members of the input, with spaces, ":", "/" and brackets between them.
-	for piece := range strings.FieldsFuncSeq(text, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"\<>&:/[]`, r) }) {
-		if len(piece) > len(s.plain) {
-			s.plain = []byte(piece)
-		}
-	}
+	s.plain = bytes.FieldsFunc(s.text, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"\<>&:/[]`, r) })
 	return s
+}
+
+func (s *Search) mayBeIn(encoded []byte) bool {
+	return !slices.ContainsFunc(s.plain, func(piece []byte) bool { return !bytes.Contains(encoded, piece) })
 }
 
 // In returns the first match in a decision, a chunk or an outcome; nil if there is none.
@@ -51,13 +51,13 @@ func (s *Search) In(r audit.Record) *audit.Match {
 	if match := s.find(audit.PayloadCode, r.Payloads[audit.PayloadCode]); match != nil {
 		return match
 	}
-	if raw := r.Payloads[audit.PayloadInput]; raw != nil && bytes.Contains(raw, s.plain) {
+	if raw := r.Payloads[audit.PayloadInput]; raw != nil && s.mayBeIn(raw) {
 		if match := s.inInput(inputOf(r)); match != nil {
 			return match
 		}
 	}
 	for _, name := range []string{audit.PayloadFiles, audit.PayloadOutput, audit.PayloadDetail} {
-		if raw := r.Payloads[name]; raw != nil && (bytes.Contains(raw, s.plain) || bytes.Contains(raw, []byte(`"`+client.EncodingBase64+`"`))) {
+		if raw := r.Payloads[name]; raw != nil && (s.mayBeIn(raw) || bytes.Contains(raw, []byte(`"`+client.EncodingBase64+`"`))) {
 			if match := s.inStreams(raw); match != nil {
 				return match
 			}

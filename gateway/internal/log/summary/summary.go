@@ -64,7 +64,7 @@ func Of(record, outcome audit.Record) *audit.Summary {
 	in := inputOf(record)
 	command := in.command()
 	if code := bytes.TrimSpace(record.Payloads[audit.PayloadCode]); len(code) > 0 {
-		command = in.Request.Program.Language + ": " + string(code[:min(len(code), 16*maxCommandRunes)])
+		command = in.Request.Program.Language + ": " + string(code)
 	}
 	caller, _ := record.Caller() // verify reports one that is malformed
 	s := audit.Summary{Command: oneLine(command), Tags: caller.Tags}

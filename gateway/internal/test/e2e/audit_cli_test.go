@@ -53,7 +53,12 @@ func TestAuditManualsExamplesRun(t *testing.T) {
 	t.Parallel()
 	g := gt.Start(t, gt.Options{})
 	sh := newAuditShell(t, g, "ID="+auditDenial(t, g.Agent).ID)
-	for _, block := range regexp.MustCompile("(?s)```(\\w+)\n(.*?)```").FindAllStringSubmatch(string(auditMust(os.ReadFile("../../../../docs/audit.md"))), -1) {
+	mustRun(t, withTags(g.Agent, "task=1234"), patient(shell("true")))
+	var pages []byte
+	for _, page := range []string{"evidence.md", "witnesses.md", "audit.md"} {
+		pages = append(pages, auditMust(os.ReadFile(filepath.Join(repositoryRoot, "docs", page)))...)
+	}
+	for _, block := range regexp.MustCompile("(?s)```(\\w+)\n(.*?)```").FindAllStringSubmatch(string(pages), -1) {
 		switch language, text := block[1], block[2]; {
 		case language == "yaml":
 			gt.WriteFile(t, filepath.Join(sh.dir, "config.yaml"), text)
