@@ -39,11 +39,11 @@ func TestImportsRunOneWay(t *testing.T) {
 		`contracts|egress`,
 		`sandboxes|idempotency`,
 		`admission`,
-		`approvals|state|wire|replica|request|connlimit|log/(access|replay|export|forward|predicate|sent)`,
+		`approvals|state|wire|replica|request|connlimit|log/(access|replay|export|forward|witness|predicate|sent)`,
 		`auth|config|webhook|problem|metrics|diskstore|portforward`,
 		`decision|remotebundle`,
 		`policies(/.*)?`,
-		`signing|runner(/.*)?|log/(ledger|store)`,
+		`signing|runner(/.*)?|log/(ledger|store|summary)`,
 		`gateway/(client|audit)`,
 		`log/tree|authority|textfile|atomicfile|iofunc|decompress`,
 	}

@@ -96,7 +96,7 @@ func (t Tags) With(more Tags) (Tags, error) {
 func checkTag(key, value string) error {
 	const keyCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./:"
 	if key == "" || len(key) > MaxTagKeyBytes || strings.Trim(key, keyCharacters) != "" {
-		return fmt.Errorf("a tag's key is 1 to %d letters, digits and the signs _ - . / :", MaxTagKeyBytes)
+		return fmt.Errorf("a tag's key is 1 to %d letters, digits, underscores, hyphens, dots, slashes and colons", MaxTagKeyBytes)
 	}
 	if len(value) > MaxTagValueBytes || !utf8.ValidString(value) || strings.ContainsFunc(value, unicode.IsControl) {
 		return fmt.Errorf("the value of the tag %q must be one line of text, of at most %d bytes", key, MaxTagValueBytes)

@@ -25,7 +25,7 @@ func AssumeContainer(owner auth.Principal, create Request, in *policies.Input, s
 	}
 	return &Container{
 		secretVariables: variables, sentLimit: settings.Egress.Sent,
-		ID: "assumed", Owner: owner, Spec: in.Spec, Decision: decision.Decision{Verdict: policies.Verdict{Profile: in.Profile}},
+		ID: "assumed", Owner: owner, Spec: in.Spec, Decision: decision.Decision{Verdict: policies.Verdict{Profile: in.Profile}, Tags: in.Tags},
 		image:  &signing.Image{Repository: in.Image.Repository, Index: in.Image.Index, Manifest: in.Image.Manifest},
 		limits: create.Facts.Limits, env: create.Env, ctx: context.Background(),
 	}

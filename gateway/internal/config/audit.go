@@ -34,7 +34,7 @@ func (a Audit) Recipient() (age.Recipient, error) {
 	if a.SealTo == "" {
 		return nil, nil
 	}
-	recipients, err := age.ParseRecipients(strings.NewReader(strings.TrimSpace(a.SealTo)))
+	recipients, err := age.ParseRecipients(strings.NewReader(strings.TrimSpace(a.SealTo))) //nolint:staticcheck // it takes post-quantum keys, and also those that people have
 	if err != nil || len(recipients) != 1 {
 		// The library's error could quote a private key.
 		return nil, errors.New(`audit.seal_to: want one age public key, which begins with age1; "age-keygen -y KEYFILE" prints it`)

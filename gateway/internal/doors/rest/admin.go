@@ -120,7 +120,7 @@ func (s *Server) deleteAnySandbox(c echo.Context, who admission.Caller) error {
 	return target.Delete(c.Request().Context(), who)
 }
 
-func (s *Server) listAnyChanges(c echo.Context, who auth.Principal) error {
+func (s *Server) listAnyChanges(c echo.Context, _ auth.Principal) error {
 	target, err := s.options.Service.FindAdminTarget(c.Param("id"))
 	if err != nil {
 		return err

@@ -48,7 +48,7 @@ func (s *Server) putFile(c echo.Context, who admission.Caller) error {
 	return upload.explain(s.options.Service.Put(r.Context(), who, c.Param("id"), pathParam(c), client.Mode(c.QueryParam("mode")), r.ContentLength, upload))
 }
 
-func (s *Server) getFile(c echo.Context, who auth.Principal) error {
+func (s *Server) getFile(c echo.Context, _ auth.Principal) error {
 	return s.options.Service.Get(c.Request().Context(), CallerOf(c), c.Param("id"), pathParam(c), func(size int64, content io.Reader) error {
 		asDownload(c, bytesMediaType).Set("Content-Length", strconv.FormatInt(size, 10))
 		_, err := io.Copy(c.Response(), content)

@@ -10,7 +10,6 @@ import (
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
-	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
@@ -42,14 +41,14 @@ func (s *Server) processRoutes() []Route {
 	}
 }
 
-func (s *Server) process(c echo.Context, who auth.Principal) (*sandboxes.Exec, error) {
+func (s *Server) process(c echo.Context) (*sandboxes.Exec, error) {
 	return s.options.Service.Process(c.Request().Context(), CallerOf(c), c.Param("id"), c.Param("process"))
 }
 
 // processRoute completes a route that answers about the process in its path.
 func processRoute[T any](s *Server, route Route, answer func(echo.Context, admission.Caller, *sandboxes.Exec) (T, error)) Route {
 	route.Reply, route.Handle = *new(T), handleJSON(http.StatusOK, func(c echo.Context, who admission.Caller) (value T, err error) {
-		e, err := s.process(c, who.Principal)
+		e, err := s.process(c)
 		if err != nil {
 			return value, err
 		}
@@ -66,7 +65,7 @@ func controlRoute[Body any](s *Server, route Route, send func(*sandboxes.Exec, c
 		if _, err := readJSONOr(c, &body, route.OptionalBody); err != nil {
 			return err
 		}
-		e, err := s.process(c, who.Principal)
+		e, err := s.process(c)
 		if err != nil {
 			return err
 		}

@@ -124,7 +124,7 @@ func TestAuditReplayOfEvidenceFindsADecisionThatPolicyDidNotMake(t *testing.T) {
 func TestAuditSealedVariablesOpenOnlyWithThePrivateKey(t *testing.T) {
 	t.Parallel()
 	const hidden = "import os; print('hid' + 'den') # é\n\x1b[2J"
-	key, other := auditMust(age.GenerateX25519Identity()), auditMust(age.GenerateX25519Identity())
+	key, other := auditMust(age.GenerateHybridIdentity()), auditMust(age.GenerateHybridIdentity())
 	g := gt.Start(t, gt.Options{Config: "audit: {seal_to: " + key.Recipient().String() + "}"})
 	request := patient(python("import os; exec(os.environ['CODE'].splitlines()[0])"))
 	request.Env = map[string]string{"CODE": hidden, "EMPTY": ""}
