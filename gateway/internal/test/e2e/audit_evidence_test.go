@@ -49,7 +49,7 @@ func TestAuditEvidenceForOneTaskHoldsNothingOfAnyoneElses(t *testing.T) {
 		g.Outcome(approved)
 	}
 	out := outsider(t, g)
-	newAuditShell(t, g).want(`sallyport audit show `+ids["MINE"][1]+`; sallyport audit rotate-key
+	newAuditShell(t, g).want(`sallyport audit show `+ids["MINE"][1]+`
 		sallyport audit export --url "$SALLYPORT_URL" --format evidence --tag task=MINE -o `+out.dir+`/task.gz
 		sallyport audit export --format evidence `+ids["MINE"][0]+` -o `+out.dir+`/sandbox.gz`, 0)
 	g.Stop()
