@@ -19,7 +19,11 @@ func unseal(record audit.Record, keyFile string) (values map[string]string, err 
 	if err != nil {
 		return nil, fmt.Errorf("--unseal: %w", err)
 	}
-	identities, err := age.ParseIdentities(bytes.NewReader(text))
+	lines := bytes.Split(text, []byte("\n"))
+	for i, line := range lines {
+		lines[i] = bytes.TrimSpace(line)
+	}
+	identities, err := age.ParseIdentities(bytes.NewReader(bytes.Join(lines, []byte("\n"))))
 	if err != nil {
 		return nil, fmt.Errorf(`--unseal: %s has no age private key, such as "age-keygen" writes`, keyFile)
 	}

@@ -138,7 +138,7 @@ func TestAuditSealedVariablesOpenOnlyWithThePrivateKey(t *testing.T) {
 		}
 	}
 	sh := newAuditShell(t, g, "ID="+id)
-	gt.WriteFile(t, sh.dir+"/key", "\ufeff# created today\r\n\r\n"+key.String()+"\r\n")
+	gt.WriteFile(t, sh.dir+"/key", "\ufeff# created today\r\n \r\n"+key.String()+" \r\n")
 	gt.WriteFile(t, sh.dir+"/other", other.String())
 	sh.want("sallyport audit export --format evidence $ID -o run.gz", 0)
 	for _, where := range []string{"", ` --url "$SALLYPORT_URL"`, " run.gz"} {
