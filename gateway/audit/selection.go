@@ -16,7 +16,7 @@ type Selection struct {
 	Of int64 `json:"of,omitempty"`
 }
 
-// maxInlineBytes is how much of a stream an outcome holds itself.
+// maxInlineBytes is how much of a standard stream an outcome holds itself.
 const maxInlineBytes = 128 << 10
 
 // skip passes over the records before end, which are not in a selection.
@@ -94,7 +94,10 @@ func checkSizes(outcome Record, ends map[string]int64) error {
 		}
 		for _, name := range ChunkedPayloads() {
 			var size int64
-			if json.Unmarshal(members[name+"_bytes"], &size) == nil && size > maxInlineBytes && ends[name] != erasedStream && ends[name] < size {
+			if json.Unmarshal(members[name+"_bytes"], &size) != nil || ends[name] == erasedStream || name == PayloadUpload && slices.Contains(outcome.Leaf.Partial, PartialUpload) {
+				continue
+			}
+			if _, inline := members[name]; ends[name] < size && (!inline || size > maxInlineBytes) {
 				return invalid("outcome %d has %d bytes of %q, and the pieces before it have %d", outcome.Index, size, name, ends[name])
 			}
 		}

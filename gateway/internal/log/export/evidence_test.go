@@ -136,3 +136,24 @@ func TestASelectionExplainsWhatWasErased(t *testing.T) {
 		t.Errorf("wrote %d bytes, and got %v", out.Len(), err)
 	}
 }
+
+func TestASelectionNeedsEachChunkThatItsOutcomeCounts(t *testing.T) {
+	for name, c := range map[string]struct {
+		detail  string
+		partial []string
+		valid   bool
+	}{
+		"an upload that failed": {`{"upload_bytes": 1000000}`, []string{audit.PartialUpload}, true},
+		"a short output":        {`{"stdout": "a", "stdout_bytes": 1}`, nil, true},
+		"a small upload":        {`{"upload_bytes": 1}`, nil, false},
+		"a small download":      {`{"download_bytes": 1024}`, nil, false},
+	} {
+		l, run := lt.Open(t, ledger.Options{}), lt.Run("ci", "1")
+		outcome := lt.Outcome(run, "done", "")
+		outcome.Leaf.Partial, outcome.Payloads[audit.PayloadDetail] = c.partial, []byte(c.detail)
+		lt.Append(t, l, run, outcome)
+		if _, _, err := verifyLines(selection(t, l, audit.Filter{ID: run.Leaf.ID}), lt.Trust(t, l)); (err == nil) != c.valid {
+			t.Errorf("%s with no chunks: %v", name, err)
+		}
+	}
+}
