@@ -25,6 +25,8 @@ const (
 	// ActionForward is a connection into a sandbox, and ActionSnapshot the copying of its disk.
 	ActionForward  = "forward"
 	ActionSnapshot = "snapshot"
+	// ActionRenew gives a sandbox another ttl, which counts from its creation.
+	ActionRenew = "renew"
 )
 
 // Input is the document that Rego sees and that the log stores. It never holds the value
@@ -32,7 +34,7 @@ const (
 type Input struct {
 	Version int    `json:"version"`
 	Action  string `json:"action"`
-	// Door is "rest", "mcp", "docker" or "internal".
+	// Door is "rest", "mcp", "docker", "e2b" or "internal".
 	Door      string    `json:"door"`
 	Principal Principal `json:"principal"`
 	// Tags are the caller's own claim, with those of the sandbox.
@@ -123,6 +125,10 @@ type Request struct {
 	DefaultUser string `json:"default_user,omitempty"`
 	// NoWorkspace leaves out the profile's tmpfs at the workspace, for an image that keeps its own files there.
 	NoWorkspace bool `json:"no_workspace,omitempty"`
+	// Home is a further folder that a new sandbox can write to: on its disk, or else a tmpfs of the profile's.
+	Home string `json:"home,omitempty"`
+	// MaxTTLMS is set for a sandbox that can be renewed, and for all that is done in it. No renewal takes its container past that age.
+	MaxTTLMS int64 `json:"max_ttl_ms,omitempty"`
 }
 
 // RequestLimits are the limits that the caller set.
@@ -277,6 +283,8 @@ const (
 	OperationList      = "list"
 	OperationChanges   = "changes"
 	OperationProcesses = "processes"
+	// OperationWatch is a get. A watch's first has all that the folder holds, and each later one the paths that have changed.
+	OperationWatch = "watch"
 	// These are puts.
 	OperationMove   = "move"
 	OperationDelete = "delete"

@@ -108,10 +108,13 @@ func valueOr[T any](asked *T, otherwise T) T {
 
 func (p *profile) programLimits(request *Request, cores int64) runner.ProgramLimits {
 	ttl := valueOr(request.Limits.TTLMS, p.Limits.TTLMS)
-	timeout, cpuTime := p.Limits.TimeoutMS, p.Limits.CPUTimeMS
+	longest, timeout, cpuTime := ttl, p.Limits.TimeoutMS, p.Limits.CPUTimeMS
+	if request.MaxTTLMS > 0 {
+		longest = max(ttl, request.MaxTTLMS)
+	}
 	if request.Main || request.Background {
 		// Such a process may keep all its cores busy for the sandbox's whole lifetime.
-		timeout, cpuTime = ttl, min(max(ttl, 0), math.MaxInt64/cores)*cores
+		timeout, cpuTime = longest, min(max(longest, 0), math.MaxInt64/cores)*cores
 	}
 	return runner.ProgramLimits{
 		CPUTimeMS:     valueOr(request.Limits.CPUTimeMS, cpuTime),
@@ -122,6 +125,6 @@ func (p *profile) programLimits(request *Request, cores int64) runner.ProgramLim
 		CollectBytes:  p.Limits.CollectBytes,
 		TransferBytes: p.Limits.TransferBytes,
 		TTLMS:         ttl,
-		IdleMS:        min(cmp.Or(p.Limits.IdleMS, ttl), ttl),
+		IdleMS:        min(cmp.Or(p.Limits.IdleMS, longest), longest),
 	}
 }

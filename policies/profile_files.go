@@ -31,6 +31,9 @@ func (p *profile) applyFiles(c *runner.Container, in *Input) {
 		if !request.NoWorkspace {
 			folders = append(folders, runner.Workspace)
 		}
+		if request.Home != "" {
+			folders = append(folders, request.Home)
+		}
 	}
 	if !onDisk || in.Host.DiskLimit != runner.DiskOwn {
 		folders = append(folders, uncoveredVolumes(in.Image.Volumes, c.Mounts, onDisk)...)

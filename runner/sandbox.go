@@ -113,6 +113,14 @@ type IO struct {
 	Main bool
 }
 
+// DisplayRole is a member of the displays of a cell that has a [Program.Context], unless the code asked for them to be shown.
+// It is [RoleValue] for the value of the last expression, and [RoleError] for an exception, which has "name", "value" and "traceback".
+const (
+	DisplayRole = "role"
+	RoleValue   = "value"
+	RoleError   = "error"
+)
+
 // Control sends a signal to a running program, or resizes its terminal.
 type Control struct {
 	Signal     int

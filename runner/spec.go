@@ -121,8 +121,12 @@ type Program struct {
 	// User is USER or USER:GROUP, each a number or a name in the container's own files. It is set only in a container
 	// whose root may change its user. An empty HOME is then replaced by that user's home.
 	User string `json:"user,omitempty"`
-	// Cell says that the code runs in the sandbox's one lasting Python interpreter, which Args start. Script is then empty.
+	// Cell says that the code runs in the sandbox's lasting Python interpreter, which Args start. Script is then empty.
 	Cell bool `json:"cell,omitempty"`
+	// Context names another lasting interpreter for a cell. Each cell there has its own Env, and reports its value and its
+	// exception as displays; see [DisplayRole]. With EndContext the cell has no code, and that interpreter is ended.
+	Context    string `json:"context,omitempty"`
+	EndContext bool   `json:"end_context,omitempty"`
 	// Env holds the sorted names of all the program's variables.
 	Env        []string `json:"env"`
 	Files      []File   `json:"files"`

@@ -28,7 +28,7 @@ func OneOf(choices ...string) Parser {
 }
 
 // ParseDoor reads the name of a door that callers can use.
-func ParseDoor(text string) (any, error) { return OneOf("rest", "mcp", "docker")(text) }
+func ParseDoor(text string) (any, error) { return OneOf("rest", "mcp", "docker", "e2b")(text) }
 
 // ParseName reads the exact name of a principal, a profile or the like.
 func ParseName(text string) (any, error) {

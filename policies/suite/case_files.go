@@ -29,9 +29,9 @@ type writtenCase struct {
 func readCases(files site.Files) ([]Case, error) {
 	d := &datafile.Decoder{Noun: "setting", Parsers: map[string]datafile.Parser{
 		"action": datafile.OneOf(policies.ActionRun, policies.ActionCreate, policies.ActionStart, policies.ActionExec, policies.ActionPut, policies.ActionGet,
-			policies.ActionConnect, policies.ActionForward, policies.ActionSnapshot, policies.ActionPull, policies.ActionWarm),
+			policies.ActionConnect, policies.ActionForward, policies.ActionSnapshot, policies.ActionRenew, policies.ActionPull, policies.ActionWarm),
 		"operation": datafile.OneOf(policies.OperationStat, policies.OperationList, policies.OperationChanges, policies.OperationProcesses,
-			policies.OperationMove, policies.OperationDelete),
+			policies.OperationWatch, policies.OperationMove, policies.OperationDelete),
 		"entry":  datafile.OneOf(policies.EntryFile, policies.EntryFolder, policies.EntryLink, policies.EntryOther),
 		"scheme": datafile.OneOf("https", "http"),
 		"door":   datafile.ParseDoor,
@@ -111,7 +111,7 @@ func (c writtenCase) checked(d *datafile.Decoder) Case {
 			d.Fail(c.At("sandbox"), `this action is not taken in a sandbox; set "action", or move these settings to "request"`)
 		}
 		c.Request = c.encode(d, "request", c.Body)
-	case hasProgram:
+	case hasProgram || is(policies.ActionRenew):
 		c.Request, c.Sandbox = c.encode(d, "request", c.Body), c.encode(d, "sandbox", c.SandboxBody)
 	case c.Body != nil && c.SandboxBody != nil:
 		d.Fail(c.At("request"), `a %s has no request of its own; keep only "sandbox"`, c.Action)

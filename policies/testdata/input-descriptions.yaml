@@ -4,8 +4,8 @@
 # A key is the end of a field's path, from its parent on. The longest key that matches is used.
 
 input.version: The version of this document, which is 1.
-input.action: "What is being decided: `run` (one program in a new container), `create` (a sandbox), `start` (a Docker container's main process), `exec` (a program in a sandbox), `put` or `get` (a file transfer), `connect` (an outbound connection), `forward` (a connection into a sandbox), `snapshot` (a copy of its disk), `pull` (an image) or `warm` (a container for the warm pool)."
-input.door: "The API that the request came through: `rest`, `mcp` or `docker`, or `internal` for the gateway's own requests."
+input.action: "What is being decided: `run` (one program in a new container), `create` (a sandbox), `start` (a Docker container's main process), `exec` (a program in a sandbox), `put` or `get` (a file transfer), `connect` (an outbound connection), `forward` (a connection into a sandbox), `snapshot` (a copy of its disk), `renew` (another ttl for it, counted from its creation), `pull` (an image) or `warm` (a container for the warm pool)."
+input.door: "The API that the request came through: `rest`, `mcp`, `docker` or `e2b`, or `internal` for the gateway's own requests."
 input.tags: The request's [tags](audit.md#tags), with those of its sandbox. They are the caller's own claim, so grant nothing by them.
 input.time: The time of the decision, in RFC 3339 and UTC. Rules have no other clock.
 input.profile: The name of the profile that was applied to the request.
@@ -23,6 +23,8 @@ request.background: True for an exec that its caller does not wait for, which ma
 request.gateway_code: Whether the code is the gateway's own, which checks a module against a [contract](contracts.md). It is then not listed in `content`; the module is.
 request.default_user: "Who runs the program if the container has root and the request names no user: the image's user for a create at the Docker door, and the sandbox's user for an action in one."
 request.no_workspace: True if the profile's tmpfs at `/workspace` is left out, because the image keeps its own files there.
+request.home: "A further folder that a new sandbox can write to: on its disk, or else a tmpfs of the profile's. It is `/home/user` at the E2B door."
+request.max_ttl_ms: For a sandbox that can be renewed, as at the E2B door, the age past which no `renew` takes its container. It is the principal's ceiling when the container starts. A background process may run for that long.
 request.program: The program as the caller sent it. Apart from `limits` and `user`, it equals `spec.program`.
 request.program.user: The user that the caller named for the program, as it was written.
 request.container.user: The user that the caller named for the container, as it was written. With root in the profile it becomes `spec.program.user`.
@@ -110,6 +112,8 @@ program.args: The command line, beginning with the program.
 program.workdir: The working folder.
 program.user: The user to which the container's root switches for this program, as `USER` or `USER:GROUP`, each a name or a number. It is absent if the container cannot switch, and the program then runs as `container.user`.
 program.cell: Whether the code runs in the sandbox's lasting Python interpreter, which `args` start. `script` is then empty.
+program.context: For a cell at the E2B door, the name of its interpreter. A sandbox may have several.
+program.end_context: Whether the cell has no code, and ends the interpreter of its context.
 program.env: The sorted names of all the program's environment variables, without their values.
 program.files: The files that are put into the workspace before the program starts.
 files.path: The file's path, relative to the workspace.
@@ -205,7 +209,7 @@ sandbox.id: The sandbox's id.
 sandbox.profile: The profile that it was created with.
 
 input.transfer: The file or folder that goes into or out of a sandbox. It is present only for `put` and `get`.
-transfer.operation: "What is done if no content crosses: `stat`, `list`, `changes` or `processes` for a `get`, and `move` or `delete` for a `put`. `size_bytes` is then 0. `changes` and `processes` have the paths `/` and `/proc`, and no entries."
+transfer.operation: "What is done if no content crosses: `stat`, `list`, `watch`, `changes` or `processes` for a `get`, and `move` or `delete` for a `put`. `size_bytes` is then 0. `changes` and `processes` have the paths `/` and `/proc`, and no entries. A watch is decided when it begins, with all that the folder holds, and again for each set of paths that have changed."
 transfer.to: Where a `move` puts `path`. `entries` then has each path twice, as it is and as it will be.
 transfer.path: Its path in the sandbox.
 transfer.size_bytes: The real size of all that is transferred.

@@ -20,6 +20,7 @@ func TestInteropCellsOnOtherPythons(t *testing.T) {
 		t.Run("code", n.checkCode)
 		t.Run("interruptions", n.checkInterruptions)
 		t.Run("endings", n.checkEndings)
+		t.Run("contexts", n.checkContexts)
 		t.Run("figures", n.checkFigures)
 	}, withSharedMemory, roomy)
 }

@@ -39,6 +39,7 @@ func TestCells(t *testing.T) {
 		t.Run("code", n.checkCode)
 		t.Run("interruptions", n.checkInterruptions)
 		t.Run("endings", n.checkEndings)
+		t.Run("contexts", n.checkContexts)
 	})
 }
 
@@ -185,5 +186,32 @@ func (n notebook) checkEndings(t *testing.T) {
 	got, _ = n.run(t, n.cell("x"))
 	if got.Interpreter != runner.InterpreterRestarted || !strings.Contains(got.stderr, "NameError") || !strings.Contains(got.Detail, "were lost") {
 		t.Errorf("the cell after a kill gave %+v", got)
+	}
+}
+
+func (n notebook) checkContexts(t *testing.T) {
+	value := func(text string) string { return `{"text/plain": "` + text + `", "role": "value"}` + "\n" }
+	succeed(t, n.sandbox, n.cell("x = 0"))
+	for _, c := range []struct {
+		context, code, variable, displays string
+		end                               bool
+		state                             runner.Interpreter
+	}{
+		{context: "a", code: "import os; x = 1; os.getenv('V')", variable: "V=v=1", displays: value("'v=1'"), state: runner.InterpreterStarted},
+		{context: "b", code: "x = 2; display(x)", displays: plain("2"), state: runner.InterpreterStarted},
+		{context: "a", code: "x, os.getenv('V')", displays: value("(1, None)"), state: runner.InterpreterKept},
+		{context: "a", end: true, state: runner.InterpreterEnded},
+		{context: "a", code: "raise SystemExit('x' in dir() or 'gone')", state: runner.InterpreterStarted, displays: `{"role": "error", "name": "SystemExit", "value": "gone", ` +
+			`"traceback": "Traceback (most recent call last):\n  File \"<cell 1>\", line 1, in <module>\n    raise SystemExit('x' in dir() or 'gone')\nSystemExit: gone\n"}` + "\n"},
+		{context: "never used", end: true, state: runner.InterpreterEnded},
+		{context: "b", code: "x", displays: value("2"), state: runner.InterpreterKept},
+		{context: "a", end: true, state: runner.InterpreterEnded},
+		{context: "b", end: true, state: runner.InterpreterEnded},
+		{code: "x", displays: plain("0"), state: runner.InterpreterKept},
+	} {
+		got, displays := n.run(t, n.cell(c.code).env(c.variable).with(func(j *job) { j.Context, j.EndContext = c.context, c.end }))
+		equal(t, c.code+": displays", displays, c.displays)
+		equal(t, c.code+": interpreter", got.Interpreter, c.state)
+		equal(t, c.code+": detail", got.Detail, "")
 	}
 }

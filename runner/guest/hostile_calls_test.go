@@ -114,6 +114,15 @@ func TestAnOlderGuestIsNotAskedForVersion3(t *testing.T) {
 	puts := func(entry runner.Entry) sandboxCall {
 		return func(ctx context.Context, s runner.Sandbox) error { return s.Put(ctx, entry, nil) }
 	}
+	synctest.Test(t, func(t *testing.T) {
+		sandbox, _, err := connectTo(t, 3, exits(wire.Exit{}))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := runs(func(p *runner.Program) { p.Cell, p.Context = true, "a" })(t.Context(), sandbox); !errors.Is(err, runner.ErrOldGuest) {
+			t.Errorf("version 3: a cell in a context gave %v", err)
+		}
+	})
 	for version := int64(wire.MinVersion); version < 3; version++ {
 		synctest.Test(t, func(t *testing.T) {
 			sandbox, _, err := connectTo(t, version, exits(wire.Exit{}))

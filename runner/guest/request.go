@@ -75,6 +75,9 @@ func (c *client) encodeRun(p runner.Program, streams runner.IO) (encoded []byte,
 			return nil, nil, fmt.Errorf("%w: a cell has no terminal, script or standard input", fs.ErrInvalid)
 		}
 		request.Cell, request.Code, request.Stdin = true, string(streams.Script), false
+		if request.Context, request.EndContext = p.Context, p.EndContext; p.Context != "" && c.version < 4 {
+			return nil, nil, runner.ErrOldGuest
+		}
 	}
 	if !c.legacy {
 		request.TimeoutMS, request.OutputWaitMS = p.Limits.TimeoutMS, runner.MaxOutputWait.Milliseconds()

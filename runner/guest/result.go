@@ -77,7 +77,11 @@ func (r *run) finish(f wire.Frame) runner.Result {
 				r.program.Limits.CollectBytes, wire.MaxCollected)
 		}
 	}
-	describeInterpreter(&result, exit.Interpreter)
+	if r.program.EndContext {
+		result.Interpreter = runner.InterpreterEnded // as was asked, so there is nothing to explain
+	} else {
+		describeInterpreter(&result, exit.Interpreter)
+	}
 	return result
 }
 

@@ -57,6 +57,9 @@ doors:
     profile: standard
     ttl_ms: 9000000 # 2 h 30 min
     idle_ms: 0
+  e2b:
+    profile: standard
+    idle_ms: 0
 
 # The terms of every principal, before those of its labels and its name.
 defaults:

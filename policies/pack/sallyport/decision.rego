@@ -127,7 +127,10 @@ _incomplete["predicates"] := lib.unread_attestation if {
 # A rule that walks a list finds nothing in a missing one, so their presence is checked here.
 _well_formed if {
 	input.version == 1
-	input.action in {"run", "create", "start", "exec", "put", "get", "connect", "forward", "snapshot", "pull", "warm"}
+	input.action in {
+		"run", "create", "start", "exec", "put", "get",
+		"connect", "forward", "snapshot", "renew", "pull", "warm",
+	}
 	is_string(input.principal.name)
 	is_array(input.spec.container.mounts)
 	is_array(input.spec.container.tmpfs)

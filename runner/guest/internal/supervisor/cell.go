@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -32,9 +33,18 @@ const (
 	replyDone  = 'D'
 )
 
-// cells is the sandbox's one lasting interpreter. Its lock is held for the whole of a cell.
-type cells struct {
+// maxContexts bounds the lasting interpreters of one sandbox.
+const maxContexts = 32
+
+// contexts are the sandbox's lasting interpreters.
+type contexts struct {
 	mu     sync.Mutex
+	byName map[string]*cells
+}
+
+// cells is one lasting interpreter. It is busy for the whole of a cell, which alone may then use it.
+type cells struct {
+	busy   bool
 	kernel *kernel
 }
 
@@ -63,19 +73,42 @@ func isClosed(c <-chan struct{}) bool {
 	}
 }
 
-// acquire refuses a cell that would run as another user than it was admitted for.
-func (c *cells) acquire(who *account) error {
-	if !c.mu.TryLock() {
-		return wire.FailedBusy
+// acquire refuses a cell that would run beside another of its context, or as another user than it was admitted for.
+func (c *contexts) acquire(name string, who *account) (*cells, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	found := c.byName[name]
+	switch {
+	case found == nil && len(c.byName) >= maxContexts, found != nil && found.busy:
+		return nil, wire.FailedBusy
+	case found == nil:
+		found = &cells{}
+	case !isClosed(found.kernel.job.exited) && !found.kernel.user.sameIDs(who):
+		return nil, wire.FailedOtherUser
 	}
-	if k := c.kernel; k != nil && !isClosed(k.job.exited) && !k.user.sameIDs(who) {
-		c.mu.Unlock()
-		return wire.FailedOtherUser
+	if c.byName == nil {
+		c.byName = map[string]*cells{}
 	}
-	return nil
+	found.busy, c.byName[name] = true, found
+	return found, nil
 }
 
-func (c *cells) release() { c.mu.Unlock() }
+// release forgets a context that has no interpreter.
+func (c *contexts) release(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.byName[name].busy = false; c.byName[name].kernel == nil {
+		delete(c.byName, name)
+	}
+}
+
+// discardKernel ends the context's interpreter, if it has one.
+func (e *execution) discardKernel() {
+	if old := e.cells.kernel; old != nil {
+		e.endKernel(old)
+		old.close()
+	}
+}
 
 func (e *execution) startCell() error {
 	e.discardPrimed()
@@ -86,10 +119,7 @@ func (e *execution) startCell() error {
 		state = wire.InterpreterRestarted
 	}
 	if state != wire.InterpreterKept {
-		if old := e.cells.kernel; old != nil { // it stays in place until another has started, so that the loss is reported
-			e.endKernel(old)
-			old.close()
-		}
+		e.discardKernel() // it stays in place until another has started, so that the loss is reported
 		k, err := e.startKernel()
 		if err != nil {
 			return err
@@ -152,8 +182,12 @@ func (k *kernel) close() {
 }
 
 // ask hands a cell over and follows the replies. If they stop, the interpreter's end or a limit ends the cell.
-func (k *kernel) ask(c *cell, code string) {
-	if _, err := k.requests.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(code))), code...)); err != nil {
+func (k *kernel) ask(c *cell, p *wire.Program) {
+	var request []byte
+	for _, field := range []string{p.Context, strings.Join(p.Env, "\x00"), p.Code} {
+		request = append(binary.BigEndian.AppendUint32(request, uint32(len(field))), field...)
+	}
+	if _, err := k.requests.Write(request); err != nil {
 		return
 	}
 	for reply := make([]byte, 2); ; {
@@ -210,7 +244,7 @@ func (e *execution) superviseCell() wire.Exit {
 	m := &cpuMeter{processes: e.processes, job: e.job, container: e.cgroup.cpu}
 	before := m.sample()
 	limit := wire.Milliseconds(e.program.CPUTimeMS) + before
-	go k.ask(c, e.program.Code)
+	go k.ask(c, e.program)
 	e.control(wire.Control{Signal: e.program.First.Signal})
 
 	ended := e.wait(clock, m, limit)

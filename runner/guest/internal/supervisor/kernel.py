@@ -1,8 +1,10 @@
 """Runs a sandbox's cells, one at a time, in the real __main__ of this interpreter.
 
-A request is a length of four bytes, and the code. The replies are BEGUN, once an
-interrupt would reach the code, and DONE with the exit code, once all output has been
-written. Each value that a cell shows is one line of JSON on a third descriptor.
+A request is three fields, each a length of four bytes and its bytes: the context's name,
+the variables, and the code. The replies are BEGUN, once an interrupt would reach the code,
+and DONE with the exit code, once all output has been written. Each value that a cell shows
+is one line of JSON on a third descriptor. In a context with a name, the line of the last
+expression has a "role", and an exception is such a line too, and is not printed.
 
 It needs Python 3.9, and nothing outside the standard library.
 """
@@ -109,18 +111,25 @@ def hide_own_frames(report: traceback.TracebackException) -> None:
             hide_own_frames(other)
 
 
-def report_ending(error: BaseException) -> int:
-    """Prints what the interpreter would at its own end, and returns the exit code."""
+def format_traceback(error: BaseException) -> str:
+    report = traceback.TracebackException.from_exception(error)
+    hide_own_frames(report)
+    return "".join(report.format())
+
+
+def exit_code(error: BaseException) -> int | None:
+    """Returns None unless the error is an exit with a number, or with nothing."""
     if isinstance(error, SystemExit) and isinstance(error.code or 0, int):
         return int(error.code or 0) & 0xFF
-    with contextlib.suppress(BaseException):  # the cell may have broken stderr
-        if isinstance(error, SystemExit):
-            print(error.code, file=sys.stderr)
-        else:
-            report = traceback.TracebackException.from_exception(error)
-            hide_own_frames(report)
-            sys.stderr.write("".join(report.format()))
-    return 1
+    return None
+
+
+def print_ending(error: BaseException) -> None:
+    """Prints what the interpreter would at its own end."""
+    if not isinstance(error, SystemExit):
+        sys.stderr.write(format_traceback(error))
+    elif exit_code(error) is None:
+        print(error.code, file=sys.stderr)
 
 
 class AfterImport:
@@ -160,7 +169,8 @@ class Kernel:
         self.flush_c = find_c_flush()
         self.count = 0
         self.loop: Any = None
-        self.forked = False
+        self.forked = self.named = False
+        self.variables: dict[bytes, bytes] | None = None
         # An interrupt counts only while a cell runs, and waits while the main thread writes a line of JSON.
         self.running = self.writing = self.interrupted = False
         self.main_thread = _thread.get_ident()
@@ -181,11 +191,26 @@ class Kernel:
         sys.meta_path.insert(0, AfterImport(hooks))
         sys.path.insert(0, "")
         with open(REQUEST_FD, "rb", closefd=False) as requests:
-            while header := requests.read(4):
-                code = self.answer(requests.read(int.from_bytes(header, "big")))
+
+            def field() -> bytes:
+                return requests.read(int.from_bytes(requests.read(4), "big"))
+
+            while requests.peek(1):
+                self.named = bool(field())
+                self.set_variables(field())
+                code = self.answer(field())
                 if self.forked:
                     os._exit(code)
                 os.write(REPLY_FD, DONE + bytes([code]))
+
+    def set_variables(self, pairs: bytes) -> None:
+        """Applies what differs from the last cell's, so what the code itself has set stays."""
+        given = dict(pair.partition(b"=")[::2] for pair in pairs.split(b"\0"))
+        before = given if self.variables is None else self.variables
+        self.variables = given
+        for name in before.keys() - given.keys():
+            os.environb.pop(name, None)
+        os.environb.update(given.items() - before.items())
 
     def after_fork(self) -> None:
         if not self.forked:
@@ -211,7 +236,12 @@ class Kernel:
             self.running = False
         except BaseException as error:  # noqa: BLE001 - the interpreter outlives any cell
             self.running = False
-            code = report_ending(error)
+            code = 1 if (given := exit_code(error)) is None else given
+            with contextlib.suppress(BaseException):  # the cell may have broken stderr
+                if not self.named or self.forked:
+                    print_ending(error)
+                elif code:
+                    self.send_error(error)
         if not self.forked:
             # The cell may have set a handler of its own.
             signal.signal(signal.SIGINT, self.on_interrupt)
@@ -232,7 +262,7 @@ class Kernel:
                 if code.co_flags & CO_COROUTINE:
                     value = self.await_result(value)
             if value is not None and not self.forked:
-                self.display(value)
+                self.show(value, {"role": "value"} if self.named else {})
         except KeyboardInterrupt:
             self.show_figures(draw=False)  # drawing could outlast the time to stop
             raise
@@ -276,17 +306,27 @@ class Kernel:
         for value in values:
             if self.forked:
                 print(repr(value))
-                continue
-            self.send(json.dumps(represent(value)).encode() + b"\n")
-            if is_figure(value) and (pyplot := sys.modules.get("matplotlib.pyplot")):
-                pyplot.close(value)  # or the cell's end would show it again
+            else:
+                self.show(value, {})
 
-    def send(self, line: bytes) -> None:
+    def show(self, value: object, role: dict[str, str]) -> None:
+        self.send(represent(value) | role)
+        if is_figure(value) and (pyplot := sys.modules.get("matplotlib.pyplot")):
+            pyplot.close(value)  # or the cell's end would show it again
+
+    def send_error(self, error: BaseException) -> None:
+        report = {"role": "error", "name": type(error).__name__, "value": ""}
+        with contextlib.suppress(Exception):
+            report["value"] = str(error)
+        self.send(report | {"traceback": format_traceback(error)}, ending=True)
+
+    def send(self, forms: dict[str, str], ending: bool = False) -> None:
+        line = json.dumps(forms).encode() + b"\n"
         is_main = _thread.get_ident() == self.main_thread
         with self.display_lock:
             self.writing = is_main
             try:
-                rest = memoryview(line if self.running else b"")
+                rest = memoryview(line if self.running or ending else b"")
                 while rest:
                     rest = rest[os.write(DISPLAY_FD, rest) :]
             finally:

@@ -27,8 +27,9 @@ type execution struct {
 	job     *job
 	stdio   *stdio
 	user    *account
-	// cell is nil for any other program.
-	cell *cell
+	// cells and cell are nil for any other program.
+	cells *cells
+	cell  *cell
 }
 
 func (s *supervisor) run(stream *wire.Stream, p *wire.Program) error {
@@ -72,10 +73,16 @@ func (e *execution) execute() (wire.Exit, error) {
 	p := e.program
 	start, supervise := e.start, e.supervise
 	if p.Cell {
-		if err := e.cells.acquire(e.user); err != nil {
+		var err error
+		if e.cells, err = e.contexts.acquire(p.Context, e.user); err != nil {
 			return wire.Exit{}, err
 		}
-		defer e.cells.release()
+		defer e.contexts.release(p.Context)
+		if p.EndContext {
+			e.discardKernel()
+			e.cells.kernel = nil
+			return wire.Exit{Interpreter: wire.InterpreterEnded}, nil
+		}
 		start, supervise = e.startCell, e.superviseCell
 	}
 	for i, name := range p.Files {

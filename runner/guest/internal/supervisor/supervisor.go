@@ -25,7 +25,7 @@ type supervisor struct {
 	gvisor    gvisor
 	disk      disk
 	proxy     proxy
-	cells     cells
+	contexts  contexts
 
 	mu     sync.Mutex
 	primed *interpreter

@@ -17,7 +17,7 @@ import (
 // A session uses the lower of their two versions. The frame header and [Hello] never change.
 const (
 	// Version rises with any change to the protocol that an older peer could not simply refuse.
-	Version = 3
+	Version = 4
 	// MinVersion is the oldest that both sides still speak.
 	MinVersion = 1
 )

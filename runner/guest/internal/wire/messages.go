@@ -53,6 +53,12 @@ type Program struct {
 	// Cell has the lasting interpreter run Code.
 	Cell bool
 	Code string
+
+	// The rest is since version 4.
+
+	// Context, unless empty, names the cell's interpreter. EndContext ends that interpreter, and runs nothing.
+	Context    string
+	EndContext bool
 }
 
 // NeedsVersion3 reports whether a field is set that an older guest does not know.
@@ -77,6 +83,10 @@ func (m *Program) fields(c *codec) {
 		c.strings(&m.User, &m.Code)
 		c.numberList(&m.Modes)
 		c.flags(&m.Cell)
+	}
+	if c.optional(m.Cell && m.Context != "") {
+		c.strings(&m.Context)
+		c.flags(&m.EndContext)
 	}
 }
 
