@@ -122,7 +122,7 @@ type Sandbox struct {
 	ID string `json:"id"`
 	// State is "running", "ended", or "suspended": it has no container, and the next call in it gives its disk a new one.
 	State string `json:"state"`
-	// EndReason says why its container ended: deleted, deleted_by_admin, expired, idle, revoked, principal_suspended, died, unresponsive, protocol_error, evicted, budget_spent, stopped, or lost with its replica.
+	// EndReason says why its container ended: deleted, deleted_by_admin, expired, idle, revoked, principal_suspended, died, unresponsive, protocol_error, evicted, budget_spent, stopped, paused, or lost with its replica.
 	EndReason string    `json:"end_reason,omitempty"`
 	Profile   string    `json:"profile"`
 	Isolation string    `json:"isolation"`
@@ -136,6 +136,16 @@ type Sandbox struct {
 	DiskKept bool              `json:"disk_kept,omitempty"`
 	Ports    []int             `json:"ports,omitempty"`
 	Tags     map[string]string `json:"tags,omitempty"`
+	// User runs its programs, unless they name another.
+	User        string   `json:"user,omitempty"`
+	MemoryBytes int64    `json:"memory_bytes,omitempty"`
+	Millicores  int64    `json:"millicores,omitempty"`
+	Egress      []string `json:"egress,omitempty"`
+	// The rest is set only for one that was made through the E2B door.
+	Template      string `json:"template,omitempty"`
+	Home          string `json:"home,omitempty"`
+	PauseAtExpiry bool   `json:"pause_at_expiry,omitempty"`
+	AutoResume    bool   `json:"auto_resume,omitempty"`
 }
 
 // SandboxReply is the answer to inspecting a sandbox.

@@ -89,6 +89,14 @@ func (a *Admin) bodyRequest(action string, body client.Request, in *admission.Co
 			return admission.Request{}, errors.New("a pull has an image, and nothing else")
 		}
 		return admission.NewPull(body.Image), nil
+	case policies.ActionRenew:
+		asked := request.New()
+		if body.TTL == "" || !reflect.DeepEqual(body, client.Request{TTL: body.TTL}) {
+			return admission.Request{}, errors.New("a renew has a ttl, and nothing else")
+		} else if err := asked.SetTTL(body.TTL); err != nil {
+			return admission.Request{}, err
+		}
+		return admission.NewRenew(in, *asked.Facts.Limits.TTLMS), nil
 	case policies.ActionWarm:
 		entry := config.Pool{Image: body.Image, Profile: body.Profile}
 		if body.Container.Isolation != nil {
@@ -156,7 +164,7 @@ func transferRequest(action string, given suite.Transfer, in *admission.Containe
 		return req, errors.New(`a transfer has "to" if and only if its operation is move`)
 	case given.Entries != nil && (unlisted || given.Size != 0 || given.Text != ""):
 		return req, errors.New(`this transfer cannot have "entries"; a folder has them in the place of "size"`)
-	case given.Entries == nil && !unlisted && operation != policies.OperationList:
+	case given.Entries == nil && !unlisted && operation != policies.OperationList && operation != policies.OperationWatch:
 		given.Entries = []suite.TransferEntry{{Size: given.Size, Text: given.Text}}
 	}
 	facts := policies.Transfer{Operation: operation}

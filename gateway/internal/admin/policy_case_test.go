@@ -28,6 +28,8 @@ func TestACaseCanGiveAnyActionAndItsCircumstances(t *testing.T) {
 		{`action: forward, port: 8000, labels: {workspace: "true"}, request: {ports: [8000], profile: default}`, `input.forward.port == 8000`},
 		{`action: snapshot, labels: {workspace: "true"}`, `input.action == "snapshot"; input.profile == "workspace"`},
 		{`action: pull, request: {image: registry.example/a:1}`, `input.action == "pull"; input.image.repository == "registry.example/a"`},
+		{`action: renew, door: e2b, request: {ttl: 1h}`, `input.action == "renew"; input.spec.program.limits.ttl_ms == 3600000; input.profile == "standard"`},
+		{`action: get, transfer: {operation: watch, path: d, entries: [{path: x}]}`, `input.transfer.operation == "watch"; input.transfer.entries[0].path == "/workspace/d/x"`},
 		{`action: warm, request: {profile: standard}`, `input.principal.name == "system:pool"; input.door == "internal"; input.profile == "standard"`},
 		{`action: create, usage: {containers: 3, memory_bytes: 7}`, `input.usage.containers == 3; input.usage.memory_bytes == 7`},
 		{`request: {command: [ls]}, attestations: [{type: t, signer: {issuer: i, subject: s}, predicate: {metadata: {scanFinishedOn: "2027-01-01T01:00:00+01:00"}}}]`,

@@ -29,6 +29,7 @@ type Container struct {
 	Decision         decision.Decision
 	Spec             runner.Spec
 	Created, Expires time.Time
+	Options          SandboxOptions
 	// Disk is nil unless the back end keeps the container's disk.
 	Disk *Disk
 	// Placeholders has the placeholder of each of its secrets, by the secret's name.
@@ -45,7 +46,12 @@ type Container struct {
 	image    *signing.Image
 	settings signing.Settings
 	warm     string
-	limits   policies.RequestLimits
+	// deadline is the latest that a renewal can make it expire, and renewals tells of each.
+	deadline time.Time
+	maxTTLMS int64
+	renewals chan struct{}
+	// renewing is held to change its expiry, and to act on it.
+	renewing sync.Mutex
 	// ctx is cancelled, with an EndReason as its cause, when the container is to be removed; removed is closed when it has been.
 	ctx     context.Context
 	end     context.CancelCauseFunc
@@ -57,6 +63,9 @@ type Container struct {
 	mu       sync.Mutex
 	calls    int
 	lastCall time.Time
+	limits   policies.RequestLimits
+	// renewed is what renewals have added to the ttl of one that has no kept disk.
+	renewed time.Duration
 	// env holds the variables of the create request. It and secrets are dropped when the container is removed.
 	env map[string]string
 	// secrets holds the values of variables that were given to it or to its programs, to be masked in the log.
@@ -69,10 +78,12 @@ func (g *Grant) newContainer(sandbox runner.Sandbox, warm string, lifetime time.
 		ID: r.id, Owner: r.who.Principal, Decision: g.decision, Spec: g.Spec(), Created: now, Expires: now.Add(lifetime),
 		gate: g.gate, sandbox: sandbox, image: r.image, settings: r.image.Settings, warm: warm, limits: r.req.Facts.Limits,
 		removed: make(chan struct{}), lastCall: now, env: r.req.Env, secrets: slices.Collect(maps.Values(r.req.Env)),
+		Options: r.req.options, maxTTLMS: r.req.Facts.MaxTTLMS, renewals: make(chan struct{}, 1),
 	}
 	if disk != nil {
 		c.Disk, c.ID, c.Created, c.Expires = disk, disk.ID, disk.Created, disk.Expiry()
 	}
+	c.deadline = c.Expires.Add(g.longestLifetime(lifetime) - lifetime)
 	c.ctx, c.end = context.WithCancelCause(g.gate.stopping)
 	g.gate.mu.Lock()
 	defer g.gate.mu.Unlock()
@@ -169,7 +180,7 @@ func (g *Grant) dropRequest() {
 
 // supervise waits for a sandbox to end, then removes it and records why.
 func (g *Grant) supervise(c *Container) {
-	c.end(c.waitForEnd())
+	c.end(c.waitForEnd(g.eval.who))
 	c.countCPU(lastReadingTimeout, true)
 	if err := c.sandbox.Close(); err != nil {
 		c.gate.options.Logger.Error("a sandbox was not removed; the sweeper will try again", "decision", c.ID, "error", err)
@@ -193,11 +204,11 @@ func (g *Grant) supervise(c *Container) {
 	close(c.removed)
 }
 
-func (c *Container) waitForEnd() EndReason {
-	lifetime := c.Expires.Sub(c.gate.options.Now())
-	ttl, idleLimit := time.NewTimer(lifetime), milliseconds(c.Spec.Program.Limits.IdleMS)
+func (c *Container) waitForEnd(creator Caller) EndReason {
+	now, expiry := c.gate.options.Now(), c.Expires
+	ttl, idleLimit := time.NewTimer(expiry.Sub(now)), milliseconds(c.Spec.Program.Limits.IdleMS)
 	idle := time.NewTimer(idleLimit)
-	if idleLimit >= lifetime {
+	if idleLimit >= c.deadline.Sub(now) {
 		idle.Stop() // both timers would fire at once, and the reason would be left to chance
 	}
 	for {
@@ -206,11 +217,11 @@ func (c *Container) waitForEnd() EndReason {
 			return c.Ended()
 		case <-c.sandbox.Done():
 			return EndReason(c.sandbox.EndCause())
+		case <-c.renewals:
+			expiry = c.Expiry()
+			ttl.Reset(expiry.Sub(c.gate.options.Now()))
 		case <-ttl.C:
-			if c.Disk != nil && c.gate.isSuspended(c.Owner.Name) {
-				return EndPrincipalSuspended // the next round would have been too late for the disk
-			}
-			return EndExpired
+			c.expire(creator)
 		case <-idle.C:
 			left := idleLimit - c.idleFor()
 			if left <= 0 {

@@ -73,6 +73,9 @@ func (g *Gate) prepare(ctx context.Context, who Caller, req Request) (*evaluatio
 		Version: policies.InputVersion, Action: req.action, Door: who.Door, Principal: principal(who.Principal), Tags: tags,
 		Host: g.options.Host(), Transfer: req.transfer, Connection: req.connection, HTTP: req.http, Forward: req.forward,
 	}
+	if err := g.setMaxTTL(ctx, r); err != nil {
+		return nil, err
+	}
 	ref := req.Facts.Image
 	switch {
 	case req.in != nil:
@@ -117,7 +120,8 @@ func (r *evaluation) inherit(c *Container) {
 	}
 	facts, program := &r.req.Facts, c.Spec.Program
 	facts.Program.Egress, facts.Program.Ports, facts.DefaultUser = program.Egress, program.Ports, program.User
-	limits, fixed := &facts.Limits, c.limits
+	limits, fixed := &facts.Limits, c.requestLimits()
+	facts.MaxTTLMS = c.maxTTLMS
 	if !facts.Background {
 		limits.CPUTimeMS = cmp.Or(limits.CPUTimeMS, fixed.CPUTimeMS)
 		limits.TimeoutMS = cmp.Or(limits.TimeoutMS, fixed.TimeoutMS)

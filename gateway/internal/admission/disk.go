@@ -37,19 +37,21 @@ type Disk struct {
 	// charged is what it counts as in the budget, beside the claim of a container that has it.
 	charged int64
 	hold    diskHold
+	renewal diskRenewal
 }
 
 // diskDescription is the part of a disk's stored record that is also kept in memory.
 type diskDescription struct {
 	Owner   auth.Principal `json:"owner"`
 	Created time.Time      `json:"created"`
-	// Expires is the end of its ttl, before any suspension has put it off; see [Disk.Expiry].
+	// Expires is the end of its ttl, before any suspension or renewal has moved it; see [Disk.Expiry].
 	Expires time.Time `json:"expires"`
 	// Decision is the one that admitted the first container, or the snapshot.
 	Decision  decision.Decision `json:"decision"`
 	SizeBytes int64             `json:"size_bytes"`
 	// Snapshot is the snapshot that it is, or of which it began as a copy.
 	Snapshot *policies.Snapshot `json:"snapshot,omitempty"`
+	Options  SandboxOptions     `json:"options,omitzero"`
 }
 
 // IsSnapshot reports whether the disk is a snapshot, which no container ever uses.
@@ -83,6 +85,7 @@ func (g *Grant) takeDisk(lifetime time.Duration) (*Disk, *runner.Disk, error) {
 	}
 	return g.gate.addDisk(r.id, diskDescription{
 		Owner: r.who.Principal, Created: now, Expires: now.Add(lifetime), Decision: g.decision, SizeBytes: container.Limits.DiskBytes, Snapshot: r.input.Snapshot,
+		Options: r.req.options,
 	}, true), order, nil
 }
 

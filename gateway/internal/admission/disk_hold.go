@@ -20,7 +20,7 @@ func (h diskHold) total(now time.Time) time.Duration {
 func (d *Disk) Expiry() time.Time {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.Expires.Add(d.hold.total(d.gate.options.Now()))
+	return d.Expires.Add(d.renewal.Added + d.hold.total(d.gate.options.Now()))
 }
 
 // Held reports whether the disk's ttl is stopped, because its owner is suspended.
@@ -35,7 +35,9 @@ func (c *Container) Expiry() time.Time {
 	if c.Disk != nil {
 		return c.Disk.Expiry()
 	}
-	return c.Expires
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.Expires.Add(c.renewed)
 }
 
 // setHeld stops the ttl as of since, or lets it run again. A disk in use may have no stored record yet, so it is stopped later, as of the same time.

@@ -28,8 +28,9 @@ type diskRecord struct {
 	// Secrets are the values to mask in the log, since programs may have left them in the disk's files.
 	Secrets [][]byte `json:"secrets"`
 	// Settings are those of [Request.Keeping].
-	Settings []byte   `json:"settings"`
-	Hold     diskHold `json:"hold,omitzero"`
+	Settings []byte      `json:"settings"`
+	Hold     diskHold    `json:"hold,omitzero"`
+	Renewal  diskRenewal `json:"renewal,omitzero"`
 }
 
 func (r *diskRecord) setSecrets(values []string) {
@@ -121,7 +122,7 @@ func (g *Grant) keepDisk(c *Container) error {
 	}
 	secrets := c.remember(earlier.secrets())
 	if req.resumes != nil {
-		return nil
+		return c.Disk.setPaused(false)
 	}
 	record := diskRecord{Spec: c.Spec, Image: c.settings, Settings: req.settings}
 	record.setSecrets(secrets)
@@ -163,7 +164,7 @@ func (g *Gate) RestoreDisks(ctx context.Context) (suspended []*Container, err er
 		d := g.addDisk(id, record.diskDescription, false)
 		d.mu.Lock()
 		d.charge(d.SizeBytes)
-		d.hold = record.Hold
+		d.hold, d.renewal = record.Hold, record.Renewal
 		d.mu.Unlock()
 		if !d.IsSnapshot() {
 			suspended = append(suspended, d.endedContainer(record))
@@ -184,10 +185,13 @@ func (g *Gate) RestoreDisks(ctx context.Context) (suspended []*Container, err er
 
 func (d *Disk) endedContainer(record diskRecord) *Container {
 	c := &Container{
-		ID: d.ID, Owner: d.Owner, Decision: d.Decision, Spec: record.Spec, Created: d.Created, Expires: d.Expires, Disk: d,
+		ID: d.ID, Owner: d.Owner, Decision: d.Decision, Spec: record.Spec, Created: d.Created, Expires: d.Expires, Disk: d, Options: d.Options,
 		gate: d.gate, settings: record.Image, removed: make(chan struct{}),
 	}
 	c.ctx, c.end = context.WithCancelCause(context.Background())
+	if record.Renewal.Paused {
+		c.end(EndPaused)
+	}
 	c.end(EndStopped)
 	close(c.removed)
 	return c

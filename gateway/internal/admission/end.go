@@ -23,6 +23,8 @@ const (
 	EndBudgetSpent EndReason = "budget_spent"
 	// EndSuspended is for the container of a kept disk whose main program has stopped.
 	EndSuspended EndReason = "suspended"
+	// EndPaused is for the container of a kept disk whose owner has paused it.
+	EndPaused EndReason = "paused"
 	// EndPrincipalSuspended keeps a disk, and EndDeletedByAdmin removes it.
 	EndPrincipalSuspended EndReason = client.CodeSuspended
 	EndDeletedByAdmin     EndReason = "deleted_by_admin"
@@ -39,6 +41,7 @@ func (r EndReason) Error() string {
 		EndDeleted: "it was deleted", EndExpired: "it reached its ttl", EndIdle: "it was idle for too long",
 		EndRevoked: "its token was revoked or expired", EndDied: "its container died", EndStopped: "the gateway stopped",
 		EndSuspended:          "its main program had stopped",
+		EndPaused:             "it was paused",
 		EndBudgetSpent:        "its processes went on after a budget of CPU time was used up",
 		EndPrincipalSuspended: "its owner was suspended",
 		EndDeletedByAdmin:     "an admin deleted it",

@@ -92,6 +92,9 @@ func (r *evaluation) environment() map[string]string {
 	if r.req.Facts.Program.TTY {
 		env["TERM"] = "xterm"
 	}
+	if home := r.sandboxHome(); home != "" {
+		env["HOME"] = home
+	}
 	given := r.givenEnvironment()
 	maps.Copy(env, given)
 	if len(r.req.Facts.Program.Egress) > 0 {
@@ -112,9 +115,17 @@ func (r *evaluation) environment() map[string]string {
 func (r *evaluation) completeEnvironment() {
 	given := r.givenEnvironment()
 	maps.Copy(r.env, r.derivedVariables(given, r.input.Spec))
-	if _, set := given["HOME"]; !set && r.input.Spec.Program.User != "" {
+	if _, set := given["HOME"]; !set && r.input.Spec.Program.User != "" && r.sandboxHome() == "" {
 		r.env["HOME"] = "" // the guest finds the user's own
 	}
+}
+
+// sandboxHome is [SandboxOptions.Home], for a program that names no user of its own.
+func (r *evaluation) sandboxHome() string {
+	if r.req.in == nil || r.req.Facts.Program.User != "" {
+		return ""
+	}
+	return r.req.in.Options.Home
 }
 
 // derivedVariables returns the variables that are worked out from a spec. Their names do not depend on it.

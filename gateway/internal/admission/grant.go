@@ -177,7 +177,8 @@ func (g *Grant) finishWith(err error, o outcome) error {
 	}
 	// A program or a sandbox that ends here never began, whatever the reason, so a retry may run it.
 	p, status := g.gate.problemFor(err).Under(g.decision), audit.StatusNotStarted
-	if r := g.eval; r.req.transfer != nil || r.req.connection != nil || r.req.forward != nil || r.req.action == policies.ActionPull || r.req.action == policies.ActionSnapshot {
+	if r := g.eval; r.req.transfer != nil || r.req.connection != nil || r.req.forward != nil ||
+		slices.Contains([]string{policies.ActionPull, policies.ActionSnapshot, policies.ActionRenew}, r.req.action) {
 		if status = string(runner.StatusFailed); errors.Is(err, context.Canceled) {
 			status = string(runner.StatusCancelled)
 		}

@@ -64,7 +64,7 @@ func (g *Grant) launch(ctx context.Context, lifetime time.Duration, progress Pro
 func (g *Grant) launchFor(image runner.Image, lifetime time.Duration) runner.Launch {
 	return runner.Launch{
 		Decision: g.eval.id, Image: image, Container: g.Spec().Container,
-		Deadline: g.gate.options.Now().Add(lifetime + startAllowance + resultAllowance),
+		Deadline: g.gate.options.Now().Add(g.longestLifetime(lifetime) + startAllowance + resultAllowance),
 	}
 }
 

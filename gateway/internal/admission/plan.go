@@ -49,6 +49,8 @@ type Plan struct {
 
 	upload *Upload
 	unpack Unpacker
+	// changes is set for a watch.
+	changes *watchChanges
 	// uploadContent is nil unless policy reads the content of an upload.
 	uploadContent *content.Upload
 	// opened is the root of a get, if that is a file. It is opened first, so that it cannot change size.
@@ -161,6 +163,18 @@ func (g *Gate) PlanGet(ctx context.Context, who auth.Principal, in *Container, r
 	return p.walked(err)
 }
 
+// PlanTree is a get with [ScopeList] that goes down to a depth. The caller closes the plan.
+func (g *Gate) PlanTree(ctx context.Context, who auth.Principal, in *Container, root string, depth int) (*Plan, error) {
+	p, err := g.newPlan(ctx, who, in, policies.ActionGet, root)
+	if err != nil {
+		return nil, err
+	}
+	p.facts.Operation = policies.OperationList
+	ctx, cancel := cancelWith(ctx, in.ctx)
+	defer cancel()
+	return p.walked(listTree(ctx, in.sandbox, root, depth, func(e runner.Entry) error { return p.add(ctx, e) }))
+}
+
 // PlanDelete lists what deleting root would remove. Unless recursive, a folder must be empty. The caller closes the plan.
 func (g *Gate) PlanDelete(ctx context.Context, who auth.Principal, in *Container, root string, recursive bool) (*Plan, error) {
 	p, err := g.newPlan(ctx, who, in, policies.ActionPut, root)
@@ -237,20 +251,39 @@ func (p *Plan) walk(ctx context.Context, scope Scope) (err error) {
 }
 
 func (p *Plan) addChildren(ctx context.Context, sandbox runner.Sandbox, folder string) error {
-	children, err := sandbox.List(ctx, folder)
-	if err != nil {
-		return err
-	}
-	for _, child := range children {
-		if child.Path != path.Base(child.Path) || slices.Contains([]string{"/", ".", ".."}, child.Path) {
-			return fs.ErrInvalid
+	return listTree(ctx, sandbox, folder, 1, func(child runner.Entry) error {
+		if !p.takes(child) {
+			return nil
 		}
-		if child.Path = path.Join(folder, child.Path); !p.takes(child) {
-			continue
+		return p.add(ctx, child)
+	})
+}
+
+// listTree visits what a folder holds, down to a depth, shallowest first. It passes over a folder below that has gone or is closed.
+func listTree(ctx context.Context, sandbox runner.Sandbox, root string, depth int, visit func(runner.Entry) error) error {
+	for folders := []string{root}; depth > 0 && len(folders) > 0; depth-- {
+		var below []string
+		for _, folder := range folders {
+			children, err := sandbox.List(ctx, folder)
+			if folder != root && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, runner.ErrFileType)) {
+				continue
+			} else if err != nil {
+				return err
+			}
+			for _, child := range children {
+				if child.Path != path.Base(child.Path) || slices.Contains([]string{"/", ".", ".."}, child.Path) {
+					return fs.ErrInvalid
+				}
+				child.Path = path.Join(folder, child.Path)
+				if err := visit(child); err != nil {
+					return err
+				}
+				if child.Mode.IsDir() {
+					below = append(below, child.Path)
+				}
+			}
 		}
-		if err := p.add(ctx, child); err != nil {
-			return err
-		}
+		folders = below
 	}
 	return nil
 }

@@ -63,7 +63,7 @@ func (s *stagedPut) put(ctx context.Context, entry runner.Entry, content io.Read
 			return runner.ErrFileType
 		}
 		if s.staged[name] == "" {
-			s.staged[name] = path.Join(path.Dir(name), ".sallyport-"+strings.ToLower(rand.Text()))
+			s.staged[name] = path.Join(path.Dir(name), stagingPrefix+strings.ToLower(rand.Text()))
 			s.written = append(s.written, s.staged[name])
 		}
 		entry.Path = s.staged[name]

@@ -13,6 +13,7 @@ const (
 	DoorREST     = "rest"
 	DoorMCP      = "mcp"
 	DoorDocker   = "docker"
+	DoorE2B      = "e2b"
 	DoorInternal = "internal"
 )
 
@@ -36,6 +37,7 @@ type Request struct {
 	resumes  *Container
 	snapshot *Disk
 	settings []byte
+	options  SandboxOptions
 }
 
 // NewRun asks to run a program in a fresh container.
@@ -60,7 +62,7 @@ func (r Request) Keeping(settings []byte) Request {
 func (r Request) Resuming(ended *Container) Request {
 	r.resumes, r.Facts.Profile = ended, ended.Decision.Profile
 	ended.Disk.fix(&r.Parsed)
-	return r
+	return r.With(ended.Options)
 }
 
 // NewStart asks to run a container's main program.

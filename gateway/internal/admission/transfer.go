@@ -189,13 +189,18 @@ func (c *Container) fileOwner() string {
 	return c.Spec.Program.User
 }
 
-// placeFiles puts the files of a create request into its new sandbox, and makes the folders of its anonymous volumes.
+// placeFiles puts the files of a create request into its new sandbox, and makes its home and the folders of its anonymous volumes.
 func (g *Grant) placeFiles(ctx context.Context, c *Container) error {
 	for _, m := range c.Spec.Container.Mounts {
 		if m.Anonymous() && g.eval.req.resumes == nil {
 			if err := c.sandbox.Put(ctx, runner.Entry{Path: m.Target, Mode: fs.ModeDir | 0o755}, nil); err != nil {
 				return err
 			}
+		}
+	}
+	if home := c.Options.Home; home != "" && g.eval.req.resumes == nil && !c.Spec.Container.Covers(home) {
+		if err := c.sandbox.Put(ctx, runner.Entry{Path: home, Mode: fs.ModeDir | 0o755, Owner: c.fileOwner()}, nil); err != nil {
+			return err
 		}
 	}
 	for _, file := range c.Spec.Program.Files {

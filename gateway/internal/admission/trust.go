@@ -44,7 +44,7 @@ func (c *Container) trustAuthority(ctx context.Context) (err error) {
 	for i, pair := range c.Opened {
 		hosts[i], _, _ = net.SplitHostPort(pair) // the request's parser made it
 	}
-	if c.authority, err = authority.New(hosts, c.Expires.Add(resultAllowance)); err != nil {
+	if c.authority, err = authority.New(hosts, c.deadline.Add(resultAllowance)); err != nil {
 		return fmt.Errorf("making the container's certificate authority: %w", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, trustTimeout)

@@ -39,7 +39,7 @@ func (s *fileSandbox) Put(_ context.Context, entry runner.Entry, content io.Read
 
 func openedContainer(sandbox runner.Sandbox, env ...string) *Container {
 	c := &Container{
-		Opened: []string{"git.example.org:443", "git.example.org:8443", "[2001:db8::7]:443"}, Expires: time.Now().Add(time.Minute).Truncate(time.Second),
+		Opened: []string{"git.example.org:443", "git.example.org:8443", "[2001:db8::7]:443"}, deadline: time.Now().Add(time.Minute).Truncate(time.Second),
 		gate: &Gate{options: Options{Logger: slog.New(slog.DiscardHandler)}}, sandbox: sandbox, settings: signing.Settings{Env: env},
 	}
 	c.Spec.Container.ShmBytes = 4 << 20
@@ -85,7 +85,7 @@ func TestBundleHasTheAuthorityAndTheImagesRoots(t *testing.T) {
 			if want := slices.Concat(own.PEM(), c.want); !bytes.Equal(c.files[bundlePath], want) || !bytes.Equal(store.PEM(), slices.Concat(want, c.onlyJava)) {
 				t.Errorf("the bundle has %d bytes and the store %d, want %d and %d more", len(c.files[bundlePath]), len(store.PEM()), len(want), len(c.onlyJava))
 			}
-			if !own.Covers("git.example.org") || !own.Covers("2001:db8::7") || !own.Certificate().NotAfter.Equal(container.Expires.Add(resultAllowance)) {
+			if !own.Covers("git.example.org") || !own.Covers("2001:db8::7") || !own.Certificate().NotAfter.Equal(container.deadline.Add(resultAllowance)) {
 				t.Errorf("the authority is for %q until %v", own.Certificate().PermittedDNSDomains, own.Certificate().NotAfter)
 			}
 		})

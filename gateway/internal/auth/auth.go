@@ -85,6 +85,11 @@ func (t *Tokens) Authenticate(ctx context.Context, secret string) (Principal, er
 	if subtle.ConstantTimeCompare(hash(secret), row.Hash) != 1 {
 		return Principal{}, ErrUnknown
 	}
+	return t.holder(row)
+}
+
+// holder returns the principal of a stored token that is still valid.
+func (t *Tokens) holder(row store.Token) (Principal, error) {
 	if err := t.live(row); err != nil {
 		return Principal{}, err
 	}

@@ -51,6 +51,8 @@ var signatureAlgorithms = []jose.SignatureAlgorithm{
 type Issuers struct {
 	byClaim map[string]*issuer
 	now     func() time.Time
+	// digest covers the settings that say whose tokens are accepted, and as whom.
+	digest string
 }
 
 type issuer struct {
@@ -64,7 +66,9 @@ type issuer struct {
 // contacts nobody: an issuer that is down must not keep the gateway from starting.
 func (t *Tokens) Trust(issuers []config.Issuer, path func(string) string, log *slog.Logger) (*Issuers, error) {
 	all := &Issuers{byClaim: map[string]*issuer{}, now: t.ledger.Now}
+	digest := sha256.New()
 	for i, o := range issuers {
+		_, _ = fmt.Fprintf(digest, "%q", []any{o.Name, o.Issuer, o.Audience, o.SubjectClaim, o.LabelClaims, o.Rules}) // fmt sorts a map's keys
 		mapping, err := newMapping(o)
 		if err != nil {
 			return nil, fmt.Errorf("oidc[%d].%w", i, err)
@@ -75,7 +79,7 @@ func (t *Tokens) Trust(issuers []config.Issuer, path func(string) string, log *s
 		}
 		all.byClaim[o.Issuer] = &issuer{Issuer: o, mapping: mapping, keys: &keyCache{source: source, now: all.now, log: log.With("issuer", o.Name)}}
 	}
-	t.issuers = all
+	all.digest, t.issuers = fmt.Sprintf("%.16x", digest.Sum(nil)), all
 	return all, nil
 }
 

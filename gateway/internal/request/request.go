@@ -140,3 +140,11 @@ func (r *Parsed) SetTags(tags map[string]string) (err error) {
 	}
 	return nil
 }
+
+// EndContext returns the cell that has no code, and ends the interpreter of a context.
+func (p Parser) EndContext(name string) (Parsed, error) {
+	r := New()
+	r.Facts.Program.Context, r.Facts.Program.EndContext = name, true
+	err := p.parseCode(&r, Cell, client.Request{Language: "python"})
+	return r, err
+}

@@ -15,6 +15,9 @@ import (
 
 // followedExec is what is kept of an exec that further calls can reach: one in the background, with a terminal, or with streamed input.
 type followedExec struct {
+	// number stands for it where a protocol wants a process id.
+	number     uint32
+	workDir    string
 	command    []string
 	tty, stdin bool
 	started    time.Time
@@ -32,6 +35,9 @@ func (sb *Sandbox) runProcess(ctx context.Context, who admission.Caller, in *adm
 	e, grant, err := sb.admitProcess(ctx, who, admission.NewExec(in, parsed))
 	if err != nil {
 		return Result{}, err
+	}
+	if observer.admitted != nil {
+		observer.admitted(e)
 	}
 	e.setSize(TerminalSize{parsed.TTYSize.Rows, parsed.TTYSize.Cols})
 	if len(firstInput) > 0 {
@@ -104,6 +110,7 @@ func (sb *Sandbox) admitProcess(ctx context.Context, who admission.Caller, req a
 	}
 	program, now := grant.Spec().Program, t.service.Now()
 	e := &Exec{Process: t.newProcess(context.Background()), ID: grant.Decision().ID, Sandbox: sb, cost: cost, lastUsed: now, followed: &followedExec{
+		number: sb.nextNumber(), workDir: program.WorkDir,
 		command: program.Args, tty: program.TTY, stdin: program.StdinStreamed, started: now, output: t.output.newBuffer(logBytes, t.service.Now),
 	}}
 	e.claimed.Store(true)

@@ -18,13 +18,18 @@ import (
 
 // Create starts a sandbox with no main program.
 func (s *Service) Create(ctx context.Context, who admission.Caller, body client.Request) (client.Response, error) {
+	return s.CreateWith(ctx, who, body, admission.SandboxOptions{})
+}
+
+// CreateWith is [Service.Create] with settings that REST does not have.
+func (s *Service) CreateWith(ctx context.Context, who admission.Caller, body client.Request, options admission.SandboxOptions) (client.Response, error) {
 	parsed, err := s.parser().Parse(policies.ActionCreate, body)
 	if err != nil {
 		return client.Response{}, err
 	}
 	kept := body
 	kept.Files = nil // they are on the disk
-	req := admission.NewCreate(parsed, nil).Keeping(settings{Request: &kept}.encode())
+	req := admission.NewCreate(parsed, nil).With(options).Keeping(settings{Request: &kept}.encode())
 	if body.Snapshot != "" {
 		snapshot, err := s.findSnapshot(ctx, who.Name, body.Snapshot)
 		if err == nil {

@@ -3,7 +3,9 @@ package sandboxes
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
+	"io/fs"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/admission"
@@ -56,11 +58,16 @@ func (s *Service) Get(ctx context.Context, who admission.Caller, id, path string
 	return s.get(ctx, who, id, path, admission.ScopeFile, func(ctx context.Context, files *admission.Files, _ string) error { return files.Read(ctx, 0, deliver) })
 }
 
-// Stat describes a path in a sandbox, without following a final link.
-func (s *Service) Stat(ctx context.Context, who admission.Caller, id, path string) (entry client.Entry, err error) {
-	err = s.get(ctx, who, id, path, admission.ScopeStat, func(ctx context.Context, files *admission.Files, path string) error {
-		found, err := files.Stat(ctx, path)
-		entry = wire.Entry(found)
+// Stat is [Service.StatEntry] as REST and MCP send it.
+func (s *Service) Stat(ctx context.Context, who admission.Caller, id, path string) (client.Entry, error) {
+	entry, err := s.StatEntry(ctx, who, id, path)
+	return wire.Entry(entry), err
+}
+
+// StatEntry describes a path in a sandbox, without following a final link.
+func (s *Service) StatEntry(ctx context.Context, who admission.Caller, id, path string) (entry runner.Entry, err error) {
+	err = s.get(ctx, who, id, path, admission.ScopeStat, func(ctx context.Context, files *admission.Files, path string) (err error) {
+		entry, err = files.Stat(ctx, path)
 		return err
 	})
 	return entry, err
@@ -92,6 +99,41 @@ func (s *Service) get(ctx context.Context, who admission.Caller, id, path string
 		return err
 	}
 	return s.transfer(ctx, who, plan, func(ctx context.Context, files *admission.Files) error { return read(ctx, files, path) })
+}
+
+// ListTree is [Service.ListFiles] down to a depth, where 1 is the folder's own entries. It follows no link below the folder.
+func (s *Service) ListTree(ctx context.Context, who admission.Caller, id, path string, depth int) (entries []runner.Entry, err error) {
+	in, path, err := s.locate(ctx, who, id, path, request.SandboxPath)
+	if err != nil {
+		return nil, err
+	}
+	plan, err := s.Gate.PlanTree(ctx, who.Principal, in, path, depth)
+	if err != nil {
+		return nil, err
+	}
+	err = s.transfer(ctx, who, plan, func(_ context.Context, files *admission.Files) error {
+		entries = files.Entries()
+		return nil
+	})
+	return entries, err
+}
+
+// MakeFolder makes a folder in a sandbox, and its missing parents. It reports false if the folder was there.
+func (s *Service) MakeFolder(ctx context.Context, who admission.Caller, id, path string) (made bool, err error) {
+	in, path, err := s.locate(ctx, who, id, path, request.SandboxPath)
+	if err != nil {
+		return false, err
+	}
+	plan, err := s.Gate.PlanPut(ctx, who.Principal, in, path, nil, oneEntry(folder(path)))
+	if err != nil {
+		return false, err
+	}
+	err = s.transfer(ctx, who, plan, func(ctx context.Context, files *admission.Files) error {
+		_, err := files.Stat(ctx, path)
+		made = errors.Is(err, fs.ErrNotExist)
+		return files.Write(ctx)
+	})
+	return made, err
 }
 
 // Move renames a file, link or folder in a sandbox.

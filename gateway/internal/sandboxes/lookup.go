@@ -115,6 +115,9 @@ func describe(c *admission.Container) client.Sandbox {
 		Isolation: c.Spec.Container.Isolation, Image: wire.Image(c.Decision.Image),
 		CreatedAt: c.Created.UTC(), ExpiresAt: c.Expiry().UTC(), IdleTimeoutMS: c.Spec.Program.Limits.IdleMS,
 		DiskBytes: c.Spec.Container.Limits.DiskBytes, DiskKept: c.Disk != nil, Ports: c.Spec.Program.Ports, Tags: c.Tags(),
+		User: cmp.Or(c.Spec.Program.User, c.Spec.Container.User), Egress: c.Spec.Program.Egress,
+		MemoryBytes: c.Spec.Container.Limits.MemoryBytes, Millicores: c.Spec.Container.Limits.Millicores,
+		Template: c.Options.Template, Home: c.Options.Home, PauseAtExpiry: c.Options.PauseAtExpiry && c.Disk != nil, AutoResume: c.Options.AutoResume,
 	}
 	switch {
 	case sandbox.EndReason == "":

@@ -162,6 +162,10 @@ func (sb *Sandbox) containerOn(ctx context.Context, who admission.Caller, suspen
 	if err != nil {
 		return nil, err
 	}
+	if suspended.Ended() == admission.EndPaused {
+		// The pause put its expiry off. If this fails, that expiry stays, which policy has just allowed.
+		_ = c.RenewWithin(ctx, who, c.Disk.Expires.Sub(c.Created))
+	}
 	if err := s.publish(c); err != nil {
 		c.Release()
 		return nil, problem.From(err).Under(c.Decision)

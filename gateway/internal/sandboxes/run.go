@@ -23,6 +23,9 @@ type Observer struct {
 	// Decided is called once the decision is recorded, before anything runs.
 	Decided func(decision.Decision)
 	Pulling admission.Progress
+
+	// admitted is called with a process, before it starts.
+	admitted func(*Exec)
 }
 
 // Result is how a program ended, with all its output, whether or not it was observed too.
@@ -86,12 +89,11 @@ func (s *Service) exec(ctx context.Context, who admission.Caller, id, kind strin
 	}
 	program := parsed.Facts.Program
 	if program.Cell {
-		select {
-		case sb.cells <- struct{}{}:
-			defer func() { <-sb.cells }()
-		case <-ctx.Done():
-			return Result{}, ctx.Err()
+		release, err := acquire(ctx, sb.cells)
+		if err != nil {
+			return Result{}, err
 		}
+		defer release()
 	}
 	in, err := sb.resumed(ctx, who)
 	if err != nil {

@@ -43,6 +43,8 @@ type Sandbox struct {
 	lifecycle sync.Mutex
 	// transfers and restarts count those in progress.
 	transfers, restarts atomic.Int32
+	// lastNumber is that of its latest process.
+	lastNumber atomic.Uint32
 	// cells is full while a cell runs, and saving is held to store the settings.
 	cells  chan struct{}
 	saving sync.Mutex
@@ -50,6 +52,9 @@ type Sandbox struct {
 	mu    sync.Mutex
 	state State
 	execs []*Exec
+	// contexts and watches are oldest first.
+	contexts []*cellContext
+	watches  []*Watch
 	// untold is set from a resume until the owner has been told of it.
 	untold *client.Resumed
 }
@@ -155,7 +160,10 @@ func (sb *Sandbox) forget() {
 	for _, e := range sb.execs {
 		e.free()
 	}
-	sb.execs = nil
+	for _, w := range sb.watches {
+		w.free()
+	}
+	sb.execs, sb.contexts, sb.watches = nil, nil, nil
 }
 
 // live returns the container in which the sandbox's programs run now.

@@ -20,6 +20,9 @@ type Tenant struct {
 	service *Service
 	// execs counts those that are running.
 	execs atomic.Int64
+	// watches counts its watches, and scanning is full while one of them reads its folder.
+	watches  atomic.Int64
+	scanning chan struct{}
 	// settings and input are the bytes kept for its sandboxes and execs, and for their unread input.
 	settings, input atomic.Int64
 	output          outputBudget
@@ -51,7 +54,7 @@ func (s *Service) Enter(principal string) (*Tenant, error) {
 // tenantLocked finds or makes a tenant. One with no call and no sandbox may be dropped as soon as s.mu is released.
 func (s *Service) tenantLocked(principal string) *Tenant {
 	if s.tenants[principal] == nil {
-		s.tenants[principal] = &Tenant{service: s, creating: map[string]bool{}}
+		s.tenants[principal] = &Tenant{service: s, creating: map[string]bool{}, scanning: make(chan struct{}, 1)}
 	}
 	return s.tenants[principal]
 }
