@@ -43,7 +43,7 @@ test:
 # The race detector, on the packages that share state between goroutines, and on a whole gateway under load through every door.
 RACE_PACKAGES := $(addprefix ./gateway/internal/,admission auth connlimit doors/... egress idempotency log/ledger log/access log/forward sandboxes) \
 	./policies ./signing ./runner/pool ./runner/guest/internal/wire
-RACE_E2E := ^Test(MixedRuns|RecordRebuilds|PolicyReloadUnderLoad|Docker|Sandbox|MCP|ApprovalWorksOnce)
+RACE_E2E := ^Test(MixedRuns|RecordRebuilds|PolicyReloadUnderLoad|Docker|E2B|Sandbox|MCP|ApprovalWorksOnce)
 # These try many cases one after another, which is slow under the detector and shows it nothing new.
 RACE_SKIP := ^Test(EachStorageStepFails|PagesAgreeWithAPlainScan|TheMemoNeverChangesAVerdict)
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(ENGINE) $(GOTEST) -race
@@ -60,7 +60,7 @@ FUZZTIME := 1m
 fuzz:
 	.ci/fuzz $(FUZZTIME) '$(FUZZ)'
 
-# Against other people's programs: cosign, OPA, Docker clients, MCP clients, Chromium.
+# Against other people's programs: cosign, OPA, Docker clients, MCP clients, E2B's SDKs, Chromium.
 test-interop:
 	.ci/tools clients
 	PYTHONS=$(CURDIR)/.tools/pythons $(ENGINE) $(GOTEST) -tags interop -run '^TestInterop' \
@@ -77,7 +77,7 @@ test-oci:
 	.ci/workspace-base --tar >/dev/null
 	$(ENGINE) $(GOTEST) -tags oci ./runner/oci/...
 	$(ENGINE) $(GOTEST) -tags oci -run '^TestOCI' $(E2E)
-	$(ENGINE) sh -ec 'for runtime in crun runc runsc; do SALLYPORT_TEST_RUNTIME=$$runtime $(GOTEST) -tags oci -run ^TestDocker $(E2E); done'
+	$(ENGINE) sh -ec 'for runtime in crun runc runsc; do SALLYPORT_TEST_RUNTIME=$$runtime $(GOTEST) -tags oci -run "^Test(Docker|E2B)" $(E2E); done'
 
 # HUMANEVAL names the corpus's file, HumanEval.jsonl.gz.
 test-corpus:

@@ -14,6 +14,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/console"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/docker"
+	"github.com/sallyport-dev/sallyport/gateway/internal/doors/e2b"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/mcp"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/idempotency"
@@ -58,6 +59,7 @@ func (c *server) openDoors(ctx context.Context) (http.Handler, error) {
 		Service: c.Service, Router: router, Version: Version(), Logger: c.Logger, Arch: func() string { return c.BackendState.Facts().Arch },
 		Authenticate: func(r *http.Request) (auth.Principal, error) { return rest.Authenticate(r, c.Tokens) },
 	}))
+	handler.Claim(e2b.New(e2b.Options{Service: c.Service, Router: router, Tokens: c.Tokens, Settings: c.Config.E2B, Logger: c.Logger}))
 	handler.Add(c.consoleRoutes(router)...)
 	return handler, nil
 }

@@ -14,6 +14,7 @@ type Config struct {
 	TLS        TLS                 `yaml:"tls"`
 	OIDC       []Issuer            `yaml:"oidc"`
 	MCP        MCP                 `yaml:"mcp"`
+	E2B        E2B                 `yaml:"e2b"`
 	Pool       int                 `yaml:"pool"`
 	Pools      []Pool              `yaml:"pools"`
 	Backend    string              `yaml:"backend"`
@@ -96,6 +97,7 @@ func Default() Config {
 		},
 		Policy:    Policy{BundleKey: "keys/bundle.pub", BundlePoll: Duration(30 * time.Second)},
 		Egress:    Egress{Concurrent: maxConcurrent, Connections: 5000, Sent: 256 << 20, Received: 4 << 30, Idle: Duration(5 * time.Minute)},
+		E2B:       E2B{LoginShell: true, Templates: map[string]Template{"base": {}, "code-interpreter-v1": {}}},
 		Approvals: Approvals{TTL: Duration(time.Hour)},
 		Replica:   Replica{Address: "127.0.0.1:0", Lease: Duration(15 * time.Second)},
 	}

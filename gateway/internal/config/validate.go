@@ -59,6 +59,7 @@ func (c *Config) Validate() error {
 	}
 	validateIssuers(&v, c.OIDC)
 	c.MCP.validate(&v)
+	c.E2B.validate(&v)
 	c.Policy.validate(&v)
 	c.validateBackend(&v)
 	c.Kubernetes.validate(&v)

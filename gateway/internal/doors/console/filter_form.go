@@ -47,7 +47,7 @@ func newFilterForm(query url.Values, rules map[string]policies.Rule, mayReadCont
 	fields = append(fields, []field{
 		{Name: "principal", Label: "Principal"}, {Name: "rule", Label: "Rule", Hint: "part of an id"}, {Name: "image", Label: "Image", Hint: "sha256:…"},
 		{Name: "verdict", Label: "Verdict", Hint: "any", Options: []string{audit.VerdictAllow, audit.VerdictDeny}},
-		{Name: "door", Label: "Door", Hint: "any", Options: []string{"rest", "mcp", "docker", "internal"}},
+		{Name: "door", Label: "Door", Hint: "any", Options: []string{"rest", "mcp", "docker", "e2b", "internal"}},
 		{Name: "status", Label: "Status", Hint: "any", Options: []string{
 			"exited", "signaled", "timeout", "cpu_limit", "out_of_memory", "output_limit", "cancelled", "failed", "not_started", audit.StatusUnknown,
 			"done", "deleted", "deleted_by_admin", "expired", "idle", "revoked", "principal_suspended", "died", "unresponsive", "protocol_error", "evicted", "budget_spent", "stopped",

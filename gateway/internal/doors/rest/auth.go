@@ -29,6 +29,11 @@ func Authenticate(r *http.Request, tokens *auth.Tokens) (auth.Principal, error) 
 		return auth.Principal{}, problem.New(http.StatusUnauthorized, "token_missing", `send "Authorization: Bearer TOKEN"; "sallyport token create" makes one`)
 	}
 	who, err := tokens.Authenticate(r.Context(), secret)
+	return Identify(r, who, err)
+}
+
+// Identify is the rest of [Authenticate], for a door that has had a token of its own protocol's checked.
+func Identify(r *http.Request, who auth.Principal, err error) (auth.Principal, error) {
 	switch {
 	case err == nil:
 		if err = connlimit.Identify(r.Context(), who.Name); err == nil {

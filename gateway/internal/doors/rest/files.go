@@ -50,14 +50,14 @@ func (s *Server) putFile(c echo.Context, who admission.Caller) error {
 
 func (s *Server) getFile(c echo.Context, _ auth.Principal) error {
 	return s.options.Service.Get(c.Request().Context(), CallerOf(c), c.Param("id"), pathParam(c), func(size int64, content io.Reader) error {
-		asDownload(c, bytesMediaType).Set("Content-Length", strconv.FormatInt(size, 10))
+		AsDownload(c, bytesMediaType).Set("Content-Length", strconv.FormatInt(size, 10))
 		_, err := io.Copy(c.Response(), content)
 		return err
 	})
 }
 
-// asDownload keeps a browser from showing a sandbox's bytes as a page of the gateway's.
-func asDownload(c echo.Context, mediaType string) http.Header {
+// AsDownload keeps a browser from showing a sandbox's bytes as a page of the gateway's.
+func AsDownload(c echo.Context, mediaType string) http.Header {
 	header := c.Response().Header()
 	header.Set("Content-Type", mediaType)
 	header.Set("Content-Disposition", "attachment")
@@ -109,7 +109,7 @@ func (s *Server) getArchive(c echo.Context, who auth.Principal) error {
 		return err
 	}
 	return sandbox.GetArchive(c.Request().Context(), CallerOf(c), at, func(runner.Entry) error {
-		asDownload(c, tarMediaType)
+		AsDownload(c, tarMediaType)
 		return nil
 	}, c.Response())
 }

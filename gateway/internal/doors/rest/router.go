@@ -135,3 +135,17 @@ func (route Route) Before(step func(echo.Context, auth.Principal) (bool, error))
 	}
 	return route
 }
+
+// Claim gives the requests that match to a handler, ahead of every route. It is for a door that is known by more than
+// its paths, and that authenticates and records for itself. It must not be called once the server is serving.
+func (s *Server) Claim(matches func(*http.Request) bool, handle func(echo.Context)) {
+	s.echo.Pre(func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			if !matches(c.Request()) {
+				return next(c)
+			}
+			s.serve(c, Route{Path: "(claimed)", Public: true, Handle: func(c echo.Context, _ auth.Principal) error { handle(c); return nil }})
+			return nil
+		}
+	})
+}

@@ -70,8 +70,9 @@ func settle(b *testing.B, g *gt.Gateway, pool int) {
 type poster struct {
 	conn   net.Conn
 	reader *bufio.Reader
-	token  string
-	reply  bytes.Buffer
+	// headers are whole lines.
+	headers string
+	reply   bytes.Buffer
 }
 
 func newPoster(b *testing.B, url, token string) *poster {
@@ -79,13 +80,13 @@ func newPoster(b *testing.B, url, token string) *poster {
 	conn, err := net.Dial("tcp", strings.TrimPrefix(url, "http://"))
 	gt.Must(b, err)
 	b.Cleanup(func() { _ = conn.Close() })
-	return &poster{conn: conn, reader: bufio.NewReader(conn), token: token}
+	return &poster{conn: conn, reader: bufio.NewReader(conn), headers: "Authorization: Bearer " + token + "\r\nContent-Type: application/json\r\n"}
 }
 
 // post fails unless the answer is a 200 that holds want.
 func (p *poster) post(path, body, want string) error {
-	const format = "POST %s HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer %s\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s"
-	if _, err := fmt.Fprintf(p.conn, format, path, p.token, len(body), body); err != nil {
+	const format = "POST %s HTTP/1.1\r\nHost: localhost\r\n%sContent-Length: %d\r\n\r\n%s"
+	if _, err := fmt.Fprintf(p.conn, format, path, p.headers, len(body), body); err != nil {
 		return err
 	}
 	response, err := http.ReadResponse(p.reader, nil)

@@ -36,26 +36,30 @@ type egressSite struct {
 	authority     client.File
 }
 
-func egressServe(t *testing.T, handler http.HandlerFunc) egressSite {
+// serveTLS starts a server with a certificate of its own for a name, and returns that certificate in PEM.
+func serveTLS(t *testing.T, server *httptest.Server, name string) string {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	gt.Must(t, err)
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "test"}, DNSNames: []string{"pkg.example.org"}, IsCA: true, BasicConstraintsValid: true,
+		Subject: pkix.Name{CommonName: "test"}, DNSNames: []string{name}, IsCA: true, BasicConstraintsValid: true,
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
 	}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	gt.Must(t, err)
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}}}
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}))
+}
+
+func egressServe(t *testing.T, handler http.HandlerFunc) egressSite {
 	secure, plain := httptest.NewUnstartedServer(handler), httptest.NewServer(handler)
-	secure.TLS = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}}}
-	secure.StartTLS()
-	t.Cleanup(secure.Close)
+	certificate := serveTLS(t, secure, "pkg.example.org")
 	t.Cleanup(plain.Close)
 	name := func(server *httptest.Server) string {
 		return fmt.Sprint("pkg.example.org:", server.Listener.Addr().(*net.TCPAddr).Port)
 	}
-	return egressSite{name(secure), name(plain), client.File{
-		Path: "ca.pem", Content: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})),
-	}}
+	return egressSite{name(secure), name(plain), client.File{Path: "ca.pem", Content: certificate}}
 }
 
 func (s egressSite) policy(private string) map[string]string {
