@@ -50,7 +50,7 @@ func newFilterForm(query url.Values, rules map[string]policies.Rule, mayReadCont
 		{Name: "door", Label: "Door", Hint: "any", Options: []string{"rest", "mcp", "docker", "e2b", "internal"}},
 		{Name: "status", Label: "Status", Hint: "any", Options: []string{
 			"exited", "signaled", "timeout", "cpu_limit", "out_of_memory", "output_limit", "cancelled", "failed", "not_started", audit.StatusUnknown,
-			"done", "deleted", "deleted_by_admin", "expired", "idle", "revoked", "principal_suspended", "died", "unresponsive", "protocol_error", "evicted", "budget_spent", "stopped",
+			"done", "deleted", "deleted_by_admin", "expired", "idle", "revoked", "principal_suspended", "died", "unresponsive", "protocol_error", "evicted", "budget_spent", "paused", "stopped",
 		}},
 		{Name: "kind", Label: "Kind", Hint: audit.KindDecision, Options: []string{
 			anyKind, audit.KindOutcome, audit.KindRefusal, audit.KindShadow, audit.KindApproval, audit.KindDisk, audit.KindValidation, audit.KindPolicy, audit.KindTrust,

@@ -39,6 +39,7 @@ func formats() template.FuncMap {
 		"records": recordsURL,
 		"clock":   func(t time.Time) string { return t.UTC().Format(time.TimeOnly) },
 		"day":     func(t time.Time) string { return t.UTC().Format("Monday, 2 January 2006") },
+		"step":    stepName,
 		"ending":  endingOf,
 		"folded":  newBlock,
 		"decoded": decoded,
@@ -130,7 +131,7 @@ type ending struct {
 }
 
 func endingOf(r audit.Record) ending {
-	e := ending{Text: strings.ReplaceAll(r.Outcome, "_", " "), Well: slices.Contains([]string{"exited", "done", "deleted"}, r.Outcome)}
+	e := ending{Text: strings.ReplaceAll(r.Outcome, "_", " "), Well: slices.Contains([]string{"exited", "done", "deleted", "paused"}, r.Outcome)}
 	if s := r.Summary; s != nil && s.ExitCode != nil {
 		e.Text, e.Well = fmt.Sprint(e.Text, " ", *s.ExitCode), *s.ExitCode == 0
 	} else if s != nil && s.Signal != "" {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
@@ -170,4 +171,22 @@ func readChanges(v pageRequest, sandbox, id string) (diskChanges, error) {
 		disk.Changes = append(disk.Changes, change)
 	}
 	return disk, nil
+}
+
+// stepName says in a word or two what an event was.
+func stepName(r audit.Record) string {
+	switch l := r.Leaf; {
+	case l.Kind == audit.KindSandbox:
+		return "admin's " + l.Action
+	case l.Kind != audit.KindDecision:
+		return cmp.Or(map[string]string{audit.KindOutcome: "end", audit.KindDisk: "disk removed"}[l.Kind], l.Kind)
+	case l.Action == policies.ActionCreate && l.Parent != "":
+		return "resume"
+	case (l.Action == policies.ActionPut || l.Action == policies.ActionGet) && (r.Summary == nil || !strings.HasPrefix(r.Summary.Command, "/")):
+		return "files" // its command begins with an operation, such as delete
+	}
+	return cmp.Or(map[string]string{
+		policies.ActionCreate: "sandbox", policies.ActionExec: "command", policies.ActionStart: "command", policies.ActionPut: "upload", policies.ActionGet: "download",
+		policies.ActionConnect: "connection", policies.ActionForward: "port", policies.ActionRenew: "renewal",
+	}[r.Leaf.Action], r.Leaf.Action)
 }

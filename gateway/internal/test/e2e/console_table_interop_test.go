@@ -118,6 +118,10 @@ func TestInteropConsoleFollowsATaskThroughEveryDoor(t *testing.T) {
 	g.Outcome(b.id)
 	mcpCall(t, mcpOverHTTP(t, coder), "run_code", `{"command": ["echo", "by MCP"], "profile": "default", "tags": {"task": "fix-login"}, "limits": {"timeout": "2m"}}`, false)
 	dockerProxy(t, g, withTags(g.Agent, "task=fix-login")).must(t, "run", "--rm", dockerImage, "echo", "by Docker")
+	byE2B := e2bCreate(t, g, g.Agent.Token, `{"metadata": {"task": "fix-login"}}`)
+	byE2B.prints("echo by E2B", "by E2B\n")
+	wantAnswer(t, byE2B.call(http.MethodPost, "/filesystem.Filesystem/ListDir", `{"path": "/tmp"}`), http.StatusOK, "")
+	gt.Eventually(t, "the command's outcome", func() bool { return len(g.Records(audit.Filter{Kind: audit.KindOutcome, Door: "e2b"})) == 2 })
 	mustRun(t, g.Agent, patient(python("print('another task')")))
 
 	c := openConsole(t, g)
@@ -133,20 +137,21 @@ func TestInteropConsoleFollowsATaskThroughEveryDoor(t *testing.T) {
 	}
 	c.fits("sandbox")
 	c.follow("#tags", "task=fix-login")
-	c.wantRows(".event", append(append([]string{"Sandbox|deleted"}, inSandbox...), "Run|echo by MCP|exited 0", "Sandbox", "Command|echo by Docker|exited 0")...)
+	c.wantRows(".event", append(append([]string{"Sandbox|deleted"}, inSandbox...),
+		"Run|echo by MCP|exited 0", "Sandbox", "Command|echo by Docker|exited 0", "Sandbox|in progress", "Command|echo by E2B|exited 0", "Files|list /tmp|done")...)
 	c.want(".changes", "/workspace/login.py")
 	c.fits("timeline")
 
 	c.visit("/records")
 	c.enter("tag", "task=fix-login")
-	c.want("#total", "11 decisions")
-	c.want(".records", "rest", "mcp", "docker", "internal")
+	c.want("#total", "14 decisions")
+	c.want(".records", "rest", "mcp", "docker", "e2b", "internal")
 	c.fits("list")
-	if _, saved := c.download(".links", "CSV"); len(auditMust(csv.NewReader(strings.NewReader(saved)).ReadAll())) != 1+11 {
+	if _, saved := c.download(".links", "CSV"); len(auditMust(csv.NewReader(strings.NewReader(saved)).ReadAll())) != 1+14 {
 		t.Errorf("the CSV is %s", saved)
 	}
 	evidence, _ := c.download(".links", "evidence")
-	outsider(t, g).want("sallyport audit verify --key log.pub --replay "+evidence, 0, "a selection", "replayed 11:")
+	outsider(t, g).want("sallyport audit verify --key log.pub --replay "+evidence, 0, "a selection", "replayed 14:")
 
 	c.enter("contains", "by Docker")
 	c.wantRows(".records tbody tr", "start|in command", "create|in command")
