@@ -121,12 +121,12 @@ func TestInteropWitnessesCosignAndRefuseARewrittenLog(t *testing.T) {
 	}
 	sh.want("sallyport audit verify --key log.pub --witness-policy any", 0, "a quorum of witnesses cosigned")
 	sh.want("sallyport audit verify --key log.pub --witness-policy both", 1, "cosigned by a quorum")
-	two.trust(auditKey(dir), true)
 
 	// The key's holder keeps a copy from before a denial that it would like to lose.
 	g.Stop()
 	copied := filepath.Join(t.TempDir(), "copy")
 	sh.want("cp -a "+dir+" "+copied, 0)
+	two.trust(auditKey(dir), true)
 	g = serveCold(t, dir)
 	denial := auditDenial(t, g.Agent).ID
 	awaitWitness(t, g, auditor, 0, "")

@@ -302,8 +302,8 @@ func TestInteropConsoleSaysWhatWentWrong(t *testing.T) {
 	c.want("main", "No such page", "/console/recrods")
 	c.fits("no-page")
 
-	brief := auditMust(g.Admin.CreateToken(t.Context(), client.TokenRequest{Name: "brief", Role: "auditor", TTL: "8s"}))
 	c.visit("/sign-in")
+	brief := auditMust(g.Admin.CreateToken(t.Context(), client.TokenRequest{Name: "brief", Role: "auditor", TTL: "15s"}))
 	c.enter("token", brief.Secret)
 	gt.Eventually(t, "the token to expire", func() bool { return g.Do(brief.Secret, "GET", "/v1/me", "").Status == http.StatusUnauthorized })
 	c.visit("/records/" + good)
