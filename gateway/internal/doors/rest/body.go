@@ -68,7 +68,7 @@ func Reply(c echo.Context, status int, value any) error {
 
 // handleJSON makes a handler that responds with what handle returns.
 func handleJSON[T any](status int, handle func(echo.Context, admission.Caller) (T, error)) func(echo.Context, auth.Principal) error {
-	return func(c echo.Context, who auth.Principal) error {
+	return func(c echo.Context, _ auth.Principal) error {
 		value, err := handle(c, CallerOf(c))
 		if err != nil {
 			return err
@@ -90,7 +90,7 @@ func handleBody[Body, T any](status int, handle func(context.Context, admission.
 
 // handleEmpty makes a handler whose success has no content.
 func handleEmpty(handle func(echo.Context, admission.Caller) error) func(echo.Context, auth.Principal) error {
-	return func(c echo.Context, who auth.Principal) error {
+	return func(c echo.Context, _ auth.Principal) error {
 		if err := handle(c, CallerOf(c)); err != nil {
 			return err
 		}

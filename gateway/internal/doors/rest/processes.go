@@ -60,7 +60,7 @@ func processRoute[T any](s *Server, route Route, answer func(echo.Context, admis
 // controlRoute completes a route that passes its body to the process in its path.
 func controlRoute[Body any](s *Server, route Route, send func(*sandboxes.Exec, context.Context, Body) error) Route {
 	route.Method, route.Body, route.Status = http.MethodPost, *new(Body), http.StatusNoContent
-	route.Handle = handleEmpty(func(c echo.Context, who admission.Caller) error {
+	route.Handle = handleEmpty(func(c echo.Context, _ admission.Caller) error {
 		var body Body
 		if _, err := readJSONOr(c, &body, route.OptionalBody); err != nil {
 			return err
