@@ -65,9 +65,9 @@ func TestRenewalNeedsItsRecord(t *testing.T) {
 	withRig(t, neverIdle, 2, func(t *testing.T, r *rig) {
 		c := r.createRenewable("1m")
 		synctest.Wait()
-		r.logDown = true
+		r.setLogDown(true)
 		wantProblem(t, c.Renew(t.Context(), caller("a"), time.Hour), 503, "log_unavailable")
-		r.logDown = false
+		r.setLogDown(false)
 		wantExpiry(t, c, time.Minute)
 	})
 }

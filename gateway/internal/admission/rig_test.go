@@ -217,3 +217,9 @@ func (s *memorySandbox) List(context.Context, string) (entries []runner.Entry, e
 	}
 	return entries, nil
 }
+
+func (r *rig) setLogDown(down bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.logDown = down
+}

@@ -94,7 +94,7 @@ func TestARefusedUploadWritesNothing(t *testing.T) {
 
 		// The log fails between the decision and the first chunk.
 		grant, plan := r.admitPut(in)
-		r.logDown = true
+		r.setLogDown(true)
 		wantProblem(t, grant.Transfer(t.Context(), plan, func(ctx context.Context, files *admission.Files) error { return files.Write(ctx) }), 503, "log_unavailable")
 		r.want(t, "decision allow")
 	})
