@@ -16,8 +16,8 @@ type Selection struct {
 	Of int64 `json:"of,omitempty"`
 }
 
-// maxInlineBytes is how much of a standard stream an outcome holds itself.
-const maxInlineBytes = 128 << 10
+// PreviewBytes is how much of the start of each stream an outcome holds itself. It is part of the format.
+const PreviewBytes = 128 << 10
 
 // skip passes over the records before end, which are not in a selection.
 func (v *Verifier) skip(end int64, hashes [][]byte) error {
@@ -97,7 +97,7 @@ func checkSizes(outcome Record, ends map[string]int64) error {
 			if json.Unmarshal(members[name+"_bytes"], &size) != nil || ends[name] == erasedStream || name == PayloadUpload && slices.Contains(outcome.Leaf.Partial, PartialUpload) {
 				continue
 			}
-			if _, inline := members[name]; ends[name] < size && (!inline || size > maxInlineBytes) {
+			if _, inline := members[name]; ends[name] < size && (!inline || size > PreviewBytes) {
 				return invalid("outcome %d has %d bytes of %q, and the pieces before it have %d", outcome.Index, size, name, ends[name])
 			}
 		}

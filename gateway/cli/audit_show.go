@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -81,14 +80,12 @@ func loadShownRecord(ctx context.Context, log recordSource, id string) (shown sh
 		return shown, err
 	}
 	// A sandbox's outcome comes after all that was done in it.
-	if shown.Related.Next != "" {
+	if shown.Related.Next != "" && shown.outcome().Leaf.ID == "" {
 		last, err := log.AuditRecords(ctx, audit.Filter{Parent: id, Kind: audit.KindOutcome})
 		if err != nil {
 			return shown, err
 		}
-		if !slices.ContainsFunc(shown.Related.Records, func(r audit.Record) bool { return r.Leaf.Kind == audit.KindOutcome }) {
-			shown.Related.Records = append(shown.Related.Records, last.Records...)
-		}
+		shown.Related.Records = append(shown.Related.Records, last.Records...)
 	}
 	for i, related := range shown.Related.Records {
 		if related.Leaf.Kind == audit.KindOutcome {

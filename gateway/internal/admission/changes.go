@@ -28,7 +28,7 @@ func (g *Grant) Changes(ctx context.Context, each func(runner.Change) error) (tr
 	defer cancel()
 	secrets, err := g.secrets(ctx)
 	if err == nil {
-		err = c.Disk.recordChanges(ctx, g.changesWriter(previewBytes), secrets, &o, each)
+		err = c.Disk.recordChanges(ctx, g.changesWriter(audit.PreviewBytes), secrets, &o, each)
 	}
 	if truncated = errors.Is(err, runner.ErrChangesCut); truncated {
 		err = nil

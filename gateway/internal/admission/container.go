@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/auth"
 	"github.com/sallyport-dev/sallyport/gateway/internal/authority"
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
@@ -192,7 +193,7 @@ func (g *Grant) supervise(c *Container) {
 	case c.Disk == nil:
 	case reason.removesDisk() || c.gate.options.Disks == nil:
 		g.claim.releaseCapacity() // reading the disk may take a while
-		if err := g.recordLastChanges(c.Disk, secrets, &o, previewBytes); err != nil {
+		if err := g.recordLastChanges(c.Disk, secrets, &o, audit.PreviewBytes); err != nil {
 			c.gate.options.Logger.Error("the changes on a sandbox's disk were not all recorded", "decision", g.eval.id, "error", err)
 		}
 		c.Disk.destroy(reason)

@@ -67,7 +67,7 @@ func parseDisplay(line []byte) map[string]string {
 
 // recordDisplays masks each value after it is decoded, since JSON's escapes would hide it.
 func (g *Grant) recordDisplays(displays []map[string]string, secrets *matcher, o *outcome) {
-	list := &chunkWriter{grant: g, name: audit.PayloadResults, previewLimit: previewBytes}
+	list := &chunkWriter{grant: g, name: audit.PayloadResults, previewLimit: audit.PreviewBytes}
 	for _, display := range displays {
 		masked := map[string]string{}
 		for mediaType, value := range display {

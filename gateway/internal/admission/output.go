@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/iofunc"
 )
@@ -41,7 +42,7 @@ func (g *Grant) recordOutput(name string, caller io.Writer, secrets *matcher, fo
 	if caller == nil {
 		caller = io.Discard
 	}
-	o := &outputRecorder{caller: caller, followed: followed, chunks: chunkWriter{grant: g, name: name, previewLimit: previewBytes}}
+	o := &outputRecorder{caller: caller, followed: followed, chunks: chunkWriter{grant: g, name: name, previewLimit: audit.PreviewBytes}}
 	// Output is capped, so what the log cannot take now can wait for the outcome.
 	o.mask = maskWriter{matcher: secrets, next: iofunc.Writer(func(p []byte) (int, error) {
 		_, _ = o.chunks.Write(p)

@@ -19,7 +19,7 @@ import (
 // recordInput returns a reader that yields streamed input only once it is durable. On a refusal
 // it calls fail to stop the program, which must not take the refusal for the end of its input.
 func (g *Grant) recordInput(source io.Reader, fail context.CancelCauseFunc) (io.Reader, *chunkWriter) {
-	chunks := &chunkWriter{grant: g, name: audit.PayloadStdin, input: true, previewLimit: previewBytes}
+	chunks := &chunkWriter{grant: g, name: audit.PayloadStdin, input: true, previewLimit: audit.PreviewBytes}
 	read, limit := int64(0), g.Spec().Program.Limits.TransferBytes
 	recorded := iofunc.Reader(func(p []byte) (int, error) {
 		n, err := source.Read(p)
@@ -50,8 +50,6 @@ const (
 	chunkBytes = 256 << 10
 	// chunkCopies is how many copies of a chunk are in memory while it is committed.
 	chunkCopies = 3
-	// previewBytes is how much of the start of each stream is stored in the outcome record itself.
-	previewBytes = 128 << 10
 	// chunkDelay is how long output may wait for its chunk to fill, and so the most that a crash loses.
 	chunkDelay = 250 * time.Millisecond
 )

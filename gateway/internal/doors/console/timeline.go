@@ -166,8 +166,7 @@ func readChanges(v pageRequest, sandbox, id string) (diskChanges, error) {
 			disk.More = true // it was cut, here or when it was recorded
 			break
 		}
-		path, _ := client.Decode(change.Path, change.Encoding) // the gateway encoded it
-		change.Path = string(path)
+		change.Path = string(decoded(change.Path, change.Encoding))
 		disk.Changes = append(disk.Changes, change)
 	}
 	return disk, nil

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/doors/rest"
 	"github.com/sallyport-dev/sallyport/gateway/internal/problem"
@@ -103,12 +104,7 @@ func parseSandboxFilter(query url.Values) (f sandboxFilter, err error) {
 }
 
 func (f sandboxFilter) excludes(sandbox client.Sandbox) bool {
-	for key, want := range f.tags {
-		if value, ok := sandbox.Tags[key]; !ok || value != want {
-			return true
-		}
-	}
-	return len(f.states) > 0 && !slices.Contains(f.states, stateOf(sandbox)) ||
+	return !audit.Tags(sandbox.Tags).Has(f.tags) || len(f.states) > 0 && !slices.Contains(f.states, stateOf(sandbox)) ||
 		f.template != "" && f.template != templateOf(sandbox) || sandbox.CreatedAt.Before(f.startedAfter)
 }
 

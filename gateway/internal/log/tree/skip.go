@@ -36,12 +36,8 @@ func (e *Edge) Skip(size int64, hashes []tlog.Hash) error {
 		return errors.New("the hashes do not cover the records that they stand for")
 	}
 	for level := range subtrees(e.size, size) {
-		hash := hashes[0]
-		for range bits.TrailingZeros64(^uint64(e.size >> level)) {
-			last := len(e.roots) - 1
-			hash, e.roots = tlog.NodeHash(e.roots[last], hash), e.roots[:last]
-		}
-		e.roots, e.size, hashes = append(e.roots, hash), e.size+1<<level, hashes[1:]
+		e.appendSubtree(level, hashes[0])
+		hashes = hashes[1:]
 	}
 	return nil
 }

@@ -56,8 +56,11 @@ func (e Edge) Root() tlog.Hash {
 
 // Append adds a leaf's hash. It returns the hashes to store with that leaf, end
 // to end: its own, then that of each subtree that it completes.
-func (e *Edge) Append(hash tlog.Hash) []byte {
-	completed := bits.TrailingZeros64(^uint64(e.size))
+func (e *Edge) Append(hash tlog.Hash) []byte { return e.appendSubtree(0, hash) }
+
+// appendSubtree is [Edge.Append] for the root of 2^level leaves. The tree's size must be a multiple of that.
+func (e *Edge) appendSubtree(level int, hash tlog.Hash) []byte {
+	completed := bits.TrailingZeros64(^uint64(e.size >> level))
 	stored := append(make([]byte, 0, (completed+1)*tlog.HashSize), hash[:]...)
 	for range completed {
 		last := len(e.roots) - 1
@@ -66,7 +69,7 @@ func (e *Edge) Append(hash tlog.Hash) []byte {
 		stored = append(stored, hash[:]...)
 	}
 	e.roots = append(e.roots, hash)
-	e.size++
+	e.size += 1 << level
 	return stored
 }
 
