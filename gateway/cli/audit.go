@@ -38,6 +38,12 @@ func (a *app) auditLog() (auditLog, error) {
 
 // auditFilterFlags adds a flag for each filter, and for each of more. The returned function parses their values.
 func auditFilterFlags(cmd *cobra.Command, more ...[2]string) func() (audit.Filter, error) {
+	query := auditQueryFlags(cmd, more...)
+	return func() (audit.Filter, error) { return audit.ParseFilter(query, time.Now()) }
+}
+
+// auditQueryFlags adds the same flags, and returns the query that they fill in.
+func auditQueryFlags(cmd *cobra.Command, more ...[2]string) url.Values {
 	query := url.Values{}
 	for _, flag := range append(more, [][2]string{
 		{"since", "from this `time` on: 2027-01-31T14:00:00Z, a date in UTC, today, yesterday, or a duration before now such as 7d"},
@@ -66,7 +72,7 @@ func auditFilterFlags(cmd *cobra.Command, more ...[2]string) func() (audit.Filte
 			return nil
 		})
 	}
-	return func() (audit.Filter, error) { return audit.ParseFilter(query, time.Now()) }
+	return query
 }
 
 func (a *app) auditCheckpoint() *cobra.Command {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,12 +9,14 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
+	"github.com/sallyport-dev/sallyport/gateway/internal/log/export"
 )
 
 func (a *app) auditExport() *cobra.Command {
@@ -24,9 +27,13 @@ func (a *app) auditExport() *cobra.Command {
 	output := cmd.Flags().StringP("output", "o", "-", "the `file` to write; it appears only when it is complete")
 	checkpoints := cmd.Flags().StringArray("checkpoint", nil, "a `file` with an earlier checkpoint or receipt that evidence for a part is to be verified against; may be repeated")
 	_ = cmd.MarkFlagRequired("format") // the flag exists
-	filter, progress := auditFilterFlags(cmd), newAuditProgress(cmd)
-	cmd.RunE = with(filter, func(cmd *cobra.Command, args []string, f audit.Filter) (err error) {
+	query, progress := auditQueryFlags(cmd), newAuditProgress(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		defer progress.clear()
+		f, err := audit.ParseFilter(query, time.Now())
+		if err = cmp.Or(err, export.CheckQuery(*format, query)); err != nil {
+			return err
+		}
 		if f.ID = strings.TrimSpace(optional(args)); len(args) > 0 && f.ID == "" {
 			return errors.New("the id is empty; leave it out to export every record")
 		}
@@ -44,7 +51,7 @@ func (a *app) auditExport() *cobra.Command {
 			progress.shown = false
 		}
 		return write(cmd.OutOrStdout())
-	})
+	}
 	return cmd
 }
 

@@ -157,6 +157,9 @@ func (c auditCall) export(f audit.Filter) error { return SendExport(c, c.view, f
 // SendExport responds with the export, in the format that the query names, of the records that match.
 func SendExport(c echo.Context, view access.View, f audit.Filter) error {
 	job, err := export.Plan(c.QueryParam("format"), f)
+	if err == nil {
+		err = export.CheckQuery(job.Format, c.QueryParams())
+	}
 	if err != nil {
 		return err
 	}

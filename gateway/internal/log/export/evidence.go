@@ -4,12 +4,28 @@ import (
 	"context"
 	"io"
 	"maps"
+	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/sallyport-dev/sallyport/gateway/audit"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/predicate"
 )
+
+// CheckQuery refuses evidence with a blank filter, as from a variable that is not set.
+// Elsewhere that is no filter, and here it would put everyone's records in a file that is meant for an outsider.
+func CheckQuery(format string, query url.Values) error {
+	if !strings.EqualFold(format, Evidence) {
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(query)) {
+		if slices.ContainsFunc(query[name], func(value string) bool { return strings.TrimSpace(value) == "" }) {
+			return &audit.FilterError{Name: name, Problem: "is empty; give it a value, or leave it out"}
+		}
+	}
+	return nil
+}
 
 func (j Job) writeEvidence(ctx context.Context, out io.Writer, log *ledger.Reader, size int64, progress audit.Progress) error {
 	// These are read before the checkpoint that ends the file, so that it covers them.

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"io"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -156,4 +157,24 @@ func TestAuditSealedVariablesOpenOnlyWithThePrivateKey(t *testing.T) {
 	if refused := capture(t, sh.command("sallyport audit list")); refused.code != 1 || !strings.Contains(refused.stderr, "age public key") || strings.Contains(refused.stderr, key.String()) {
 		t.Errorf("with a private key in the settings: %+v", refused)
 	}
+}
+
+func TestAuditEvidenceRefusesAnEmptyFilterRatherThanHoldTheWholeLog(t *testing.T) {
+	t.Parallel()
+	g := gt.Start(t, gt.Options{})
+	sh, auditor := newAuditShell(t, g), g.Client("auditor", "auditor")
+	for _, name := range strings.Fields("since until kind principal tag contains verdict rule approval exception image policy door action status parent id") {
+		for _, blank := range []string{"", " "} {
+			answer := g.Do(auditor.Token, http.MethodGet, "/v1/audit/export?format=Evidence&"+url.Values{name: {blank}}.Encode(), "")
+			if answer.Status != http.StatusBadRequest || !strings.Contains(answer.Body, "is empty") {
+				t.Errorf("%s=%q gives %d, with %d bytes", name, blank, answer.Status, len(answer.Body))
+			}
+			flag := "--" + name
+			if name == "id" {
+				flag = ""
+			}
+			sh.want("sallyport audit export --format evidence -o all "+flag+" '"+blank+"'", 1, "is empty")
+		}
+	}
+	sh.want("test ! -e all; sallyport audit export --format csv --principal '' -o lines; sallyport audit export --format evidence -o all", 0)
 }
