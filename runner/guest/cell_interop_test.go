@@ -19,6 +19,7 @@ func TestInteropCellsOnOtherPythons(t *testing.T) {
 		n := notebook{sandbox, otherPython}
 		t.Run("code", n.checkCode)
 		t.Run("interruptions", n.checkInterruptions)
+		t.Run("noted signals", n.checkNotedSignals)
 		t.Run("endings", n.checkEndings)
 		t.Run("contexts", n.checkContexts)
 		t.Run("figures", n.checkFigures)

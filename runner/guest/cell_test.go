@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/runner/internal/enginetest"
@@ -38,6 +39,7 @@ func TestCells(t *testing.T) {
 		n := notebook{enginetest.Start(t, tier, unthrottled, withSharedMemory), "python3"}
 		t.Run("code", n.checkCode)
 		t.Run("interruptions", n.checkInterruptions)
+		t.Run("noted signals", n.checkNotedSignals)
 		t.Run("endings", n.checkEndings)
 		t.Run("contexts", n.checkContexts)
 	})
@@ -151,6 +153,31 @@ func (n notebook) checkInterruptions(t *testing.T) {
 	if got.ExitCode != 1 || !strings.HasSuffix(got.stderr, "KeyboardInterrupt\n") {
 		t.Errorf("an early signal gave %+v", got)
 	}
+}
+
+// Python notes a signal, and acts on it later. One that is noted just before a blocking call does not end that call.
+// Here another thread takes the signal, which leaves the interpreter in the same state every time.
+func (n notebook) checkNotedSignals(t *testing.T) {
+	succeed(t, n.sandbox, n.cell(`
+import os, select, signal, threading, time
+threading.Thread(target=time.sleep, args=(999,), daemon=True).start()
+signal.signal(signal.SIGUSR1, signal.default_int_handler)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGUSR1])`))
+	for _, call := range []string{"time.sleep(999)", "os.read(os.pipe()[0], 1)", "select.select([], [], [])", "threading.Event().wait()"} {
+		got, _ := n.run(t, n.cell(call).with(func(j *job) { j.Limits.TimeoutMS = 100 }))
+		if got.Status != runner.StatusTimeout || got.Interpreter != runner.InterpreterKept {
+			t.Fatalf("a timeout in %s gave %+v", call, got)
+		}
+	}
+	for _, signal := range []int{2, 10} {
+		controls := make(chan runner.Control, 1)
+		defer time.AfterFunc(100*time.Millisecond, func() { controls <- runner.Control{Signal: signal} }).Stop()
+		got, _ := n.run(t, n.cell("time.sleep(999)").with(func(j *job) { j.Controls = controls }))
+		if got.ExitCode != 1 || !strings.HasSuffix(got.stderr, "KeyboardInterrupt\n") {
+			t.Errorf("the signal %d gave %+v", signal, got)
+		}
+	}
+	succeed(t, n.sandbox, n.cell("_ = signal.pthread_sigmask(signal.SIG_SETMASK, [])"))
 }
 
 func (n notebook) checkEndings(t *testing.T) {

@@ -27,6 +27,12 @@ const kernelLoader = `exec(compile(open(0,"rb",closefd=False).read(),"<kernel>",
 // interruptGrace is how long an interrupted cell has to stop, before its interpreter is killed.
 const interruptGrace = 2 * time.Second
 
+// wakeSignal does nothing in the kernel but end a blocking call, and is ignored by default.
+const (
+	wakeSignal     = unix.SIGURG
+	firstWakePause = 20 * time.Millisecond
+)
+
 // A reply is one of these, and then a byte that holds the exit code.
 const (
 	replyBegun = 'B'
@@ -215,6 +221,20 @@ func (e *execution) signalCell(sig unix.Signal) {
 	}
 	if !isClosed(e.cell.done) && !isClosed(e.cell.over) {
 		e.processes.signalGroup(e.job, sig)
+		go e.wakeKernel()
+	}
+}
+
+// wakeKernel ends the blocking call that the code may have begun just after Python noted a signal, and before it acted on it.
+// Sending that signal again would interrupt the code's own clean-up.
+func (e *execution) wakeKernel() {
+	for pause := firstWakePause; pause < interruptGrace; pause *= 4 {
+		select {
+		case <-e.cell.over:
+			return
+		case <-time.After(pause):
+			e.processes.signalMainThread(e.job, wakeSignal)
+		}
 	}
 }
 

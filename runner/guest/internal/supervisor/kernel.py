@@ -180,6 +180,8 @@ class Kernel:
         for fd in REQUEST_FD, REPLY_FD, DISPLAY_FD:
             os.set_inheritable(fd, False)
         signal.signal(signal.SIGINT, self.on_interrupt)
+        # The supervisor sends this after another signal, to end a blocking call.
+        signal.signal(signal.SIGURG, lambda *_: None)
         os.register_at_fork(after_in_child=self.after_fork)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)

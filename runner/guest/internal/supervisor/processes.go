@@ -141,6 +141,14 @@ func (ps *processes) signal(j *job, sig unix.Signal) {
 	}
 }
 
+func (ps *processes) signalMainThread(j *job, sig unix.Signal) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if !j.reaped {
+		_ = unix.Tgkill(j.pid, j.pid, sig) // the thread may have ended
+	}
+}
+
 // signalGroup signals the job's first process and those in its group, as a terminal would.
 func (ps *processes) signalGroup(j *job, sig unix.Signal) {
 	ps.mu.Lock()
