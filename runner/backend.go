@@ -72,6 +72,8 @@ type Facts struct {
 	// Tiers are the isolation tiers on offer, weakest first, and Overheads has what each needs for itself.
 	Tiers     []string
 	Overheads map[string]Overhead
+	// VM is what the microvm tier boots, if the back end chooses that itself. [Container.InVM] then gives the overhead.
+	VM *VM
 	// UserNamespace is what every container gets: [UserNamespacePrivate], [UserNamespaceShared] or [UserNamespaceHost].
 	UserNamespace string
 	// Arch is spelled as in an image's platform, such as "amd64".

@@ -81,6 +81,23 @@ type Change struct {
 	Link string
 }
 
+// JSONChange is a [Change] whose names need not be UTF-8 to pass through JSON.
+type JSONChange struct {
+	Change
+	Path, Link []byte
+}
+
+// JSON returns the form in which a change goes to another process.
+func (c Change) JSON() *JSONChange {
+	return &JSONChange{Change: c, Path: []byte(c.Path), Link: []byte(c.Link)}
+}
+
+// Plain is the inverse of [Change.JSON].
+func (j JSONChange) Plain() Change {
+	j.Change.Path, j.Change.Link = string(j.Path), string(j.Link)
+	return j.Change
+}
+
 // NoDisks is the [Disks] of a back end that keeps none.
 type NoDisks struct{}
 

@@ -45,6 +45,10 @@ type Container struct {
 	ShmBytes int64           `json:"shm_bytes"`
 	Limits   ContainerLimits `json:"limits"`
 	Overhead Overhead        `json:"overhead"`
+	// VM is set if the back end boots a virtual machine for the container. HeldByVM then
+	// names the restrictions that only that machine's kernel enforces, and not the host's.
+	VM       *VM      `json:"vm,omitempty"`
+	HeldByVM []string `json:"held_by_vm,omitempty"`
 	// Unsupported names options that the caller set and that no back end
 	// implements. A container that has any never starts.
 	Unsupported []string `json:"unsupported"`

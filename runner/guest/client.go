@@ -71,6 +71,9 @@ func (c *client) evictionReason() string {
 	return ""
 }
 
+// deathExplainer is a [Host] that knows why its sandbox ended by itself. Its reason is safe to show to an agent.
+type deathExplainer interface{ DeathReason() string }
+
 // endSuffix returns the cause of the sandbox's end, to append to a result's detail.
 func (c *client) endSuffix() string {
 	switch c.EndCause() {
@@ -80,6 +83,9 @@ func (c *client) endSuffix() string {
 		return ": its supervisor broke the protocol, and it was removed"
 	case runner.EndEvicted:
 		return ": " + c.evictionReason()
+	}
+	if host, ok := c.host.(deathExplainer); ok && !c.endedByUs() {
+		return ": " + host.DeathReason()
 	}
 	return ""
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/runner/guest/internal/supervisor"
 	"github.com/sallyport-dev/sallyport/runner/internal/podguest"
+	"github.com/sallyport-dev/sallyport/runner/internal/vminit"
 )
 
 const usage = `usage: sallyport-guest --deadline UNIX_MILLISECONDS
@@ -21,9 +22,19 @@ func Main(args []string) int {
 	if len(args) > 0 && args[0] == podguest.Flag {
 		return exitCode(podguest.Run(args[1:], supervisor.Serve))
 	}
+	if len(args) == 1 && args[0] == vminit.Flag {
+		return exitCode(vminit.Run())
+	}
+	if len(args) == 1 && args[0] == vminit.ContainerFlag {
+		return exitCode(vminit.RunChild())
+	}
+	serve := supervisor.Serve
+	if len(args) == 3 && args[2] == vminit.FlushFlag {
+		args, serve = args[:2], supervisor.ServeAndFlush
+	}
 	if len(args) == 2 && args[0] == "--deadline" {
 		if deadline, err := strconv.ParseInt(args[1], 10, 64); err == nil {
-			return exitCode(supervisor.Serve(time.UnixMilli(deadline)))
+			return exitCode(serve(time.UnixMilli(deadline)))
 		}
 	}
 	fmt.Fprintln(os.Stderr, usage)

@@ -14,6 +14,8 @@ type Usage struct {
 	CPUTime         time.Duration
 	PeakMemoryBytes int64
 	MemoryKills     int64
+	// Opaque says that the container has a kernel of its own, whose programs' memory the host cannot tell apart.
+	Opaque bool
 }
 
 // Meter is a [Host] that reads the container's cgroup, from outside and at almost no cost.
@@ -52,6 +54,9 @@ func (r *run) correctUsage(exit *wire.Exit) {
 	alone := m.alone && r.client.programs.Load() == m.number
 	if alone {
 		exit.CPUMicros = (now.CPUTime - m.before.CPUTime).Microseconds()
+	}
+	if now.Opaque {
+		return
 	}
 	// The peak is that of the container's whole life, so it may be an earlier program's.
 	if alone && (m.number == 1 || now.PeakMemoryBytes > m.before.PeakMemoryBytes) {

@@ -1,4 +1,4 @@
-// Package oci starts sandboxes with crun, runc or runsc, through a launcher and with no daemon.
+// Package oci starts sandboxes with crun, runc, runsc or QEMU, through a launcher and with no daemon.
 //
 // This side needs no privileges. The launcher, which is root, checks each launch again, and hands back the guest's
 // streams and the cgroup's counters. Every container has a user namespace of its own, and ends when this process does.
@@ -33,6 +33,9 @@ type Options struct {
 	Launcher launcher.Config
 	// EngineSockets are those of a Docker engine on the same machine, which no container may reach either.
 	EngineSockets []string
+	// VM, if not nil, returns what the microvm tier boots now, or the reason that it has nothing. BootDir holds the files.
+	VM      func() (runner.VM, error)
+	BootDir string
 }
 
 // Backend is a client of a launcher. It is safe for concurrent use.
@@ -59,9 +62,10 @@ func Open(o Options) (*Backend, error) {
 
 // Assumed returns the facts that are known without asking a launcher.
 func Assumed(o Options) runner.Facts {
-	facts := runner.FactsForTiers(func(tier string) bool { return tier != runner.IsolationMicroVM })
+	facts := runner.FactsForTiers(func(string) bool { return true })
 	facts.Sockets, facts.UserNamespace = append([]string{cmp.Or(o.Socket, launcher.RunDir)}, o.EngineSockets...), runner.UserNamespacePrivate
 	facts.DiskLimit, facts.KeptDisks = runner.DiskOwn, slices.Clone(facts.Tiers)
+	o.addVM(&facts)
 	return facts
 }
 
@@ -87,6 +91,7 @@ func (b *Backend) fetchFacts(ctx context.Context) (protocol.Facts, error) {
 			reply.Facts.Sockets = append(reply.Facts.Sockets, socket)
 		}
 	}
+	b.o.addVM(&reply.Facts.Facts)
 	return *reply.Facts, nil
 }
 
@@ -113,7 +118,8 @@ func (b *Backend) Diagnose(ctx context.Context, defaultTier string) (runner.Fact
 	}
 	found := []runner.Diagnosis{{Check: "engine",
 		Detail: fmt.Sprintf("the launcher on cgroup v%d, with the tiers %s", facts.CgroupVersion, strings.Join(tiers, ", "))}}
-	if facts.Runtimes[defaultTier] == "" {
+	found = append(found, b.o.diagnoseVM(facts, defaultTier == runner.IsolationMicroVM)...)
+	if facts.Runtimes[defaultTier] == "" && defaultTier != runner.IsolationMicroVM {
 		found = append(found, runner.Diagnosis{Check: "engine.tier", Detail: "the launcher has no runtime for the default tier, " + defaultTier,
 			Fix: `install one and restart the launcher, or choose another tier with "sallyport init --isolation"`})
 	}

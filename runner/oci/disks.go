@@ -3,6 +3,8 @@ package oci
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/sallyport-dev/sallyport/runner"
@@ -11,7 +13,19 @@ import (
 
 // Changes implements [runner.Disks]. The entries of a folder come in no particular order.
 func (b *Backend) Changes(ctx context.Context, disk string, each func(runner.Change) error) error {
-	conn, err := b.send(protocol.Request{Call: protocol.CallChanges, Disk: disk})
+	err := b.changes(ctx, disk, nil, each)
+	if !errors.Is(err, protocol.ErrNoBoot) {
+		return err
+	}
+	vm, lack := b.o.vm()
+	if lack != nil {
+		return fmt.Errorf("%w: %w", err, lack)
+	}
+	return b.changes(ctx, disk, &vm, each)
+}
+
+func (b *Backend) changes(ctx context.Context, disk string, vm *runner.VM, each func(runner.Change) error) error {
+	conn, err := b.sendWithBoot(protocol.Request{Call: protocol.CallChanges, Disk: disk}, vm)
 	if err != nil {
 		return err
 	}
@@ -23,7 +37,7 @@ func (b *Backend) Changes(ctx context.Context, disk string, each func(runner.Cha
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if err := each(reply.Change.Runner()); err != nil {
+		if err := each(reply.Change.Plain()); err != nil {
 			return err
 		}
 	}

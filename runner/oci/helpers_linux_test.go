@@ -87,7 +87,15 @@ func newRig(t *testing.T, program string, config launcher.Config) *rig {
 	if config.DataDir == "" {
 		config.DataDir = sharedDataDir
 	}
-	r.Backend = must(oci.Open(oci.Options{Gateway: r.gateway, Program: "/proc/self/exe", Launcher: config}))
+	r.open(oci.Options{Launcher: config})
+	return r
+}
+
+func (r *rig) open(o oci.Options) {
+	t := r.t
+	t.Helper()
+	o.Gateway, o.Program = r.gateway, "/proc/self/exe"
+	r.Backend = must(oci.Open(o))
 	t.Cleanup(func() {
 		if err := r.Close(); err != nil {
 			t.Error(err)
@@ -99,7 +107,6 @@ func newRig(t *testing.T, program string, config launcher.Config) *rig {
 	if err := r.Ping(t.Context()); err != nil {
 		t.Fatalf(`%v; run these tests as root, with "make test-oci"`, err)
 	}
-	return r
 }
 
 var (

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -46,8 +47,12 @@ func (b *Backend) start(ctx context.Context, launch runner.Launch) (_ runner.San
 		}
 		c := &container{}
 		var host guest.Host = c
-		if launch.Container.Isolation == runner.IsolationGVisor {
-			host = gvisorContainer{c}
+		switch launch.Container.Isolation {
+		case runner.IsolationGVisor:
+			host = countedContainer{c}
+		case runner.IsolationMicroVM:
+			c.console = &console{ended: make(chan struct{})}
+			host = virtualMachine{countedContainer{c}}
 		}
 		sandbox, err := guest.Start(ctx, host, func() (*guest.Stream, error) { return c.start(b, launch) })
 		if !errors.Is(err, protocol.ErrNoImage) || retried {
@@ -68,10 +73,12 @@ type container struct {
 	counters []protocol.Counter
 	// last is what the counters said when they could last be read.
 	last guest.Usage
+	// console is nil unless it runs a virtual machine.
+	console *console
 }
 
 func (c *container) start(b *Backend, launch runner.Launch) (*guest.Stream, error) {
-	conn, err := b.send(protocol.Request{Call: protocol.CallStart, Launch: protocol.LaunchOf(launch)})
+	conn, err := b.sendWithBoot(protocol.Request{Call: protocol.CallStart, Launch: protocol.LaunchOf(launch)}, launch.Container.VM)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +93,11 @@ func (c *container) start(b *Backend, launch runner.Launch) (*guest.Stream, erro
 		return nil, err
 	}
 	c.conn, c.files, c.counters = conn, files[protocol.FileCPUNanoseconds:], reply.Counters
-	return guest.NewPipeStream(files[protocol.FileStdin], files[protocol.FileStdout], files[protocol.FileStderr]), nil
+	var stderr io.ReadCloser = files[protocol.FileStderr]
+	if c.console != nil {
+		c.console.ReadCloser, stderr = stderr, c.console
+	}
+	return guest.NewPipeStream(files[protocol.FileStdin], files[protocol.FileStdout], stderr), nil
 }
 
 func closeAll(files []*os.File) {
@@ -160,10 +171,10 @@ func (c *container) OutOfMemory() bool {
 	return usage.MemoryKills > 0
 }
 
-// gvisorContainer is a [guest.CPUCounter].
-type gvisorContainer struct{ *container }
+// countedContainer is a [guest.CPUCounter].
+type countedContainer struct{ *container }
 
-func (c gvisorContainer) CPUTime(context.Context) (time.Duration, error) {
+func (c countedContainer) CPUTime(context.Context) (time.Duration, error) {
 	usage, err := c.Usage()
 	return usage.CPUTime, err
 }

@@ -27,8 +27,9 @@ type Suite struct {
 	// Helpers counts the back end's processes in a sandbox, besides the guest.
 	Helpers int
 
-	// userNamespace is the mode in the back end's facts.
+	// These are from the back end's facts.
 	userNamespace string
+	vm            *runner.VM
 }
 
 // PodContainer returns the default profile's container as policy adjusts it for a cluster.
@@ -49,6 +50,9 @@ func ifEnforced[T any](s Suite, name string, enforced, otherwise T) T {
 func (s Suite) container() runner.Container {
 	c := ifEnforced(s, "network", enginetest.Container(s.Tier), PodContainer(s.Unenforced))
 	c.Namespaces.User = s.userNamespace
+	if s.vm != nil && s.Tier == runner.IsolationMicroVM {
+		return c.InVM(*s.vm)
+	}
 	return c
 }
 
@@ -58,7 +62,7 @@ func (s Suite) Run(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.userNamespace = facts.UserNamespace
+	s.userNamespace, s.vm = facts.UserNamespace, facts.VM
 	t.Run("confinement", s.confinement)
 	// In the other tiers, /proc belongs to the sandbox's own kernel.
 	if s.Tier == runner.IsolationContainer {
@@ -259,7 +263,7 @@ print(paused > 0.5 or paused)`, "True")
 func (s Suite) memory(t *testing.T) {
 	sandbox := s.start(t)
 	probe(t, sandbox, `print(len(b"x" * (48 << 20)) >> 20)`, "48")
-	c := enginetest.Container(s.Tier)
+	c := s.container()
 	over := strconv.FormatInt((c.Limits.MemoryBytes+c.Overhead.MemoryBytes)*5/4, 10)
 	if ran := enginetest.Run(t, sandbox, enginetest.Python(`b"x" * `+over)); ran.Status != runner.StatusOutOfMemory {
 		t.Errorf("got %+v", ran)

@@ -59,9 +59,9 @@ func (b *bundle) addFile(target string, content []byte, readOnly bool) error {
 	return errors.Join(os.WriteFile(source, content, 0o644), os.Chown(source, b.users.root(), b.users.root()))
 }
 
-// addHostPath mounts an opened file or folder, with the owners that it has on the host.
+// addHostPath mounts an opened file or folder, with the owners that it has on the host if users is not nil.
 // Only SYS_ADMIN could lift the mount's flags, and [launcher.check] refuses a container that has both.
-func (b *bundle) addHostPath(source *os.File, m runner.Mount) error {
+func (b *bundle) addHostPath(source *os.File, m runner.Mount, users *os.File) error {
 	info, err := source.Stat()
 	if err != nil {
 		return err
@@ -82,7 +82,7 @@ func (b *bundle) addHostPath(source *os.File, m runner.Mount) error {
 	if m.ReadOnly {
 		flags = unix.MOUNT_ATTR_RDONLY
 	}
-	if err = attach(source, point, flags, b.users.File); errors.Is(err, unix.EINVAL) {
+	if err = attach(source, point, flags, users); errors.Is(err, unix.EINVAL) {
 		// This file system, such as NFS, cannot map ids. The container then has only the access that any user has.
 		err = attach(source, point, flags, nil)
 	}

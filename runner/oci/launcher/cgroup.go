@@ -104,6 +104,15 @@ func (c cgroups) checkLimits(cgroup string, want *specs.LinuxResources) error {
 	return nil
 }
 
+// setCPU changes the share of a running container, and keeps its period.
+func (c cgroups) setCPU(cgroup string, want *specs.LinuxCPU) error {
+	file := "cpu.cfs_quota_us"
+	if c.version == 2 {
+		file = "cpu.max"
+	}
+	return os.WriteFile(filepath.Join(c.dir("cpu", cgroup), file), fmt.Append(nil, *want.Quota), 0)
+}
+
 // openCounters opens, for reading only, the files from [protocol.FileCPUNanoseconds] on. It returns those that it opened also with an error.
 func (c cgroups) openCounters(cgroup string) (files []*os.File, counters []protocol.Counter, err error) {
 	names := []string{"cpuacct.usage", "memory.max_usage_in_bytes", "memory.oom_control"}
@@ -168,14 +177,15 @@ func subdirs(dir string) (names []string) {
 	return names
 }
 
+func listProcesses(dir string) []string {
+	text, _ := os.ReadFile(filepath.Join(dir, "cgroup.procs")) // a cgroup that is gone has none
+	return strings.Fields(string(text))
+}
+
 // killAll waits for the processes to end. It sees none of another launcher's, which are in another PID namespace.
 func killAll(dir string, deadline time.Time) {
-	listed := func() []string {
-		text, _ := os.ReadFile(filepath.Join(dir, "cgroup.procs")) // a cgroup that is gone has none
-		return strings.Fields(string(text))
-	}
 	handles := map[string]int{}
-	for _, word := range listed() {
+	for _, word := range listProcesses(dir) {
 		if pid, _ := strconv.Atoi(word); pid > 1 && handles[word] == 0 {
 			if fd, err := unix.PidfdOpen(pid, 0); err == nil {
 				defer unix.Close(fd)
@@ -185,7 +195,7 @@ func killAll(dir string, deadline time.Time) {
 	}
 	// Only an id that is still listed is sure not to have gone to another container's process.
 	var killed []int
-	for _, word := range listed() {
+	for _, word := range listProcesses(dir) {
 		if fd, ok := handles[word]; ok && unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) == nil {
 			killed = append(killed, fd)
 		}

@@ -21,13 +21,14 @@ const nobody = 65534
 var gatewayName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_-]{0,47}$`)
 
 // check is the launcher's own check of a launch. It assumes nothing about what the gateway has checked.
-func (l *launcher) check(launch runner.Launch) error {
+func (l *launcher) check(launch runner.Launch, boot *bootFiles) error {
 	c := launch.Container
-	_, offered := l.runtimes[c.Isolation]
+	_, offered := l.facts.Runtimes[c.Isolation]
 	_, capabilityErr := capabilities(c)
 	own := append(Requirements(c),
 		runner.Requirement{Met: len(l.facts.Lacks) == 0, Reason: "the machine lacks " + strings.Join(l.facts.Lacks, ", ")},
 		runner.Requirement{Met: offered, Reason: fmt.Sprintf("the launcher has no runtime for the isolation tier %q", c.Isolation)},
+		runner.Requirement{Met: boot == nil && c.VM == nil || boot != nil && c.VM != nil && boot.vm == *c.VM, Reason: "the files to boot from are not those of the container's virtual machine"},
 		runner.Requirement{Met: capabilityErr == nil, Reason: fmt.Sprint(capabilityErr)},
 		runner.Requirement{Met: !addsSysAdmin(c) || launch.Image.GuestFrom == nil, Reason: sysAdminReason},
 		runner.Requirement{Met: c.Limits.DiskBytes == 0 || l.noDisks == "", Reason: "the launcher cannot make a disk, because " + l.noDisks},

@@ -3,13 +3,19 @@
 package launcher
 
 import (
+	"bytes"
+	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
+
+const maxOutputBytes = 1 << 20
 
 // children starts programs and reaps every process of the PID namespace, containers included.
 // Package os/exec cannot be used beside it, since this would take the exit status first.
@@ -67,4 +73,32 @@ func (c *children) kill(target child) {
 	if c.waiting[target.pid] == target.exited {
 		_ = unix.Kill(target.pid, unix.SIGKILL) // it cannot fail for a child
 	}
+}
+
+// output runs a program to its end, with files from its descriptor 3 on, and returns what it printed.
+func (c *children) output(args, env []string, files ...*os.File) (string, error) {
+	fd, err := unix.MemfdCreate("output", unix.MFD_CLOEXEC)
+	if err != nil {
+		return "", err
+	}
+	printed := os.NewFile(uintptr(fd), "output")
+	defer printed.Close()
+	process, err := c.start(args, &syscall.ProcAttr{Dir: "/", Env: env, Files: descriptors(append([]*os.File{printed, printed, printed}, files...))})
+	if err != nil {
+		return "", err
+	}
+	defer time.AfterFunc(loadTimeout, func() { c.kill(process) }).Stop()
+	status := <-process.exited
+	text, err := io.ReadAll(io.NewSectionReader(printed, 0, maxOutputBytes))
+	if status != 0 {
+		return "", fmt.Errorf("%s ended with the status %#x: %.2048s", args[0], uint32(status), bytes.TrimSpace(text))
+	}
+	return string(text), err
+}
+
+func descriptors(files []*os.File) (all []uintptr) {
+	for _, file := range files {
+		all = append(all, file.Fd())
+	}
+	return all
 }

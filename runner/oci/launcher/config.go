@@ -32,7 +32,7 @@ type Config struct {
 	UID     int
 	DataDir string
 	// Runtimes maps a tier to a program. Unless they are named here, "container"
-	// is crun or else runc, and "gvisor" is runsc, if those are on PATH.
+	// is crun or else runc, "gvisor" is runsc and "microvm" is qemu-system-x86_64, if those are on PATH.
 	Runtimes map[string]string
 	// Mounts are the host paths that may be mounted read-only, with all that is
 	// below them. WritableMounts may also be mounted writable.

@@ -7,17 +7,15 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net"
 	"os"
-	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/runner/internal/overlay"
 	"github.com/sallyport-dev/sallyport/runner/oci/internal/disk"
 	"github.com/sallyport-dev/sallyport/runner/oci/internal/protocol"
+	"github.com/sallyport-dev/sallyport/runner/oci/internal/store"
 )
 
 // openDisks opens the store also on a machine that cannot make disks, so that old ones can be listed and removed.
@@ -26,43 +24,26 @@ func (l *launcher) openDisks() (err error) {
 	if lack != nil {
 		l.noDisks = lack.Error()
 	}
-	l.disks, err = disk.Open(l.config.DataDir, disk.Formatter{Program: program, Run: l.runWithFile})
+	l.format = disk.Formatter{Program: program, Run: func(args, env []string, file *os.File) error {
+		_, err := l.children.output(args, env, file)
+		return err
+	}}
+	l.disks, err = disk.Open(l.config.DataDir, l.format)
 	return err
 }
 
-func (l *launcher) runWithFile(args, env []string, file *os.File) error {
-	fd, err := unix.MemfdCreate("output", unix.MFD_CLOEXEC)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	output := uintptr(fd)
-	process, err := l.children.start(args, &syscall.ProcAttr{Dir: "/", Env: env, Files: []uintptr{output, output, output, file.Fd()}})
-	if err != nil {
-		return err
-	}
-	defer time.AfterFunc(runtimeTimeout, func() { l.children.kill(process) }).Stop()
-	if status := <-process.exited; status != 0 {
-		return fmt.Errorf("%s ended with the status %#x: %s", args[0], uint32(status), readStart(fmt.Sprintf("/proc/self/fd/%d", fd)))
-	}
-	return nil
-}
-
-// mountDisk gives the container its disk, and lays the root's overlay on that.
-func (l *launcher) mountDisk(ctx context.Context, b *bundle, c *container, launch runner.Launch, layer map[string]disk.Entry) (err error) {
-	record := disk.Record{Image: protocol.ImageOf(launch.Image), SizeBytes: launch.Container.Limits.DiskBytes, Layer: layer}
+// takeDisk gives the container its disk.
+func (l *launcher) takeDisk(ctx context.Context, c *container, launch runner.Launch, layer map[string]overlay.Entry) (err error) {
+	record := disk.Record{Image: protocol.ImageOf(launch.Image), SizeBytes: launch.Container.Limits.DiskBytes, Layer: layer, Raw: launch.Container.VM != nil}
 	switch {
 	case launch.Disk == nil:
-		c.disk, err = l.disks.Temporary(c.owner, record.SizeBytes)
+		c.disk, err = l.disks.Temporary(c.owner, record)
 	case launch.Disk.Resume:
 		c.disk, err = l.disks.Resume(ctx, c.owner, launch.Disk.ID, record)
 	default:
 		c.disk, err = l.disks.Create(c.owner, launch.Disk.ID, record)
 	}
-	if err != nil {
-		return err
-	}
-	return c.disk.Overlay(func(mount *os.File) (*os.File, error) { return b.mountRootOn(mount, launch.Disk != nil) })
+	return err
 }
 
 // factsFor adds the room that a gateway's disks have now.
@@ -95,14 +76,18 @@ func (l *launcher) removeImage(image protocol.Image) (removed []string, err erro
 }
 
 // sendChanges writes a reply for each change. The reply that ends the call follows them.
-func (l *launcher) sendChanges(conn *net.UnixConn, owner disk.Owner, id string) error {
+func (l *launcher) sendChanges(conn *net.UnixConn, owner disk.Owner, id string, boot *bootFiles) error {
 	_ = conn.SetWriteDeadline(time.Now().Add(loadTimeout)) // a closed connection fails the write
-	buffered := bufio.NewWriterSize(conn, 32<<10)
+	ctx, buffered := whileOpen(conn), bufio.NewWriterSize(conn, 32<<10)
 	replies := json.NewEncoder(buffered)
-	err := l.disks.Changes(whileOpen(conn), owner, id, l.store.Use, func(change runner.Change) error {
-		return replies.Encode(protocol.Reply{Change: protocol.ChangeOf(change)})
-	})
-	return errors.Join(err, buffered.Flush())
+	each := func(change runner.Change) error { return replies.Encode(protocol.Reply{Change: change.JSON()}) }
+	var compareRaw disk.RawComparer
+	if boot != nil {
+		compareRaw = func(file *os.File, record disk.Record, image store.Lease) error {
+			return l.compareInVM(ctx, owner, vmPlan{boot: boot, image: image, disk: file}, record, each)
+		}
+	}
+	return errors.Join(l.disks.Changes(ctx, owner, id, l.store.Use, each, compareRaw), buffered.Flush())
 }
 
 // whileOpen returns a context that ends when either side ends the connection.

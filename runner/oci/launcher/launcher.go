@@ -40,11 +40,15 @@ type launcher struct {
 	store    *store.Store
 	disks    *disk.Store
 	// noDisks is the reason that the machine cannot make disks, if it cannot.
-	noDisks  string
-	ids      *idAllocator
-	cgroups  cgroups
-	cgroup   string
-	oomScore int
+	noDisks string
+	format  disk.Formatter
+	// qemu is nil if the machine can run no virtual machine. comparisons has a place for each that lists changes.
+	qemu        *qemu
+	comparisons chan struct{}
+	ids         *idAllocator
+	cgroups     cgroups
+	cgroup      string
+	oomScore    int
 
 	mu      sync.Mutex
 	running map[*container]runningContainer
@@ -56,7 +60,7 @@ type launcher struct {
 func RunChild(log *slog.Logger) error {
 	// It stops when its parent says so, and a log that nobody reads any more must not cut that short.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGPIPE)
-	l := &launcher{log: log, running: map[*container]runningContainer{}}
+	l := &launcher{log: log, running: map[*container]runningContainer{}, comparisons: make(chan struct{}, maxComparisons)}
 	if err := json.NewDecoder(os.Stdin).Decode(&l.config); err != nil {
 		return err
 	}
@@ -114,7 +118,11 @@ func (l *launcher) run(ctx context.Context, listening func()) (err error) {
 		l.log.Warn("what an earlier launcher left was not all removed", "error", err)
 	}
 	l.ids = newIDAllocator(cmp.Or(l.config.IDs, DefaultIDs()), filepath.Join(RunDir, "ids.lock"), "/etc")
-	l.facts = l.describe()
+	var noVMs error
+	if l.qemu, noVMs = l.findQEMU(); noVMs != nil && l.config.Runtimes[runner.IsolationMicroVM] != "" {
+		return fmt.Errorf("the %s tier's runtime: %w", runner.IsolationMicroVM, noVMs)
+	}
+	l.facts = l.describe(noVMs)
 	listener, err := listen(l.config.Socket, l.config.UID)
 	if err != nil {
 		return err
@@ -179,10 +187,15 @@ func (l *launcher) removeLeftovers() error {
 	return err
 }
 
-func (l *launcher) describe() protocol.Facts {
+func (l *launcher) describe(noVMs error) protocol.Facts {
 	facts := protocol.Facts{CgroupVersion: l.cgroups.version, Runtimes: map[string]string{}}
 	for tier, r := range l.runtimes {
 		facts.Runtimes[tier] = r.name + " " + r.version
+	}
+	if noVMs != nil {
+		facts.NoVMs = noVMs.Error()
+	} else {
+		facts.Runtimes[runner.IsolationMicroVM] = "QEMU " + l.qemu.version
 	}
 	facts.Facts = runner.FactsForTiers(func(tier string) bool { return facts.Runtimes[tier] != "" })
 	var system unix.Utsname

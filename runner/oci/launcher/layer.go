@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sallyport-dev/sallyport/runner"
-	"github.com/sallyport-dev/sallyport/runner/oci/internal/disk"
+	"github.com/sallyport-dev/sallyport/runner/internal/overlay"
 )
 
 // errBlocked means that the image has a link or a file where a folder is needed.
@@ -21,37 +21,34 @@ var errBlocked = errors.New("the path does not lead through folders")
 // layer lies between the image and the container's writes. It has the system's files and the
 // mount points, so that root can edit the first, and neither shows among a disk's changes.
 type layer struct {
-	dir, image string
-	users      userNamespace
+	image string
+	files []overlay.File
+	// behindLinks has the system's files that cannot be in it, by path.
+	behindLinks map[string][]byte
 	// made has the paths that are in it, and own those that differ from the image's.
 	made map[string]bool
-	own  map[string]disk.Entry
+	own  map[string]overlay.Entry
 }
 
-// fillLayer returns what the layer adds to the image.
-func (b *bundle) fillLayer(c runner.Container, imageRoot string) (map[string]disk.Entry, error) {
-	l := &layer{dir: b.path(layerDir), image: imageRoot, users: b.users, made: map[string]bool{"/": true}, own: map[string]disk.Entry{}}
-	if err := os.Mkdir(l.dir, 0o755); err != nil {
-		return nil, err
-	}
+// planLayer returns the layer of the container that has a name.
+func planLayer(name string, c runner.Container, imageRoot string) (*layer, error) {
+	l := &layer{image: imageRoot, behindLinks: map[string][]byte{}, made: map[string]bool{"/": true}, own: map[string]overlay.Entry{}}
 	for name, content := range c.SystemFiles(l.read) {
 		if name == runner.PasswdFile || name == runner.GroupFile {
 			if stat, err := l.stat(name); err == nil && stat.Mode&unix.S_IFMT != unix.S_IFREG || errors.Is(err, errBlocked) {
 				continue // the image's users are behind a link, and must not be hidden
 			}
 		}
-		err := l.addFile(name, content)
-		if errors.Is(err, errBlocked) {
-			err = b.addFile(name, content, c.ReadOnly)
-		}
-		if err != nil {
+		if err := l.addFile(name, content); errors.Is(err, errBlocked) {
+			l.behindLinks[name] = content
+		} else if err != nil {
 			return nil, err
 		}
 	}
 	if c.Limits.DiskBytes == 0 {
-		return l.own, nil // the runtime makes the mount points, in memory
+		return l, nil // the runtime makes the mount points, in memory
 	}
-	return l.own, l.addFolders(c, path.Base(b.dir))
+	return l, l.addFolders(c, name)
 }
 
 // addFolders leaves to the runtime any mount point that is behind a link.
@@ -129,7 +126,7 @@ func (l *layer) addFolder(name string) error {
 		return err
 	}
 	stat, err := l.stat(name)
-	entry := disk.Entry{Mode: stat.Mode, UID: stat.Uid, GID: stat.Gid}
+	entry := overlay.Entry{Mode: stat.Mode, UID: stat.Uid, GID: stat.Gid}
 	switch {
 	case errors.Is(err, unix.ENOENT):
 		entry.Mode = unix.S_IFDIR | 0o755
@@ -139,7 +136,8 @@ func (l *layer) addFolder(name string) error {
 	case stat.Mode&unix.S_IFMT != unix.S_IFDIR:
 		return errBlocked
 	}
-	return errors.Join(os.Mkdir(l.dir+name, 0o700), l.set(name, entry))
+	l.add(name, entry, nil)
+	return nil
 }
 
 // addSharedFolder makes a folder in which every user may write, unless the image has files there.
@@ -153,19 +151,20 @@ func (l *layer) addSharedFolder(name string, mode uint32) error {
 			return nil
 		}
 	}
-	l.own[name] = disk.Entry{Mode: unix.S_IFDIR | mode}
-	return l.set(name, l.own[name])
+	l.own[name] = overlay.Entry{Mode: unix.S_IFDIR | mode}
+	l.add(name, l.own[name], nil)
+	return nil
 }
 
 func (l *layer) addFile(name string, content []byte) error {
 	if err := l.addFolder(path.Dir(name)); err != nil {
 		return err
 	}
-	l.own[name] = disk.FileEntry(content)
-	return errors.Join(os.WriteFile(l.dir+name, content, 0o600), l.set(name, l.own[name]))
+	l.own[name] = overlay.FileEntry(content)
+	l.add(name, l.own[name], content)
+	return nil
 }
 
-func (l *layer) set(name string, entry disk.Entry) error {
-	l.made[name] = true
-	return errors.Join(os.Chown(l.dir+name, hostID(l.users.uids, entry.UID), hostID(l.users.gids, entry.GID)), unix.Chmod(l.dir+name, entry.Mode&^unix.S_IFMT))
+func (l *layer) add(name string, entry overlay.Entry, content []byte) {
+	l.made[name], l.files = true, append(l.files, overlay.File{Path: name, Entry: entry, Content: content})
 }

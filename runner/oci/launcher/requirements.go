@@ -31,10 +31,13 @@ func Requirements(c runner.Container) []runner.Requirement {
 	unknown := slices.DeleteFunc(slices.Concat(c.CapAdd, c.CapDrop), func(name string) bool {
 		return name == "ALL" || slices.ContainsFunc(capability.ListKnown(), func(one capability.Cap) bool { return strings.ToUpper(one.String()) == name })
 	})
-	disk := c.Limits.DiskBytes
+	disk, inVM := c.Limits.DiskBytes, c.Isolation == runner.IsolationMicroVM
 	own := []runner.Requirement{
-		{Met: c.Isolation == runner.IsolationContainer || c.Isolation == runner.IsolationGVisor,
+		{Met: c.Isolation == runner.IsolationContainer || c.Isolation == runner.IsolationGVisor || inVM,
 			Reason: fmt.Sprintf("the oci back end has no isolation tier %q", c.Isolation)},
+		{Met: inVM == (c.VM != nil), Reason: `the tier "microvm" needs a kernel, from "sallyport init --kernel", and no other tier has one`},
+		{Met: !inVM || !slices.ContainsFunc(c.Mounts, func(m runner.Mount) bool { return !m.Anonymous() }),
+			Reason: "a virtual machine shares no folder with the host, so it can have no host mount and no cache"},
 		{Met: c.Network == "none", Reason: fmt.Sprintf("the network %q is not none; the oci back end reaches other hosts only through egress", c.Network)},
 		{Met: c.Namespaces.User == runner.UserNamespacePrivate, Reason: "a container always has a user namespace of its own"},
 		{Met: numeric, Reason: fmt.Sprintf("the user %q is not two ids below 2^31", c.User)},
@@ -42,6 +45,9 @@ func Requirements(c runner.Container) []runner.Requirement {
 		{Met: len(unknown) == 0, Reason: fmt.Sprintf("the kernel has no capabilities %q", unknown)},
 		{Met: !addsSysAdmin(c) || len(c.Mounts) == 0 && c.ReadOnly, Reason: sysAdminReason},
 		{Met: disk <= 0 || disk >= minDiskBytes && disk <= maxDiskBytes, Reason: "a disk must have between 16 MiB and 15 TiB"},
+	}
+	if c.VM != nil {
+		own = append(own, runner.Requirement{Met: c.Overhead == c.InVM(*c.VM).Overhead, Reason: "the overhead is not that of the virtual machine"})
 	}
 	for _, m := range c.Mounts {
 		own = append(own, targetRequirement(m.Target))

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sallyport-dev/sallyport/runner/oci/internal/disk"
+	"github.com/sallyport-dev/sallyport/runner/internal/overlay"
 )
 
 // mountImage shifts the owners of the shared image to the container's ids.
@@ -28,15 +28,26 @@ func (b *bundle) mountImage(imageRoot string) error {
 	return nil
 }
 
+// addLayer writes the layer, with the owners that its files have in the container.
+func (b *bundle) addLayer(l *layer, readOnly bool) error {
+	for name, content := range l.behindLinks {
+		if err := b.addFile(name, content, readOnly); err != nil {
+			return err
+		}
+	}
+	return overlay.WriteLayer(b.path(layerDir), l.files, func(e overlay.Entry) (uid, gid int) {
+		return hostID(b.users.uids, e.UID), hostID(b.users.gids, e.GID)
+	})
+}
+
 // mountOverlay makes the root, so that neither the runtime's mount points nor the container's writes reach the image.
 func (b *bundle) mountOverlay(writesDir, options string) error {
-	layers := fmt.Sprintf("lowerdir=%s:%s,upperdir=%s/%s,workdir=%s/%s", b.path(layerDir), b.path(imageDir), writesDir, disk.UpperDir, writesDir, disk.WorkDir)
-	return mount("overlay", b.path(rootDir), "overlay", unix.MS_NODEV, layers+options)
+	return mount("overlay", b.path(rootDir), "overlay", unix.MS_NODEV, overlay.Layers(b.path(layerDir), b.path(imageDir), writesDir)+options)
 }
 
 func (b *bundle) mountRootInMemory() error {
-	upper := b.path(disk.UpperDir)
-	if err := errors.Join(os.Mkdir(upper, 0o755), os.Chown(upper, b.users.root(), b.users.root()), os.Mkdir(b.path(disk.WorkDir), 0o755)); err != nil {
+	upper := b.path(overlay.UpperDir)
+	if err := errors.Join(os.Mkdir(upper, 0o755), os.Chown(upper, b.users.root(), b.users.root()), os.Mkdir(b.path(overlay.WorkDir), 0o755)); err != nil {
 		return err
 	}
 	return b.mountOverlay(b.dir, "")
@@ -47,18 +58,12 @@ func (b *bundle) mountRootOn(diskMount *os.File, kept bool) (*os.File, error) {
 	if err := errors.Join(os.Mkdir(b.path(diskDir), 0o700), attachTree(int(diskMount.Fd()), b.path(diskDir), 0, b.users.File)); err != nil {
 		return nil, fmt.Errorf("mounting the disk: %w", err)
 	}
-	// With these off, the upper folder is plain files and whiteouts, and does not depend on the inodes below it.
-	options := ",index=off,metacopy=off,redirect_dir=nofollow,xino=off,nfs_export=off"
-	if !kept {
-		options += ",volatile"
-	}
 	// An overlay writes as the user that mounted it, who must have an id on the disk.
-	if err := b.users.asRoot(func() error { return b.mountOverlay(b.path(diskDir), options) }); err != nil {
+	if err := b.users.asRoot(func() error { return b.mountOverlay(b.path(diskDir), overlay.DiskOptions(kept)) }); err != nil {
 		return nil, err
 	}
-	var stat unix.Statfs_t
-	if err := unix.Statfs(b.path(rootDir), &stat); err != nil || stat.Flags&unix.ST_RDONLY != 0 {
-		return nil, errors.Join(errors.New("the disk cannot be written to"), err)
+	if err := overlay.CheckWritable(b.path(rootDir)); err != nil {
+		return nil, err
 	}
 	return openWithoutLinks(b.path(rootDir))
 }

@@ -8,11 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -34,8 +34,8 @@ type ociRuntime struct{ path, name, version string }
 func findRuntimes(named map[string]string) (map[string]ociRuntime, error) {
 	kinds := map[string][]string{runner.IsolationContainer: {"crun", "runc"}, runner.IsolationGVisor: {"runsc"}}
 	for tier := range named {
-		if kinds[tier] == nil {
-			return nil, fmt.Errorf("the launcher has no tier %q; it has %s", tier, strings.Join(slices.Sorted(maps.Keys(kinds)), " and "))
+		if kinds[tier] == nil && tier != runner.IsolationMicroVM {
+			return nil, fmt.Errorf("the launcher has no tier %q; it has container, gvisor and microvm", tier)
 		}
 	}
 	found := map[string]ociRuntime{}
@@ -60,11 +60,16 @@ func findRuntimes(named map[string]string) (map[string]ociRuntime, error) {
 	return found, nil
 }
 
-func identifyRuntime(program string) (r ociRuntime, err error) {
-	if r.path, err = exec.LookPath(program); err != nil {
-		return r, err
+func findProgram(name string) (string, error) {
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return "", err
 	}
-	if r.path, err = filepath.Abs(r.path); err != nil {
+	return filepath.Abs(path)
+}
+
+func identifyRuntime(program string) (r ociRuntime, err error) {
+	if r.path, err = findProgram(program); err != nil {
 		return r, err
 	}
 	output, err := exec.Command(r.path, "--version").Output()
@@ -91,8 +96,8 @@ func (r ociRuntime) stateDir(bundle string) string {
 	return filepath.Join(bundle, "state")
 }
 
-// run returns once the bundle's container has started, with stdio as its streams. No process of crun or runc stays behind.
-func (r ociRuntime) run(children *children, bundle string, c runner.Container, stdio []*os.File) error {
+// run returns once the bundle's container has started, with files as its streams and any further descriptors. No process of crun or runc stays behind.
+func (r ociRuntime) run(children *children, bundle string, c runner.Container, files []*os.File) error {
 	name, log := filepath.Base(bundle), filepath.Join(bundle, "log")
 	args := []string{r.path, "--root", r.stateDir(bundle), "--log", log}
 	if r.name == "runsc" {
@@ -101,9 +106,13 @@ func (r ociRuntime) run(children *children, bundle string, c runner.Container, s
 			args = append(args, "--overlay2=none") // its own would keep the writes from the disk
 		}
 	}
-	args = append(args, "run", "--detach", "--bundle", bundle, name)
+	args = append(args, "run", "--detach", "--bundle", bundle)
+	if further := len(files) - 3; further > 0 {
+		args = append(args, "--preserve-fds", strconv.Itoa(further))
+	}
+	args = append(args, name)
 	defer os.RemoveAll(filepath.Join(r.stateDir(bundle), name))
-	process, err := children.start(args, &syscall.ProcAttr{Dir: "/", Env: os.Environ(), Files: []uintptr{stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd()}})
+	process, err := children.start(args, &syscall.ProcAttr{Dir: "/", Env: os.Environ(), Files: descriptors(files)})
 	if err != nil {
 		return err
 	}

@@ -84,11 +84,16 @@ func (l *launcher) serve(ctx context.Context, listener *net.UnixListener) error 
 func (l *launcher) handle(conn *net.UnixConn) {
 	_ = conn.SetReadDeadline(time.Now().Add(requestTimeout)) // a closed connection fails the read
 	owner, request, rest, err := l.readRequest(conn)
+	var boot *bootFiles
+	if err == nil {
+		boot, err = receiveBootFiles(request.Boot, rest)
+		defer boot.close()
+	}
 	var reply protocol.Reply
 	switch {
 	case err != nil:
 	case request.Call == protocol.CallStart && request.Launch != nil:
-		err = l.serveContainer(conn, owner, request.Launch.Runner())
+		err = l.serveContainer(conn, owner, request.Launch.Runner(), boot)
 	case request.Call == protocol.CallFacts:
 		reply.Facts = l.factsFor(owner)
 	case request.Call == protocol.CallSweep:
@@ -101,7 +106,7 @@ func (l *launcher) handle(conn *net.UnixConn) {
 	case request.Call == protocol.CallRemoveImage && request.Image.Runner().Pinned():
 		reply.Removed, err = l.removeImage(request.Image)
 	case request.Call == protocol.CallChanges:
-		err = l.sendChanges(conn, owner, request.Disk)
+		err = l.sendChanges(conn, owner, request.Disk, boot)
 	case request.Call == protocol.CallSnapshot:
 		err = l.disks.Snapshot(whileOpen(conn), owner, request.Disk, request.Copy)
 	case request.Call == protocol.CallListDisks:
@@ -157,8 +162,8 @@ func send(conn *net.UnixConn, reply protocol.Reply, files []*os.File) error {
 }
 
 // serveContainer starts a container, and removes it when the gateway's side of the connection ends or the deadline passes.
-func (l *launcher) serveContainer(conn *net.UnixConn, owner disk.Owner, launch runner.Launch) error {
-	if err := l.check(launch); err != nil {
+func (l *launcher) serveContainer(conn *net.UnixConn, owner disk.Owner, launch runner.Launch, boot *bootFiles) error {
+	if err := l.check(launch, boot); err != nil {
 		return err
 	}
 	c, removed := l.newContainer(owner, launch.Deadline), make(chan struct{})
@@ -168,7 +173,7 @@ func (l *launcher) serveContainer(conn *net.UnixConn, owner disk.Owner, launch r
 	l.mu.Unlock()
 	ctx, cancel := context.WithDeadline(whileOpen(conn), launch.Deadline)
 	defer cancel()
-	err := l.start(ctx, c, launch)
+	err := l.start(ctx, c, launch, boot)
 	// A new disk is not kept unless its container starts.
 	made := c.disk != nil && launch.Disk != nil && !launch.Disk.Resume
 	if err == nil {

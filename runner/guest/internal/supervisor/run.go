@@ -59,6 +59,7 @@ func (s *supervisor) run(stream *wire.Stream, p *wire.Program) error {
 	if err != nil {
 		return err
 	}
+	s.flusher.now()
 	if err := stream.Queue(wire.KindExit, wire.Encode(&exit)); err != nil {
 		return err
 	}

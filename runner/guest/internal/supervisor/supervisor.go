@@ -24,6 +24,7 @@ type supervisor struct {
 	cgroup    cgroup
 	gvisor    gvisor
 	disk      disk
+	flusher   *flusher
 	proxy     proxy
 	contexts  contexts
 
@@ -34,7 +35,12 @@ type supervisor struct {
 }
 
 // Serve answers the gateway on stdin and stdout until stdin ends or the deadline passes.
-func Serve(deadline time.Time) error {
+func Serve(deadline time.Time) error { return serve(deadline, false) }
+
+// ServeAndFlush is [Serve] for a root that must outlast its kernel. A program's files are written out before its end is reported.
+func ServeAndFlush(deadline time.Time) error { return serve(deadline, true) }
+
+func serve(deadline time.Time, flush bool) error {
 	if os.Getpid() != 1 {
 		return errors.New("it must be the first process of a container of its own")
 	}
@@ -50,6 +56,11 @@ func Serve(deadline time.Time) error {
 		return fmt.Errorf("opening stdin and stdout: %w", err)
 	}
 	s := &supervisor{processes: p, cgroup: openCgroup(cgroupRoot), gvisor: g, disk: make(disk, diskCalls)}
+	if flush {
+		if s.flusher, err = newFlusher(s.disk); err != nil {
+			return err
+		}
+	}
 	session := wire.NewSession(struct {
 		io.Reader
 		io.Writer
@@ -70,6 +81,9 @@ func (s *supervisor) serve(stream *wire.Stream) {
 	request, err := stream.ReceiveRequest()
 	if err == nil {
 		err = s.dispatch(stream, request)
+	}
+	if request.Kind == wire.KindPut || request.Kind == wire.KindMove || request.Kind == wire.KindRemove {
+		s.flusher.soon()
 	}
 	if err != nil {
 		code := failureOf(err)

@@ -4,31 +4,20 @@ package disk
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io"
-	"io/fs"
 	"os"
-	"path"
-	"sync"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/runner/internal/overlay"
 	"github.com/sallyport-dev/sallyport/runner/oci/internal/protocol"
 	"github.com/sallyport-dev/sallyport/runner/oci/internal/store"
 )
 
-const (
-	// maxDepth bounds the memory and the descriptors of a walk.
-	maxDepth     = 512
-	namesPerRead = 64
-)
+// RawComparer lists the changes on a raw disk, whose file it may write.
+type RawComparer func(file *os.File, record Record, image store.Lease) error
 
-var errTooDeep = fmt.Errorf("%w, because folders are nested more than %d deep", runner.ErrChangesCut, maxDepth)
-
-// Changes implements [runner.Disks]. use opens the disk's image.
-func (s *Store) Changes(ctx context.Context, owner Owner, id string, use func(protocol.Image) (store.Lease, error), each func(runner.Change) error) error {
+// Changes implements [runner.Disks]. use opens the disk's image. A raw disk is left to compareRaw, if there is one.
+func (s *Store) Changes(ctx context.Context, owner Owner, id string, use func(protocol.Image) (store.Lease, error), each func(runner.Change) error,
+	compareRaw RawComparer) error {
 	v, err := s.acquire(ctx, owner, id)
 	if err != nil {
 		return err
@@ -40,186 +29,15 @@ func (s *Store) Changes(ctx context.Context, owner Owner, id string, use func(pr
 		return err
 	}
 	defer lease.Close()
+	if record.Raw && compareRaw == nil {
+		return protocol.ErrNoBoot
+	} else if record.Raw {
+		return s.inspectRaw(ctx, owner, v, func(file *os.File) error { return compareRaw(file, record, lease) })
+	}
 	image, err := os.Open(lease.Root())
 	if err != nil {
 		return err
 	}
 	defer image.Close()
-	upper, err := openAt(v.root, UpperDir, unix.O_DIRECTORY)
-	if err != nil {
-		return err
-	}
-	defer upper.Close()
-	w := &walk{ctx: ctx, layer: record.Layer, each: each, unread: record.SizeBytes, freezing: &v.freezing, buffer: make([]byte, 256<<10)}
-	return w.run(upper, image)
-}
-
-// walk compares an overlay's upper folder with what lies below it. It reaches each file through its
-// folder's descriptor, and opens none for reading before it knows what it is, so a program gains nothing by swapping them.
-type walk struct {
-	ctx   context.Context
-	layer map[string]Entry
-	each  func(runner.Change) error
-	// unread is how many more bytes may be hashed.
-	unread   int64
-	freezing *sync.RWMutex
-	buffer   []byte
-	// path is that of the file in hand, and is empty for the root.
-	path    []byte
-	tooDeep bool
-}
-
-// folders are the same folder on the disk and in the image, where it may be nil.
-type folders struct {
-	upper, image *os.File
-	// opaque says that nothing of the layers below shows in it.
-	opaque bool
-	depth  int
-}
-
-func (w *walk) run(upper, image *os.File) error {
-	root, err := find(upper, ".")
-	if err != nil {
-		return err
-	}
-	defer w.close(root)
-	if root.Entry != (Entry{Mode: unix.S_IFDIR | 0o755}) {
-		if err := w.each(root.change("/", runner.ChangeChanged)); err != nil {
-			return err
-		}
-	}
-	if err := w.folder(folders{upper: upper, image: image}); err != nil || !w.tooDeep {
-		return err
-	}
-	return errTooDeep
-}
-
-// close may free a file that was deleted meanwhile, which is a write.
-func (w *walk) close(file io.Closer) {
-	w.freezing.RLock()
-	defer w.freezing.RUnlock()
-	_ = file.Close()
-}
-
-// names calls each for every name in a folder, with the walk's path set to it.
-func (w *walk) names(dir *os.File, each func(name string) error) error {
-	parent := len(w.path)
-	defer func() { w.path = w.path[:parent] }()
-	for {
-		names, err := dir.Readdirnames(namesPerRead)
-		for _, name := range names {
-			w.path = append(append(w.path[:parent], '/'), name...)
-			if err := w.ctx.Err(); err != nil {
-				return err
-			}
-			if err := each(name); err != nil {
-				return err
-			}
-		}
-		if errors.Is(err, io.EOF) || errors.Is(err, fs.ErrNotExist) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-	}
-}
-
-func (w *walk) folder(in folders) error {
-	if err := w.names(in.upper, func(name string) error { return w.compare(in, name) }); err != nil || !in.opaque {
-		return err
-	}
-	hidden := func(name string) error {
-		var stat unix.Stat_t
-		if err := unix.Fstatat(int(in.upper.Fd()), path.Base(name), &stat, unix.AT_SYMLINK_NOFOLLOW); !errors.Is(err, unix.ENOENT) {
-			return os.NewSyscallError("stat", err)
-		}
-		return w.each(runner.Change{Path: name, Kind: runner.ChangeDeleted})
-	}
-	for name := range w.layer {
-		if path.Dir(name) == string(w.path) {
-			if err := hidden(name); err != nil {
-				return err
-			}
-		}
-	}
-	if in.image == nil {
-		return nil
-	}
-	return w.names(in.image, func(string) error {
-		if _, done := w.layer[string(w.path)]; done {
-			return nil
-		}
-		return hidden(string(w.path))
-	})
-}
-
-func (w *walk) compare(in folders, name string) error {
-	now, err := find(in.upper, name)
-	if err != nil {
-		return err
-	}
-	defer w.close(now)
-	inImage, err := find(in.image, name)
-	if err != nil {
-		return err
-	}
-	defer inImage.Close()
-	if err := w.report(now, inImage); err != nil || !now.is(unix.S_IFDIR) {
-		return err
-	}
-	if in.depth == maxDepth {
-		w.tooDeep = true
-		return nil
-	}
-	next := folders{depth: in.depth + 1}
-	if next.upper, err = openAt(now.File, ".", unix.O_DIRECTORY); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer w.close(next.upper)
-	if inImage.is(unix.S_IFDIR) {
-		if next.image, err = openAt(inImage.File, ".", unix.O_DIRECTORY); err != nil {
-			return err
-		}
-		defer next.image.Close()
-	}
-	n, err := unix.Fgetxattr(int(next.upper.Fd()), "trusted.overlay.opaque", w.buffer[:1])
-	if err != nil && !errors.Is(err, unix.ENODATA) {
-		return os.NewSyscallError("getxattr", err)
-	}
-	next.opaque = in.opaque || n == 1 && w.buffer[0] == 'y'
-	return w.folder(next)
-}
-
-// report says nothing of a file that was copied up and is still the same.
-func (w *walk) report(now, inImage found) (err error) {
-	was, ours := w.layer[string(w.path)]
-	if !ours {
-		was = inImage.Entry
-	}
-	switch {
-	case now.File == nil, now.whiteout() && was.Mode == 0:
-		return nil
-	case now.whiteout():
-		return w.each(runner.Change{Path: string(w.path), Kind: runner.ChangeDeleted})
-	}
-	if now.is(unix.S_IFREG) && now.Size <= w.unread {
-		w.unread -= now.Size
-		if !ours && was == now.Entry {
-			if was.SHA256, err = w.hash(inImage); err != nil {
-				return err
-			}
-		}
-		if now.SHA256, err = w.hash(now); err != nil {
-			return err
-		}
-	}
-	switch {
-	case was.Mode == 0:
-		return w.each(now.change(string(w.path), runner.ChangeAdded))
-	case was != now.Entry || now.is(unix.S_IFREG) && now.SHA256 == "":
-		return w.each(now.change(string(w.path), runner.ChangeChanged))
-	}
-	return nil
+	return overlay.Comparison{Disk: v.root, Image: image, Layer: record.Layer, SizeBytes: record.SizeBytes, Writing: v.freezing.RLocker()}.Changes(ctx, each)
 }

@@ -12,6 +12,8 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sallyport-dev/sallyport/runner/internal/overlay"
 )
 
 const (
@@ -30,19 +32,28 @@ type Formatter struct {
 	Run func(args, env []string, file *os.File) error
 }
 
-// FindProgram returns the path of mke2fs, or the reason that this machine cannot make disks.
+// FindProgram returns the path of mke2fs if there is one, and the reason that this machine cannot make disks if it cannot.
 func FindProgram() (string, error) {
 	device, err := openFreeLoop()
 	if err != nil {
-		return "", fmt.Errorf("there are no loop devices: %w", err)
+		err = fmt.Errorf("there are no loop devices: %w", err)
+	} else {
+		_ = device.Close()
 	}
-	_ = device.Close()
 	for _, name := range []string{"mke2fs", "/usr/sbin/mke2fs", "/sbin/mke2fs"} {
-		if program, err := exec.LookPath(name); err == nil {
-			return program, nil
+		if program, missing := exec.LookPath(name); missing == nil {
+			return program, err
 		}
 	}
 	return "", errors.New("mke2fs is not installed")
+}
+
+// run leaves out the machine's own defaults. Holes read as zeros, so no table needs to be written.
+func (f Formatter) run(file *os.File, more ...string) error {
+	args := []string{f.Program, "-q", "-F", "-m", "0", "-b", strconv.Itoa(blockBytes), "-I", "256",
+		"-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard,num_backup_sb=0",
+		"-O", "none,extent,flex_bg,dir_index,dir_nlink,filetype,ext_attr,extra_isize,large_file,huge_file,metadata_csum,sparse_super,sparse_super2"}
+	return f.Run(append(append(args, more...), "/proc/self/fd/3"), []string{"MKE2FS_CONFIG=/dev/null"}, file)
 }
 
 // write makes an empty file system in a new file. It does so in memory first, since mke2fs waits for the disk several times.
@@ -56,14 +67,11 @@ func (f Formatter) write(file *os.File, size int64, journal bool) error {
 	if err := memory.Truncate(size); err != nil {
 		return err
 	}
-	// The machine's own defaults are left out. Holes read as zeros, so no table needs to be written.
-	args := []string{f.Program, "-q", "-F", "-m", "0", "-b", strconv.Itoa(blockBytes), "-I", "256", "-i", strconv.Itoa(bytesPerInode),
-		"-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard,num_backup_sb=0",
-		"-O", "none,extent,flex_bg,dir_index,dir_nlink,filetype,ext_attr,extra_isize,large_file,huge_file,metadata_csum,sparse_super,sparse_super2"}
+	args := []string{"-i", strconv.Itoa(bytesPerInode)}
 	if journal {
 		args = append(args, "-J", fmt.Sprintf("size=%d", min(max(size>>27, 4), 64)))
 	}
-	if err := f.Run(append(args, "/proc/self/fd/3"), []string{"MKE2FS_CONFIG=/dev/null"}, memory); err != nil {
+	if err := f.run(memory, args...); err != nil {
 		return fmt.Errorf("making a file system: %w", err)
 	}
 	return copyData(context.Background(), file, memory, size)
@@ -165,15 +173,5 @@ func mountRoot(device *os.File, options ...string) (*os.File, error) {
 		return nil, err
 	}
 	defer mount.Close()
-	return openAt(mount, ".", unix.O_DIRECTORY)
-}
-
-// openAt opens a name in a folder, and follows no link.
-func openAt(dir *os.File, name string, flags uint64) (*os.File, error) {
-	fd, err := unix.Openat2(int(dir.Fd()), name, &unix.OpenHow{Flags: flags | unix.O_NOFOLLOW | unix.O_CLOEXEC,
-		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV})
-	if err != nil {
-		return nil, &os.PathError{Op: "open", Path: name, Err: err}
-	}
-	return os.NewFile(uintptr(fd), name), nil
+	return overlay.OpenAt(mount, ".", unix.O_DIRECTORY)
 }

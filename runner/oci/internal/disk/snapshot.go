@@ -7,19 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
-)
 
-// The ioctls FIFREEZE, FITHAW and FITRIM.
-const (
-	ioctlFreeze = 0xc0045877
-	ioctlThaw   = 0xc0045878
-	ioctlTrim   = 0xc0185879
+	"github.com/sallyport-dev/sallyport/runner/internal/overlay"
 )
 
 // frozenFile, in a folder under scratchDir, names a loop device that may be frozen, and its file.
@@ -46,17 +39,8 @@ func (s *Store) Snapshot(ctx context.Context, owner Owner, id, copyID string) (e
 	defer s.unmount(&volume{file: file})
 	defer func() { err = errors.Join(err, os.RemoveAll(scratch.Name())) }()
 	record := s.recordOf(v)
-	err = s.whileFrozen(v, func() error {
-		if err := errors.Join(ctx.Err(), trim(v.root)); err != nil {
-			return err
-		}
-		if err := s.promise(owner, file, usedBytes(v.file)); err != nil {
-			return err
-		}
-		return copyData(ctx, file, v.file, record.SizeBytes)
-	})
-	if err != nil {
-		return fmt.Errorf("copying the disk: %w", err)
+	if err := s.copyStill(ctx, owner, v, file); err != nil {
+		return err
 	}
 	if err := errors.Join(writeRecord(scratch.Name(), record), syncFolder(scratch.Name()), ctx.Err()); err != nil {
 		return err
@@ -66,6 +50,32 @@ func (s *Store) Snapshot(ctx context.Context, owner Owner, id, copyID string) (e
 	}
 	if err := syncPaths(filepath.Dir(dir)); err != nil {
 		return errors.Join(err, os.Rename(dir, scratch.Name()))
+	}
+	return nil
+}
+
+// copyStill copies a disk to a new file, while nothing writes to it.
+func (s *Store) copyStill(ctx context.Context, owner Owner, v *volume, to *os.File) (err error) {
+	record := s.recordOf(v)
+	work := func() error {
+		if err := errors.Join(ctx.Err(), s.promise(owner, to, usedBytes(v.file))); err != nil {
+			return err
+		}
+		// A virtual machine shares the descriptor of its disk, and so its offset.
+		from, err := os.Open(fmt.Sprint("/proc/self/fd/", v.file.Fd()))
+		if err != nil {
+			return err
+		}
+		defer from.Close()
+		return copyData(ctx, to, from, record.SizeBytes)
+	}
+	if record.Raw {
+		err = s.whileRawIsStill(ctx, v, work)
+	} else {
+		err = s.whileFrozen(v, work)
+	}
+	if err != nil {
+		return fmt.Errorf("copying the disk: %w", err)
 	}
 	return nil
 }
@@ -84,12 +94,15 @@ func (s *Store) whileFrozen(v *volume, work func() error) error {
 		err = os.WriteFile(filepath.Join(note.Name(), frozenFile), []byte(text), 0o600)
 	}
 	if err == nil {
-		err = os.NewSyscallError("FIFREEZE", unix.IoctlSetInt(int(v.root.Fd()), ioctlFreeze, 0))
+		err = overlay.Freeze(v.root)
+	}
+	if err == nil {
+		err = overlay.Trim(v.root)
 	}
 	if err == nil {
 		err = work()
 	}
-	if thawErr := thaw(v.root); thawErr != nil {
+	if thawErr := overlay.Thaw(v.root); thawErr != nil {
 		return errors.Join(err, thawErr)
 	}
 	return errors.Join(err, os.RemoveAll(note.Name()))
@@ -102,13 +115,6 @@ func describeLoop(device *os.File) (string, error) {
 		return "", os.NewSyscallError("LOOP_GET_STATUS64", err)
 	}
 	return fmt.Sprintln(device.Name(), status.Device, status.Inode), nil
-}
-
-func thaw(root *os.File) error {
-	if err := unix.IoctlSetInt(int(root.Fd()), ioctlThaw, 0); !errors.Is(err, unix.EINVAL) { // or else it was not frozen
-		return os.NewSyscallError("FITHAW", err)
-	}
-	return nil
 }
 
 // thawNoted thaws the disk that a folder's note names, if the device still has that file.
@@ -134,14 +140,5 @@ func thawNoted(dir string) error {
 		return err
 	}
 	defer root.Close()
-	return thaw(root)
-}
-
-// trim turns a file system's free blocks into holes in its file, so that what was deleted is neither copied nor counted.
-func trim(root *os.File) error {
-	span := struct{ start, length, shortest uint64 }{length: math.MaxUint64}
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, root.Fd(), ioctlTrim, uintptr(unsafe.Pointer(&span))); errno != 0 {
-		return os.NewSyscallError("FITRIM", errno)
-	}
-	return nil
+	return overlay.Thaw(root)
 }

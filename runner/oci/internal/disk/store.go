@@ -2,7 +2,8 @@
 
 // Package disk keeps the file systems that take containers' writes: sparse ext4 files, mounted through loop devices.
 //
-// Only mke2fs and the kernel write a file's bytes. What is in the file system is hostile. Owners are stored as
+// Only mke2fs and the kernel write the bytes of a file that is mounted. One that a virtual machine has had is raw, and is
+// never mounted again. What is in the file system is hostile. Owners are stored as
 // a container sees them, so a disk serves any range of host ids. Several launchers may share a folder: a file is
 // locked through the descriptor that its loop device holds, so the lock ends only once the kernel has let go of it.
 package disk
@@ -22,6 +23,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/runner/internal/overlay"
 	"github.com/sallyport-dev/sallyport/runner/oci/internal/flock"
 	"github.com/sallyport-dev/sallyport/runner/oci/internal/protocol"
 )
@@ -56,7 +58,20 @@ type Record struct {
 	Image     protocol.Image `json:"image"`
 	SizeBytes int64          `json:"size_bytes"`
 	// Layer has what the launcher put between the image and the disk at the last start, by path.
-	Layer map[string]Entry `json:"layer"`
+	Layer map[string]overlay.Entry `json:"layer"`
+	// Raw says that a virtual machine has had the file, and may have written any bytes to it.
+	Raw bool `json:"raw,omitempty"`
+}
+
+// mismatch says why the disk cannot serve a container that wants another record.
+func (r Record) mismatch(wanted Record) error {
+	switch {
+	case r.Image != wanted.Image || r.SizeBytes != wanted.SizeBytes:
+		return runner.Unenforced("the disk has %d bytes and belongs on the image %s", r.SizeBytes, r.Image.Manifest)
+	case r.Raw && !wanted.Raw:
+		return errRaw
+	}
+	return nil
 }
 
 // Store is safe for concurrent use.

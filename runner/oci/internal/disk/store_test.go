@@ -13,6 +13,7 @@ import (
 
 	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/runner/internal/enginetest"
+	"github.com/sallyport-dev/sallyport/runner/internal/overlay"
 )
 
 func check(t *testing.T, err error) {
@@ -48,7 +49,7 @@ func TestAUserIsPromisedNoMoreThanTheHostHas(t *testing.T) {
 	check(t, err)
 	first := create(t, s, user, "a", room/3*2)
 	_, errKept := s.Create(Owner{UID: 1000, Gateway: "other"}, "b", Record{SizeBytes: room / 3 * 2})
-	_, errTemporary := s.Temporary(user, room/3*2)
+	_, errTemporary := s.Temporary(user, Record{SizeBytes: room / 3 * 2})
 	for _, err := range []error{errKept, errTemporary} {
 		if err == nil || !strings.Contains(err.Error(), "has room for") {
 			t.Errorf("a second disk: %v", err)
@@ -56,7 +57,7 @@ func TestAUserIsPromisedNoMoreThanTheHostHas(t *testing.T) {
 	}
 	check(t, first.Close())
 	enginetest.Eventually(t, "the room is free again", func() bool { return s.Promised() == 0 })
-	second, err := s.Temporary(user, room/3*2)
+	second, err := s.Temporary(user, Record{SizeBytes: room / 3 * 2})
 	check(t, err)
 	defer second.Close()
 	if _, err := s.Resume(t.Context(), user, "a", Record{SizeBytes: room / 3 * 2}); err == nil || !strings.Contains(err.Error(), "has room for") {
@@ -80,7 +81,7 @@ func TestWhatWasSyncedOutlastsAPowerCut(t *testing.T) {
 	s, owner := newStore(t), Owner{Gateway: "g"}
 	lease := create(t, s, owner, "a", 16<<20)
 	defer lease.Close()
-	inside := func(v *volume) string { return fmt.Sprintf("/proc/self/fd/%d/%s/f", v.root.Fd(), UpperDir) }
+	inside := func(v *volume) string { return fmt.Sprintf("/proc/self/fd/%d/%s/f", v.root.Fd(), overlay.UpperDir) }
 	check(t, os.WriteFile(inside(lease.volume), []byte("synced"), 0o644))
 	check(t, syncPaths(inside(lease.volume)))
 	cut, err := s.path(owner, "cut")

@@ -14,6 +14,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/sallyport-dev/sallyport/runner"
+	"github.com/sallyport-dev/sallyport/runner/internal/overlay"
 )
 
 // Lease is one container's use of a disk.
@@ -26,20 +27,32 @@ type Lease struct {
 }
 
 // Temporary makes a disk that has no name and no journal. Nothing is left of it once it is closed, or the process ends.
-func (s *Store) Temporary(owner Owner, size int64) (*Lease, error) {
-	scratch, file, err := s.newFile(owner, size)
+func (s *Store) Temporary(owner Owner, record Record) (*Lease, error) {
+	file, err := s.newUnnamedFile(owner, record.SizeBytes)
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(os.RemoveAll(scratch.Name()), scratch.Close(), s.format.write(file, size, false)); err != nil {
+	if err := s.format.write(file, record.SizeBytes, false); err != nil {
 		s.unmount(&volume{file: file})
 		return nil, err
 	}
-	v, err := s.mount("", file, Record{SizeBytes: size})
+	v, err := s.mount("", file, record)
 	if err != nil {
 		return nil, err
 	}
 	return &Lease{store: s, volume: v}, nil
+}
+
+func (s *Store) newUnnamedFile(owner Owner, size int64) (*os.File, error) {
+	scratch, file, err := s.newFile(owner, size)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(os.RemoveAll(scratch.Name()), scratch.Close()); err != nil {
+		s.unmount(&volume{file: file})
+		return nil, err
+	}
+	return file, nil
 }
 
 // newFile makes a locked file with room to grow to a size, in a locked folder under scratchDir.
@@ -103,13 +116,18 @@ func syncFolder(dir string) error {
 
 // Resume takes a kept disk, which must have the record's image and size. It waits for a container that still has it.
 func (s *Store) Resume(ctx context.Context, owner Owner, id string, record Record) (*Lease, error) {
+	if record.Raw {
+		if err := s.makeRaw(ctx, owner, id, record); err != nil {
+			return nil, err
+		}
+	}
 	v, err := s.acquire(ctx, owner, id)
 	if err != nil {
 		return nil, err
 	}
-	if was := s.recordOf(v); was.Image != record.Image || was.SizeBytes != record.SizeBytes {
-		err = runner.Unenforced("the disk has %d bytes and belongs on the image %s", was.SizeBytes, was.Image.Manifest)
-	} else {
+	if err = s.recordOf(v).mismatch(record); err == nil && s.recordOf(v).Raw != record.Raw {
+		err = errors.New("the disk is still mounted")
+	} else if err == nil {
 		err = whileBusy(ctx, func() error { return s.claim(v) })
 	}
 	if err != nil {
@@ -140,16 +158,23 @@ func (s *Store) update(v *volume, record Record) error {
 	if maps.Equal(s.recordOf(v).Layer, record.Layer) {
 		return nil
 	}
-	text, err := json.Marshal(record)
-	if err == nil {
-		err = renameio.WriteFile(filepath.Join(v.dir, recordFile), text, 0o600)
-	}
-	if err != nil {
-		return fmt.Errorf("the disk's record: %w", err)
+	if err := replaceRecord(v.dir, record); err != nil {
+		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	v.record = record
+	return nil
+}
+
+func replaceRecord(dir string, record Record) error {
+	text, err := json.Marshal(record)
+	if err == nil {
+		err = renameio.WriteFile(filepath.Join(dir, recordFile), text, 0o600)
+	}
+	if err != nil {
+		return fmt.Errorf("the disk's record: %w", err)
+	}
 	return nil
 }
 
@@ -162,7 +187,7 @@ func (l *Lease) Overlay(lay func(mount *os.File) (*os.File, error)) error {
 		return err
 	}
 	defer mount.Close()
-	return l.volume.withSpareRoom(func() (err error) {
+	return overlay.WithSpareRoom(l.volume.root, func() (err error) {
 		l.overlay, err = lay(mount)
 		return err
 	})
@@ -181,7 +206,7 @@ func (l *Lease) Close() error {
 	s, v := l.store, l.volume
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	v.running = false
+	v.running, v.machine = false, nil
 	go func() {
 		v.freezing.RLock()
 		_ = l.overlay.Close() // it may be nil

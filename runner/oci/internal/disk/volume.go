@@ -9,16 +9,10 @@ import (
 	"os"
 	"sync"
 
-	"golang.org/x/sys/unix"
+	"github.com/sallyport-dev/sallyport/runner/internal/overlay"
 )
 
-// The folders of a disk, for an overlay.
-const (
-	UpperDir = "upper"
-	WorkDir  = "work"
-)
-
-// volume is a mounted disk.
+// volume is a disk that is mounted, or a raw one that is open and has no device or root.
 type volume struct {
 	// dir is empty unless it is kept.
 	dir                string
@@ -31,6 +25,8 @@ type volume struct {
 	record           Record
 	users            int
 	running, overlay bool
+	// machine is the one that has a raw disk.
+	machine Freezer
 }
 
 // mount takes over a locked file, also with an error.
@@ -41,6 +37,9 @@ func (s *Store) mount(dir string, file *os.File, record Record) (_ *volume, err 
 			s.unmount(v)
 		}
 	}()
+	if record.Raw {
+		return v, nil
+	}
 	if v.device, err = attachLoop(file); err != nil {
 		return nil, err
 	}
@@ -51,10 +50,8 @@ func (s *Store) mount(dir string, file *os.File, record Record) (_ *volume, err 
 	if v.root, err = mountRoot(v.device, options...); err != nil {
 		return nil, err
 	}
-	for _, name := range []string{UpperDir, WorkDir} {
-		if err := unix.Mkdirat(int(v.root.Fd()), name, 0o755); err != nil && !errors.Is(err, unix.EEXIST) {
-			return nil, fmt.Errorf("preparing the disk: %w", err)
-		}
+	if err := overlay.MakeFolders(v.root); err != nil {
+		return nil, err
 	}
 	return v, nil
 }

@@ -1,6 +1,7 @@
 // Package protocol is what a gateway and its launcher say to each other.
 //
-// Each call has a connection of its own: one line of JSON each way. An archive follows the request to load an image.
+// Each call has a connection of its own: one line of JSON each way. An archive follows the request to load an image,
+// and a kernel and an initial disk follow one that has a [Boot].
 // A list of changes has a reply for each, and then one with none. The launcher gives up a call on a disk when the gateway's side ends.
 // The connection of a start stays open, and the container is removed when the gateway's side of it ends.
 package protocol
@@ -18,10 +19,13 @@ import (
 )
 
 // Version changes with every change to these messages. Both sides come from one program, so they must be equal.
-const Version = 2
+const Version = 3
 
 // MaxRequestBytes bounds a request's line.
 const MaxRequestBytes = 1 << 20
+
+// MaxBootFileBytes bounds a kernel, and an initial disk.
+const MaxBootFileBytes = 128 << 20
 
 // The calls.
 const (
@@ -51,6 +55,15 @@ type Request struct {
 	// Disk is the one to compare, copy or remove, and Copy is the id of its copy.
 	Disk string `json:"disk,omitempty"`
 	Copy string `json:"copy,omitempty"`
+	// Boot is for a call that needs a virtual machine.
+	Boot *Boot `json:"boot,omitempty"`
+}
+
+// Boot announces a virtual machine's two files.
+type Boot struct {
+	VM          runner.VM `json:"vm"`
+	KernelBytes int64     `json:"kernel_bytes"`
+	InitrdBytes int64     `json:"initrd_bytes"`
 }
 
 // Launch is a [runner.Launch] whose images have been loaded.
@@ -101,26 +114,9 @@ type Reply struct {
 	Images  []StoredImage `json:"images,omitempty"`
 	Removed []string      `json:"removed,omitempty"`
 	// Counters describe the last three of a start's files.
-	Counters []Counter        `json:"counters,omitempty"`
-	Disks    map[string]int64 `json:"disks,omitempty"`
-	Change   *Change          `json:"change,omitempty"`
-}
-
-// Change is a [runner.Change] whose names need not be UTF-8.
-type Change struct {
-	runner.Change
-	Path, Link []byte
-}
-
-// ChangeOf returns what the gateway is told of a change.
-func ChangeOf(c runner.Change) *Change {
-	return &Change{Change: c, Path: []byte(c.Path), Link: []byte(c.Link)}
-}
-
-// Runner is the inverse of [ChangeOf].
-func (c Change) Runner() runner.Change {
-	c.Change.Path, c.Change.Link = string(c.Path), string(c.Link)
-	return c.Change
+	Counters []Counter          `json:"counters,omitempty"`
+	Disks    map[string]int64   `json:"disks,omitempty"`
+	Change   *runner.JSONChange `json:"change,omitempty"`
 }
 
 // The files that come with the reply to a start, in order.
@@ -146,8 +142,8 @@ type Facts struct {
 	// Runtimes has the name and version of each tier's runtime.
 	Runtimes      map[string]string
 	CgroupVersion int
-	// NoDisks is the reason that the machine cannot make disks, if it cannot.
-	NoDisks string
+	// NoDisks is the reason that the machine cannot make disks, if it cannot, and NoVMs the same for virtual machines.
+	NoDisks, NoVMs string
 }
 
 // StoredImage is an image that is unpacked.
@@ -159,11 +155,15 @@ type StoredImage struct {
 // ErrNoImage is the failure of a start whose image is not loaded.
 var ErrNoImage = errors.New("the launcher does not have the image")
 
+// ErrNoBoot is the failure of a call that needs a virtual machine, and came with no [Boot].
+var ErrNoBoot = errors.New("only a virtual machine may read this disk")
+
 // Failure is an error that keeps its kind across the connection.
 type Failure struct {
 	Message    string `json:"message"`
 	Unenforced bool   `json:"unenforced,omitempty"`
 	NoImage    bool   `json:"no_image,omitempty"`
+	NoBoot     bool   `json:"no_boot,omitempty"`
 	NoDisk     bool   `json:"no_disk,omitempty"`
 	ChangesCut bool   `json:"changes_cut,omitempty"`
 }
@@ -174,14 +174,14 @@ func FailureOf(err error) *Failure {
 		return nil
 	}
 	return &Failure{Message: err.Error(), Unenforced: errors.Is(err, runner.ErrUnenforced), NoImage: errors.Is(err, ErrNoImage),
-		NoDisk: errors.Is(err, runner.ErrNoDisk), ChangesCut: errors.Is(err, runner.ErrChangesCut)}
+		NoBoot: errors.Is(err, ErrNoBoot), NoDisk: errors.Is(err, runner.ErrNoDisk), ChangesCut: errors.Is(err, runner.ErrChangesCut)}
 }
 
 func (f *Failure) Error() string { return f.Message }
 
-// Is matches [runner.ErrUnenforced], [runner.ErrNoDisk], [runner.ErrChangesCut] and [ErrNoImage].
+// Is matches [runner.ErrUnenforced], [runner.ErrNoDisk], [runner.ErrChangesCut], [ErrNoImage] and [ErrNoBoot].
 func (f *Failure) Is(target error) bool {
-	return f.Unenforced && target == runner.ErrUnenforced || f.NoImage && target == ErrNoImage ||
+	return f.Unenforced && target == runner.ErrUnenforced || f.NoImage && target == ErrNoImage || f.NoBoot && target == ErrNoBoot ||
 		f.NoDisk && target == runner.ErrNoDisk || f.ChangesCut && target == runner.ErrChangesCut
 }
 

@@ -46,6 +46,10 @@ func (b *budget) spend(size int64) error {
 		return fmt.Errorf("the image has more than %d bytes or %d files", b.Bytes, b.Entries)
 	}
 	b.bytes += size
+	return b.requireRoom(size)
+}
+
+func (b *budget) requireRoom(size int64) error {
 	var disk unix.Statfs_t
 	if err := unix.Statfs(b.dir, &disk); err != nil {
 		return err

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/sallyport-dev/sallyport/runner/oci/internal/flock"
 	"github.com/sallyport-dev/sallyport/runner/oci/internal/protocol"
 )
@@ -24,15 +26,17 @@ const (
 	// scratchDir holds images that are being unpacked or removed, each locked by the process that works on it.
 	scratchDir = "scratch"
 
-	// What an image's folder holds. The second has the digest of its configuration.
+	// What an image's folder holds. The second has the digest of its configuration, and the third is made for virtual machines.
 	rootDir    = "root"
 	configFile = "config"
+	diskFile   = "ext4"
 )
 
 // Store is safe for concurrent use. Digests must have been checked with [runner.Image.Pinned].
 type Store struct {
-	dir    string
-	limits Limits
+	dir     string
+	limits  Limits
+	writing singleflight.Group
 }
 
 // Open makes the folder if need be, and removes what a crash left in it.

@@ -1,6 +1,6 @@
 //go:build linux
 
-package disk
+package overlay
 
 import (
 	"errors"
@@ -17,16 +17,16 @@ const (
 	spareFileBytes = 32 << 10
 )
 
-// withSpareRoom removes the spare files while it calls mount.
-func (v *volume) withSpareRoom(mount func() error) error {
-	root := int(v.root.Fd())
+// WithSpareRoom removes the spare files from a disk's top folder while it calls mount.
+func WithSpareRoom(disk *os.File, mount func() error) error {
+	root := int(disk.Fd())
 	var stat unix.Statfs_t
 	if err := unix.Fstatfs(root, &stat); err != nil {
 		return os.NewSyscallError("statfs", err)
 	}
 	// What is freed can be used only once the journal has that.
 	commit := func() error {
-		if stat.Bavail*blockBytes > spareFiles*spareFileBytes {
+		if stat.Bavail*uint64(stat.Bsize) > spareFiles*spareFileBytes {
 			return nil
 		}
 		return os.NewSyscallError("syncfs", unix.Syncfs(root))

@@ -1,6 +1,6 @@
 //go:build linux
 
-package disk
+package overlay
 
 import (
 	"cmp"
@@ -58,7 +58,7 @@ func find(dir *os.File, name string) (f found, err error) {
 		return f, nil
 	}
 	// The kernel gives EXDEV if the folder was moved away during the look-up.
-	if f.File, err = openAt(dir, name, unix.O_PATH); errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.EXDEV) {
+	if f.File, err = OpenAt(dir, name, unix.O_PATH); errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.EXDEV) {
 		return f, nil
 	} else if err != nil {
 		return f, err
