@@ -251,6 +251,8 @@ type Host struct {
 	UserNamespace string `json:"user_namespace,omitempty"`
 	// DiskLimit is [runner.Facts.DiskLimit].
 	DiskLimit string `json:"disk_limit,omitempty"`
+	// VM is [runner.Facts.VM].
+	VM *runner.VM `json:"vm,omitempty"`
 	// Refusals returns the reasons for which the back end would not start a container. Rules see them in the spec.
 	Refusals func(runner.Container) []string `json:"-"`
 	// Overheads has the memory and processes that the runtime needs in each tier. Rules see only the chosen tier's, in the spec.

@@ -24,7 +24,10 @@ func (p *profile) apply(in *Input) {
 	in.Profile = p.Name
 	if in.Sandbox == nil {
 		c := p.container(in)
-		c.Overhead = overhead(in, c.Isolation)
+		c.Overhead, c.VM, c.HeldByVM = overhead(in, c.Isolation), nil, nil
+		if c.Isolation == runner.IsolationMicroVM && in.Host.VM != nil {
+			c = c.InVM(*in.Host.VM)
+		}
 		p.markUnenforced(&c, &in.Host)
 		c.Refused = refusals(in, c)
 		in.Spec.Container = c
@@ -84,6 +87,9 @@ func (p *profile) markUnenforced(c *runner.Container, host *Host) {
 	}
 	if c.Limits.DiskBytes > 0 && !c.ReadOnly && host.DiskLimit == "" {
 		c.Unenforced = append(c.Unenforced, runner.UnenforcedDisk)
+	}
+	if c.VM != nil && c.VM.Accelerator != runner.AcceleratorKVM {
+		c.Unenforced = append(c.Unenforced, runner.UnenforcedVirtualization)
 	}
 	// Without root in the profile, it takes a waiver of user.non_root to be root, and that is the operator's consent.
 	if p.Root && c.User == rootUser && c.Namespaces.User == runner.UserNamespaceHost && c.Isolation == runner.IsolationContainer {

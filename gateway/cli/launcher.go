@@ -51,7 +51,7 @@ func (a *app) launcherCommand() *cobra.Command {
 	flags.StringVar(&name, "user", "sallyport", "name or id of the gateway's user, who alone can open the socket")
 	flags.StringVar(&config.Socket, "socket", launcher.DefaultSocket, "where to listen")
 	flags.StringVar(&config.DataDir, "data-dir", launcher.DefaultDataDir, "folder for unpacked images")
-	flags.StringToStringVar(&config.Runtimes, "runtime", nil, "TIER=PROGRAM (default: crun or else runc for container, and runsc for gvisor)")
+	flags.StringToStringVar(&config.Runtimes, "runtime", nil, "TIER=PROGRAM (default: crun or else runc for container, runsc for gvisor, and qemu-system-x86_64 for microvm)")
 	flags.StringArrayVar(&config.Mounts, "allow-mount", nil, "host path that containers may mount read-only, with all below it; may be repeated")
 	flags.StringArrayVar(&config.WritableMounts, "allow-writable-mount", nil, "host path that containers may also mount writable; may be repeated")
 	flags.Var(&config.IDs, "ids", "host user and group ids for containers, which take 65536 each")

@@ -25,6 +25,9 @@ func (a *app) initCommand() *cobra.Command {
 				fmt.Fprintf(w, "State folder\t%s\nSandbox image\t%s\nBase\t%s (%s)\nBack end\t%s (%s)\nIsolation\t%s\nKey for auditors\t%s\n",
 					report.Dir, report.Image.Reference, report.Image.Base.Ref, report.Image.Base.Digest,
 					report.Backend, printable(report.BackendReason), report.Isolation, report.LogKey)
+				if vm := report.VM; vm != nil {
+					fmt.Fprintf(w, "Virtual machines\t%s, with Linux %s (%s)\n", vm.Accelerator, printable(vm.KernelRelease), vm.Kernel)
+				}
 				fmt.Fprint(w, "\nWhoever can read this folder or reach the engine is an administrator.\n"+
 					"For real work, run \"sallyport serve\" as a user of its own, apart from the agents.\n"+
 					"\nNext: sallyport token create --name NAME --role agent, then sallyport serve\n")
@@ -34,6 +37,7 @@ func (a *app) initCommand() *cobra.Command {
 	cmd.Flags().StringVar(&options.Base, "base", "", "base of the sandbox image: an image's name, or the path of an archive (default: the one kept, or python:3.13-slim)")
 	cmd.Flags().StringVar(&options.Backend, "backend", "", "oci or docker (default: the one kept, or oci if it passes a trial run)")
 	cmd.Flags().StringVar(&options.Isolation, "isolation", "", "default tier: container, gvisor or microvm (default: gvisor if it passes a trial run)")
+	cmd.Flags().StringVar(&options.Kernel, "kernel", "", "a distribution's kernel, such as /boot/vmlinuz-VERSION, for the microvm tier of the oci back end (default: the one kept)")
 	return cmd
 }
 

@@ -61,7 +61,13 @@ container.cap_add: The capabilities to add, in upper case and without `CAP_`.
 container.cap_drop: The capabilities to drop, in upper case and without `CAP_`, or `ALL`.
 container.devices: The host devices to pass in.
 container.unsupported: The options that the caller set and no back end implements. A container that has any never starts.
-container.unenforced: "The settings that the back end cannot enforce from outside the container: those of `host.unenforced`, `disk` if nothing holds the disk to its size, and `user_namespace` if the profile's root is the host's."
+container.unenforced: "The settings that the back end cannot enforce from outside the container: those of `host.unenforced`, `disk` if nothing holds the disk to its size, `hardware_virtualization` if its virtual machine is emulated, and `user_namespace` if the profile's root is the host's."
+container.vm: The virtual machine that the `oci` back end boots for it. It is absent in other tiers, and under Kata.
+vm.kernel: The digest of the kernel's file, as the distribution ships it.
+vm.initrd: The digest of the initial disk, which holds the guest and the kernel's drivers.
+vm.kernel_release: The release that the kernel's file names, such as `6.1.0-40-cloud-amd64`.
+vm.accelerator: "`kvm`, or `emulation`, which is no security boundary."
+container.held_by_vm: The settings that only the virtual machine's kernel enforces, and not the host's. It is present with `vm`.
 container.refused: The reasons for which the back end would not start this container. The decision denies if there are any.
 container.shm_bytes: The size of the private `/dev/shm`, which is `noexec` and counts against the memory limit. It is 0 in a spec recorded by an earlier release, which gave none.
 request.container.shm_bytes: The size that the caller set for `/dev/shm`.
@@ -202,6 +208,7 @@ host.isolation: The gateway's default isolation tier.
 host.tiers: The isolation tiers that are available.
 host.user_namespace: "The user namespace that the back end gives: `private` (one for each container), `shared` (one for all of the engine's containers) or `host` (none, or not known). Only inputs recorded by an earlier release lack it."
 host.disk_limit: "How the back end holds a disk to its size: `own` (a file system for each container) or `quota` (a quota on the engine's file system). It is absent if the back end cannot."
+host.vm: What the `microvm` tier boots, if the back end chooses that itself.
 host.unenforced: The settings that the back end cannot enforce from outside a container, of `cgroup_namespace`, `network`, `pids` and `tmpfs_options`. Docker has none.
 
 input.sandbox: The sandbox that the action concerns. It is present only for an action in a container that was admitted earlier.

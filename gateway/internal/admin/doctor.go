@@ -102,6 +102,9 @@ func (a *Admin) runChecks(ctx context.Context, add func(...doctor.Finding) (pass
 		c.BackendState.Refresh(ctx) // the last canary may not have done so yet
 	}
 	prober.Kernel, prober.Unenforced = facts.Kernel, facts.Unenforced
+	if facts.VM != nil {
+		prober.BootID = runner.BootID()
+	}
 	for _, tier := range facts.Tiers {
 		add(prober.Tier(ctx, tier, tier == a.Config.Isolation.Default)...)
 	}

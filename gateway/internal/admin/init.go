@@ -17,6 +17,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/contracts"
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/state"
+	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/signing"
 )
 
@@ -28,7 +29,9 @@ type InitOptions struct {
 	Backend string
 	// Isolation sets the default tier. Without it a new folder gets gVisor if that passes a trial run.
 	Isolation string
-	Logger    *slog.Logger
+	// Kernel is the path of a distribution's kernel, for the microvm tier of the oci back end. It is kept, until another is named.
+	Kernel string
+	Logger *slog.Logger
 }
 
 // InitReport says what a state folder has.
@@ -39,6 +42,8 @@ type InitReport struct {
 	Backend   string             `json:"backend"`
 	// BackendReason says why the folder has that back end.
 	BackendReason string `json:"backend_reason"`
+	// VM is what the microvm tier boots, if the folder has a kernel.
+	VM *runner.VM `json:"vm,omitempty"`
 	// LogKey is the path of the public key that auditors need.
 	LogKey string `json:"log_key"`
 }
@@ -70,7 +75,7 @@ func Init(ctx context.Context, dir string, o InitOptions) (InitReport, error) {
 		return InitReport{}, err
 	}
 	return InitReport{Dir: a.Dir, Image: image, Isolation: a.Config.Isolation.Default, Backend: a.BackendName(), BackendReason: why,
-		LogKey: a.Path(ledger.PublicKeyFile)}, nil
+		VM: a.AssumedFacts().VM, LogKey: a.Path(ledger.PublicKeyFile)}, nil
 }
 
 // CreateFolder creates the parts of a state folder that need no engine. The logger may be nil.

@@ -19,6 +19,8 @@ func (a *Admin) setUpBackend(ctx context.Context, o InitOptions, first bool) (im
 	switch remote := a.AssumedFacts().Remote; {
 	case remote && o.Backend != "":
 		return image, "", errors.New("this folder runs its sandboxes on Kubernetes; remove that section from config.yaml before you choose another back end")
+	case remote && o.Kernel != "":
+		return image, "", errors.New("--kernel is for the oci back end; on a cluster, the runtime class brings its own kernel")
 	case remote && o.Isolation != "":
 		return image, "", errors.New(`init tries no tier on a cluster; set isolation.default in config.yaml, and run "sallyport doctor" in a replica`)
 	case remote:
@@ -39,7 +41,7 @@ func (a *Admin) setUpBackend(ctx context.Context, o InitOptions, first bool) (im
 	if ociErr == nil {
 		return image, "it passed a trial run", a.saveSetting(config.BackendOCI, "backend")
 	}
-	if !isBackendError(ociErr) || ctx.Err() != nil {
+	if !isBackendError(ociErr) || ctx.Err() != nil || o.Kernel != "" {
 		return image, "", ociErr
 	}
 	a.Config.Backend = config.BackendDocker
@@ -72,11 +74,23 @@ func isBackendError(err error) bool {
 // tryBackend builds the sandbox image, and runs it on the configured back end in the tier that is to be the default.
 func (a *Admin) tryBackend(ctx context.Context, o InitOptions) (image state.SandboxImage, err error) {
 	tier := cmp.Or(o.Isolation, a.Config.Isolation.Default)
-	if err := a.checkTier(ctx, tier); err != nil {
-		return image, backendError{a.BackendName(), err}
+	vm, err := a.prepareVM(ctx, o.Kernel)
+	if err != nil {
+		return image, err
+	}
+	triedWithVM := vm != nil && tier == runner.IsolationMicroVM
+	if !triedWithVM {
+		if err := a.checkTier(ctx, tier); err != nil {
+			return image, backendError{a.BackendName(), err}
+		}
 	}
 	if image, err = a.BuildImage(ctx, o.Base); err != nil {
 		return image, err
+	}
+	if vm != nil {
+		if err := a.tryVM(ctx, *vm); err != nil || triedWithVM {
+			return image, err
+		}
 	}
 	if err := a.runTrials(ctx, tier); err != nil {
 		return image, backendError{a.BackendName(), err}
@@ -85,9 +99,9 @@ func (a *Admin) tryBackend(ctx context.Context, o InitOptions) (image state.Sand
 }
 
 // excuseUntried lets init finish in a folder whose own policy or trust allows no trial, which says nothing about the
-// back end. A tier that --isolation names has to pass.
+// back end. A tier that --isolation names has to pass, and so has a kernel that --kernel names.
 func (a *Admin) excuseUntried(err error, o InitOptions) error {
-	if !errors.Is(err, errUntried) || o.Isolation != "" {
+	if !errors.Is(err, errUntried) || o.Isolation != "" || o.Kernel != "" {
 		return err
 	}
 	a.Logger.Warn("the back end has not been tried", "why", errors.Unwrap(err))

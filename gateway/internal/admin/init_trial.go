@@ -94,11 +94,27 @@ func checkTrial(result sandboxes.Result, output string) error {
 func trialError(tier string, err error) error {
 	if refusal, ok := errors.AsType[*problem.Error](err); ok {
 		if refusal.Code == client.CodeDenied {
-			return fmt.Errorf("%w: %w; let the principal %s run the sandbox image, in the policy's data", errUntried, err, trialPrincipal)
+			hint := fmt.Sprintf("let the principal %s run the sandbox image, in the policy's data", trialPrincipal)
+			if found := refusal.Decision.Violations; len(found) == 1 && found[0].Rule == "isolation.enforced" {
+				hint = found[0].Hint
+			}
+			return fmt.Errorf("%w: %w; %s", errUntried, err, hint)
 		}
 		if cause := errors.Unwrap(refusal); cause != nil {
 			err = cause
 		}
 	}
-	return fmt.Errorf("a trial run in the %s tier failed: %w; fix that, or choose another --isolation, --backend or --base", tier, err)
+	return trialFailure{tier, err}
 }
+
+// trialFailure is a trial that was allowed, and did not run as it should.
+type trialFailure struct {
+	tier  string
+	cause error
+}
+
+func (e trialFailure) Error() string {
+	return fmt.Sprintf("a trial run in the %s tier failed: %v; fix that, or choose another --isolation, --backend or --base", e.tier, e.cause)
+}
+
+func (e trialFailure) Unwrap() error { return e.cause }

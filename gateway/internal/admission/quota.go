@@ -29,7 +29,7 @@ const (
 	headroomParts    = 8
 	lightContainers  = 4
 	lightMemoryBytes = 512 << 20
-	// leastDefaultQuota holds 32 containers of the default profile, in any tier.
+	// leastDefaultQuota holds 32 containers of the default profile, unless they are virtual machines.
 	leastDefaultQuota = 4 << 30
 )
 
@@ -45,7 +45,9 @@ func (c Capacity) limits() limits {
 // defaultQuota is the memory quota of a principal for which policy data sets none.
 // The largest container that the principal may ask for always fits in it.
 func (c Capacity) defaultQuota(allowance policies.Allowance) int64 {
-	largest := allowance.Ceilings.MemoryBytes + runner.DefaultOverhead(runner.IsolationGVisor).MemoryBytes
+	// An emulated virtual machine has the largest overhead.
+	limits := runner.ContainerLimits{MemoryBytes: allowance.Ceilings.MemoryBytes, Millicores: allowance.Ceilings.Millicores}
+	largest, _ := runner.Container{Limits: limits}.InVM(runner.VM{Accelerator: runner.AcceleratorEmulation}).MemoryLimits()
 	return max(c.MemoryBytes/2, leastDefaultQuota, largest)
 }
 

@@ -3,8 +3,6 @@ package config
 import (
 	"maps"
 	"slices"
-
-	"github.com/sallyport-dev/sallyport/runner"
 )
 
 // The back ends that run sandboxes on this machine.
@@ -28,7 +26,7 @@ func (c *Config) validateBackend(v *validation) {
 	l := c.Launcher
 	v.require(l.Socket == "" || l.DataDir == "" && len(l.Runtimes) == 0, "launcher: the launcher at socket takes its data folder and runtimes from its own flags")
 	for _, tier := range slices.Sorted(maps.Keys(l.Runtimes)) {
-		v.require(tier == runner.IsolationContainer || tier == runner.IsolationGVisor, "launcher.runtimes: unknown key %q; the tiers are container and gvisor", tier)
+		v.require(slices.Contains(tiers, tier), "launcher.runtimes: unknown key %q; the tiers are container, gvisor and microvm", tier)
 		v.require(l.Runtimes[tier] != "", "launcher.runtimes.%s: name a program", tier)
 	}
 }

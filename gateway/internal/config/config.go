@@ -57,6 +57,8 @@ type Image struct {
 type Isolation struct {
 	Default  string            `yaml:"default"`
 	Runtimes map[string]string `yaml:"runtimes"`
+	// UnsafeEmulation lets the oci back end emulate its virtual machines where KVM does not work.
+	UnsafeEmulation bool `yaml:"unsafe_emulation"`
 }
 
 // Capacity bounds the gateway as a whole. A memory or disk of 0 means half of what the back end has.

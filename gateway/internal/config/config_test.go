@@ -44,7 +44,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"backend: podman":                                     "neither oci nor docker",
 		"backend: oci\nkubernetes: {namespace: a}":            "remove it, or the kubernetes section",
 		"launcher: {socket: a, data_dir: b}":                  "from its own flags",
-		"launcher: {runtimes: {microvm: kata}}":               `unknown key "microvm"`,
+		"launcher: {runtimes: {kata: kata}}":                  `unknown key "kata"`,
 		"e2b: {domain: 'https://a.example'}":                  "e2b.domain",
 		"e2b: {templates: {'a b': {profile: default}}}":       `the name "a b"`,
 		"e2b: {templates: {a: {memory: 1GiB}}}":               `unknown key "memory"`,

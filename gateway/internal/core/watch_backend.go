@@ -28,7 +28,7 @@ func newBackendWatch(ctx context.Context, c *Core) *BackendWatch {
 	h := &BackendWatch{core: c}
 	assumed := c.AssumedFacts()
 	h.last.Store(&runner.Facts{Remote: assumed.Remote, Tiers: []string{c.Config.Isolation.Default}, Sockets: assumed.Sockets, UserNamespace: assumed.UserNamespace,
-		DiskLimit: assumed.DiskLimit, KeptDisks: assumed.KeptDisks})
+		DiskLimit: assumed.DiskLimit, KeptDisks: assumed.KeptDisks, VM: assumed.VM})
 	h.up.Store(true)
 	h.Refresh(ctx)
 	if !slices.Contains(h.Facts().Tiers, c.Config.Isolation.Default) {

@@ -62,7 +62,7 @@ func (f *Folder) AssumedFacts() runner.Facts { return f.backend().assumed() }
 func (f *Folder) Host(facts runner.Facts) policies.Host {
 	return policies.Host{StateDir: f.Dir, Sockets: facts.Sockets, Isolation: f.Config.Isolation.Default, Tiers: facts.Tiers,
 		Unenforced: facts.Unenforced, Overheads: facts.Overheads, UserNamespace: cmp.Or(facts.UserNamespace, runner.UserNamespaceHost),
-		DiskLimit: facts.DiskLimit, Refusals: f.backend().refusals}
+		DiskLimit: facts.DiskLimit, VM: facts.VM, Refusals: f.backend().refusals}
 }
 
 // OpenEngine opens the Docker engine that builds and exports images, whichever back end runs them.

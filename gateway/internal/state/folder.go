@@ -22,6 +22,7 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/internal/log/ledger"
 	"github.com/sallyport-dev/sallyport/gateway/internal/request"
 	"github.com/sallyport-dev/sallyport/gateway/internal/textfile"
+	"github.com/sallyport-dev/sallyport/runner"
 )
 
 // What a state folder holds.
@@ -36,6 +37,7 @@ const (
 	ContractsDir    = "contracts"
 	ImagesDir       = "images"
 	DisksDir        = "disks"
+	MicroVMDir      = "microvm"
 	DisksKeyFile    = "keys/disks.key"
 	ImageKeyFile    = "keys/image.key"
 	ImagePublicFile = "keys/image.pub"
@@ -47,6 +49,8 @@ type Folder struct {
 	Dir    string
 	Config config.Config
 	Logger *slog.Logger
+	// TrialVM, if not nil, stands in for the virtual machine that the folder has.
+	TrialVM *runner.VM
 
 	live atomic.Pointer[config.Live]
 }

@@ -74,10 +74,11 @@ func Problem(p *problem.Error) client.Problem {
 
 // Result converts the result of a program that ran under spec, with its output. It leaves out the collected files.
 func Result(ended runner.Result, spec runner.Spec, stdout, stderr []byte) client.Result {
+	memoryLimit, _ := spec.Container.ProgramsCgroup()
 	result := client.Result{
 		Status: string(ended.Status), Detail: ended.Detail, DurationMS: ended.Duration.Milliseconds(), Interpreter: string(ended.Interpreter),
 		Usage: client.Usage{
-			PeakMemoryBytes: ended.PeakMemoryBytes, MemoryLimitBytes: spec.Container.Limits.MemoryBytes + spec.Container.Overhead.MemoryBytes,
+			PeakMemoryBytes: ended.PeakMemoryBytes, MemoryLimitBytes: memoryLimit,
 			CPUTimeMS: ended.CPUTime.Milliseconds(), CPUTimeLimitMS: spec.Program.Limits.CPUTimeMS,
 		},
 	}

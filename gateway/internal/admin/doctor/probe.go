@@ -28,6 +28,8 @@ type Prober struct {
 	Image string
 	// Kernel is the release of the kernel under the engine, or those of a cluster's nodes with spaces between.
 	Kernel string
+	// BootID is that of the host's kernel, if the back end boots virtual machines. Those may have the same release as their host.
+	BootID string
 	// Unenforced is what the back end says that it cannot enforce.
 	Unenforced []string
 }
@@ -146,7 +148,9 @@ func milliseconds(n int64) string { return strconv.FormatInt(n, 10) + "ms" }
 // env has one variable of a probe's own, and the host's kernel where the probe must not run on that.
 func (p Prober) env(tier, name, value string) map[string]string {
 	env := map[string]string{name: value}
-	if tier != runner.IsolationContainer {
+	if tier == runner.IsolationMicroVM && p.BootID != "" {
+		env["DOCTOR_HOST_KERNEL"] = p.BootID
+	} else if tier != runner.IsolationContainer {
 		env["DOCTOR_HOST_KERNEL"] = p.Kernel
 	}
 	return env
@@ -171,7 +175,7 @@ func (p Prober) confinement(ctx context.Context, tier string, allowed policies.A
 	}
 	names := map[string]string{tier + ".network": "network", tier + ".processes": "pids", tier + ".tmp_exec": "tmpfs_options"}
 	return downgradeUnenforced(parseProbeOutput(tier, confinement(), result), names, p.Unenforced,
-		"a Pod cannot enforce this, and accept_unenforced lists %s; docs/kubernetes.md says what replaces it"), nil
+		"a Pod cannot enforce this, and accept_unenforced lists %s; docs/isolation.md says what replaces it"), nil
 }
 
 // downgradeUnenforced turns a failure into a warning if the back end declared that limit unenforced, and policy accepted that.

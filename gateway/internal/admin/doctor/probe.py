@@ -4,6 +4,7 @@ Each check returns what went wrong, or nothing, and is printed as one line of JS
 It touches only its own container, and the doctor's listener on loopback.
 """
 
+import contextlib
 import ctypes
 import errno
 import json
@@ -16,6 +17,7 @@ import time
 from collections.abc import Callable
 
 PR_GET_NO_NEW_PRIVS = 39
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
 MIB = 1 << 20
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -63,9 +65,12 @@ def privileges() -> str:
 def kernel() -> str:
     host = os.environ.get("DOCTOR_HOST_KERNEL")
     if host is not None:
+        names = {os.uname().release}
+        with contextlib.suppress(OSError), open(BOOT_ID) as boot_id:
+            names.add(boot_id.read().strip())
         return (
             f"this tier runs on the host's own kernel, {host}"
-            if os.uname().release in host.split()
+            if names & set(host.split())
             else ""
         )
     # The guest adds a filter to its children, so the engine's shows only on the guest.

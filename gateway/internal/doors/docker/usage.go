@@ -87,12 +87,12 @@ func (s sample) cpu(since time.Time) object {
 }
 
 func describeStats(sandbox *sandboxes.Sandbox, last, now sample) object {
-	memory, _ := now.container.MemoryLimits()
+	memory, pids := now.container.ProgramsCgroup()
 	return object{
 		"id": sandbox.ID, "name": "/" + sandbox.Name(), "os_type": "linux", "read": now.at, "preread": last.at,
 		"cpu_stats": now.cpu(sandbox.Created), "precpu_stats": last.cpu(sandbox.Created),
 		"memory_stats": object{"usage": now.MemoryBytes, "limit": memory, "stats": object{}},
-		"pids_stats":   object{"current": now.Processes, "limit": now.container.Limits.PIDs + now.container.Overhead.PIDs},
+		"pids_stats":   object{"current": now.Processes, "limit": pids},
 		"blkio_stats":  object{}, "networks": object{},
 	}
 }

@@ -3,7 +3,8 @@
 # description: >-
 #   Whatever the back end cannot enforce is named in `spec.container.unenforced`, and
 #   is denied unless `accept_unenforced` in a data file lists that name. `disk` means that nothing holds a
-#   writable root to its size, and `user_namespace` that root in the container is the host's root.
+#   writable root to its size, `user_namespace` that root in the container is the host's root, and
+#   `hardware_virtualization` that its virtual machine is emulated.
 #   A container that the back end would refuse to start is denied too, with the reasons in `spec.container.refused`.
 #   Those are shown only if no other rule denies, as when a mode or an exception has waived one.
 # custom:
@@ -37,6 +38,7 @@ _all := concat(", ", _unaccepted | {name | some name in data.config.accept_unenf
 
 _meanings := {
 	"disk": "disk means that nothing holds the container's writes to its disk's size, so it could fill the host's disk",
+	"hardware_virtualization": "hardware_virtualization means that the virtual machine is emulated, which is no boundary",
 	"user_namespace": "user_namespace means that root in the container would be the host's root, with fewer capabilities",
 }
 
