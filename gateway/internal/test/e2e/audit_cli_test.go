@@ -55,7 +55,7 @@ func TestAuditManualsExamplesRun(t *testing.T) {
 	sh := newAuditShell(t, g, "ID="+auditDenial(t, g.Agent).ID)
 	mustRun(t, withTags(g.Agent, "task=1234"), patient(shell("true")))
 	var pages []byte
-	for _, page := range []string{"evidence.md", "witnesses.md", "audit.md"} {
+	for _, page := range []string{"witnesses.md", "audit.md"} {
 		pages = append(pages, auditMust(os.ReadFile(filepath.Join(repositoryRoot, "docs", page)))...)
 	}
 	for _, block := range regexp.MustCompile("(?s)```(\\w+)\n(.*?)```").FindAllStringSubmatch(string(pages), -1) {

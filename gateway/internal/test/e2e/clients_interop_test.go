@@ -18,13 +18,13 @@ import (
 func TestInteropDocumentedSnippets(t *testing.T) {
 	t.Parallel()
 	g := gt.Start(t, gt.Options{Pool: 1})
-	runExample(t, g, `"stdout":"42\n"`, "sh", "-ec", docExample(t, "agents.md", "sh", "curl"))
-	runExample(t, g, "42\n", "python3", "-c", docExample(t, "agents.md", "python", "urllib"))
+	runExample(t, g, `"stdout":"42\n"`, "sh", "-ec", docExample(t, "clients.md", "sh", "curl"))
+	runExample(t, g, "42\n", "python3", "-c", docExample(t, "clients.md", "python", "urllib"))
 
 	root, err := filepath.Abs(repositoryRoot)
 	gt.Must(t, err)
 	source := filepath.Join(t.TempDir(), "main.go")
-	gt.WriteFile(t, source, docExample(t, "agents.md", "go", "package main"))
+	gt.WriteFile(t, source, docExample(t, "clients.md", "go", "package main"))
 	runExample(t, g, "42\n", "go", "-C", root, "run", source)
 }
 

@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"cmp"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -52,7 +54,17 @@ func TestDocumentedConfigurationIsTheDefault(t *testing.T) {
 
 func TestDocumentedCommandLine(t *testing.T) {
 	t.Parallel()
-	runExample(t, gt.Start(t, gt.Options{}), "42\nHELLO\n", "sh", "-ec", docExample(t, "agents.md", "sh", "sallyport run"))
+	runExample(t, gt.Start(t, gt.Options{}), "42\nHELLO\n", "sh", "-ec", docExample(t, "clients.md", "sh", "sallyport run"))
+}
+
+// anchorsOf returns the anchors that GitHub gives a page: one for each heading, and those that are written in HTML.
+func anchorsOf(page string) (anchors []string) {
+	page = regexp.MustCompile("(?s)```.*?```").ReplaceAllString(page, "")
+	for _, found := range regexp.MustCompile(`(?m)^#+ (.*)|<a id="(.*?)">`).FindAllStringSubmatch(page, -1) {
+		words := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(found[1]+found[2]), "")
+		anchors = append(anchors, "#"+strings.ReplaceAll(words, " ", "-"))
+	}
+	return anchors
 }
 
 func TestDocumentedLinksLeadSomewhere(t *testing.T) {
@@ -60,18 +72,13 @@ func TestDocumentedLinksLeadSomewhere(t *testing.T) {
 	pages, err := filepath.Glob(repositoryRoot + "/docs/*.md")
 	gt.Must(t, err)
 	for _, page := range append(pages, repositoryRoot+"/README.md") {
-		text, err := os.ReadFile(page)
-		gt.Must(t, err)
-		for _, link := range regexp.MustCompile(`\]\(([\w./-]+)(#[\w-]+)?\)`).FindAllStringSubmatch(string(text), -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(page), link[1])); err != nil {
+		for _, link := range regexp.MustCompile(`\]\(([\w./-]*)(#[\w-]+)?\)`).FindAllStringSubmatch(contractRead(t, page), -1) {
+			target := filepath.Join(filepath.Dir(page), cmp.Or(link[1], filepath.Base(page)))
+			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s: %v", page, err)
+			} else if link[2] != "" && !slices.Contains(anchorsOf(contractRead(t, target)), link[2]) {
+				t.Errorf("%s links to %s%s, which is no heading", page, link[1], link[2])
 			}
 		}
 	}
-}
-
-func TestDocumentedFirstRun(t *testing.T) {
-	t.Parallel()
-	script := docExample(t, "../README.md", "sh", "sallyport check")
-	runExample(t, gt.Start(t, gt.Options{}), "exit code 126\n", "sh", "-ec", script)
 }

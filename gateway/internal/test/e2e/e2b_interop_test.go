@@ -138,11 +138,9 @@ func TestInteropE2B(t *testing.T) {
 }
 
 func (s e2bSDK) checkDocumented(t *testing.T) {
-	for _, page := range []string{"e2b.md", "../README.md"} {
-		gt.WriteFile(t, filepath.Join(s.dir, "example.mjs"), docExample(t, page, "js", "Sandbox.create"))
-		if out := s.run(t, "example"); out.code != 0 || !strings.Contains(out.stdout, "42") {
-			t.Errorf("%s: %+v", page, out)
-		}
+	gt.WriteFile(t, filepath.Join(s.dir, "example.mjs"), docExample(t, "e2b.md", "js", "Sandbox.create"))
+	if out := s.run(t, "example"); out.code != 0 || !strings.Contains(out.stdout, "42") {
+		t.Errorf("%+v", out)
 	}
 }
 

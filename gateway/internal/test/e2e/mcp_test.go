@@ -46,7 +46,7 @@ func mcpOverStdio(t *testing.T, c *client.Client) *sdk.ClientSession {
 			Args    []string
 			Env     map[string]string
 		}
-	}](t, docExample(t, "agents.md", "json", "mcpServers")).MCPServers["sallyport"]
+	}](t, docExample(t, "clients.md", "json", "mcpServers")).MCPServers["sallyport"]
 	if server.Command != "sallyport" {
 		t.Fatalf("the documented command is %q", server.Command)
 	}
