@@ -12,9 +12,13 @@ GOTEST := go test -count=1 -timeout 25m -vet=off
 E2E := ./gateway/internal/test/e2e
 CLUSTER := ./runner/kube ./gateway/internal/test/clustertest
 IN_CLUSTER := $(ENGINE) .ci/cluster .ci/with-postgres .ci/cluster-test
-TAGS := interop,gvisor,corpus,cluster,postgres,package,oci
+TAGS := interop,gvisor,corpus,cluster,postgres,package,oci,microvm
+# The corpus is not in the repository.
+HUMANEVAL ?= $(wildcard ../shared/data/HumanEval.jsonl.gz)
+# Unless KERNEL names one, virtual machines boot the distribution's.
+WITH_KERNEL = KERNEL=$(or $(abspath $(KERNEL)),$$(.ci/microvm-kernel))
 
-.PHONY: build dist test-package demo serve lint test build-race test-race fuzz test-interop test-gvisor test-oci test-corpus test-postgres test-cluster test-platforms test-soak test-kill bench bench-content bench-workspace bench-egress bench-cluster cluster-modules clean
+.PHONY: build dist test-package demo serve lint test build-race test-race fuzz test-interop test-gvisor test-oci test-microvm test-corpus test-postgres test-cluster test-platforms test-soak test-kill bench bench-content bench-tiers bench-workspace bench-egress bench-cluster cluster-modules clean
 
 build:
 	go build -o bin/sallyport ./cmd/sallyport
@@ -79,14 +83,20 @@ test-oci:
 	$(ENGINE) $(GOTEST) -tags oci -run '^TestOCI' $(E2E)
 	$(ENGINE) sh -ec 'for runtime in crun runc runsc; do SALLYPORT_TEST_RUNTIME=$$runtime $(GOTEST) -tags oci -run "^Test(Docker|E2B)" $(E2E); done'
 
+# The microvm tier, in emulated machines, which needs root on x86-64. An emulator takes a whole core.
+test-microvm:
+	.ci/tools microvm
+	$(if $(HUMANEVAL),,@echo "The sample of the corpus is left out: set HUMANEVAL to the path of HumanEval.jsonl.gz to run it.")
+	$(WITH_KERNEL) HUMANEVAL=$(abspath $(HUMANEVAL)) $(ENGINE) $(GOTEST) -p 1 -tags oci,microvm -run '^TestMicroVM' $(if $(HUMANEVAL),,-skip Corpus) ./runner/oci/... $(E2E)
+
 # HUMANEVAL names the corpus's file, HumanEval.jsonl.gz.
 test-corpus:
 	.ci/tools oci
 	HUMANEVAL=$(abspath $(HUMANEVAL)) $(ENGINE) $(GOTEST) -tags corpus -run '^TestCorpus' $(E2E)
 
-# Installs the host's archive, and with "go install", outside the checkout.
+# Installs the host's archive, and with "go install", outside the checkout. The oci back end needs root.
 test-package:
-	.ci/tools systemd
+	.ci/tools systemd oci
 	$(ENGINE) $(GOTEST) -tags package ./gateway/internal/test/packagetest
 
 # The suites of the log and the tokens, and those of a whole gateway that rest on them, on PostgreSQL.
@@ -125,11 +135,16 @@ bench: bench-content
 	.ci/tools bench
 	$(GOTEST) -run '^$$' -bench Replay -benchtime 1x ./gateway/internal/log/replay
 	SALLYPORT_BENCH_RECORDS=1000000 $(GOTEST) -timeout 0 -run '^$$' -bench LargeLog -benchtime 1x ./gateway/internal/log/access
-	HUMANEVAL=$(abspath $(HUMANEVAL)) $(ENGINE) $(GOTEST) -timeout 1h -run '^$$' -bench . -benchtime 1x ./gateway/internal/test/bench
+	$(WITH_KERNEL) HUMANEVAL=$(abspath $(HUMANEVAL)) $(ENGINE) $(GOTEST) -timeout 1h -run '^$$' -bench . -benchtime 1x ./gateway/internal/test/bench
 
 # The part of "make bench" that measures the rules about content.
 bench-content:
 	HUMANEVAL=$(abspath $(HUMANEVAL)) $(GOTEST) -run '^$$' -bench Content -benchtime 1x ./policies
+
+# The part of "make bench" that compares the isolation tiers.
+bench-tiers:
+	.ci/tools bench
+	$(WITH_KERNEL) $(ENGINE) $(GOTEST) -run '^$$' -bench Tiers -benchtime 1x ./gateway/internal/test/bench
 
 # The part of "make bench" that measures workspaces.
 bench-workspace:

@@ -171,7 +171,7 @@ func TestAMissingFieldDenies(t *testing.T) {
 	decide(t, revision, in)
 	paths := []string{"version", "action", "principal", "profile", "spec", "image", "image/verified", "usage/containers", "host/tiers", "spec/program/egress"}
 	// Without a size there is no disk and no /dev/shm, as in the inputs of earlier releases.
-	harmless := []string{"hostname", "overhead", "unenforced,omitempty", "refused,omitempty", "disk_bytes", "shm_bytes"}
+	harmless := []string{"hostname", "overhead", "unenforced,omitempty", "vm,omitempty", "held_by_vm,omitempty", "refused,omitempty", "disk_bytes", "shm_bytes"}
 	for prefix, fields := range map[string]reflect.Type{
 		"spec/container/":            reflect.TypeFor[runner.Container](),
 		"spec/container/namespaces/": reflect.TypeFor[runner.Namespaces](),

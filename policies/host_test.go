@@ -45,3 +45,27 @@ func TestTheSpecHasTheBackEndsOverheadForItsTier(t *testing.T) {
 		}
 	}
 }
+
+func TestTheSpecHasTheVirtualMachineAlsoInAReplay(t *testing.T) {
+	revision := load(t)
+	for accelerator, unenforced := range map[string][]string{runner.AcceleratorKVM: nil, runner.AcceleratorEmulation: {runner.UnenforcedVirtualization}} {
+		vm := runner.VM{Kernel: "sha256:1", Initrd: "sha256:2", KernelRelease: "6.1", Accelerator: accelerator}
+		in := plainRun()
+		in.Host.VM, in.Host.Tiers = &vm, []string{"container", "microvm"}
+		if !decide(t, revision, in).Allow || in.Spec.Container.VM != nil || in.Spec.Container.HeldByVM != nil {
+			t.Errorf("%s: a plain container has %+v", accelerator, in.Spec.Container)
+		}
+		in.Request.Container.Isolation = new("microvm")
+		var replayed policies.Input
+		for _, input := range []*policies.Input{in, &replayed} {
+			allowed, c := decide(t, revision, input).Allow, input.Spec.Container
+			if allowed != (unenforced == nil) || !slices.Equal(c.Unenforced, unenforced) || c.VM == nil || *c.VM != vm ||
+				c.Limits.MemoryBytes+c.Overhead.MemoryBytes <= c.VMMemoryBytes() || !slices.Contains(c.HeldByVM, "pids") {
+				t.Errorf("%s: allowed is %v, with %+v", accelerator, allowed, c)
+			}
+			if err := json.Unmarshal(policytest.JSON(t, in), &replayed); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+}

@@ -60,7 +60,7 @@ func settingParsers(rules knownRules) map[string]datafile.Parser {
 		"tier":          datafile.OneOf("container", "gvisor", "microvm"),
 		"mode":          datafile.OneOf("enforce", "warn", "off"),
 		"uploads":       datafile.OneOf(policies.UploadsFull, policies.UploadsDigest),
-		"unenforced":    datafile.OneOf("cgroup_namespace", "disk", "network", "pids", "tmpfs_options", "user_namespace"),
+		"unenforced":    datafile.OneOf("cgroup_namespace", "disk", "hardware_virtualization", "network", "pids", "tmpfs_options", "user_namespace"),
 	}
 }
 

@@ -33,14 +33,14 @@ var errMachineEnded = errors.New("it has stopped")
 
 // machine is the launcher's line to a virtual machine's init. All that comes over it is hostile.
 type machine struct {
-	conn *os.File
-	// replies is closed when QEMU has let go of the line, or has sent what is no reply. fault is set in the second case.
+	conn    *os.File
 	replies chan vminit.Reply
-	fault   error
-	closed  chan struct{}
-	close   func()
-	// ended is closed with replies.
+	// ended is closed when QEMU has let go of the line, or has sent what is no reply. fault is set in the second case.
 	ended chan struct{}
+	fault error
+	// closed is closed by close, which may be called again.
+	closed chan struct{}
+	close  func()
 	// lastID is that of the last freeze, of which there is one at a time.
 	lastID int
 }
@@ -143,10 +143,10 @@ func (m *machine) Thaw() { m.send(vminit.Request{Action: vminit.ActionThaw}) }
 
 // stop returns when the machine has written its disk out and stopped, or has had its time to.
 func (m *machine) stop() {
-	timeout := time.After(stopTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
+	defer cancel()
 	go m.send(vminit.Request{Action: vminit.ActionStop})
-	select {
-	case <-m.ended:
-	case <-timeout:
+	for err := error(nil); err == nil; {
+		_, err = m.receive(ctx) // a freeze that loses its answer here finds the machine stopped
 	}
 }

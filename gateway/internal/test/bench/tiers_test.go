@@ -57,9 +57,16 @@ func BenchmarkTiers(b *testing.B) {
 		}
 		costs.report(b)
 	})
-	for tier, config := range map[string]string{"container": onOCI, "gvisor": onOCIGVisor} {
-		b.Run(tier, func(b *testing.B) {
-			g := spawn(b, config, 0)
+	for _, tier := range []struct {
+		name  string
+		start func(*testing.B) *gt.Gateway
+	}{
+		{"container", func(b *testing.B) *gt.Gateway { return spawn(b, onOCI, 0) }},
+		{"gvisor", func(b *testing.B) *gt.Gateway { return spawn(b, onOCIGVisor, 0) }},
+		{"microvm-emulated", func(b *testing.B) *gt.Gateway { return gt.Spawn(b, gt.NewVMState(b, gt.Options{}), "--pool", "0") }},
+	} {
+		b.Run(tier.name, func(b *testing.B) {
+			g := tier.start(b)
 			var costs tierCosts
 			for range rounds {
 				measureTier(b, g, &costs)

@@ -2,9 +2,13 @@
 
 package e2e
 
-import "testing"
+import (
+	"testing"
+
+	gt "github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
+)
 
 func TestGVisorEgressThroughTheTunnel(t *testing.T) {
 	t.Parallel()
-	egressThroughTheTunnel(t, "gvisor")
+	egressThroughTheTunnel(t, gt.Start, "gvisor")
 }

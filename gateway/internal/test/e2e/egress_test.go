@@ -117,9 +117,9 @@ func egressLargeAnswer(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(make([]byte, egressLarge))
 }
 
-func egressThroughTheTunnel(t *testing.T, tier string) {
+func egressThroughTheTunnel(t *testing.T, start func(testing.TB, gt.Options) *gt.Gateway, tier string) {
 	site := egressServe(t, egressLargeAnswer)
-	g := gt.Start(t, gt.Options{Config: egressConfig, Files: site.policy("127.0.0.0/8")})
+	g := start(t, gt.Options{Config: egressConfig, Files: site.policy("127.0.0.0/8")})
 	request := site.program(`
 fetch("https://SECURE/", b"x" * 500000)
 fetch("http://PLAIN/", b"x" * 500000)
@@ -161,7 +161,7 @@ print(socket.socket().connect_ex(("127.0.0.1", int("PLAIN".split(":")[1]))) != 0
 
 func TestEgressThroughTheTunnel(t *testing.T) {
 	t.Parallel()
-	egressThroughTheTunnel(t, "container")
+	egressThroughTheTunnel(t, gt.Start, "container")
 }
 
 func TestEgressOfASandboxFollowsPolicyAndEndsWithIt(t *testing.T) {

@@ -3,9 +3,6 @@
 package e2e
 
 import (
-	"compress/gzip"
-	"encoding/json"
-	"os"
 	"strings"
 	"testing"
 
@@ -14,27 +11,6 @@ import (
 	"github.com/sallyport-dev/sallyport/gateway/client"
 	gt "github.com/sallyport-dev/sallyport/gateway/internal/test/gatewaytest"
 )
-
-// humanEval reads OpenAI's HumanEval from the file that HUMANEVAL names, as programs that exit 0.
-func humanEval(t *testing.T) (programs []string) {
-	t.Helper()
-	file, err := os.Open(os.Getenv("HUMANEVAL"))
-	if err != nil {
-		t.Fatalf("set HUMANEVAL to the path of HumanEval.jsonl.gz: %v", err)
-	}
-	defer file.Close()
-	lines, err := gzip.NewReader(file)
-	gt.Must(t, err)
-	for decoder := json.NewDecoder(lines); decoder.More(); {
-		var p map[string]string
-		gt.Must(t, decoder.Decode(&p))
-		programs = append(programs, p["prompt"]+p["canonical_solution"]+"\n"+p["test"]+"\ncheck("+p["entry_point"]+")\n")
-	}
-	if len(programs) != 164 {
-		t.Fatalf("the corpus has %d programs", len(programs))
-	}
-	return programs
-}
 
 // runCorpus runs every program and then a broken one, under the default profile, and returns what each gave.
 func runCorpus(t *testing.T, g *gt.Gateway, beforeEach func()) (results []client.Result) {

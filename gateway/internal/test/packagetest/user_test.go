@@ -53,15 +53,27 @@ func (s shell) run(program string, args ...string) string {
 	return strings.TrimSpace(string(out))
 }
 
-// firstRun does init, serve and run in a new state folder.
+// firstRun does init, serve and run in a new state folder, on each back end that runs sandboxes here.
 func firstRun(s shell, sallyport string) {
+	for _, backend := range []string{"oci", "docker"} {
+		s.t.Run(backend, func(t *testing.T) { firstRunOn(shell{t: t, dir: s.dir, env: s.env}, sallyport, backend) })
+	}
+}
+
+func firstRunOn(s shell, sallyport, backend string) {
 	t := s.t
 	t.Helper()
 	if os.Getenv("BASE") == "" {
 		t.Fatal(`BASE is not set; run "make test-package"`)
 	}
-	s = s.with("SALLYPORT_DIR="+filepath.Join(t.TempDir(), "state"), "SALLYPORT_GUEST=", "SALLYPORT_TOKEN_FILE=")
-	s.run(sallyport, "init", "--base", os.Getenv("BASE"), "--isolation", "container")
+	dir := t.TempDir()
+	s = s.with("SALLYPORT_DIR="+dir, "SALLYPORT_GUEST=", "SALLYPORT_TOKEN_FILE=")
+	crun, err := exec.LookPath("crun")
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(dir, "config.yaml"), []byte("launcher: {data_dir: launcher, runtimes: {container: "+crun+"}}\n"), 0o600))
+	if got := s.run(sallyport, "init", "--base", os.Getenv("BASE"), "--isolation", "container", "--backend", backend); !strings.Contains(got, backend+" (") {
+		t.Fatalf("init printed %s", got)
+	}
 	token := s.run(sallyport, "token", "create", "--name", "first", "--role", "agent")
 
 	serve := s.command(sallyport, "serve", "--listen", "127.0.0.1:0", "--pool", "1")
