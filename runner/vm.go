@@ -1,5 +1,7 @@
 package runner
 
+import "errors"
+
 // How the processor of a [VM] is provided.
 const (
 	AcceleratorKVM = "kvm"
@@ -17,19 +19,30 @@ type VM struct {
 	Initrd string `json:"initrd"`
 	// KernelRelease is what the kernel's file says of itself.
 	KernelRelease string `json:"kernel_release"`
-	Accelerator   string `json:"accelerator"`
+	// KernelMemoryBytes is what the kernel and the init take of a small machine's memory. It differs much among kernels.
+	KernelMemoryBytes int64  `json:"kernel_memory_bytes"`
+	Accelerator       string `json:"accelerator"`
 }
 
-// Pinned reports whether both files are named by their digests.
-func (v VM) Pinned() bool {
-	return sha256Digest.MatchString(v.Kernel) && sha256Digest.MatchString(v.Initrd)
+// Check refuses a description from which no machine may start.
+func (v VM) Check() error {
+	switch {
+	case !sha256Digest.MatchString(v.Kernel) || !sha256Digest.MatchString(v.Initrd):
+		return errors.New("the virtual machine's files are not named by their digests")
+	case v.Accelerator != AcceleratorKVM && v.Accelerator != AcceleratorEmulation:
+		return errors.New("the virtual machine has no accelerator")
+	case v.KernelMemoryBytes <= 0 || v.KernelMemoryBytes > MaxKernelMemoryBytes:
+		return errors.New("the memory of the virtual machine's kernel is out of range")
+	}
+	return nil
 }
 
 // What a virtual machine needs beyond its program's memory. docs/performance.md has the measurements.
 const (
-	// vmKernelBytes is for the kernel and the init, and vmCPUBytes for each processor's share of the kernel's tables.
-	vmKernelBytes = 96 << 20
-	vmCPUBytes    = 2 << 20
+	// MaxKernelMemoryBytes is what a kernel gets until it has been measured.
+	MaxKernelMemoryBytes = 256 << 20
+	// vmCPUBytes is each processor's share of the kernel's tables.
+	vmCPUBytes = 2 << 20
 	// The kernel keeps 64 bytes for each page, and hash tables that grow with the memory. The host's page tables add 8 bytes.
 	vmKernelShare = 32
 	vmHostShare   = 256
@@ -42,8 +55,17 @@ const (
 
 // VMMemoryBytes is the memory that the container's virtual machine has.
 func (c Container) VMMemoryBytes() int64 {
-	limit := c.Limits.MemoryBytes
-	return limit + limit/vmKernelShare + DefaultOverhead(IsolationContainer).MemoryBytes + vmKernelBytes + c.CPUs()*vmCPUBytes
+	programs, _ := c.ProgramsCgroup()
+	return programs + c.Limits.MemoryBytes/vmKernelShare + c.VM.KernelMemoryBytes + c.CPUs()*vmCPUBytes
+}
+
+// MeasuredKernelMemory returns [VM.KernelMemoryBytes], from the memory that was available in the container's idle machine.
+// The margin covers the tables that grow in steps.
+func (c Container) MeasuredKernelMemory(availableBytes int64) int64 {
+	const margin, step = 16 << 20, 8 << 20
+	programs, _ := c.ProgramsCgroup()
+	used := c.VM.KernelMemoryBytes - (availableBytes - programs)
+	return min(max((used+margin+step-1)/step*step, step), MaxKernelMemoryBytes)
 }
 
 // ProgramsCgroup returns the limits of the cgroup that holds the container's programs. In a [VM], that is one of the machine's own.

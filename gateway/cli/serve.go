@@ -26,7 +26,7 @@ func (a *app) initCommand() *cobra.Command {
 					report.Dir, report.Image.Reference, report.Image.Base.Ref, report.Image.Base.Digest,
 					report.Backend, printable(report.BackendReason), report.Isolation, report.LogKey)
 				if vm := report.VM; vm != nil {
-					fmt.Fprintf(w, "Virtual machines\t%s, with Linux %s (%s)\n", vm.Accelerator, printable(vm.KernelRelease), vm.Kernel)
+					fmt.Fprintf(w, "Virtual machines\t%s, with Linux %s (%s), which takes %d MiB\n", vm.Accelerator, printable(vm.KernelRelease), vm.Kernel, vm.KernelMemoryBytes>>20)
 				}
 				fmt.Fprint(w, "\nWhoever can read this folder or reach the engine is an administrator.\n"+
 					"For real work, run \"sallyport serve\" as a user of its own, apart from the agents.\n"+

@@ -66,6 +66,7 @@ container.vm: The virtual machine that the `oci` back end boots for it. It is ab
 vm.kernel: The digest of the kernel's file, as the distribution ships it.
 vm.initrd: The digest of the initial disk, which holds the guest and the kernel's drivers.
 vm.kernel_release: The release that the kernel's file names, such as `6.1.0-40-cloud-amd64`.
+vm.kernel_memory_bytes: What the kernel and the init take of a small machine's memory, as `sallyport init` measured it. It is part of the overhead.
 vm.accelerator: "`kvm`, or `emulation`, which is no security boundary."
 container.held_by_vm: The settings that only the virtual machine's kernel enforces, and not the host's. It is present with `vm`.
 container.refused: The reasons for which the back end would not start this container. The decision denies if there are any.

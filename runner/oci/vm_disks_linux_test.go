@@ -45,14 +45,14 @@ func TestMicroVMFilesOutliveTheMachine(t *testing.T) {
 	t.Parallel()
 	r := newVMRig(t, "crun")
 	// The disk is larger than the machine's memory.
-	sandbox := r.start(workspace(256, &runner.Disk{ID: "a"}), fullCPU)
+	sandbox := r.start(workspace(320, &runner.Disk{ID: "a"}), fullCPU)
 	wantOutput(t, sandbox, `touch late; dd if=/dev/zero of=/tmp/full bs=1M 2>&1 | grep -o 'No space.*'; rm /tmp/full; sync; echo kept >f; chown 1000:2000 f`, "No space left on device")
 	r.killLauncher()
 	<-sandbox.Done()
 	r.waitForLauncher()
 
 	// What a program writes in the background is written out when the sandbox is closed.
-	sandbox = r.start(workspace(256, &runner.Disk{ID: "a", Resume: true}), fullCPU)
+	sandbox = r.start(workspace(320, &runner.Disk{ID: "a", Resume: true}), fullCPU)
 	wantOutput(t, sandbox, "cat f; stat -c %u:%g f; (sleep 1; echo late >late) >/dev/null 2>&1 &", "kept\n1000:2000")
 	enginetest.Eventually(t, "the file is written", func() bool { return must(sandbox.Stat(t.Context(), "late")).Size > 0 })
 	check(t, sandbox.Close())

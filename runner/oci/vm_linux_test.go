@@ -42,7 +42,7 @@ var emulated = sync.OnceValues(func() (runner.VM, error) {
 		return runner.VM{}, err
 	}
 	vm, err := boot.Prepare(bootDir(), os.Getenv("KERNEL"), guest)
-	vm.Accelerator = runner.AcceleratorEmulation
+	vm.Accelerator, vm.KernelMemoryBytes = runner.AcceleratorEmulation, 128<<20
 	return vm, err
 })
 
@@ -226,6 +226,7 @@ func TestMicroVMStartsOnlyAsItWasAdmitted(t *testing.T) {
 		"the overhead is not":        func(c *runner.Container) { c.Overhead.MemoryBytes-- },
 		"has no accelerator":         func(c *runner.Container) { c.VM.Accelerator = "kvm,tcg" },
 		"not named by their digests": func(c *runner.Container) { c.VM.Kernel = "../kernel" },
+		"is out of range":            func(c *runner.Container) { c.VM.KernelMemoryBytes = -1 },
 		"no such file":               func(c *runner.Container) { c.VM.Initrd = "sha256:" + strings.Repeat("0", 64) },
 	} {
 		launch := r.launch()

@@ -42,8 +42,22 @@ func (a *Admin) checkTier(ctx context.Context, tier string) error {
 	return nil
 }
 
-// runTrials runs small programs in a tier, through the gate like any others.
+// runTrials runs small programs in a tier. An interpreter asks far more of a runtime than the first does.
 func (a *Admin) runTrials(ctx context.Context, tier string) error {
+	prints := func(want string) func(sandboxes.Result) bool {
+		return func(result sandboxes.Result) bool { return string(result.Stdout) == want }
+	}
+	return a.tryPrograms(ctx, tier, trial{client.Request{Command: []string{"true"}}, prints("")}, trial{client.Request{Language: "python", Code: "print(6 * 7)"}, prints("42\n")})
+}
+
+// trial is a program, and a check of its result once it has exited with 0.
+type trial struct {
+	client.Request
+	passed func(sandboxes.Result) bool
+}
+
+// tryPrograms sends trials through the gate, like any other requests.
+func (a *Admin) tryPrograms(ctx context.Context, tier string, trials ...trial) error {
 	// The tier is tried as the default, since policy denies one that is weaker than the default.
 	defer func(configured string) { a.Config.Isolation.Default = configured }(a.Config.Isolation.Default)
 	a.Config.Isolation.Default = tier
@@ -58,18 +72,11 @@ func (a *Admin) runTrials(ctx context.Context, tier string) error {
 		return trialError(tier, err)
 	}
 	limits := client.Limits{Timeout: fmt.Sprint(min(trialTimeMS, allowed.Ceilings.TimeoutMS), "ms"), CPUTime: fmt.Sprint(min(trialTimeMS, allowed.Ceilings.CPUTimeMS), "ms")}
-	// An interpreter asks far more of a runtime than the first program does.
-	for _, trial := range []struct {
-		client.Request
-		output string
-	}{
-		{client.Request{Command: []string{"true"}}, ""},
-		{client.Request{Language: "python", Code: "print(6 * 7)"}, "42\n"},
-	} {
+	for _, trial := range trials {
 		trial.Image, trial.Container.Isolation, trial.Limits = c.Trust.SandboxImage(), &tier, limits
 		result, err := c.Service.Run(ctx, caller, trial.Request, sandboxes.Observer{})
 		if err == nil {
-			err = checkTrial(result, trial.output)
+			err = checkTrial(result, trial.passed)
 		}
 		if err != nil {
 			return trialError(tier, err)
@@ -79,10 +86,10 @@ func (a *Admin) runTrials(ctx context.Context, tier string) error {
 }
 
 // checkTrial accepts a program that is missing, since a base need not have it.
-func checkTrial(result sandboxes.Result, output string) error {
+func checkTrial(result sandboxes.Result, passed func(sandboxes.Result) bool) error {
 	ended := strings.TrimSpace(fmt.Sprint(result.Status, " ", result.Detail))
 	if result.Status == runner.StatusExited {
-		if result.ExitCode == exitNotFound || (result.ExitCode == 0 && string(result.Stdout) == output) {
+		if result.ExitCode == exitNotFound || (result.ExitCode == 0 && passed(result)) {
 			return nil
 		}
 		ended = fmt.Sprintf("exited with %d and the output %.100q", result.ExitCode, result.Stdout)

@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
+	"github.com/sallyport-dev/sallyport/gateway/client"
 	"github.com/sallyport-dev/sallyport/gateway/internal/config"
+	"github.com/sallyport-dev/sallyport/gateway/internal/sandboxes"
 	"github.com/sallyport-dev/sallyport/gateway/internal/state"
 	"github.com/sallyport-dev/sallyport/runner"
 	"github.com/sallyport-dev/sallyport/runner/image"
@@ -43,9 +46,12 @@ func (a *Admin) prepareVM(ctx context.Context, kernel string) (*runner.VM, error
 func (a *Admin) tryVM(ctx context.Context, vm runner.VM) error {
 	defer func() { a.TrialVM = nil }()
 	try := func(accelerator string) error {
-		trial := vm
-		trial.Accelerator, a.TrialVM = accelerator, &trial
+		candidate := vm
+		candidate.Accelerator, candidate.KernelMemoryBytes, a.TrialVM = accelerator, runner.MaxKernelMemoryBytes, &candidate
 		err := a.checkTier(ctx, runner.IsolationMicroVM)
+		if err == nil {
+			candidate.KernelMemoryBytes, err = a.measureKernel(ctx)
+		}
 		if err == nil {
 			err = a.runTrials(ctx, runner.IsolationMicroVM)
 		}
@@ -55,7 +61,7 @@ func (a *Admin) tryVM(ctx context.Context, vm runner.VM) error {
 		} else if err != nil {
 			return err
 		}
-		return boot.Save(a.Path(state.MicroVMDir), trial)
+		return boot.Save(a.Path(state.MicroVMDir), candidate)
 	}
 	a.Logger.Info("trying a virtual machine on KVM", "kernel", vm.KernelRelease)
 	err := try(runner.AcceleratorKVM)
@@ -70,4 +76,17 @@ func (a *Admin) tryVM(ctx context.Context, vm runner.VM) error {
 	}
 	a.Logger.Warn("KVM failed its trial run, so virtual machines are emulated, which is no security boundary", "why", failed.cause)
 	return try(runner.AcceleratorEmulation)
+}
+
+// measureKernel returns [runner.VM.KernelMemoryBytes]. On a base that cannot print a file, that stays at its largest.
+func (a *Admin) measureKernel(ctx context.Context) (int64, error) {
+	var measured int64 = runner.MaxKernelMemoryBytes
+	err := a.tryPrograms(ctx, runner.IsolationMicroVM, trial{client.Request{Command: []string{"cat", "/proc/meminfo"}}, func(result sandboxes.Result) bool {
+		var kibibytes int64
+		_, figure, _ := strings.Cut(string(result.Stdout), "MemAvailable:")
+		_, err := fmt.Sscan(figure, &kibibytes)
+		measured = result.Spec.Container.MeasuredKernelMemory(kibibytes << 10)
+		return err == nil
+	}})
+	return measured, err
 }

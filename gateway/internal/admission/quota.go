@@ -45,9 +45,9 @@ func (c Capacity) limits() limits {
 // defaultQuota is the memory quota of a principal for which policy data sets none.
 // The largest container that the principal may ask for always fits in it.
 func (c Capacity) defaultQuota(allowance policies.Allowance) int64 {
-	// An emulated virtual machine has the largest overhead.
+	// A virtual machine that is not on KVM has the largest overhead.
 	limits := runner.ContainerLimits{MemoryBytes: allowance.Ceilings.MemoryBytes, Millicores: allowance.Ceilings.Millicores}
-	largest, _ := runner.Container{Limits: limits}.InVM(runner.VM{Accelerator: runner.AcceleratorEmulation}).MemoryLimits()
+	largest, _ := runner.Container{Limits: limits}.InVM(runner.VM{KernelMemoryBytes: runner.MaxKernelMemoryBytes}).MemoryLimits()
 	return max(c.MemoryBytes/2, leastDefaultQuota, largest)
 }
 

@@ -35,7 +35,7 @@ func Load(dir string) (vm runner.VM, err error) {
 	} else if err != nil {
 		return vm, err
 	}
-	if json.Unmarshal(text, &vm) != nil || !vm.Pinned() || vm.Accelerator != runner.AcceleratorKVM && vm.Accelerator != runner.AcceleratorEmulation {
+	if json.Unmarshal(text, &vm) != nil || vm.Check() != nil {
 		return runner.VM{}, fmt.Errorf("%s is damaged", name)
 	}
 	return vm, nil
@@ -97,8 +97,8 @@ type Files struct {
 
 // Open opens a machine's files.
 func Open(dir string, vm runner.VM) (*Files, error) {
-	if !vm.Pinned() {
-		return nil, errors.New("the virtual machine's files are not named by their digests")
+	if err := vm.Check(); err != nil {
+		return nil, err
 	}
 	f := &Files{}
 	var errKernel, errInitrd error

@@ -22,7 +22,7 @@ type module struct {
 	content []byte
 }
 
-// Prepare stores a kernel, and an initial disk made of its modules and the guest's program. It returns the machine, with no accelerator.
+// Prepare stores a kernel, and an initial disk made of its modules and the guest's program. It returns the machine, with no accelerator and not yet measured.
 // The same files always give the same digests. Nothing changes for a gateway until [Save].
 func Prepare(dir, kernelPath, guestPath string) (vm runner.VM, err error) {
 	k, err := readKernel(kernelPath)
@@ -33,7 +33,7 @@ func Prepare(dir, kernelPath, guestPath string) (vm runner.VM, err error) {
 	if err != nil {
 		return vm, err
 	}
-	vm.KernelRelease = k.release
+	vm.KernelRelease, vm.KernelMemoryBytes = k.release, runner.MaxKernelMemoryBytes
 	if vm.Kernel, err = store(dir, k.content); err != nil {
 		return vm, err
 	}

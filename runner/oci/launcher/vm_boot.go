@@ -26,8 +26,8 @@ func receiveBootFiles(boot *protocol.Boot, from io.Reader) (_ *bootFiles, err er
 	if boot == nil {
 		return nil, nil
 	}
-	if !boot.VM.Pinned() || boot.VM.Accelerator != runner.AcceleratorKVM && boot.VM.Accelerator != runner.AcceleratorEmulation {
-		return nil, runner.Unenforced("the virtual machine has no accelerator, or its files are not named by their digests")
+	if err := boot.VM.Check(); err != nil {
+		return nil, runner.Unenforced("%v", err)
 	}
 	b := &bootFiles{vm: boot.VM}
 	if b.kernel, err = receiveFile("kernel", boot.VM.Kernel, boot.KernelBytes, from); err == nil {

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -88,6 +89,13 @@ func TestMicroVMFromInitToTheRecord(t *testing.T) {
 	}
 	if usage := response.Result.Usage; g.Metric(warmStarts) != 1 || usage.PeakMemoryBytes == 0 || usage.PeakMemoryBytes > 32<<20 || usage.MemoryLimitBytes != 72<<20 {
 		t.Errorf("%g starts were warm, with %+v", g.Metric(warmStarts), usage)
+	}
+
+	// The measured overhead leaves the program its limit, and little more.
+	var available int
+	_, err = fmt.Sscanf(mustRun(t, g.Agent, shell("grep MemAvailable /proc/meminfo")).Stdout, "MemAvailable: %d", &available)
+	if available >>= 10; err != nil || available < 72 || available > 72+40 {
+		t.Errorf("%d MiB are available, with %d MiB for the kernel: %v", available, report.VM.KernelMemoryBytes>>20, err)
 	}
 
 	// A changed kernel starts nothing, from the next start on.

@@ -35,7 +35,7 @@ func NewVMState(t testing.TB, o Options) string {
 	Must(t, err)
 	vm, err := boot.Prepare(filepath.Join(dir, state.MicroVMDir), Kernel(t), guestPath)
 	Must(t, err)
-	vm.Accelerator = runner.AcceleratorEmulation
+	vm.Accelerator, vm.KernelMemoryBytes = runner.AcceleratorEmulation, 104<<20 // as init measures Debian's cloud kernel
 	Must(t, boot.Save(filepath.Join(dir, state.MicroVMDir), vm))
 	return dir
 }
