@@ -1,9 +1,6 @@
 package runner
 
-import (
-	"context"
-	"regexp"
-)
+import "context"
 
 // How a back end holds the size of a disk.
 const (
@@ -31,10 +28,10 @@ type Disk struct {
 	Resume bool `json:"resume,omitempty"`
 }
 
-var diskID = regexp.MustCompile(`^[a-z0-9]{1,64}$`)
+var isDiskID = matcher(`^[a-z0-9]{1,64}$`)
 
 // ValidDiskID reports whether an id is safe in the name of a file or a container.
-func ValidDiskID(id string) bool { return diskID.MatchString(id) }
+func ValidDiskID(id string) bool { return isDiskID(id) }
 
 // Disks is the part of a [Backend] that keeps disks. A disk that does not exist gives [ErrNoDisk].
 // [Backend.ImagesInUse] counts the image under each disk, and no sweep removes a disk.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -42,9 +43,15 @@ type Image struct {
 }
 
 var (
-	numericUser  = regexp.MustCompile(`^[0-9]{1,10}:[0-9]{1,10}$`)
-	sha256Digest = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+	isNumericUser = matcher(`^[0-9]{1,10}:[0-9]{1,10}$`)
+	isDigest      = matcher(`^sha256:[0-9a-f]{64}$`)
 )
+
+// matcher compiles a pattern at its first use. The guest needs none, and would compile them all at each start.
+func matcher(pattern string) func(string) bool {
+	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+	return func(text string) bool { return compiled().MatchString(text) }
+}
 
 // GuestSource returns the image that holds the guest.
 func (i Image) GuestSource() Image { return *cmp.Or(i.GuestFrom, &i) }
@@ -52,7 +59,7 @@ func (i Image) GuestSource() Image { return *cmp.Or(i.GuestFrom, &i) }
 // Pinned reports whether the image and the source of its guest are both named by their digests.
 func (i Image) Pinned() bool {
 	digests := []string{i.Manifest, i.Config, i.GuestSource().Manifest, i.GuestSource().Config}
-	return !slices.ContainsFunc(digests, func(digest string) bool { return !sha256Digest.MatchString(digest) })
+	return !slices.ContainsFunc(digests, func(digest string) bool { return !isDigest(digest) })
 }
 
 // Requirement is a condition that a launch must meet, and the reason to give if it does not.
@@ -101,7 +108,7 @@ func (c Container) Refusals(own ...Requirement) []string {
 		{c.Namespaces == private && (private.IPC == "private" || private.IPC == "none"), "a container never shares a namespace"},
 		{userNamespaceStrength(c.Namespaces.User) >= 0, fmt.Sprintf("the user namespace %q is not supported", c.Namespaces.User)},
 		// A name would be looked up in the image.
-		{numericUser.MatchString(c.User), fmt.Sprintf("the user %q is not uid:gid", c.User)},
+		{isNumericUser(c.User), fmt.Sprintf("the user %q is not uid:gid", c.User)},
 		{c.Seccomp == "default" || c.Seccomp == "unconfined", fmt.Sprintf("the seccomp filter %q is not supported", c.Seccomp)},
 		{len(c.Devices) == 0, "devices are not supported"},
 		{len(c.Unsupported) == 0, fmt.Sprintf("the options %q are not supported", c.Unsupported)},

@@ -3,7 +3,6 @@ package runner
 import (
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,14 +23,14 @@ const (
 	localHosts = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
 )
 
-var hostsName = regexp.MustCompile(`^[[:graph:]]+$`)
+var isHostsName = matcher(`^[[:graph:]]+$`)
 
 // SystemFiles returns the files, by path, that the container has in place of its image's. With them the host, the user and
 // the group have names, and the user has a writable home. image returns a file's content, or nil if the image has none;
 // it need read only one byte more than [MaxSystemFileBytes].
 func (c Container) SystemFiles(image func(path string) []byte) map[string][]byte {
 	hosts := localHosts
-	if hostsName.MatchString(c.Hostname) && c.Hostname != "localhost" {
+	if isHostsName(c.Hostname) && c.Hostname != "localhost" {
 		hosts += "127.0.0.1\t" + c.Hostname + "\n"
 	}
 	files := map[string][]byte{"/etc/hosts": []byte(hosts), "/etc/hostname": []byte(c.Hostname + "\n"), "/etc/resolv.conf": {}}

@@ -27,7 +27,7 @@ type VM struct {
 // Check refuses a description from which no machine may start.
 func (v VM) Check() error {
 	switch {
-	case !sha256Digest.MatchString(v.Kernel) || !sha256Digest.MatchString(v.Initrd):
+	case !isDigest(v.Kernel) || !isDigest(v.Initrd):
 		return errors.New("the virtual machine's files are not named by their digests")
 	case v.Accelerator != AcceleratorKVM && v.Accelerator != AcceleratorEmulation:
 		return errors.New("the virtual machine has no accelerator")

@@ -39,10 +39,7 @@ func (m *machine) startContainer(c *Container) (*os.Process, error) {
 		return nil, err
 	}
 	defer cgroup.Close()
-	stream, err := openPort(StreamPort)
-	if err != nil {
-		return nil, err
-	}
+	stream := openPort(StreamPort)
 	defer stream.Close()
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {

@@ -41,10 +41,7 @@ func (m *machine) run() error {
 	if err := startKernel(); err != nil {
 		return err
 	}
-	control, err := openPort(ControlPort)
-	if err != nil {
-		return err
-	}
+	control := openPort(ControlPort)
 	m.requests, m.replies = json.NewDecoder(control), json.NewEncoder(control)
 	var config Config
 	if err := errors.Join(m.replies.Encode(Reply{Version: Version}), m.requests.Decode(&config)); err != nil {

@@ -106,37 +106,39 @@ func startLoopback() error {
 	return os.NewSyscallError("starting the loopback", unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request))
 }
 
-// awaitFile returns the first file that matches a pattern and is accepted, once there is one.
-func awaitFile(pattern string, accept func(name string) bool) string {
+// awaitDevice opens the first device that a pattern in sysfs leads to, once the kernel has one ready. A device's
+// node appears a little before it can be opened. device returns the node's name, or "" for a match that is not wanted.
+func awaitDevice(pattern string, flags int, device func(match string) string) (fd int, name string) {
 	for ; ; time.Sleep(devicePause) {
 		found, _ := filepath.Glob(pattern) // the patterns are well formed
-		for _, name := range found {
-			if accept(name) {
-				return name
+		for _, match := range found {
+			if node := device(match); node != "" {
+				if fd, err := unix.Open("/dev/"+node, flags|unix.O_CLOEXEC, 0); err == nil {
+					return fd, "/dev/" + node
+				}
 			}
 		}
 	}
 }
 
 // openPort waits until the host's side is connected. Before that, a read would find the end of the stream.
-func openPort(number int) (*os.File, error) {
-	name := awaitFile(fmt.Sprintf("/dev/vport*p%d", number), func(string) bool { return true })
-	fd, err := unix.Open(name, unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, &os.PathError{Op: "open", Path: name, Err: err}
-	}
+func openPort(number int) *os.File {
+	fd, name := awaitDevice(fmt.Sprintf("/sys/class/virtio-ports/vport*p%d", number), unix.O_RDWR, filepath.Base)
 	for ; ; time.Sleep(devicePause) {
 		state := []unix.PollFd{{Fd: int32(fd)}}
 		if n, err := unix.Poll(state, 0); err == nil && n == 0 {
-			return os.NewFile(uintptr(fd), name), nil
+			return os.NewFile(uintptr(fd), name)
 		}
 	}
 }
 
 func mountDisk(serial, target string, flags uintptr, options string) error {
-	found := awaitFile("/sys/block/vd*/serial", func(name string) bool {
-		content, _ := os.ReadFile(name) // it is read again until it is there
-		return string(content) == serial
+	fd, name := awaitDevice("/sys/block/vd*", unix.O_RDONLY, func(dir string) string {
+		if content, _ := os.ReadFile(dir + "/serial"); string(content) != serial { // it is read again until it is there
+			return ""
+		}
+		return filepath.Base(dir)
 	})
-	return mount("/dev/"+filepath.Base(filepath.Dir(found)), target, "ext4", flags|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME, options)
+	defer unix.Close(fd)
+	return mount(name, target, "ext4", flags|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME, options)
 }
