@@ -113,7 +113,8 @@ func TestTheLauncherChecksEachLaunchItself(t *testing.T) {
 		{"a limit is missing", edit(func(c *box) { c.Limits.PIDs = 0 })},
 		{"is not uid:gid", edit(func(c *box) { c.User = "1,size=0:1" })},
 		{"below 2^31", edit(func(c *box) { c.User = "4294967296:1" })},
-		{"no runtime", edit(func(c *box) { c.Isolation = runner.IsolationMicroVM })},
+		{"no runtime", edit(func(c *box) { c.Isolation = "other" })},
+		{"needs a kernel", edit(func(c *box) { c.Isolation = runner.IsolationMicroVM })},
 		{"host name", edit(func(c *box) { c.Hostname = "a\nb" })},
 		{"no capabilities", edit(func(c *box) { c.CapAdd = []string{"CAP_chown"} })},
 		{"nothing may be mounted", edit(func(c *box) { c.Tmpfs[0].Target = "/proc" })},
@@ -190,7 +191,8 @@ func TestTheGatewayTalksOnlyToRoot(t *testing.T) {
 func TestALauncherDoesNotStartOnBadSettings(t *testing.T) {
 	for want, config := range map[string]launcher.Config{
 		`it says that it is "runc", and not runsc`: {DataDir: sharedDataDir, Runtimes: map[string]string{runner.IsolationGVisor: "runc"}},
-		`has no tier "microvm"`:                    {DataDir: sharedDataDir, Runtimes: map[string]string{runner.IsolationMicroVM: "runc"}},
+		`has no tier "kata"`:                       {DataDir: sharedDataDir, Runtimes: map[string]string{"kata": "runc"}},
+		"the microvm tier's runtime":               {DataDir: sharedDataDir, Runtimes: map[string]string{runner.IsolationMicroVM: "runc"}},
 		"executable file not found":                {DataDir: sharedDataDir, Runtimes: map[string]string{runner.IsolationContainer: "no-such-runtime"}},
 		"only absolute paths":                      {DataDir: sharedDataDir, Mounts: []string{"."}},
 		"have mode 0700":                           {DataDir: openDir(t)},

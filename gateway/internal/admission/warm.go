@@ -19,8 +19,8 @@ const (
 	warmWait = time.Hour
 	// maxWarmTTL bounds the deadline of a warm container, however high policy's ceiling is.
 	maxWarmTTL = 24 * time.Hour
-	// Containers with preloaded modules may reserve one part in preloadParts of the memory budget.
-	preloadParts = 2
+	// Containers with preloaded modules may reserve one part in idleMemoryParts of the memory budget.
+	idleMemoryParts = 2
 )
 
 // poolPrincipal is the principal that starts warm containers.
@@ -76,7 +76,7 @@ func (g *Gate) AdmitWarm(ctx context.Context, example request.Parsed, lifetime W
 		Env:     grant.eval.env,
 		Serves:  ttl,
 		Start: func(ctx context.Context) (runner.Sandbox, runner.Launch, error) {
-			if err := cmp.Or(g.reservePreload(memory, grant.Spec()), grant.claim.reserveDisk(grant.eval)); err != nil {
+			if err := cmp.Or(g.reserveIdleMemory(memory, grant.Spec()), grant.claim.reserveDisk(grant.eval)); err != nil {
 				return nil, runner.Launch{}, err
 			}
 			return grant.startCold(ctx, warmWait+ttl, nil, nil)
@@ -89,16 +89,16 @@ func (g *Gate) AdmitWarm(ctx context.Context, example request.Parsed, lifetime W
 	}, nil
 }
 
-// reservePreload counts a container that preloads modules in the memory budget, since they may fill its limit while it is idle.
+// reserveIdleMemory counts a container in the memory budget if it may fill its limit while it is idle: one that preloads modules, or a virtual machine.
 // It never queues, so it keeps no request waiting behind it.
-func (g *Gate) reservePreload(memory *Reservation, spec runner.Spec) error {
-	if len(spec.Program.Preload) == 0 {
+func (g *Gate) reserveIdleMemory(memory *Reservation, spec runner.Spec) error {
+	if len(spec.Program.Preload) == 0 && spec.Container.VM == nil {
 		return nil
 	}
-	memory.share.bytes = g.options.Capacity.MemoryBytes / preloadParts
+	memory.share.bytes = g.options.Capacity.MemoryBytes / idleMemoryParts
 	need := spec.Container.Limits.MemoryBytes + spec.Container.Overhead.MemoryBytes
 	if !memory.TryGrow(need) {
-		return fmt.Errorf("there is no room to reserve %d MiB: containers that preload may have %d MiB together, if requests leave that free; "+
+		return fmt.Errorf("there is no room to reserve %d MiB: virtual machines and containers that preload may have %d MiB together, if requests leave that free; "+
 			"lower the entry's size or raise capacity.memory", need>>20, memory.share.bytes>>20)
 	}
 	return nil

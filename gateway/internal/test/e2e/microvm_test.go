@@ -79,6 +79,9 @@ func TestMicroVMFromInitToTheRecord(t *testing.T) {
 
 	g := gt.Spawn(t, dir, "--pool", "1")
 	waitForPool(t, g, 1)
+	if reserved := g.Metric("sallyport_memory_reserved_bytes"); reserved < float64(report.VM.KernelMemoryBytes) {
+		t.Errorf("a warm machine has reserved %g bytes", reserved)
+	}
 	response, err := g.Agent.Run(t.Context(), python("import os; print(os.uname().release, open('/proc/sys/kernel/random/boot_id').read() != '"+runner.BootID()+"\\n')"))
 	gt.Must(t, err)
 	wantExit(t, *response.Result, 0, report.VM.KernelRelease+" True\n")
