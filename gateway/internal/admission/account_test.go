@@ -254,9 +254,13 @@ func TestMemoryQuota(t *testing.T) {
 }
 
 func TestDefaultMemoryQuota(t *testing.T) {
-	for _, c := range []struct{ budget, ceiling, want int64 }{{32768, 2048, 16384}, {2200, 2048, 4096}, {12288, 8192, 8256}} {
+	vm := &runner.VM{KernelMemoryBytes: 104 * mib, Accelerator: runner.AcceleratorKVM}
+	for _, c := range []struct {
+		budget, ceiling, want int64
+		vm                    *runner.VM
+	}{{32768, 2048, 16384, nil}, {2200, 2048, 4096, nil}, {12288, 8192, 8256, nil}, {12288, 8192, 8658, vm}} {
 		allowance := policies.Allowance{Ceilings: policies.Limits{MemoryBytes: c.ceiling * mib}}
-		if got := (Capacity{MemoryBytes: c.budget * mib}).defaultQuota(allowance) / mib; got != c.want {
+		if got := (Capacity{MemoryBytes: c.budget * mib}).defaultQuota(allowance, c.vm) / mib; got != c.want {
 			t.Errorf("%+v: got %d MiB", c, got)
 		}
 	}

@@ -325,10 +325,11 @@ func (g *Gate) Allowance(ctx context.Context, who auth.Principal) (policies.Allo
 	if err != nil {
 		return allowance, err
 	}
-	allowance.MemoryBytes = cmp.Or(allowance.MemoryBytes, g.options.Capacity.defaultQuota(allowance))
+	host := g.options.Host()
+	allowance.MemoryBytes = cmp.Or(allowance.MemoryBytes, g.options.Capacity.defaultQuota(allowance, host.VM))
 	allowance.DiskBytes = cmp.Or(allowance.DiskBytes, g.options.Capacity.defaultDiskQuota(allowance))
 	if allowance.Isolation == "" {
-		allowance.Isolation = g.options.Host().Isolation
+		allowance.Isolation = host.Isolation
 	}
 	return allowance, nil
 }

@@ -43,11 +43,16 @@ func (c Capacity) limits() limits {
 }
 
 // defaultQuota is the memory quota of a principal for which policy data sets none.
-// The largest container that the principal may ask for always fits in it.
-func (c Capacity) defaultQuota(allowance policies.Allowance) int64 {
-	// A virtual machine that is not on KVM has the largest overhead.
-	limits := runner.ContainerLimits{MemoryBytes: allowance.Ceilings.MemoryBytes, Millicores: allowance.Ceilings.Millicores}
-	largest, _ := runner.Container{Limits: limits}.InVM(runner.VM{KernelMemoryBytes: runner.MaxKernelMemoryBytes}).MemoryLimits()
+// The largest container that the principal may ask for always fits in it, also in the back end's virtual machine if it has one.
+func (c Capacity) defaultQuota(allowance policies.Allowance, vm *runner.VM) int64 {
+	container := runner.Container{
+		Limits:   runner.ContainerLimits{MemoryBytes: allowance.Ceilings.MemoryBytes, Millicores: allowance.Ceilings.Millicores},
+		Overhead: runner.DefaultOverhead(runner.IsolationGVisor),
+	}
+	if vm != nil {
+		container = container.InVM(*vm)
+	}
+	largest, _ := container.MemoryLimits()
 	return max(c.MemoryBytes/2, leastDefaultQuota, largest)
 }
 

@@ -19,7 +19,7 @@ const (
 	warmWait = time.Hour
 	// maxWarmTTL bounds the deadline of a warm container, however high policy's ceiling is.
 	maxWarmTTL = 24 * time.Hour
-	// Containers with preloaded modules may reserve one part in idleMemoryParts of the memory budget.
+	// Warm virtual machines and containers with preloaded modules may reserve one part in idleMemoryParts of the memory budget.
 	idleMemoryParts = 2
 )
 
