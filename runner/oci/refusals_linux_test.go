@@ -5,6 +5,7 @@ package oci_test
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net"
 	"os"
@@ -147,17 +148,19 @@ func TestNoFlagOpensTheLaunchersOwnFiles(t *testing.T) {
 	}
 }
 
+var versionField = fmt.Sprint(`"version":`, protocol.Version)
+
 func TestTheLauncherTakesOnlyTypedRequests(t *testing.T) {
 	socket, good := startLauncher(t, launcher.Config{}), startRequest(launchOf(t, runner.IsolationContainer))
 	for line, want := range map[string]string{
-		strings.Replace(good, `"launch":{`, `"launch":{"hooks":{},`, 1):                      `unknown field "hooks"`,
-		strings.Replace(good, `"container":{`, `"container":{"sysctl":{},`, 1):               `unknown field "sysctl"`,
-		strings.Replace(good, `"direct"`, `"../escape"`, 1):                                  "cannot name a gateway",
-		strings.Replace(good, `"direct"`, `"--root"`, 1):                                     "cannot name a gateway",
-		strings.Replace(good, `"version":2`, `"version":99,"new":1`, 1):                      "restart both",
-		`{"version":2,"gateway":"g","call":"start"}`:                                         "is not a call",
-		`{"version":2,"gateway":"g","call":"exec"}`:                                          "is not a call",
-		`{"version":2,"gateway":"g","call":"remove_image","image":{"manifest":"../images"}}`: "is not a call",
+		strings.Replace(good, `"launch":{`, `"launch":{"hooks":{},`, 1):                               `unknown field "hooks"`,
+		strings.Replace(good, `"container":{`, `"container":{"sysctl":{},`, 1):                        `unknown field "sysctl"`,
+		strings.Replace(good, `"direct"`, `"../escape"`, 1):                                           "cannot name a gateway",
+		strings.Replace(good, `"direct"`, `"--root"`, 1):                                              "cannot name a gateway",
+		strings.Replace(good, versionField, `"version":99,"new":1`, 1):                                "restart both",
+		"{" + versionField + `,"gateway":"g","call":"start"}`:                                         "is not a call",
+		"{" + versionField + `,"gateway":"g","call":"exec"}`:                                          "is not a call",
+		"{" + versionField + `,"gateway":"g","call":"remove_image","image":{"manifest":"../images"}}`: "is not a call",
 		good + good: "one object",
 		strings.Repeat(" ", protocol.MaxRequestBytes) + good: "at most",
 	} {
@@ -166,7 +169,7 @@ func TestTheLauncherTakesOnlyTypedRequests(t *testing.T) {
 }
 
 func TestOnlyTheGatewaysUserIsServed(t *testing.T) {
-	const facts = `{"version":2,"gateway":"g","call":"facts"}`
+	facts := "{" + versionField + `,"gateway":"g","call":"facts"}`
 	socket := startLauncher(t, launcher.Config{})
 	check(t, ask(socket, gatewayUser, facts))
 	if err := ask(socket, otherUser, facts); !errors.Is(err, fs.ErrPermission) {

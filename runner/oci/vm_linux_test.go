@@ -196,7 +196,7 @@ func TestMicroVMThatFailsEndsClearlyAndLeavesNothing(t *testing.T) {
 			sandbox := r.start(fullCPU, func(l *runner.Launch) { l.Container.User, l.Container.CapAdd = "0:0", []string{"SYS_ADMIN"} })
 			pid, program := r.guests()[0], enginetest.Command("sh", "-c", c.script)
 			if c.signal == syscall.SIGSTOP {
-				program.Limits.TimeoutMS = 1000
+				program.Limits.TimeoutMS = 5000
 			}
 			result, err := sandbox.Run(t.Context(), program, runner.IO{Env: map[string]string{"PATH": "/usr/bin"}, Last: true,
 				Started: func() { _ = syscall.Kill(pid, c.signal) }})

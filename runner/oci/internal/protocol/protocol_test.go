@@ -45,7 +45,7 @@ func TestALaunchAndWhatFollowsItArriveWhole(t *testing.T) {
 }
 
 func FuzzReadRequest(f *testing.F) {
-	for _, seed := range []string{`{"version":2,"call":"facts"}`, `{"version":2,"launch":{"container":{"mounts":[{}]}}}`, `{"version":3}`, `{"version":2}{}`, `null`} {
+	for _, seed := range []string{`{"version":3,"call":"facts"}`, `{"version":3,"launch":{"container":{"mounts":[{}]}}}`, `{"version":99}`, `{"version":3}{}`, `null`} {
 		f.Add([]byte(seed + "\nbody"))
 	}
 	f.Fuzz(func(t *testing.T, input []byte) {
