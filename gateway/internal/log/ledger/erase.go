@@ -117,7 +117,7 @@ func (l *Ledger) erasableDescendants(ctx context.Context, id string) (indexes []
 }
 
 // erase removes payloads, each batch in one transaction with its record. A crash
-// afterwards leaves their secrets in old pages until the next scrub.
+// afterwards leaves their secrets in old pages until [Ledger.RetryScrub].
 func (l *Ledger) erase(ctx context.Context, entry Entry, indexes []int64) error {
 	slices.Sort(indexes)
 	for indexes = slices.Compact(indexes); len(indexes) > 0; {
@@ -168,15 +168,15 @@ func ranges(sorted []int64) (spans [][2]int64) {
 // Scrub removes the old copies of what was deleted from SQLite's files.
 func (l *Ledger) Scrub(ctx context.Context) error {
 	err := l.db.Scrub(context.WithoutCancel(ctx))
-	if l.scrubFailed.Store(err != nil); err != nil {
+	if l.scrubDue.Store(err != nil); err != nil {
 		return unavailable(fmt.Errorf("the erasure is recorded, but old pages still hold the payloads; repeat it: %w", err))
 	}
 	return nil
 }
 
-// RetryScrub scrubs if the last scrub failed. Periodic work that found nothing new to delete calls it.
+// RetryScrub scrubs if a scrub failed, or a crash may have prevented one. Periodic work that found nothing new to delete calls it.
 func (l *Ledger) RetryScrub(ctx context.Context) error {
-	if !l.scrubFailed.Load() {
+	if !l.scrubDue.Load() {
 		return nil
 	}
 	return l.Scrub(ctx)

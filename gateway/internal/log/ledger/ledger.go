@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -66,9 +67,9 @@ type Ledger struct {
 	head atomic.Pointer[head]
 	// failure is why the last commit failed; nil if it did not.
 	failure atomic.Pointer[error]
-	// scrubFailed says that the last scrub failed, so that one is still due.
-	scrubFailed atomic.Bool
-	writing     sync.Mutex
+	// scrubDue says that SQLite's files may still hold something that was deleted.
+	scrubDue atomic.Bool
+	writing  sync.Mutex
 	// open is the writer's copy of the last block of the index; nil if it must be read again.
 	open *block
 
@@ -101,6 +102,10 @@ func Open(ctx context.Context, o Options) (*Ledger, error) {
 	var err error
 	if l.lock, err = lockFolder(l.dir, unix.LOCK_SH); err != nil {
 		return nil, err
+	}
+	// An earlier process may have ended between a deletion and its scrub.
+	if wal, err := os.Stat(filepath.Join(l.dir, DatabaseFile+"-wal")); err == nil {
+		l.scrubDue.Store(wal.Size() > 0)
 	}
 	if l.Reader, err = openDatabase(ctx, l.dir, o.DatabaseURL, o.Intercept); err != nil {
 		return nil, errors.Join(err, l.lock.Close())
