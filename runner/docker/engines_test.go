@@ -100,11 +100,14 @@ func withoutLines(stream io.ReadCloser, text string) io.ReadCloser {
 }
 
 // The engine loses an oom event only by chance. A kill whose own event is dropped leaves the same events behind.
-func TestAnOOMKillThatTheEngineMissesIsInferredOnCgroupV2(t *testing.T) {
+func TestAnOOMKillThatTheEngineMissesIsInferred(t *testing.T) {
 	for _, c := range []struct {
 		cgroup, dropped string
 		want            runner.Status
-	}{{"2", "kill", runner.StatusOutOfMemory}, {"2", "oom", runner.StatusFailed}, {"1", "kill", runner.StatusFailed}} {
+	}{
+		{"1", "kill", runner.StatusOutOfMemory}, {"1", "oom", runner.StatusFailed},
+		{"2", "kill", runner.StatusOutOfMemory}, {"2", "oom", runner.StatusFailed},
+	} {
 		relay := newRelay(t, func(call string, reply *http.Response) {
 			switch call {
 			case "info":

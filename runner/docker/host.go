@@ -48,8 +48,8 @@ func (h *host) Destroy() error {
 // OutOfMemory reports whether an OOM kill ended the container. The container
 // may be gone, so this reads the recent events that the engine keeps.
 //
-// On cgroup v2 the engine can lose the event, as when systemd removes the empty cgroup before containerd has read it.
-// There, a SIGKILL that the engine did not send counts too. Nothing inside a container can send one to its first process.
+// The engine can lose the event: on a busy host, or when systemd removes the empty cgroup before containerd has read it.
+// So a SIGKILL that the engine did not send counts too. Nothing inside a container can send one to its first process.
 func (h *host) OutOfMemory() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), eventTimeout)
 	defer cancel()
@@ -67,8 +67,7 @@ func (h *host) OutOfMemory() bool {
 	var killed, died time.Time
 	var sigkill, byEngine bool
 	infer := func() bool {
-		facts, err := h.engine.cachedFacts(ctx)
-		h.inferred.Store(sigkill && !byEngine && err == nil && facts.CgroupVersion == "2")
+		h.inferred.Store(sigkill && !byEngine)
 		return h.inferred.Load()
 	}
 	var settled <-chan time.Time
