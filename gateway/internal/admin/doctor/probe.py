@@ -195,11 +195,12 @@ def account() -> str:
 
 def cpu_share() -> str:
     # By the wall clock, because gVisor counts a pause as CPU time.
+    # Short pauses count: on a busy host the program takes turns, and is never throttled.
     began = last = time.monotonic()
     paused = 0.0
     while last - began < 0.8:
         now = time.monotonic()
-        if now - last > 0.002:
+        if now - last > 0.0002:
             paused += now - last
         last = now
     return (
