@@ -176,6 +176,33 @@ func TestMicroVMCarriesLargeFilesAndOutlivesFullMemory(t *testing.T) {
 	}
 }
 
+// patchesTheKernel turns packet time stamps on and off while another process sends packets. Each change rewrites the kernel's code.
+const patchesTheKernel = `
+import os, socket, time
+SO_TIMESTAMP = 29
+if os.fork() == 0:
+    s = socket.socket(type=socket.SOCK_DGRAM)
+    s.bind(("127.0.0.1", 0))
+    while True:
+        s.sendto(b"x", s.getsockname())
+        s.recv(1)
+for _ in range(100):
+    with socket.socket(type=socket.SOCK_DGRAM) as s:
+        s.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMP, 1)
+        time.sleep(0.001)
+    time.sleep(0.001)
+print(os.cpu_count())
+`
+
+// A second processor makes the kernel panic only by chance, so the test also counts them.
+func TestMicroVMThatIsEmulatedHasOneProcessorAndSurvivesKernelPatches(t *testing.T) {
+	t.Parallel()
+	sandbox := newVMRig(t, "crun").start(func(l *runner.Launch) { l.Container.Limits.Millicores = 2000 })
+	if ran := enginetest.Run(t, sandbox, enginetest.Python(patchesTheKernel)); ran.Status != runner.StatusExited || ran.Stdout != "1\n" {
+		t.Errorf("got %+v", ran)
+	}
+}
+
 func TestMicroVMThatFailsEndsClearlyAndLeavesNothing(t *testing.T) {
 	t.Parallel()
 	// The script stops unless it is on another kernel than the test.

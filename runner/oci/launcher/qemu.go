@@ -110,7 +110,13 @@ func (q *qemu) findFolders(children *children) (found qemuFolders, err error) {
 }
 
 // vmCPUs is how many processors a container's machine has.
-func vmCPUs(c runner.Container) int64 { return min(c.CPUs(), int64(runtime.NumCPU()), maxVMCPUs) }
+func vmCPUs(c runner.Container) int64 {
+	if c.VM.Accelerator != runner.AcceleratorKVM {
+		// In QEMU 7.2, one emulated processor can go on running code that another has rewritten, and the kernel rewrites its own.
+		return 1
+	}
+	return min(c.CPUs(), int64(runtime.NumCPU()), maxVMCPUs)
+}
 
 // args describes a machine whose only devices are its disks, two virtio-serial ports, a console, a clock and interrupt controllers.
 // Nothing in them is text from the gateway.
