@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/client"
+	"github.com/sallyport-dev/sallyport/gateway/internal/connlimit"
 )
 
 // Serve answers Docker clients on listener until ctx ends. Whoever can connect acts with the client's
@@ -63,19 +64,30 @@ type proxy struct {
 var hijackedPaths = regexp.MustCompile(`^(/v[0-9.]+)?/(containers/[^/]+/attach|exec/[^/]+/start)$`)
 
 func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	switch path := r.URL.Path + "/"; {
-	case !strings.HasPrefix(path, "/") || strings.Contains(path, "/../"):
-		// A server in front of the gateway might resolve it, and so lend the token to another route.
+	if r.Method == http.MethodPost && hijackedPaths.MatchString(r.URL.Path) && isPlainPath(r.URL.Path) {
+		p.hijack(w, r)
+		return
+	}
+	// An upload may be refused while it is still being sent. To close the connection then would hide the reason from the client.
+	control, body := http.NewResponseController(w), r.Body
+	_ = control.EnableFullDuplex()
+	if isPlainPath(r.URL.Path) {
+		out := r.WithContext(r.Context())
+		out.Body = io.NopCloser(body)
+		p.plain.ServeHTTP(w, out)
+	} else {
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(http.StatusBadRequest)
 		_, _ = w.Write(dockerMessage(`the path has ".." in it; write it plainly`))
-	case r.Method == http.MethodPost && hijackedPaths.MatchString(r.URL.Path):
-		p.hijack(w, r)
-	default:
-		// The gateway may refuse an upload that is still being sent.
-		_ = http.NewResponseController(w).EnableFullDuplex()
-		p.plain.ServeHTTP(w, r)
 	}
+	if r.ContentLength != 0 && r.Header.Get("Upgrade") == "" {
+		connlimit.DiscardBody(control, body)
+	}
+}
+
+// isPlainPath is false for a path that a server in front of the gateway might resolve, and so lend the token to another route.
+func isPlainPath(path string) bool {
+	return strings.HasPrefix(path+"/", "/") && !strings.Contains(path+"/", "/../")
 }
 
 // rewrite points a request at the door. A client's registry passwords stay here.

@@ -4,19 +4,12 @@ import (
 	"io"
 	"net/http"
 	"sync/atomic"
-	"time"
 
 	"github.com/sallyport-dev/sallyport/gateway/internal/connlimit"
 )
 
-// Many clients, Python's urllib among them, read no response until they have sent the whole body, and closing
-// a connection with unread data resets it. So the rest of a refused body is read and dropped, within these bounds.
-const (
-	lingerBytes = 1 << 30
-	lingerTime  = time.Minute
-	// smallBodyBytes is a size that net/http drops by itself, keeping the connection.
-	smallBodyBytes = 64 << 10
-)
+// smallBodyBytes is a size that net/http drops by itself, keeping the connection.
+const smallBodyBytes = 64 << 10
 
 // lingerWriter is the response to a request whose body may be large.
 type lingerWriter struct {
@@ -37,7 +30,7 @@ func withLinger(next http.Handler, w http.ResponseWriter, r *http.Request) {
 	writer := &lingerWriter{ResponseWriter: w, request: r.WithContext(r.Context()), body: &trackedBody{ReadCloser: r.Body}}
 	writer.request.Body = writer.body
 	if next.ServeHTTP(writer, writer.request); writer.lingers {
-		discardBody(http.NewResponseController(w), r.Body)
+		connlimit.DiscardBody(http.NewResponseController(w), r.Body)
 	}
 }
 
@@ -51,12 +44,6 @@ func (w *lingerWriter) WriteHeader(status int) {
 }
 
 func (w *lingerWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
-func discardBody(control *http.ResponseController, body io.Reader) {
-	if control.Flush() == nil && control.SetReadDeadline(time.Now().Add(lingerTime)) == nil {
-		_, _ = io.CopyN(io.Discard, body, lingerBytes) // the connection closes however this ends
-	}
-}
 
 // trackedBody notes when a body has been read to its end, or has broken.
 type trackedBody struct {

@@ -1,4 +1,4 @@
-package rest
+package connlimit
 
 import (
 	"net"
@@ -8,7 +8,15 @@ import (
 	"time"
 )
 
+// pipeResponse takes its deadline from a connection.
+type pipeResponse struct {
+	http.ResponseWriter
+	conn net.Conn
+}
+
 func (pipeResponse) Flush() {}
+
+func (p pipeResponse) SetReadDeadline(at time.Time) error { return p.conn.SetReadDeadline(at) }
 
 func TestDiscardingABodyIsBounded(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -35,7 +43,7 @@ func TestDiscardingABodyIsBounded(t *testing.T) {
 					}
 				}()
 				start := time.Now()
-				discardBody(http.NewResponseController(pipeResponse{server}), server)
+				DiscardBody(http.NewResponseController(pipeResponse{conn: server}), server)
 				took := time.Since(start)
 				_ = server.Close()
 				if total := <-sent; total != c.bytes || took != c.took {
