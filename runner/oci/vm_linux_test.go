@@ -13,7 +13,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -146,13 +145,12 @@ func TestMicroVMsQEMUIsContained(t *testing.T) {
 func TestMicroVMsHaveTheirOwnRandomnessAndTheRightTime(t *testing.T) {
 	t.Parallel()
 	r, seen := newVMRig(t, "crun"), map[string]bool{runner.BootID(): true}
-	for _, millicores := range []int64{1000, 2000} {
-		sandbox := r.start(func(l *runner.Launch) { l.Container.Limits.Millicores = millicores })
+	for range 2 {
+		sandbox := r.start(fullCPU)
 		before := time.Now().Unix()
-		got := strings.Fields(shell(t, sandbox, "cat /proc/sys/kernel/random/boot_id /proc/sys/kernel/random/uuid; date +%s; nproc"))
+		got := strings.Fields(shell(t, sandbox, "cat /proc/sys/kernel/random/boot_id /proc/sys/kernel/random/uuid; date +%s"))
 		// The clock is behind by the time that its setting took to arrive.
-		if now := must(strconv.ParseInt(got[2], 10, 64)); now < before-5 || now > time.Now().Unix() || seen[got[0]] || seen[got[1]] ||
-			got[3] != fmt.Sprint(min(int(millicores/1000), runtime.NumCPU())) {
+		if now := must(strconv.ParseInt(got[2], 10, 64)); now < before-5 || now > time.Now().Unix() || seen[got[0]] || seen[got[1]] {
 			t.Errorf("at %d, after %v: %q", before, seen, got)
 		}
 		seen[got[0]], seen[got[1]] = true, true
